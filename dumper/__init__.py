@@ -1,0 +1,30 @@
+"""Record label ranks and top-k lists while a model trains.
+
+Exports are lazy, so that reading `dumper.format` loads no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dumper.adapters.lightning import LightningDumper
+    from dumper.adapters.trainer import DumperCallback
+    from dumper.errors import DumperWarning
+    from dumper.probes import Probes
+    from dumper.recorder import Dumper
+
+__all__ = ["Dumper", "DumperCallback", "DumperWarning", "LightningDumper", "Probes"]
+
+_MODULES = {
+    "Dumper": "recorder",
+    "DumperCallback": "adapters.trainer",
+    "DumperWarning": "errors",
+    "LightningDumper": "adapters.lightning",
+    "Probes": "probes",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'dumper' has no attribute {name!r}")
+    return getattr(import_module(f"dumper.{_MODULES[name]}"), name)

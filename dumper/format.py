@@ -1,0 +1,262 @@
+"""The dump format: its version, file names, tables and limits. Loads no torch.
+
+A dump is ``<dump>/<run>/<writer>/<file>``. A writer is one process in one attempt.
+"""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, Self, get_args, get_origin
+
+import pyarrow as pa
+
+VERSION = 1
+# Every file's Parquet footer holds a Stamp, as JSON, under this key.
+STAMP_KEY = "ranklens"
+
+Kind = Literal["header", "vocabulary", "records", "steps"]
+Task = Literal["seq2seq", "causal", "masked"]
+TASKS: tuple[str, ...] = get_args(Task)
+
+TRAIN, CORPUS, EVAL = "train", "corpus", "eval"
+# Probes are scored in eval mode and, to measure what dropout costs, in train mode.
+PROBE, PROBE_TRAIN_MODE = "probe", "probe-train-mode"
+MINED_SPLITS = (TRAIN, CORPUS)
+
+# Why a batch was recorded. Only the first belongs in curves.
+SCHEDULED, SPIKE, INTERRUPTED = "scheduled", "spike", "interrupted"
+
+ROLES = ("pad", "bos", "eos", "unk", "mask", "cls", "sep", "decoder_start", "stop", "language")
+
+# Scalars that the recorder names. A second parameter group's rate is "learning_rate/1".
+LOSS = "loss"
+LEARNING_RATE = "learning_rate"
+GRAD_NORM = "grad_norm"  # unclipped, from the caller or the trainer
+GRAD_NORM_CLIPPED = "grad_norm/clipped"  # as the optimizer saw it, after any clipping
+GRAD_NORM_LOCAL = "grad_norm/per_process"  # the same, over this process's shard alone
+LOSS_SCALE = "loss_scale"
+SKIPPED = "skipped"  # 1 when the scaler skipped the update
+WEIGHTS = "weights_fingerprint"
+DROPPED = "dropped_batches"  # batches lost since the last such value
+
+MAX_VOCABULARY = 4_000_000
+MAX_PIECE_BYTES = 65_536
+MAX_ROW_LENGTH = 16_000_000
+MAX_TOP_K = 1_000
+MAX_METADATA_BYTES = 4_000_000
+MAX_FILE_BYTES = 2_000_000_000  # decompressed
+
+_IDS = pa.list_(pa.int32())
+_FLOATS = pa.list_(pa.float32())
+_FLAGS = pa.list_(pa.bool_())
+_CALL = [
+    ("attempt", pa.int32()),
+    ("process", pa.int32()),
+    ("step", pa.int64()),
+    ("split", pa.string()),
+    ("micro_batch", pa.int32()),
+]
+
+# A row per example. One table holds inputs and ranks, so one rename publishes a whole step.
+RECORDS = pa.schema(
+    [
+        *_CALL,
+        # The same on every row of a micro-batch.
+        ("reason", pa.string()),
+        ("training", pa.bool_()),  # null without a model
+        ("shift", pa.bool_()),
+        ("batch_rows", pa.int32()),  # before any cap on examples
+        ("loss", pa.float32()),
+        ("nll", pa.float32()),  # unrounded mean over the recorded targets
+        ("other_nll", pa.float32()),  # the same under `not shift`; null for masked models
+        ("uniform_nll", pa.float32()),  # the same for a uniform label: what smoothing mixes in
+        # The example as it was fed, padding included. Null where the batch had no such key.
+        ("row", pa.int32()),
+        ("offset", pa.int32()),  # where it starts in a packed row, else 0
+        ("example_id", pa.string()),
+        ("input_ids", _IDS),
+        ("attention_mask", _FLAGS),
+        ("labels", _IDS),
+        ("loss_mask", _FLAGS),
+        ("decoder_input_ids", _IDS),
+        ("position_ids", _IDS),
+        ("generated_ids", _IDS),  # a probe's free generation
+        # An item per target. A target's label is labels[position - offset].
+        # All are null where a spike was saved without its logits.
+        ("position", _IDS),
+        ("label_rank", _IDS),  # an item is null where the logits held NaN or +inf
+        ("label_ties", _IDS),
+        ("label_logprob", _FLOATS),
+        ("entropy", _FLOATS),
+        ("topk_ids", pa.list_(_IDS)),
+        ("topk_logprobs", pa.list_(_FLOATS)),
+    ]
+)
+
+# A row per call of `record`, on every step, and one with a null micro_batch per call of `log`.
+STEPS = pa.schema(
+    [
+        *_CALL,
+        ("time", pa.float64()),  # Unix seconds
+        ("row_hashes", pa.list_(pa.int64())),
+        ("scalars", pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))),
+    ]
+)
+
+# A row per id. Text is each token's `bytes` joined, with a space where either neighbour asks.
+VOCABULARY = pa.schema(
+    [
+        ("side", pa.string()),  # "target", and "source" where that side has its own
+        ("id", pa.int32()),
+        ("piece", pa.string()),  # as the tokenizer spells it; null for a bare special id
+        ("bytes", pa.binary()),  # without boundary marks; may be part of a character
+        ("space_before", pa.bool_()),
+        ("space_after", pa.bool_()),
+        ("special", pa.bool_()),
+        ("added", pa.bool_()),
+        ("roles", pa.list_(pa.string())),
+    ]
+)
+
+HEADER = pa.schema([("json", pa.string())])
+
+SCHEMAS: dict[str, pa.Schema] = {
+    "header": HEADER,
+    "vocabulary": VOCABULARY,
+    "records": RECORDS,
+    "steps": STEPS,
+}
+
+
+class FormatError(ValueError):
+    """Metadata that this release cannot read."""
+
+
+class NewerFormatError(FormatError):
+    """A file from a later release."""
+
+
+@dataclass(frozen=True)
+class _Json:
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"), default=str)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Parse and type-check metadata, which may come from a stranger."""
+        what = cls.__name__.lower()
+        if len(text) > MAX_METADATA_BYTES:
+            raise FormatError(f"its {what} is over the limit of {MAX_METADATA_BYTES:,} bytes")
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"its {what} is not JSON") from error
+        if not isinstance(data, dict):
+            raise FormatError(f"its {what} is not a JSON object")
+        version = data.get("format")
+        if isinstance(version, int) and version > VERSION:
+            raise NewerFormatError(
+                f"it has format {version} and this release reads up to {VERSION}: upgrade ranklens"
+            )
+        known = {item.name: item.type for item in fields(cls) if item.name in data}
+        for name, expected in known.items():
+            kind: Any = dict if get_origin(expected) is dict else expected
+            if not isinstance(data[name], kind):
+                raise FormatError(f"its {what} has a wrong value for {name!r}")
+        if data.get("task") not in TASKS:
+            raise FormatError(f"its {what} names no known task")
+        try:
+            return cls(**{name: data[name] for name in known})
+        except TypeError as error:
+            raise FormatError(f"its {what} lacks a field") from error
+
+
+@dataclass(frozen=True)
+class Stamp(_Json):
+    """What it takes to read a file whose header is lost."""
+
+    task: str
+    ignore_index: int
+    format: int = VERSION
+
+
+@dataclass(frozen=True)
+class Header(_Json):
+    """What a writer knew at its first step."""
+
+    task: str
+    shift: bool
+    ignore_index: int
+    top_k: int
+    every: int
+    first_step: int
+    first_split: str
+    started: float  # Unix seconds
+    signature: str  # of the vocabulary, task and model class
+    launch: str = ""  # equal in processes that were started together
+    world_size: int = 1
+    logit_width: int | None = None
+    # class, name, parameters, trainable_parameters, dtype
+    model: dict[str, Any] = field(default_factory=dict)
+    # class, groups (a list of settings)
+    optimizer: dict[str, Any] = field(default_factory=dict)
+    # class, name, scheme (byte-level, sentencepiece, wordpiece, suffix, words or characters),
+    # prefix_ids and suffix_ids (what encoding adds), max_length, source_language,
+    # target_language, chat (user_prefix, user_suffix, assistant_prefix, assistant_suffix: text)
+    tokenizer: dict[str, Any] = field(default_factory=dict)
+    source_tokenizer: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # the trainer's or the caller's
+    versions: dict[str, Any] = field(default_factory=dict)
+    format: int = VERSION
+
+
+RUN_NAME = re.compile(r"\w[\w .+=@,-]{0,99}(?<![ .])")
+_WRITER_NAME = re.compile(r"attempt(\d{1,9})-process(\d{1,9})", re.ASCII)
+_FILE_NAME = re.compile(
+    r"(header|vocabulary|records|steps)-(\d{1,18})-s(\d{1,18})-(\d{1,18})-([0-9a-f]{16})\.parquet",
+    re.ASCII,
+)
+
+
+def checksum(data: bytes | memoryview) -> str:
+    """The checksum of a whole file, which its name carries."""
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+@dataclass(frozen=True, order=True)
+class WriterName:
+    """The folder of one process in one attempt. Attempts count from 1."""
+
+    attempt: int
+    process: int
+
+    def __str__(self) -> str:
+        return f"attempt{self.attempt:03d}-process{self.process:03d}"
+
+    @classmethod
+    def parse(cls, name: str) -> Self | None:
+        match = _WRITER_NAME.fullmatch(name)
+        return cls(int(match[1]), int(match[2])) if match else None
+
+
+@dataclass(frozen=True, order=True)
+class FileName:
+    """A file's name. Sequence numbers count per writer and kind, so a gap is a lost file."""
+
+    kind: str
+    sequence: int
+    first_step: int
+    last_step: int
+    checksum: str
+
+    def __str__(self) -> str:
+        steps = f"s{self.first_step}-{self.last_step}"
+        return f"{self.kind}-{self.sequence:06d}-{steps}-{self.checksum}.parquet"
+
+    @classmethod
+    def parse(cls, name: str) -> Self | None:
+        match = _FILE_NAME.fullmatch(name)
+        if not match:
+            return None
+        return cls(match[1], int(match[2]), int(match[3]), int(match[4]), match[5])
