@@ -1,0 +1,1 @@
+"""What the report says: statistics and examples turned into a document, a file per section."""
