@@ -1,0 +1,356 @@
+"""The document model: what a report says, apart from how it looks.
+
+Nothing here is markup. A `str` is shown exactly as it is by every renderer, so users' text needs
+no escaping; wording is a `Phrase`, which holds both languages.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Language = Literal["en", "zh"]
+Level = Literal["error", "warning", "note", "ok"]
+# "number" has three significant digits, "percent" takes a share, "change" and "points" show the
+# sign of a difference in numbers and in shares.
+Format = Literal["text", "integer", "number", "percent", "change", "points"]
+Role = Literal["source", "input", "decoder_input", "labels", "prediction", "generated"]
+
+# The highest rank in each colour band but the last.
+RANK_BANDS = (1, 3, 10, 100, 1_000)
+RANK_BAND_NAMES = ("1", "2–3", "4–10", "11–100", "101–1,000", "> 1,000")
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """Wording in English and Chinese."""
+
+    en: str
+    zh: str
+
+
+Text = str | Phrase
+
+
+@dataclass(frozen=True)
+class Code:
+    """A command, a name or an id, in fixed width."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A token on its own, with its whitespace made visible."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Strong:
+    text: Text
+
+
+@dataclass(frozen=True)
+class Marked:
+    """The place to look at, inside running text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class ExampleLink:
+    """Opens the example with this key; plain text where the document does not hold it."""
+
+    key: str
+    text: Text
+
+
+@dataclass(frozen=True)
+class SectionLink:
+    id: str
+    text: Text
+
+
+Span = Text | Code | Piece | Strong | Marked | ExampleLink | SectionLink
+# Spans are joined with nothing between them.
+Inline = Span | tuple[Span, ...]
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: Inline
+    muted: bool = False  # small print: method, bias, sample size
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[Inline]
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: Text
+    value: float | None
+    format: Format = "number"
+    note: Text = ""  # such as "from 3,082 at step 1"
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A row of headline numbers."""
+
+    items: Sequence[Figure]
+
+
+@dataclass(frozen=True)
+class Sparkline:
+    """Ranks at evenly spaced times, None where unseen. Drawn on a log scale with rank 1 lowest."""
+
+    ranks: Sequence[float | None]
+
+
+Cell = Inline | int | float | Sparkline | None
+
+
+@dataclass(frozen=True)
+class Column:
+    title: Text
+    format: Format = "text"
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Cell]]
+    title: Text = ""
+    # A long table: the page searches, sorts and pages it; Markdown and the terminal show its top.
+    searchable: bool = False
+
+
+@dataclass(frozen=True)
+class Series:
+    name: Text
+    x: Sequence[float] | Sequence[Text]  # text for bars
+    y: Sequence[float | None]  # None and NaN leave a gap
+    dashed: bool = False
+    low: Sequence[float | None] = ()  # with `high`, an interval around y
+    high: Sequence[float | None] = ()
+    labels: Sequence[str] = ()  # scatter: each point's hover text
+    keys: Sequence[str] = ()  # scatter: the example that each point opens, or ""
+
+
+@dataclass(frozen=True)
+class Event:
+    """A step, or a range of steps, marked on a chart: warm-up, a skipped step, a restart."""
+
+    label: Text
+    step: int
+    last_step: int | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Lines and areas run over steps unless `x_title` names another axis.
+
+    Areas are stacked, in the colours of the rank bands. Neighbouring charts share a row.
+    """
+
+    title: Text
+    series: Sequence[Series]
+    kind: Literal["lines", "areas", "bars", "scatter"] = "lines"
+    x_title: Text = ""
+    y_title: Text = ""
+    format: Format = "number"
+    log_y: bool = False
+    events: Sequence[Event] = ()
+    caption: Text = ""
+    wide: bool = False  # takes a row of its own
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """How the model did at one target."""
+
+    rank: int | None  # ties included; None where the logits were not finite
+    probability: float
+    top: Sequence[str] = ()  # the best tokens, each with its leading space if it has one
+    top_probabilities: Sequence[float] = ()
+    entropy: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """A line's text is its tokens' `text`, joined. "prompt" is text that is no target.
+
+    A "mask" is a masked LM's blank: its text is the hidden label.
+    """
+
+    text: str
+    kind: Literal["text", "prompt", "special", "padding", "mask"] = "text"
+    score: Score | None = None
+    position: int | None = None  # its index in the batch's row, which an Excerpt's marks name
+    piece: str = ""  # the token alone, if `text` is not: part of a character, or what a mask hid
+
+
+@dataclass(frozen=True)
+class Line:
+    role: Role
+    tokens: Sequence[Token]
+
+
+@dataclass(frozen=True)
+class Example:
+    """One example at one step. `key` is unique in a document and the same in the next report."""
+
+    key: str
+    example_id: str
+    step: int
+    split: str
+    lines: Sequence[Line]
+    bleu: float | None = None  # 0 to 100
+    bleu_unit: Text = ""
+    generated_bleu: float | None = None
+    probe: bool = False  # it recurs, and keeps its place as the step changes
+    note: Text = ""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """One of the document's examples, shown in place, around the marked positions of a line."""
+
+    key: str
+    positions: Sequence[int] = ()
+    role: Role = "labels"
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """All the document's examples, by step. Markdown and the terminal show only `featured`."""
+
+    featured: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Callout:
+    """A finding or a notice."""
+
+    level: Level
+    title: Inline
+    blocks: Sequence[Block] = ()
+    code: str = ""  # a check's code; SectionLink(code, ...) leads here
+
+
+@dataclass(frozen=True)
+class Details:
+    """Folded on the page and in Markdown."""
+
+    title: Text
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Section:
+    """Sections nest. Those at the top make the page's navigation, so keep their titles short."""
+
+    id: str
+    title: Text
+    blocks: Sequence[Block]
+
+
+Block = (
+    Paragraph
+    | Bullets
+    | Figures
+    | Table
+    | Chart
+    | Example
+    | Excerpt
+    | Explorer
+    | Callout
+    | Details
+    | Section
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One of the questions on the first screen."""
+
+    question: Text
+    verdict: Text  # a few words
+    level: Level = "note"
+    blocks: Sequence[Block] = ()
+
+
+@dataclass(frozen=True)
+class Document:
+    title: Text
+    blocks: Sequence[Block]
+    subtitle: Inline = ""
+    answers: Sequence[Answer] = ()
+    # Most wanted first: a page that would be too large drops from the end, and says so.
+    examples: Sequence[Example] = ()
+    language: Language = "en"
+    data: Mapping[str, Any] = field(default_factory=dict)  # plain values, for JSON alone
+
+    def _repr_html_(self) -> str:
+        from reports.html import to_notebook
+
+        return to_notebook(self)
+
+    def __repr__(self) -> str:
+        # A notebook saves this beside the page, and the fields can run to megabytes.
+        return f"<Document {say(self.title, self.language)!r}>"
+
+
+def say(text: Text, language: Language) -> str:
+    """A text in one language."""
+    return text if isinstance(text, str) else getattr(text, language)
+
+
+def spans(inline: Inline) -> Sequence[Span]:
+    return inline if isinstance(inline, tuple | list) else (inline,)
+
+
+def plain(inline: Inline, language: Language) -> str:
+    """Inline content without its styles and links."""
+    return "".join(
+        say(span if isinstance(span, str | Phrase) else span.text, language)
+        for span in spans(inline)
+    )
+
+
+def walk(blocks: Sequence[Block]) -> Iterator[Block]:
+    """Every block, nested ones too, in reading order."""
+    for block in blocks:
+        yield block
+        if isinstance(block, Section | Details | Callout):
+            yield from walk(block.blocks)
+
+
+def linked_keys(blocks: Sequence[Block]) -> list[str]:
+    """The keys of the examples that these blocks show or link to, in reading order."""
+    keys: list[str] = []
+    for block in walk(blocks):
+        content: Sequence[Cell] = ()
+        match block:
+            case Excerpt():
+                keys.append(block.key)
+            case Explorer():
+                keys.extend(block.featured)
+            case Chart():
+                keys.extend(key for series in block.series for key in series.keys if key)
+            case Paragraph():
+                content = (block.text,)
+            case Callout():
+                content = (block.title,)
+            case Bullets():
+                content = block.items
+            case Table():
+                content = [cell for row in block.rows for cell in row]
+        for item in content:
+            parts = item if isinstance(item, tuple | list) else (item,)
+            keys.extend(part.key for part in parts if isinstance(part, ExampleLink))
+    return list(dict.fromkeys(keys))
