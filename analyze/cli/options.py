@@ -1,0 +1,86 @@
+"""The arguments that every command which reads a dump shares."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from analyze.dump import Dump
+
+Command = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dump as the command line names it."""
+
+    path: str
+    run: str | None
+    steps: tuple[int | None, int | None] | None
+    splits: tuple[str, ...] | None
+    scheduler: str | None
+    cache: bool
+
+    def load(self, path: str | None = None, run: str | None = None) -> "Dump":
+        from analyze.dump import load
+
+        return load(
+            path or self.path,
+            run=run or self.run,
+            steps=self.steps,
+            splits=self.splits,
+            scheduler=self.scheduler,
+            cache=self.cache,
+        )
+
+
+def _parse_steps(
+    ctx: click.Context, param: click.Parameter, text: str | None
+) -> tuple[int | None, int | None] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{0,18})(?:(:|-|\.\.)(\d{0,18}))?", re.sub("[_ ]", "", text))
+    if not match or not (match[1] or match[3]):
+        raise click.BadParameter(f"{text!r} is not a range: write 100:500, 100:, :500 or 100")
+    first = int(match[1]) if match[1] else None
+    last = int(match[3]) if match[3] else None if match[2] else first
+    if first is not None and last is not None and first > last:
+        raise click.BadParameter(f"{text!r} ends before it starts")
+    return first, last
+
+
+def selection_options(command: Command) -> Command:
+    """Add the options that choose what is read, and how. The command receives `source`."""
+
+    @click.option("--run", metavar="NAME", help="The run to read.  [default: the latest]")
+    @click.option(
+        "--steps",
+        metavar="FIRST:LAST",
+        callback=_parse_steps,
+        help="Only these steps, both ends included. Either end may be left out.",
+    )
+    @click.option("--split", metavar="NAME", multiple=True, help="Only this split. Repeatable.")
+    @click.option("--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster.")
+    @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
+    @functools.wraps(command)
+    def wrapper(*args: Any, **options: Any) -> Any:
+        source = Source(
+            path=options.pop("dump", "dumps"),
+            run=options.pop("run"),
+            steps=options.pop("steps"),
+            splits=options.pop("split") or None,
+            scheduler=options.pop("scheduler"),
+            cache=not options.pop("no_cache"),
+        )
+        return command(*args, source=source, **options)
+
+    return wrapper
+
+
+def dump_options(command: Command) -> Command:
+    """Add DUMP, a folder or URL, and `selection_options`."""
+    return click.argument("dump", default="dumps")(selection_options(command))

@@ -1,0 +1,5 @@
+"""The one family of errors that the CLI turns into a line of text and exit status 2."""
+
+
+class RanklensError(Exception):
+    """A wrong call or unreadable input. The message names the cause and, if known, the fix."""

@@ -1,0 +1,193 @@
+"""A pass over a whole dump: small aggregates per batch of files, merged as they arrive."""
+
+import functools
+import sys
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import polars as pl
+
+from analyze.cache import Cache, Segment, digest
+from analyze.errors import RanklensError
+from analyze.files import Damage, DumpFile
+from analyze.frames import Reader, batches, empty_frame
+from analyze.progress import track
+from analyze.workers import run_tasks
+
+if TYPE_CHECKING:
+    from analyze.dump import Dump
+
+Frames = dict[str, pl.DataFrame]
+
+# A restart or a damaged file costs reading one segment again, not the whole run.
+_SEGMENT_BYTES = 500_000_000
+_MERGE_BYTES = 48_000_000
+_MERGE_PARTS = 64
+
+
+class Job(ABC):
+    """Subclass as a frozen dataclass. Its `repr` is its cache key, so it must show each setting."""
+
+    kind: ClassVar[str] = "records"  # or "steps"
+    columns: ClassVar[tuple[str, ...] | None] = None  # None reads all
+
+    @abstractmethod
+    def map(self, frame: pl.DataFrame) -> Frames:
+        """Aggregate the rows of some files. `frame` may be empty, or hold part of a step."""
+
+    @abstractmethod
+    def merge(self, parts: Frames) -> Frames:
+        """Reduce results of `map` or `merge`, concatenated by name, to the same schemas."""
+
+
+def sum_by(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """The usual merge: add up every other column."""
+    return frame.group_by(keys).agg(pl.all().sum())
+
+
+def scan(dump: "Dump", job: Job) -> Frames:
+    """The job's merged result. Reads only the files that the cache does not cover."""
+    return scan_many(dump, [job])[0]
+
+
+def scan_many(dump: "Dump", jobs: Sequence[Job]) -> list[Frames]:
+    """Run several jobs on one reading of the files. The dump remembers their results."""
+    new = {_name(job): job for job in jobs if _name(job) not in dump._scanned}
+    shared: dict[tuple[str, ...], list[_Pass]] = defaultdict(list)
+    for job in new.values():
+        one = _Pass(dump, job)
+        shared[(job.kind, *(file.path for file in one.unread))].append(one)
+    for passes in shared.values():
+        groups = batches(passes[0].unread)
+        work = _Work(dump._reader, tuple(one.job for one in passes), bool(dump.scheduler))
+        results = zip(groups, run_tasks(work, groups, dump.scheduler), strict=True)
+        for group, (parts, damaged) in track(results, "reading batches of files", len(groups)):
+            dump._report(damaged, group)
+            lost = {damage.path for damage in damaged}
+            for one, part in zip(passes, parts, strict=True):
+                one.add(part, [file for file in group if file.path not in lost])
+        for one in passes:
+            dump._scanned[_name(one.job)] = one.finish()
+    return [dump._scanned[_name(job)] for job in jobs]
+
+
+@dataclass(frozen=True)
+class _Work:
+    reader: Reader
+    jobs: tuple[Job, ...]
+    remote: bool
+
+    def __call__(self, files: list[DumpFile]) -> tuple[list[Frames], list[Damage]]:
+        if self.remote:
+            try:
+                self.reader.store.entries("")
+            except OSError as error:
+                raise RanklensError(
+                    f"a Dask worker cannot see {self.reader.store.root}: "
+                    "put the dump on a shared file system or in object storage"
+                ) from error
+        columns = None
+        if all(job.columns is not None for job in self.jobs):
+            columns = list(dict.fromkeys(name for job in self.jobs for name in job.columns or ()))
+        frame, damaged = self.reader.read(self.jobs[0].kind, files, columns)
+        return [job.map(frame.select(job.columns or pl.all())) for job in self.jobs], damaged
+
+
+class _Merger:
+    """Merges when the waiting parts outweigh the result, which keeps the cost linear."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._parts: list[Frames] = []
+        self._merged_bytes = self._waiting_bytes = 0
+
+    def add(self, part: Frames) -> None:
+        self._parts.append(part)
+        self._waiting_bytes += _size(part)
+        heavy = self._waiting_bytes > max(self._merged_bytes, _MERGE_BYTES)
+        if heavy or len(self._parts) > _MERGE_PARTS:
+            self.result()
+
+    def result(self) -> Frames:
+        job = self._job
+        parts = self._parts or [job.map(empty_frame(job.kind, job.columns))]
+        joined = {n: pl.concat([p[n] for p in parts], how="vertical_relaxed") for n in parts[0]}
+        merged = job.merge(joined)
+        self._parts, self._merged_bytes, self._waiting_bytes = [merged], _size(merged), 0
+        return merged
+
+
+class _Pass:
+    """One job's way through a dump: the cached segments first, then new ones."""
+
+    def __init__(self, dump: "Dump", job: Job) -> None:
+        self.job = job
+        self._cache = Cache(_cache_key(dump, job)) if dump.cache else None
+        self._total, self._open = _Merger(job), _Merger(job)
+        self._members: list[str] = []
+        self._bytes = 0
+        self._extended: Segment | None = None
+        self._changed = self._closed = False
+        files = {digest(file.identity): file for file in dump.files(job.kind)}
+        for segment in self._cache.segments(set(files)) if self._cache else ():
+            covered = [files.pop(member) for member in segment.members]
+            dump._report((), covered)
+            size = sum(file.entry.size for file in covered)
+            if size < _SEGMENT_BYTES and self._extended is None:
+                self._extended, self._members, self._bytes = segment, [*segment.members], size
+                self._open.add(segment.frames)
+            else:
+                self._total.add(segment.frames)
+                self._closed = True
+        self.unread = list(files.values())
+
+    def add(self, part: Frames, files: list[DumpFile]) -> None:
+        self._open.add(part)
+        self._members += [digest(file.identity) for file in files]
+        self._bytes += sum(file.entry.size for file in files)
+        self._changed |= bool(files)
+        if self._bytes >= _SEGMENT_BYTES:
+            self._total.add(self._close_segment())
+            self._closed = True
+
+    def finish(self) -> Frames:
+        last = self._close_segment()
+        if not self._closed:
+            return last
+        self._total.add(last)
+        return self._total.result()
+
+    def _close_segment(self) -> Frames:
+        frames = self._open.result()
+        if self._cache and self._changed:
+            self._cache.save(self._members, frames)
+            if self._extended:
+                self._cache.discard(self._extended.path)
+        self._open, self._members, self._bytes = _Merger(self.job), [], 0
+        self._extended, self._changed = None, False
+        return frames
+
+
+def _size(frames: Frames) -> int:
+    return sum(int(frame.estimated_size()) for frame in frames.values())
+
+
+def _name(job: Job) -> str:
+    return f"{type(job).__module__}.{job!r}"
+
+
+def _cache_key(dump: "Dump", job: Job) -> str:
+    module = getattr(sys.modules[type(job).__module__], "__file__", None) or __file__
+    code = [_code_version(Path(file).parent) for file in (__file__, module)]
+    context = (dump.run, dump.task, dump.header.signature, dump.vocabulary.known)
+    return repr((dump._reader, context, _name(job), job.columns, code, pl.__version__))
+
+
+@functools.cache
+def _code_version(package: Path) -> str:
+    """Results of other code are not reused, whether or not the version number changed."""
+    return digest(repr([path.read_bytes() for path in sorted(package.glob("*.py"))]))

@@ -1,0 +1,65 @@
+"""Where per-file work runs: on threads here, or on a Dask cluster."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from analyze.errors import RanklensError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MAX_THREADS = 4  # polars spreads each task further; more would only cost memory
+_CONNECT_SECONDS = 10
+_WORKER_SECONDS = 600
+
+
+def run_tasks(function: Callable[[T], R], tasks: Sequence[T], scheduler: str | None) -> Iterator[R]:
+    """Results in order, so that they merge alike anywhere. Only a few wait in memory."""
+    if not tasks:
+        return
+    if scheduler:
+        yield from _on_dask(function, tasks, scheduler)
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(cores or 1, _MAX_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from _in_order(lambda task: pool.submit(function, task), tasks, lambda: threads)
+
+
+def _in_order(
+    submit: Callable[[T], Any], tasks: Sequence[T], ahead: Callable[[], int]
+) -> Iterator[Any]:
+    pending: deque[Any] = deque()
+    for task in tasks:
+        pending.append(submit(task))
+        if len(pending) > ahead():
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def _on_dask(function: Callable[[T], R], tasks: Sequence[T], address: str) -> Iterator[R]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise RanklensError("--scheduler needs Dask: pip install 'ranklens[dask]'") from error
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RanklensError(f"no Dask scheduler answers at {address}: {error}") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except TimeoutError as error:
+            raise RanklensError(f"the Dask scheduler at {address} has no workers") from error
+        try:
+            yield from _in_order(
+                lambda task: client.submit(function, task, pure=False),
+                tasks,
+                lambda: 2 * max(sum(client.nthreads().values()), 1),
+            )
+        except (distributed.KilledWorker, distributed.CancelledError) as error:
+            raise RanklensError(f"the Dask cluster at {address} gave up: {error}") from error
