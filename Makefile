@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint
+
+demo: .venv/demo.stamp
+	$(BIN)/python examples/translate.py $(if $(DATA),--data "$(DATA)")
+
+test: .venv/dev.stamp
+	$(BIN)/python -m pytest
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/torch.stamp:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	touch $@
+
+.venv/demo.stamp: pyproject.toml .venv/torch.stamp
+	$(BIN)/python -m pip install --quiet --editable ".[transformers]"
+	touch $@
+
+.venv/dev.stamp: pyproject.toml .venv/torch.stamp
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,91 @@
+"""What a model says of itself: its task, its alignment, its size."""
+
+from typing import Any
+
+from torch import nn
+
+from dumper.format import TASKS
+
+# Decoders whose own loss expects labels that are already shifted.
+_UNSHIFTED = {
+    *("bart", "bigbird_pegasus", "blenderbot", "blenderbot-small", "marian", "mbart", "mvp"),
+    *("pegasus", "plbart", "prophetnet", "trocr", "whisper", "xlnet"),
+}
+
+
+def unwrap(model: Any) -> Any:
+    """The network inside torch.compile, DDP, FSDP and PEFT wrappers."""
+    while isinstance(model, nn.Module):
+        children = dict(model.named_children())
+        names = ("_orig_mod", "_fsdp_wrapped_module", "module")
+        inner = next((children[name] for name in names if name in children), None)
+        if inner is not None and len(children) == 1:
+            model = inner
+        elif hasattr(type(model), "get_base_model") and model.get_base_model() is not model:
+            model = model.get_base_model()
+        else:
+            break
+    return model
+
+
+def alignment(model: Any, task: str | None, shift: bool | None) -> tuple[str, bool]:
+    """The task, and whether logits[t] is scored against labels[t + 1]."""
+    if task is not None and task not in TASKS:
+        raise ValueError(f"task={task!r} is unknown: pass one of {', '.join(map(repr, TASKS))}")
+    own_task, own_shift = _declared(unwrap(model))
+    task = task or own_task or ("causal" if shift else None)
+    if task is None:
+        source = "no model was given" if model is None else f"{type(model).__name__} does not say"
+        raise ValueError(
+            f"cannot tell how logits line up with labels, as {source}: pass a transformers "
+            'language model as model=, or task="seq2seq", "causal" or "masked" '
+            "(and shift=False if a causal loop shifts its own labels)"
+        )
+    if shift is None:
+        shift = own_shift if task == own_task else task == "causal"
+    return task, bool(shift)
+
+
+def _declared(model: Any) -> tuple[str | None, bool]:
+    config = getattr(model, "config", None)
+    if not hasattr(model, "can_generate"):
+        return None, False
+    names = [cls.__name__ for cls in type(model).__mro__]
+    if any(name.endswith(("ForMaskedLM", "ForPreTraining", "WithLMHeadModel")) for name in names):
+        return "masked", False
+    if not model.can_generate():
+        return None, False
+    if getattr(config, "is_encoder_decoder", False):
+        return "seq2seq", False
+    return "causal", getattr(config, "model_type", None) not in _UNSHIFTED
+
+
+def describe(model: Any) -> dict[str, Any]:
+    if not isinstance(model, nn.Module):
+        return {}
+    inner, parameters = unwrap(model), list(model.parameters())
+    return {
+        # fully_shard swaps the class for a subclass with this prefix.
+        "class": type(inner).__name__.removeprefix("FSDP"),
+        "name": str(getattr(inner, "name_or_path", "")),
+        "parameters": sum(p.numel() for p in parameters),
+        "trainable_parameters": sum(p.numel() for p in parameters if p.requires_grad),
+        "dtype": str(parameters[0].dtype).removeprefix("torch.") if parameters else None,
+    }
+
+
+def special_ids(model: Any, all_roles: bool) -> dict[str, list[int]]:
+    """Roles that only the model knows, and with `all_roles` those a tokenizer would give."""
+    model = unwrap(model)
+    config, generation = getattr(model, "config", None), getattr(model, "generation_config", None)
+    found = {"stop": getattr(generation, "eos_token_id", None)}
+    if getattr(config, "is_encoder_decoder", False):
+        found["decoder_start"] = getattr(config, "decoder_start_token_id", None)
+    if all_roles:
+        found |= {role: getattr(config, f"{role}_token_id", None) for role in ("pad", "bos", "eos")}
+    size = getattr(config, "vocab_size", None) or float("inf")
+    lists = {role: ids if isinstance(ids, list) else [ids] for role, ids in found.items()}
+    return {
+        role: [i for i in ids if isinstance(i, int) and 0 <= i < size]
+        for role, ids in lists.items()
+    }

@@ -1,0 +1,372 @@
+"""`Dumper`: the object in the training loop."""
+
+import hashlib
+import operator
+import os
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import metadata
+from types import TracebackType
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from dumper import batch as batches
+from dumper import format as fmt
+from dumper import model as models
+from dumper.calls import Call
+from dumper.capture import LazyLogits
+from dumper.errors import Reporter
+from dumper.optimizer import OptimizerWatch, fingerprint
+from dumper.publisher import Destination
+from dumper.rows import Layout, Rows
+from dumper.runs import process_identity
+from dumper.shutdown import ShutdownGuard
+from dumper.snapshot import Snapshot, take_scalars
+from dumper.spikes import SpikeWatch
+from dumper.storage import open_storage
+from dumper.targets import check_labels, score_targets
+from dumper.vocabulary import SpecialIds, Vocabulary
+from dumper.writer import Writer
+
+# A fingerprint reads every weight, so a small `every` does not make it more frequent than this.
+_FINGERPRINT_EVERY = 100
+
+
+@dataclass
+class _Cursor:
+    """Where one split stands."""
+
+    first: int
+    step: int
+    calls: int = 0
+    rows: int = 0
+
+
+class Dumper:
+    """Records, on sampled steps, each label's rank and the model's top-k.
+
+    docs/recording.md describes every option.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = "dumps",
+        tokenizer: Any = None,
+        *,
+        model: Any = None,
+        task: str | None = None,
+        shift: bool | None = None,
+        every: int = 100,
+        top_k: int = 10,
+        ignore_index: int = -100,
+        source_tokenizer: Any = None,
+        special_ids: SpecialIds | None = None,
+        optimizer: Any = None,
+        scaler: Any = None,
+        probes: Any = None,
+        run: str | None = None,
+        strict: bool = False,
+        max_examples: int | None = None,
+        max_bytes: int | None = None,
+        spikes: int = 20,
+        settings: Mapping[str, Any] | None = None,
+        storage_options: dict[str, Any] | None = None,
+    ) -> None:
+        self.task, self.shift = models.alignment(model, task, shift)
+        self._every = _whole("every", every, 1)
+        self._top_k = _whole("top_k", top_k, 1, fmt.MAX_TOP_K)
+        self._max_examples = max_examples and _whole("max_examples", max_examples, 1)
+        self._max_bytes = max_bytes and _whole("max_bytes", max_bytes, 1)
+        if run is not None and not fmt.RUN_NAME.fullmatch(run):
+            raise ValueError(
+                f"run={run!r} cannot name a folder: use up to 100 letters, digits and _ . + = @ , -"
+            )
+        self._run, self._model, self._settings = run, model, dict(settings or {})
+        self._storage = open_storage(path, storage_options)
+        self._vocabulary = words = Vocabulary(tokenizer, source_tokenizer, special_ids, model)
+        ignore_index = operator.index(ignore_index)
+        self._layout = Layout(self.task, self.shift, ignore_index, words.pad, words.source_pad)
+        self._reporter = Reporter(strict)
+        self._spikes = SpikeWatch(_whole("spikes", spikes, 0))
+        self._cursors: dict[str, _Cursor] = {}
+        self._writer: Writer | None = None
+        self._early: list[Call] = []
+        self._closed = False
+        self._probes = None
+        if probes is not None:
+            from dumper.probes import prepare
+
+            self._probes = prepare(
+                probes,
+                model=model,
+                tokenizer=tokenizer,
+                task=self.task,
+                ignore_index=ignore_index,
+                special_ids=special_ids,
+            )
+        self._watch = OptimizerWatch(optimizer, scaler, self._log)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._close(abrupt=kind is not None)
+
+    def is_due(self, step: int, split: str = fmt.TRAIN) -> bool:
+        """Whether the schedule records this step. Every process gets the same answer."""
+        cursor = self._cursors.get(fmt.TRAIN)
+        return split != fmt.TRAIN or not cursor or _scheduled(step, cursor.first, self._every)
+
+    def record(
+        self,
+        step: int,
+        batch: Mapping[str, Any],
+        outputs: Any,
+        *,
+        loss: Tensor | float | None = None,
+        example_ids: Sequence[int | str] | Tensor | None = None,
+        split: str = fmt.TRAIN,
+        metrics: Mapping[str, Any] | None = None,
+        generated_ids: Sequence[Sequence[int]] | Tensor | None = None,
+    ) -> None:
+        """Call on every step and micro-batch, after the forward pass."""
+        step = self._check_call(step, split)
+        tensors = batches.read_batch(batch, self.task)
+        labels = batches.labels_of(tensors)
+        logits, own_loss = batches.read_outputs(outputs)
+        due = self.is_due(step, split)
+        if logits is not None:
+            batches.check_logits(logits, labels)
+        elif due:
+            raise ValueError(
+                "outputs hold no logits: pass the model's output or its logits; "
+                "for a trainer with a fused loss, use DumperCallback"
+            )
+        if example_ids is not None:
+            batches.check_example_ids(example_ids, len(labels), "position_ids" in tensors)
+        if loss is None:
+            # DataParallel returns a loss for each device.
+            many = isinstance(own_loss, Tensor) and own_loss.ndim > 0
+            loss = own_loss.detach().mean() if many else own_loss
+        scalars = self._scalars({**(metrics or {}), **({} if loss is None else {fmt.LOSS: loss})})
+
+        writer = self._writer or self._start(step, split, logits)
+        cursor = self._advance(step, split)
+        call = Call(step, split, scalars, micro_batch=cursor.calls - 1)
+        call.training = getattr(self._model, "training", None)
+        call.example_ids = batches.take_example_ids(example_ids)
+        if generated_ids is not None:
+            call.generated_ids = [torch.as_tensor(ids).tolist() for ids in generated_ids]
+        call.kept_rows = len(labels)
+        if self._max_examples:
+            call.kept_rows = min(len(labels), self._max_examples - cursor.rows * due)
+        if due and call.kept_rows:
+            call.reason = fmt.SCHEDULED
+            cursor.rows += call.kept_rows
+        self._capture(writer, call, tensors, logits)
+        if split == fmt.TRAIN and due and cursor.calls == 1:
+            self._on_scheduled_step(step, cursor.first)
+        self._report()
+
+    def log(self, step: int, **scalars: Any) -> None:
+        """Add numbers that are known only after `record`, such as the unclipped `grad_norm`."""
+        self._check_open()
+        call = Call(_whole("step", step, 0), fmt.TRAIN, self._scalars(scalars))
+        if self._writer:
+            self._writer.submit(call)
+        else:
+            self._early = [*self._early[-999:], call]
+        self._report()
+
+    def flush(self) -> None:
+        """Write every complete step now, and wait for it."""
+        if self._writer and self._guard.in_owner:
+            self._writer.flush()
+            self._report()
+
+    def close(self) -> None:
+        """Write all that is pending and let go of the optimizer. Closing twice is harmless."""
+        self._close(abrupt=False)
+
+    def _close(self, abrupt: bool) -> None:
+        if self._closed or (self._writer and not self._guard.in_owner):
+            return
+        self._closed = True
+        self._watch.close()
+        if self._writer:
+            self._writer.flush(stopping=True, abrupt=abrupt)
+            self._guard.remove()
+        # Nothing of ours should hide the exception that is ending the run.
+        if abrupt:
+            self._reporter.strict = False
+        elif not self._writer:
+            self._reporter.warn("empty", "nothing was recorded: call record() on every step")
+        self._report()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("this Dumper is closed: record inside its `with` block")
+
+    def _check_call(self, step: int, split: str) -> int:
+        self._check_open()
+        step = _whole("step", step, 0)
+        if not isinstance(split, str) or not split:
+            raise TypeError(f'split={split!r}: pass a name such as "train" or "eval"')
+        if (cursor := self._cursors.get(split)) and step < cursor.step:
+            raise ValueError(
+                f"step went back from {cursor.step} to {step}: pass the global optimizer step, "
+                "not a counter that restarts with each epoch"
+            )
+        return step
+
+    def _scalars(self, values: Mapping[str, Any]) -> Snapshot:
+        if values.get(fmt.GRAD_NORM) is not None:
+            # The caller's norm is unclipped and already paid for.
+            self._watch.measures_norm = False
+        return take_scalars(values)
+
+    def _log(self, step: int, scalars: dict[str, Any], ends_step: bool = False) -> None:
+        if self._writer:
+            self._writer.submit(Call(step, fmt.TRAIN, take_scalars(scalars), ends_step=ends_step))
+
+    def _advance(self, step: int, split: str) -> _Cursor:
+        old = self._cursors.get(split)
+        if old is None or step > old.step:
+            self._cursors[split] = _Cursor(old.first if old else step, step)
+            if split == fmt.TRAIN:
+                self._watch.begin(step)
+        self._cursors[split].calls += 1
+        return self._cursors[split]
+
+    def _capture(self, writer: Writer, call: Call, tensors: dict[str, Tensor], logits: Any) -> None:
+        try:
+            call.batch = Snapshot(tensors)
+        except (RuntimeError, MemoryError) as error:
+            return self._lose(writer, call, error)
+        if call.reason:
+            rows = Rows(call.batch.read(), self._layout)
+            check_labels(rows, *logits.shape[1:])
+            self._check_layout(rows)
+        if self._is_spike(call):
+            call.reason = fmt.SPIKE
+            rows = Rows(call.batch.read(), self._layout)
+            # One process alone must not run a head that may be sharded.
+            logits = None if isinstance(logits, LazyLogits) else logits
+        if call.reason and logits is not None:
+            try:
+                call.targets = score_targets(rows, logits, call.kept_rows, self._top_k)
+            except Exception as error:
+                return self._lose(writer, call, error)
+        writer.submit(call)
+
+    def _is_spike(self, call: Call) -> bool:
+        """Judge a loss that is already on the host, while its logits are at hand."""
+        if call.split != fmt.TRAIN or not call.scalars.on_host:
+            return False
+        loss = call.scalars.read().get(fmt.LOSS)
+        call.judged = loss is not None
+        due = self.is_due(call.step)
+        return loss is not None and self._spikes.should_save(call.step, float(loss), due)
+
+    def _lose(self, writer: Writer, call: Call, error: Exception) -> None:
+        writer.drop(call.step, call.split)
+        call.reason = None
+        writer.submit(call)
+        self._reporter.fail("capture", f"cannot record step {call.step}", error)
+
+    def _check_layout(self, rows: Rows) -> None:
+        if "input_ids" not in rows.arrays and not self._takes_no_ids():
+            message = "the batch has no 'input_ids', so reports cannot show what the model was fed"
+            self._reporter.warn("inputs", message)
+        if batches.looks_time_major(*rows.sides()[-1]):
+            message = "the batch looks time-major: pass batch-first tensors, by transpose(0, 1)"
+            self._reporter.warn("layout", message)
+
+    def _takes_no_ids(self) -> bool:
+        return getattr(models.unwrap(self._model), "main_input_name", "input_ids") != "input_ids"
+
+    def _on_scheduled_step(self, step: int, first: int) -> None:
+        try:
+            if _scheduled(step, first, self._every * -(-_FINGERPRINT_EVERY // self._every)):
+                has_weights = isinstance(self._model, torch.nn.Module)
+                weights = self._model.parameters() if has_weights else self._watch.parameters()
+                if (value := fingerprint(weights)) is not None:
+                    self._log(step, {fmt.WEIGHTS: value})
+        except Exception as error:
+            self._reporter.fail("weights", "cannot fingerprint the weights", error)
+        try:
+            if self._probes:
+                self._probes.run(partial(self.record, step))
+        except Exception as error:
+            self._reporter.fail("probes", f"cannot score the probes at step {step}", error)
+
+    def _start(self, step: int, split: str, logits: Any) -> Writer:
+        process, world_size, launch = process_identity()
+        words, model = self._vocabulary, models.describe(self._model)
+        identity = f"{words.digest} {self.task} {model.get('class')}"
+        header = fmt.Header(
+            task=self.task,
+            shift=self.shift,
+            ignore_index=self._layout.ignore_index,
+            top_k=self._top_k,
+            every=self._every,
+            first_step=step,
+            first_split=split,
+            started=time.time(),
+            signature=hashlib.sha256(identity.encode()).hexdigest()[:16],
+            launch=launch,
+            world_size=world_size,
+            logit_width=int(logits.shape[2]),
+            model=model,
+            optimizer=self._watch.describe(),
+            tokenizer=words.target.facts,
+            source_tokenizer=words.source.facts if words.source else {},
+            settings=self._settings,
+            versions={"ranklens": _version(), "torch": str(torch.__version__)},
+        )
+        to = Destination(self._storage, header, words.table, process, self._run, self._max_bytes)
+        has_optimizer = self._watch.optimizer is not None
+        self._writer = writer = Writer(to, self._layout, self._spikes, has_optimizer)
+        self._guard = ShutdownGuard(writer)
+        weakref.finalize(self, writer.flush, stopping=True, wait=False).atexit = False
+        while self._early:
+            writer.submit(self._early.pop(0))
+        return writer
+
+    def _report(self) -> None:
+        """Warn or raise on the training thread, where the user can catch it."""
+        while self._writer and self._writer.problems:
+            problem = self._writer.problems.popleft()
+            if problem.error:
+                self._reporter.fail(problem.kind, problem.message, problem.error)
+            else:
+                self._reporter.warn(problem.kind, problem.message)
+
+
+def _scheduled(step: int, first: int, every: int) -> bool:
+    return step == first or step % every == 0 or (step < every and step & (step - 1) == 0)
+
+
+def _whole(name: str, value: Any, low: int, high: int = 10**18 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name}={value!r}: pass a whole number") from None
+    if not low <= number <= high:
+        limit = f"at least {low}" if number < low else f"at most {high:,}"
+        raise ValueError(f"{name}={number}: it must be {limit}")
+    return number
+
+
+def _version() -> str:
+    try:
+        return metadata.version("ranklens")
+    except metadata.PackageNotFoundError:
+        return "unknown"

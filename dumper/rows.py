@@ -1,0 +1,107 @@
+"""A batch on the host: where its targets are, where its examples start, and their hashes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read a run's batches."""
+
+    task: str
+    shift: bool
+    ignore_index: int
+    pad: int | None
+    source_pad: int | None
+
+
+class Rows:
+    """`arrays` holds the `[B, T]` columns of the records table, under their names."""
+
+    def __init__(self, arrays: dict[str, np.ndarray], layout: Layout) -> None:
+        self.layout, self.shift = layout, layout.shift
+        self.arrays = arrays = dict(arrays)
+        for key in ("attention_mask", "loss_mask"):
+            if key in arrays:
+                arrays[key] = arrays[key] != 0
+        if "shift_labels" in arrays:
+            self._unshift(arrays.pop("shift_labels"))
+        self.labels = arrays["labels"] = arrays["labels"].astype(np.int64, copy=False)
+        self.supervised = self.labels != layout.ignore_index
+        if "loss_mask" in arrays:
+            self.supervised &= arrays["loss_mask"]
+
+    def _unshift(self, shifted: np.ndarray) -> None:
+        """Store `shift_labels` as the labels that they stand for."""
+        arrays, ignore = self.arrays, self.layout.ignore_index
+        if self.layout.task != "causal":
+            arrays["labels"], self.shift = shifted, False
+            return
+        labels = np.pad(shifted.astype(np.int64), ((0, 0), (1, 0)), constant_values=ignore)
+        # A slice of a longer sequence has a last label beyond its inputs.
+        extra = int((labels[:, -1] != ignore).any())
+        arrays["labels"], self.shift = labels[:, : shifted.shape[1] + extra], True
+        if "loss_mask" in arrays:
+            mask = np.pad(arrays["loss_mask"], ((0, 0), (0, extra)), constant_values=True)
+            arrays["loss_mask"] = mask
+
+    def aligned(self, shift: bool, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """For logits `[B, length]`: each position's label under `shift`, and whether it counts."""
+        labels = np.zeros((len(self.labels), length), np.int64)
+        counts = np.zeros(labels.shape, bool)
+        part = np.s_[:, int(shift) : int(shift) + length]
+        width = self.labels[part].shape[1]
+        labels[:, :width], counts[:, :width] = self.labels[part], self.supervised[part]
+        return labels, counts
+
+    def sides(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each side's tokens as they were before masking, and which of them are not padding."""
+        layout, inputs = self.layout, self.arrays.get("input_ids")
+        labelled = self.labels != layout.ignore_index
+        target = self.labels, labelled & (self.labels != layout.pad)
+        if inputs is None:
+            return [target]
+        if layout.task == "masked":
+            inputs = np.where(labelled, self.labels, inputs)
+        real = self.arrays.get("attention_mask", True) & (inputs != layout.source_pad)
+        return [(inputs, real), target] if layout.task == "seq2seq" else [(inputs, real)]
+
+    def examples(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and offset of each example. Packed ones start where positions count from 0."""
+        positions = self.arrays.get("position_ids")
+        if positions is None or self.layout.task == "seq2seq" or positions.size == 0:
+            return np.arange(len(self.labels)), np.zeros(len(self.labels), np.int64)
+        attended = self.arrays.get("attention_mask", True)
+        counting = (positions > 0) & attended
+        starts = (positions == 0) & attended
+        # Padding may be numbered 0 too: a start has an example before it and one after it.
+        starts &= np.cumsum(counting, 1) > 0
+        starts &= np.cumsum(counting[:, ::-1], 1)[:, ::-1] > 0
+        starts[:, 0] = True
+        rows, offsets = starts.nonzero()
+        return rows, offsets
+
+    def hashes(self, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """A uint64 for each example, from its tokens and their order alone."""
+        total = np.zeros(len(rows), np.uint64)
+        for side, (ids, real) in enumerate(self.sides()):
+            flat = np.flatnonzero(real)
+            bounds = np.append(np.searchsorted(flat, rows * ids.shape[1] + offsets), len(flat))
+            place = np.arange(len(flat)) - np.repeat(bounds[:-1], np.diff(bounds))
+            keys = ids.ravel()[flat].astype(np.int64) + ((2 * place + side + 1) << 32)
+            sums = np.zeros(len(flat) + 1, np.uint64)
+            np.cumsum(_mix(keys.view(np.uint64)), out=sums[1:])
+            total += np.diff(sums[bounds])
+        return total
+
+    def row_hashes(self) -> np.ndarray:
+        count = len(self.labels)
+        return self.hashes(np.arange(count), np.zeros(count, np.int64)).view(np.int64)
+
+
+def _mix(keys: np.ndarray) -> np.ndarray:
+    """The SplitMix64 finaliser, so that sums of near keys do not collide."""
+    keys = (keys ^ (keys >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> 27)) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> 31)

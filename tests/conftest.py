@@ -1,0 +1,12 @@
+import os
+
+from hypothesis import settings
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+# The tests' models are so small that a second thread only waits for the first.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
