@@ -7,11 +7,22 @@ from analyze.errors import RanklensError
 
 if TYPE_CHECKING:
     from analyze.dump import Dump, load
+    from analyze.report.build import Report, build_report
+    from analyze.stats import Statistics, statistics
 
-__all__ = ["Dump", "RanklensError", "load"]
+__all__ = ["Dump", "RanklensError", "Report", "Statistics", "build_report", "load", "statistics"]
+
+_MODULES = {
+    "Dump": "dump",
+    "load": "dump",
+    "Report": "report.build",
+    "build_report": "report.build",
+    "Statistics": "stats",
+    "statistics": "stats",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("Dump", "load"):
-        return getattr(import_module("analyze.dump"), name)
+    if name in _MODULES:
+        return getattr(import_module(f"analyze.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

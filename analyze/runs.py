@@ -15,8 +15,6 @@ from analyze.files import (
 from analyze.storage import Entry, Store
 from dumper import format as fmt
 
-_FIRST_SEQUENCE = 1
-
 
 @dataclass(frozen=True)
 class Attempt:
@@ -154,7 +152,7 @@ def _gaps(files: list[DumpFile]) -> list[Damage]:
         sequences[file.path.rpartition("/")[0], file.name.kind].add(file.name.sequence)
     gaps = []
     for (folder, kind), numbers in sequences.items():
-        expected = _FIRST_SEQUENCE
+        expected = 0
         for number in sorted(numbers) if kind in ("records", "steps") else ():
             if number > expected:
                 more = number - expected - 1

@@ -1,0 +1,91 @@
+"""How a run converged: by step, frequency, position and token."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from analyze.bleu import Unit
+from analyze.scan import Job, scan_many
+from analyze.stats import curves, scalars, tokens
+from analyze.stats.axis import restage, stage_widths
+from analyze.stats.curves import BUCKETS
+from analyze.stats.scalars import Events
+from analyze.stats.sums import RankSums
+
+if TYPE_CHECKING:
+    from analyze.dump import Dump
+
+__all__ = ["BUCKETS", "Events", "Statistics", "jobs", "statistics"]
+
+_DEFAULT_TOP_K = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Scheduled steps only, with ties counted against the label. docs/python.md has the columns.
+
+    "Late" is about the second half of a split's steps.
+    """
+
+    curves: pl.DataFrame
+    totals: pl.DataFrame
+    late: pl.DataFrame
+    frequent: pl.DataFrame
+    bands: pl.DataFrame
+    late_bands: pl.DataFrame
+    positions: pl.DataFrame
+    tokens: pl.DataFrame
+    hardest: pl.DataFrame
+    confusions: pl.DataFrame
+    scalars: pl.DataFrame
+    events: Events
+    top_k: int
+    bleu_unit: Unit
+    bleu_sampled: bool
+
+
+def jobs(dump: "Dump") -> list[Job]:
+    top_k = dump.header.top_k or _DEFAULT_TOP_K
+    return [RankSums(dump.first_step, top_k, dump.task), scalars.ScalarSums(dump.first_step)]
+
+
+def statistics(dump: "Dump", segment: bool = False) -> Statistics:
+    """`segment` counts Chinese BLEU in words, not characters."""
+    sums, scalar_sums = scan_many(dump, jobs(dump))
+    stages = restage(sums["stages"], stage_widths(sums["stages"]))
+    by_token = sums["tokens"].join(stages.drop("width", "first_step"), on=["split", "stage"])
+    frequent = curves.frequent_tokens(by_token)
+    bleu, unit = curves.text_counts(sums["texts"], dump.vocabulary, segment)
+
+    starts = stages.filter("late").group_by("split").agg(start=pl.col("first_step").min())
+    late_points = sums["points"].join(starts, on="split").filter(pl.col("step") >= pl.col("start"))
+
+    def late(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.join(late_points, on=["split", "point"], how="semi")
+
+    late_sums = {name: late(sums[name]) for name in ("points", "ranks", "predicted")}
+    confusions = tokens.confusion_counts(sums["confusions"])
+    table = tokens.token_table(by_token, confusions)
+    restarts = tuple(
+        attempt.first_step
+        for attempt in dump.attempts[1:]
+        if dump.first_step <= attempt.first_step <= dump.last_step
+    )
+    return Statistics(
+        curves=curves.figures(sums, bleu, frequent, ("split", "point")),
+        totals=curves.figures(sums, bleu, frequent, ("split",)),
+        late=curves.figures(late_sums, late(bleu), frequent, ("split",)),
+        frequent=frequent,
+        bands=tokens.bands(by_token, ("step",)),
+        late_bands=tokens.bands(by_token, (), late_only=True),
+        positions=tokens.positions(sums["positions"]),
+        tokens=table,
+        hardest=tokens.hardest(table),
+        confusions=tokens.commonest_confusions(confusions, table),
+        scalars=scalars.scalar_curves(scalar_sums),
+        events=scalars.events(scalar_sums, restarts, tuple(sums["spikes"]["step"])),
+        top_k=dump.header.top_k or _DEFAULT_TOP_K,
+        bleu_unit=unit,
+        bleu_sampled=0 < sums["texts"].height < sums["points"]["examples"].sum(),
+    )

@@ -1,0 +1,118 @@
+"""Figures over steps, and over whole stretches of a run, from the merged sums."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from analyze.bleu import COUNT_COLUMNS, Unit, bleu_counts, bleu_from_counts, choose_unit
+from analyze.scan import Frames
+from analyze.vocabulary import Vocabulary
+
+_EDGES = {
+    "rank_1": (1, 1),
+    "rank_2_3": (2, 3),
+    "rank_4_10": (4, 10),
+    "rank_11_100": (11, 100),
+    "rank_101_1000": (101, 1_000),
+    "rank_beyond": (1_001, 2**62),
+}
+BUCKETS = dict(zip(_EDGES, ("1", "2–3", "4–10", "11–100", "101–1,000", ">1,000"), strict=True))
+_FREQUENT_TOKENS = 10
+
+
+def frequent_tokens(tokens: pl.DataFrame) -> pl.DataFrame:
+    counts = tokens.group_by("split", "label_id").agg(pl.col("count").sum())
+    shares = counts.select(
+        "split", "label_id", share=pl.col("count") / pl.col("count").sum().over("split")
+    )
+    ordered = shares.sort("split", "share", "label_id", descending=[False, True, False])
+    return ordered.group_by("split", maintain_order=True).head(_FREQUENT_TOKENS)
+
+
+def text_counts(
+    texts: pl.DataFrame, vocabulary: Vocabulary, segment: bool
+) -> tuple[pl.DataFrame, Unit]:
+    """BLEU's counts at each point, for teacher-forced ("bleu") and generated text."""
+
+    def decode(rows: pl.DataFrame, column: str) -> list[str]:
+        return [vocabulary.decode(ids) for ids in rows[column].list.drop_nulls().to_list()]
+
+    references = decode(texts, "label_id")
+    unit = choose_unit(references, segment) if vocabulary.known else "tokens"
+    free = texts.filter(pl.col("generated_ids").is_not_null())
+    counts = [
+        rows.select("split", "point", figure=pl.lit(figure, pl.String)).hstack(
+            bleu_counts(labels, decode(rows, column), unit)
+        )
+        for figure, rows, labels, column in (
+            ("bleu", texts, references, "predicted_id"),
+            ("generated_bleu", free, decode(free, "label_id"), "generated_ids"),
+        )
+    ]
+    return pl.concat(counts).group_by("split", "point", "figure").sum(), unit
+
+
+def figures(
+    sums: Frames, bleu: pl.DataFrame, frequent: pl.DataFrame, keys: Sequence[str]
+) -> pl.DataFrame:
+    """Every figure, pooled by `keys`. Shares and means are over the targets that have a rank."""
+    frame = (
+        sums["points"]
+        .group_by(keys)
+        .agg(
+            pl.col("step").max(),
+            pl.col("first_step").min(),
+            pl.exclude("split", "point", "first_step", "step").sum(),
+        )
+    )
+    common = sums["predicted"].join(
+        frequent, left_on=["split", "predicted_id"], right_on=["split", "label_id"]
+    )
+    for part in (
+        _from_ranks(sums["ranks"], keys),
+        common.group_by(keys).agg(frequent_share=pl.col("count").sum()),
+        *(_bleu(bleu, figure, keys) for figure in ("bleu", "generated_bleu")),
+    ):
+        frame = frame.join(part, on=keys, how="left")
+
+    def mean(name: str, over: str = "ranked") -> pl.Expr:
+        return pl.when(pl.col(over) > 0).then(pl.col(name).fill_null(0) / pl.col(over))
+
+    return frame.select(
+        "split",
+        "step",
+        "first_step",
+        "examples",
+        "targets",
+        (pl.col("targets") - pl.col("ranked")).alias("invalid"),
+        mean("rank_1").alias("top1"),
+        mean("topk"),
+        "median_rank",
+        "p90_rank",
+        *(mean(name) for name in ("mrr", "nll", "entropy")),
+        "bleu",
+        "generated_bleu",
+        mean("frequent_share"),
+        mean("train_mode", over="moded"),
+        *(mean(name) for name in BUCKETS),
+    ).sort("split", "step")
+
+
+def _from_ranks(ranks: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    rank, count = pl.col("rank"), pl.col("count")
+    cells = ranks.group_by(*keys, "cell").agg(rank.max(), count.sum()).sort("cell")
+
+    def percentile(percent: int) -> pl.Expr:
+        return rank.filter(count.cum_sum() * 100 >= count.sum() * percent).first()
+
+    return cells.group_by(keys).agg(
+        *((count * rank.is_between(*edges)).sum().alias(name) for name, edges in _EDGES.items()),
+        median_rank=percentile(50),
+        p90_rank=percentile(90),
+    )
+
+
+def _bleu(counts: pl.DataFrame, figure: str, keys: Sequence[str]) -> pl.DataFrame:
+    summed = counts.filter(figure=figure).group_by(keys).agg(pl.col(COUNT_COLUMNS).sum())
+    scores = [bleu_from_counts(row) for row in summed.select(COUNT_COLUMNS).iter_rows()]
+    return summed.select(keys).with_columns(pl.Series(figure, scores, pl.Float64))
