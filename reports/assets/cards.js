@@ -1,0 +1,112 @@
+// An example as a card, and the dialog that a link to an example opens.
+
+const MASKS_SHOWN = 3;
+const MASK_CHOICES = 5;
+const marksByKey = new Map(slots("excerpt").map(([, { key, marks }]) => [key, marks]));
+
+function cardHead(example, linked) {
+  const unit = example.unit && ` (${example.unit})`;
+  const bleu = (name, n) => n !== null && word(name, { n: n.toFixed(1) }) + unit;
+  const { targets } = example;
+  const hits = targets.filter(([rank]) => rank === 1).length;
+  const facts = [
+    word("step_n", { n: example.step }),
+    example.split,
+    targets.length && word("first_choices", { n: hits, total: targets.length }),
+    bleu("bleu", example.bleu),
+    bleu("generated_bleu", example.generatedBleu),
+  ].filter(Boolean);
+  const name = example.id || word("example");
+  const link = { href: exampleHref(example.key), title: word("open_example") };
+  return make(
+    "div.card-head",
+    {},
+    linked ? make("a.id", link, name) : make("span.id", {}, name),
+    facts.map((fact) => make("span", {}, fact)),
+  );
+}
+
+// A masked LM's blanks, each with its best fillings.
+function blanksElement(masks) {
+  const blank = (token, i) =>
+    make(
+      "div.blank",
+      {},
+      make("div.muted", {}, word("mask_n", { n: i + 1 })),
+      choicesElement(token, MASK_CHOICES),
+    );
+  const blanks = make("div.blanks", {}, masks.slice(0, MASKS_SHOWN).map(blank));
+  if (masks.length > MASKS_SHOWN) {
+    const onclick = () => blanks.replaceChildren(...masks.map(blank));
+    blanks.append(make("button.fold", { onclick }, word("more_masks", { n: masks.length })));
+  }
+  return blanks;
+}
+
+function cardElement(example, { marks, query, linked = true, brief = false } = {}) {
+  const withRole = (role) => example.lines.find((line) => line.role === role);
+  const markedLine = marks && (withRole(marks.role) ?? withRole("labels"));
+  const marked = new Set(marks?.positions);
+  const lines = make("div.lines");
+  let masks = [];
+  for (const line of example.lines) {
+    const tokens = example.tokens(line);
+    for (const token of tokens) token.marked = line === markedLine && marked.has(token.position);
+    if (query) markFound(tokens, query);
+    masks = masks.concat(tokens.filter((token) => token.kind === "mask" && token.score));
+    const title = line.role === "prediction" ? word("teacher_forced") : "";
+    const text = lineElement(tokens, { cut: line.cut, brief });
+    text.dataset.role = line.role;
+    lines.append(make("div.role", { title }, word(line.role)), text);
+  }
+  const card = make(
+    "article.card",
+    {},
+    cardHead(example, linked),
+    example.note && make("p.muted", {}, example.note),
+    lines,
+    masks.length && !brief && blanksElement(masks),
+  );
+  card.dataset.key = example.key;
+  return card;
+}
+
+const dialog = make("dialog");
+
+function otherSteps(example) {
+  const same = examples
+    .filter((other) => other.id && other.id === example.id && other.split === example.split)
+    .sort((a, b) => a.step - b.step);
+  const link = (other) =>
+    other === example
+      ? make("b", {}, count(other.step))
+      : make("a", { href: exampleHref(other.key) }, count(other.step));
+  const title = make("span.muted", {}, word("other_steps"));
+  return same.length > 1 && make("p.other-steps", {}, title, same.map(link));
+}
+
+function openExample(key) {
+  const example = exampleByKey.get(key);
+  const close = labelled(make("button.close", { onclick: () => dialog.close() }, "✕"), "close");
+  const content = example
+    ? [
+        cardElement(example, { marks: marksByKey.get(key), linked: false }),
+        otherSteps(example),
+        rankLegend(),
+      ]
+    : make("p", {}, word("not_on_page"));
+  dialog.replaceChildren(make("div.sheet", {}, close, content));
+  if (!dialog.open) dialog.showModal();
+  dialog.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
+}
+
+function mountExamples() {
+  document.body.append(dialog);
+  dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
+  for (const [slot, { key, marks }] of slots("excerpt")) {
+    slot.append(cardElement(exampleByKey.get(key), { marks, brief: true }));
+  }
+  for (const [slot, { pool }] of slots("example")) {
+    slot.append(cardElement(unpack(JSON.parse(pool))[0], { linked: false }));
+  }
+}

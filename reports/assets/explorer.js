@@ -1,0 +1,150 @@
+// All the page's examples, behind a step slider, a split filter, an order and a search.
+
+const PAGE = { probes: 3, others: 6 };
+
+function selectBox(name, options, onchange) {
+  const items = options.map(([value, text]) => make("option", { value }, text));
+  return labelled(make("select", { onchange, name }, items), name);
+}
+
+function nearestIndex(steps, step) {
+  const distances = steps.map((other) => Math.abs(other - step));
+  return distances.indexOf(Math.min(...distances));
+}
+
+class Explorer {
+  constructor(slot) {
+    this.slot = slot;
+    const update = () => this.update();
+    const splits = [...new Set(examples.map((example) => example.split))];
+    const orders = ["recorded_order", "worst_first", "best_first"];
+    this.slider = labelled(make("input", { type: "range", min: 0 }), "step");
+    this.slider.oninput = () => this.moveTo(Number(this.slider.value));
+    this.stepName = make("output");
+    this.allSteps = make("input", { type: "checkbox", onchange: update });
+    this.split = selectBox(
+      "split",
+      [["", word("all_splits")], ...splits.map((name) => [name, name])],
+      () => this.listSteps(this.step),
+    );
+    this.split.hidden = splits.length < 2;
+    this.order = selectBox("order", orders.map((name) => [name, word(name)]), update);
+    this.search = searchBox("search_examples", () => {
+      this.allSteps.checked = Boolean(this.query);
+      update();
+    });
+    this.results = make("div.results");
+    const nudge = (name, sign, by) =>
+      labelled(make("button", { onclick: () => this.moveTo(this.index + by) }, sign), name);
+    const steps = [nudge("earlier", "‹", -1), this.slider, nudge("later", "›", 1), this.stepName];
+    const everyStep = make("label", {}, this.allSteps, word("all_steps"));
+    slot.append(
+      make(
+        "div.controls",
+        {},
+        make("div.steps", {}, steps),
+        make("div.filters", {}, this.search, this.split, this.order, everyStep),
+      ),
+      rankLegend(),
+      make("p.muted", {}, word("token_help")),
+      this.results,
+    );
+    this.listSteps(Number.MAX_SAFE_INTEGER);
+  }
+
+  get query() {
+    return folded(this.search.value).trim();
+  }
+
+  get step() {
+    return this.steps[this.index];
+  }
+
+  get inSplit() {
+    return examples.filter(({ split }) => !this.split.value || split === this.split.value);
+  }
+
+  listSteps(near) {
+    this.steps = [...new Set(this.inSplit.map((example) => example.step))].sort((a, b) => a - b);
+    this.slider.max = this.steps.length - 1;
+    this.index = nearestIndex(this.steps, near);
+    this.update();
+  }
+
+  moveTo(index) {
+    this.index = Math.max(0, Math.min(index, this.steps.length - 1));
+    this.allSteps.checked = false;
+    this.draw();
+  }
+
+  // Where a click on a chart leads.
+  open(step) {
+    this.search.value = this.split.value = "";
+    this.allSteps.checked = false;
+    this.listSteps(step);
+    this.slot.scrollIntoView();
+  }
+
+  update() {
+    this.shown = { ...PAGE };
+    this.draw();
+  }
+
+  sorted(items, exampleOf = (item) => item) {
+    const sign = { worst_first: -1, best_first: 1 }[this.order.value];
+    const key = (example) => (!sign ? example.step : example.loss === null ? 1e9 : sign * example.loss);
+    return items.sort((a, b) => key(exampleOf(a)) - key(exampleOf(b)));
+  }
+
+  // Each probe as it last was at this step. Neither their order nor their number follows the step.
+  probes(matches) {
+    const histories = new Map();
+    for (const example of this.inSplit.filter((one) => one.probe)) {
+      const name = `${example.split}\n${example.id}`;
+      if (!histories.has(name)) histories.set(name, []);
+      histories.get(name).push(example);
+    }
+    const wanted = [...histories.values()].filter((history) => history.some(matches));
+    for (const history of wanted) history.sort((a, b) => a.step - b.step);
+    return this.sorted(wanted, (history) => history.at(-1)).map(
+      (history) => history.findLast((example) => example.step <= this.step) ?? history[0],
+    );
+  }
+
+  group(name, title, found) {
+    const shown = this.shown[name];
+    const cards = found.slice(0, shown).map((one) => cardElement(one, { query: this.query }));
+    const more = () => {
+      this.shown[name] += 2 * PAGE[name];
+      this.draw();
+    };
+    const heading = title && make("h3", {}, word(title));
+    return make(`div.${name}`, {}, heading, cards, pager(shown, found.length, more));
+  }
+
+  draw() {
+    const { query, step } = this;
+    const everywhere = this.allSteps.checked;
+    const matches = (example) => !query || example.contains(query);
+    const probes = this.probes(matches);
+    const others = this.sorted(
+      this.inSplit.filter((one) => !one.probe && (everywhere || one.step === step) && matches(one)),
+    );
+    this.slider.value = this.index;
+    this.stepName.value = everywhere ? word("all_steps") : word("step_n", { n: step });
+    this.slider.setAttribute("aria-valuetext", word("step_n", { n: step }));
+    const groups = [];
+    if (probes.length) groups.push(this.group("probes", "probes", probes));
+    if (others.length || !probes.length) {
+      groups.push(this.group("others", probes.length && "batch", others));
+    }
+    hideTip();
+    this.results.replaceChildren(...groups);
+  }
+}
+
+let explorer = null;
+
+function mountExplorer() {
+  if (examples.length) [explorer] = slots("explorer").map(([slot]) => new Explorer(slot));
+}

@@ -1,0 +1,105 @@
+// Long tables: searched, sorted and shown a page at a time.
+
+const ROWS = 15;
+const SPARK = { width: 96, height: 20 };
+
+function sparkline({ heights, text }) {
+  const create = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
+  const points = heights.flatMap((height, i) =>
+    height === null
+      ? []
+      : [[(i / (heights.length - 1 || 1)) * SPARK.width, (1 - height / 99) * SPARK.height]],
+  );
+  const [svg, path] = [create("svg"), create("path")];
+  svg.setAttribute("viewBox", `-2 -2 ${SPARK.width + 4} ${SPARK.height + 4}`);
+  // The last segment has no length, so that a single point still shows.
+  if (points.length) path.setAttribute("d", `M${points.join("L")}h0`);
+  svg.append(path);
+  return make("span.spark", { title: text, role: "img" }, svg);
+}
+
+function spanElement(span) {
+  if (typeof span === "string") return span;
+  const [kind, text, target] = span;
+  if (kind === "piece") return pieceElement(text);
+  if (kind === "example") return make("a", { href: exampleHref(target) }, text);
+  if (kind === "section") return make("a", { href: `#${encodeURIComponent(target)}` }, text);
+  return make(kind, {}, text);
+}
+
+function cellContent(cell) {
+  if (Array.isArray(cell)) return cell.map(spanElement);
+  return cell.heights ? sparkline(cell) : cell.text;
+}
+
+const cellText = (cell) =>
+  Array.isArray(cell) ? cell.map((span) => (typeof span === "string" ? span : span[1])).join("") : "";
+
+function sortValue(cell) {
+  if (Array.isArray(cell)) return folded(cellText(cell)).trim() || null;
+  return cell.heights ? (cell.heights.findLast((height) => height !== null) ?? null) : cell.n;
+}
+
+class LongTable {
+  constructor(slot, { columns, rows, searchable }) {
+    this.columns = columns;
+    this.rows = rows;
+    this.page = searchable ? ROWS : Infinity;
+    this.search = searchBox("search", () => this.update());
+    this.heads = columns.map(([title, numeric], i) => {
+      const button = make("button", { onclick: () => this.sortBy(i) }, title);
+      return make(numeric ? "th.number" : "th", {}, button);
+    });
+    this.body = make("tbody");
+    this.foot = make("div", { hidden: !searchable });
+    const table = make("table", {}, make("thead", {}, make("tr", {}, this.heads)), this.body);
+    if (searchable) slot.append(this.search);
+    slot.append(make("div.scroll", {}, table), this.foot);
+    this.update();
+  }
+
+  sortBy(column) {
+    const first = this.columns[column][1] ? -1 : 1;
+    const sign = this.sort?.column === column ? -this.sort.sign : first;
+    this.sort = { column, sign };
+    for (const head of this.heads) head.removeAttribute("aria-sort");
+    this.heads[column].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    this.update();
+  }
+
+  matching(query) {
+    this.texts ??= this.rows.map((row) => row.map((cell) => folded(cellText(cell)).trim()));
+    // Looking up "a" should give "a" before every word that holds one.
+    const closeness = (texts) =>
+      texts[0] === query ? 0 : texts[0].startsWith(query) ? 1 : texts[0].includes(query) ? 2 : 3;
+    return this.rows
+      .map((row, i) => [row, this.texts[i]])
+      .filter(([, texts]) => texts.some((text) => text.includes(query)))
+      .sort((a, b) => closeness(a[1]) - closeness(b[1]))
+      .map(([row]) => row);
+  }
+
+  update() {
+    const query = folded(this.search.value).trim();
+    this.found = query ? this.matching(query) : this.rows;
+    if (this.sort) {
+      const { column, sign } = this.sort;
+      // Empty cells go last either way.
+      const compare = ([a], [b]) => (a === null) - (b === null) || sign * ((a > b) - (a < b));
+      const keyed = this.found.map((row) => [sortValue(row[column]), row]);
+      this.found = keyed.sort(compare).map(([, row]) => row);
+    }
+    this.draw(this.page);
+  }
+
+  draw(shown) {
+    const cell = (value, i) => make(this.columns[i][1] ? "td.number" : "td", {}, cellContent(value));
+    const rows = this.found.slice(0, shown).map((row) => make("tr", {}, row.map(cell)));
+    this.body.replaceChildren(...rows);
+    this.foot.replaceChildren(pager(shown, this.found.length, () => this.draw(shown + 4 * ROWS)));
+  }
+}
+
+function mountTables() {
+  for (const [slot, table] of slots("table")) new LongTable(slot, table);
+}

@@ -1,0 +1,67 @@
+"""Users' text made harmless, and numbers made readable, for every renderer."""
+
+import math
+import re
+from typing import TypeGuard
+
+from reports.document import Format
+
+MISSING = "–"
+
+# Controls, line separators, whatever reorders the text after it, and what UTF-8 or XML refuses.
+_UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
+_UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
+# Running text needs these spaces and joiners, but a token made of them would look empty.
+_UNSEEN_IN_PIECE = re.compile(
+    f"[{_UNSAFE} \xa0\xad\u061c\u2000-\u200f\u202f\u205f-\u2064\u3000\ufe0f\ufeff]"
+)
+_SYMBOLS = {" ": "␣", "\n": "↵", "\t": "⇥", "\x7f": "␡"}
+
+
+def _symbol(match: re.Match[str]) -> str:
+    character = match[0]
+    if character in _SYMBOLS:
+        return _SYMBOLS[character]
+    code = ord(character)
+    return chr(0x2400 + code) if code < 0x20 else f"⟨U+{code:04X}⟩"
+
+
+def visible(text: str) -> str:
+    """One line, with a symbol in the place of each character that would act instead of show."""
+    return _UNSAFE_IN_TEXT.sub(_symbol, text)
+
+
+def visible_lines(text: str) -> str:
+    """Like `visible`, but lines still break after their symbol."""
+    return "↵\n".join(map(visible, text.split("\n")))
+
+
+def visible_piece(text: str) -> str:
+    """A token on its own: like `visible`, with a symbol for each kind of space too."""
+    return _UNSEEN_IN_PIECE.sub(_symbol, text)
+
+
+def is_finite(value: float | None) -> TypeGuard[float]:
+    return value is not None and math.isfinite(value)
+
+
+def format_number(value: float | None, format: Format = "number") -> str:
+    """A number as a reader wants it."""
+    if value is None:
+        return MISSING
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    match format:
+        case "integer":
+            return f"{round(value):,}"
+        case "percent":
+            return "<0.1%" if 0 < value < 0.0005 else f"{value:.1%}"
+        case "points":
+            return f"{value * 100:+.1f} pp"
+        case "change":
+            return ("+" if value > 0 else "") + format_number(value)
+    if abs(value) >= 1e12:
+        return f"{value:.3g}"
+    if abs(value) >= 100 or value == round(value):
+        return f"{round(value):,}"
+    return f"{value:#.3g}".rstrip(".") if abs(value) >= 0.01 else f"{value:.3g}"
