@@ -1,0 +1,1 @@
+"""The parts of `examples/translate.py`, which the benchmarks use too."""
