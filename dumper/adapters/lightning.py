@@ -1,0 +1,196 @@
+"""`LightningDumper`, for Lightning's Trainer."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor, nn
+
+from dumper.adapters.head import CannotCapture
+from dumper.adapters.layout import Batch
+from dumper.adapters.models import is_sharded, local_model
+from dumper.adapters.recording import Recording, check_options
+from dumper.format import EVAL, GRAD_NORM, TRAIN
+from dumper.model import unwrap
+
+
+class LightningDumper(Callback):
+    """Records a `Trainer.fit` run.
+
+    Args:
+        path: The dump's folder or URL.
+        tokenizer: By default the `tokenizer` attribute of the module or of its data module.
+        to_batch: Maps what the data loader yields to the mapping that `Dumper.record` takes.
+        id_column: The key of the batch that holds example ids.
+        eval_examples: How many examples of each validation run to record, in each process.
+        **options: Those of `Dumper`. `model` is the submodule that gives the logits: by default
+            the only transformers model, or else the only child with weights.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = "dumps",
+        tokenizer: Any = None,
+        *,
+        to_batch: Callable[[Any], Mapping[str, Any]] | None = None,
+        id_column: str | None = None,
+        eval_examples: int = 64,
+        **options: Any,
+    ) -> None:
+        check_options("LightningDumper", options, eval_examples)
+        self._path, self._tokenizer, self._options = path, tokenizer, options
+        self._to_batch, self._id_column = to_batch, id_column
+        self._eval_examples = eval_examples
+        self._recording: Recording | None = None
+        self._batch: Any = None
+        self._sharded = False
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._close()
+        holders = (pl_module, getattr(trainer, "datamodule", None))
+        candidates = (self._tokenizer, *(getattr(item, "tokenizer", None) for item in holders))
+        tokenizer = next((item for item in candidates if item is not None), None)
+        settings = {
+            "trainer": "Lightning",
+            "gradient_accumulation_steps": trainer.accumulate_grad_batches,
+            "max_grad_norm": trainer.gradient_clip_val,
+            "precision": trainer.precision,
+        }
+        options = {
+            "optimizer": trainer.optimizers[0] if trainer.optimizers else None,
+            "scaler": _scaler(trainer),
+            **self._options,
+            "settings": settings | self._options.get("settings", {}),
+        }
+        model = local_model(options["model"] if "model" in options else _network(pl_module))
+        self._recording = Recording(self._path, tokenizer, model, self._eval_examples, options)
+        self._recording.hook()
+        self._sharded = is_sharded(trainer.strategy.model)
+        if tokenizer is None:
+            message = "the module has no tokenizer, so reports will show ids: pass tokenizer="
+            self._recording.reporter.warn("tokenizer", message)
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        self._begin(trainer.global_step + 1, TRAIN, batch)
+
+    def on_before_backward(
+        self, trainer: Trainer, pl_module: LightningModule, loss: Tensor
+    ) -> None:
+        # By now the loss has been divided for accumulation, and scaled for float16.
+        loss = loss.detach().float() * trainer.accumulate_grad_batches
+        scaler = _scaler(trainer)
+        if scaler is not None:
+            loss = loss / scaler.scale(torch.ones_like(loss))
+        self._finish(loss)
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        if self._recording:  # a batch that training_step passed over
+            self._recording.abandon()
+        self._batch = None
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
+    ) -> None:
+        """Gradients are unscaled here, and not yet clipped. A sharded norm needs a collective."""
+        if self._recording is None or self._sharded or not pl_module.automatic_optimization:
+            return
+        scaler = _scaler(trainer)
+        if scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False):
+            return  # a fused optimizer unscales as it steps
+        with self._recording.guard(GRAD_NORM):
+            weights = (weight for group in optimizer.param_groups for weight in group["params"])
+            gradients = [weight.grad for weight in weights if weight.grad is not None]
+            norm = torch.nn.utils.get_total_norm(gradients)
+            self._recording.log(trainer.global_step + 1, **{GRAD_NORM: norm})
+
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        split = f"{EVAL}_{dataloader_idx}" if dataloader_idx else EVAL
+        if self._recording and batch_idx == 0:
+            self._recording.begin_evaluation(trainer.global_step, split)
+        self._begin(trainer.global_step, split, batch)
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        self._finish(loss if isinstance(loss, Tensor) and loss.ndim == 0 else None)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._recording:
+            self._recording.end()
+        self._close()
+
+    def on_exception(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        self._close(abrupt=True)
+
+    def _begin(self, step: int, split: str, batch: Any) -> None:
+        if self._recording:
+            # A training_step may take keys out of its batch.
+            self._batch = dict(batch) if isinstance(batch, Mapping) else batch
+            self._recording.begin(step, split)
+
+    def _finish(self, loss: Tensor | None) -> None:
+        recording, given = self._recording, self._batch
+        self._batch = None
+        if recording is None or given is None:
+            return
+
+        def batch(fed: Batch) -> Mapping[str, Any]:
+            if self._to_batch is not None:
+                return self._to_batch(given)
+            whole = {**given, **fed} if isinstance(given, Mapping) else fed
+            if "labels" not in whole and "shift_labels" not in whole:
+                raise CannotCapture(
+                    "no 'labels' were found. Pass to_batch=, a function from your batch to "
+                    '{"input_ids": ..., "labels": ...}'
+                )
+            return whole
+
+        ids = given.get(self._id_column) if isinstance(given, Mapping) else None
+        if self._id_column is not None and ids is None:
+            message = f"a batch has no {self._id_column!r}, so its ids are hashes: collate it too"
+            recording.reporter.warn("ids", message)
+        recording.finish(batch, lambda targets: loss, ids)
+
+    def _close(self, abrupt: bool = False) -> None:
+        recording, self._recording = self._recording, None
+        if recording:
+            recording.close(abrupt)
+
+
+def _scaler(trainer: Trainer) -> Any:
+    return getattr(trainer.precision_plugin, "scaler", None)
+
+
+def _network(module: LightningModule) -> nn.Module:
+    """The module to hook: a training_step that calls `self.net` never calls `self`."""
+    children = {
+        name: child
+        for name, child in module.named_children()
+        if any(weight.requires_grad for weight in child.parameters())
+    }
+    with_head = [
+        child
+        for child in children.values()
+        if getattr(unwrap(child), "get_output_embeddings", lambda: None)() is not None
+    ]
+    for found in (with_head, list(children.values())):
+        if len(found) == 1:
+            return found[0]
+    if type(module).forward is not LightningModule.forward:
+        return module
+    raise ValueError(
+        f"cannot tell which of {', '.join(children) or 'its parts'} gives "
+        f"{type(module).__name__}'s logits: pass it as LightningDumper(model=...)"
+    )

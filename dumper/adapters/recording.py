@@ -1,0 +1,186 @@
+"""What every adapter does around a forward pass. None of it may end a training run."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+from dumper.adapters.agreement import Agreement
+from dumper.adapters.head import CannotCapture
+from dumper.adapters.layout import Batch, line_up
+from dumper.adapters.models import virtual_tokens
+from dumper.adapters.tap import Tap
+from dumper.capture import LazyLogits
+from dumper.errors import Reporter
+from dumper.format import TRAIN
+from dumper.recorder import Dumper
+from dumper.rows import Layout
+
+# From a batch's number of targets to its mean loss.
+MeanLoss = Callable[[Tensor], Tensor | None]
+
+
+def check_options(adapter: str, options: Mapping[str, Any], eval_examples: int) -> None:
+    """Refuse a wrong call where it is made, not when training starts."""
+    unknown = sorted(set(options) - set(inspect.signature(Dumper).parameters))
+    if unknown:
+        raise TypeError(f"{adapter} has no option {unknown[0]!r}: it takes those of Dumper")
+    if not isinstance(eval_examples, int) or eval_examples < 0:
+        raise ValueError(f"eval_examples={eval_examples!r}: pass a whole number, or 0 for none")
+
+
+class Recording:
+    """One training run: a Dumper, and the hooks that feed it."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        tokenizer: Any,
+        model: nn.Module,
+        eval_examples: int,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.dumper = dumper = Dumper(path, tokenizer, **{**options, "model": model})
+        self.reporter = Reporter(options.get("strict", False))
+        self.tap: Tap | None = None
+        self._model = model
+        self._layout = Layout(
+            dumper.task, dumper.shift, options.get("ignore_index", -100), None, None
+        )
+        self._pad_id = getattr(tokenizer, "pad_token_id", None) or 0
+        self._agreement = Agreement(self._layout)
+        self._eval_examples = eval_examples
+        self._evaluated: dict[str, int] = {}
+        self._room = 0
+        self._pending: tuple[int, str] | None = None
+        self._recorded = False
+
+    def hook(self) -> None:
+        self.unhook()
+        self.tap = Tap(self._model)
+
+    def unhook(self) -> None:
+        if self.tap:
+            self.tap.remove()
+        self.tap = self._pending = None
+
+    @contextmanager
+    def guard(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.reporter.fail(f"{what} {type(error)}", f"cannot record {what}", error)
+
+    def begin_evaluation(self, step: int, split: str) -> None:
+        """Make room for its first examples, unless this step has had its evaluation."""
+        is_new = step > self._evaluated.get(split, -1)
+        self._room = self._eval_examples if is_new else 0
+        self._evaluated[split] = step
+
+    def begin(self, step: int, split: str, *, needs_labels: bool = False) -> None:
+        """Call before the forward pass."""
+        self.abandon()
+        if self.tap and (split == TRAIN or self._room > 0):
+            self._pending = step, split
+            self.tap.arm(due=self.dumper.is_due(step, split), needs_labels=needs_labels)
+
+    def abandon(self) -> None:
+        self._pending = None
+        if self.tap:
+            self.tap.release()
+
+    def finish(
+        self,
+        batch: Callable[[Batch], Mapping[str, Any]],
+        loss: MeanLoss,
+        example_ids: Any = None,
+        generated_ids: Any = None,
+    ) -> None:
+        """Call before the backward pass. `batch` completes the arguments of the forward pass."""
+        if self._pending is None or self.tap is None:
+            return
+        step, split = self._pending
+        try:
+            with self.guard("training batches" if split == TRAIN else f"{split} batches"):
+                whole = dict(batch(self.tap.fed()))
+                self._record(self.tap, step, split, whole, loss, example_ids, generated_ids)
+        finally:
+            self.abandon()
+
+    def log(self, step: int, **scalars: Any) -> None:
+        with self.guard(", ".join(scalars)):
+            self.dumper.log(step, **scalars)
+
+    def end(self) -> None:
+        """Training is over, though an evaluation may follow."""
+        self.unhook()
+        if not self._recorded:
+            self.reporter.warn(
+                "empty",
+                "nothing was recorded in this run: no step was trained, or none could be "
+                "captured. Pass strict=True to stop at the cause",
+            )
+        with self.guard("the last steps"):
+            self.dumper.flush()
+
+    def close(self, abrupt: bool = False) -> None:
+        self.unhook()
+        # An empty run has been told so by `end`, in words that fit a trainer.
+        quiet = abrupt or not self._recorded
+        self.dumper.__exit__(BaseException if quiet else None, None, None)
+
+    def _record(
+        self,
+        tap: Tap,
+        step: int,
+        split: str,
+        batch: Batch,
+        mean_loss: MeanLoss,
+        example_ids: Any,
+        generated_ids: Any,
+    ) -> None:
+        batch = {key: value for key, value in batch.items() if value is not None}
+        if "labels" not in batch and "shift_labels" not in batch:
+            raise CannotCapture(
+                "neither the batch nor the model's arguments hold 'labels'. Give the targets that "
+                "name, or call Dumper.record yourself"
+            )
+        due = self.dumper.is_due(step, split)
+        batch, logits = line_up(
+            batch,
+            tap.logits(),
+            shift=self._layout.shift,
+            ignore_index=self._layout.ignore_index,
+            virtual=virtual_tokens(self._model),
+            pad_id=self._pad_id,
+        )
+        targets = self._targets(batch)
+        loss = mean_loss(targets.sum().clamp(min=1))
+        self.dumper.record(
+            step,
+            batch,
+            logits if due or not isinstance(logits, LazyLogits) else None,
+            loss=loss,
+            example_ids=example_ids,
+            split=split,
+            generated_ids=generated_ids,
+        )
+        if split != TRAIN:
+            self._room -= len(targets if example_ids is None else example_ids)
+            return
+        self._recorded = True
+        if due and loss is not None:
+            objection = self._agreement.objection(batch, logits, loss, tap.output)
+            if objection:
+                self.reporter.warn("agreement", objection)
+
+    def _targets(self, batch: Batch) -> Tensor:
+        if "shift_labels" in batch:
+            return batch["shift_labels"] != self._layout.ignore_index
+        targets = batch["labels"] != self._layout.ignore_index
+        if "loss_mask" in batch:
+            targets = targets & batch["loss_mask"].bool()
+        return targets[:, 1:] if self._layout.shift and targets.ndim == 2 else targets

@@ -1,0 +1,130 @@
+"""Forward hooks that catch what a trainer feeds its model, and what comes out."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dumper.adapters.head import CannotCapture, Head, backbones
+from dumper.adapters.layout import Batch, Logits, logits_of
+from dumper.adapters.models import is_sharded
+from dumper.capture import LazyLogits
+from dumper.model import unwrap
+
+
+class Tap:
+    """Keeps the first forward pass after `arm`: later ones serve metrics or a teacher.
+
+    The hooks only assign, so torch.compile traces them without a graph break. They must be in
+    place before the first compiled call.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._inner = unwrap(model)
+        self._width: int | None = None
+        self.release()
+
+        # Closures, so that a deep copy of the model does not copy the tap.
+        def on_model(module: nn.Module, args: Any, kwargs: Batch, output: Any) -> None:
+            if module is model:
+                self.keep_output(module, args, kwargs, output)
+
+        def on_backbone(module: nn.Module, args: Any, output: Any) -> None:
+            hidden = getattr(output, "last_hidden_state", None)
+            if self._armed and hidden is not None:
+                device = hidden.device.type
+                self._hidden = hidden.detach()
+                autocast = torch.is_autocast_enabled(device)
+                self._autocast = torch.get_autocast_dtype(device) if autocast else None
+
+        def before_reshard(module: nn.Module, args: Any, output: Any) -> None:
+            if self._armed and self._due and self._hidden is not None and logits_of(output) is None:
+                try:
+                    self._head = Head(self._inner, copy_weights=True)
+                except Exception as error:  # raised later, outside the model's forward
+                    self._head = error
+
+        self._handles = [model.register_forward_hook(on_model, with_kwargs=True)]
+        self._handles += [
+            part.register_forward_hook(on_backbone) for part in backbones(self._inner)
+        ]
+        if is_sharded(model):
+            hook = torch.compiler.disable(before_reshard)
+            self._handles.append(model.register_forward_hook(hook, prepend=True))
+
+    def arm(self, *, due: bool, needs_labels: bool = False) -> None:
+        """`needs_labels` passes over the calls that generation makes."""
+        self.release()
+        self._armed, self._due, self._needs_labels = True, due, needs_labels
+
+    def release(self) -> None:
+        self._armed = self._due = self._needs_labels = False
+        self.output: Any = None
+        self._args: tuple[Any, ...] = ()
+        self._kwargs: Batch = {}
+        self._column: Tensor | None = None
+        self._hidden: Tensor | None = None
+        self._autocast: torch.dtype | None = None
+        self._head: Head | Exception | None = None
+
+    def remove(self) -> None:
+        self.release()
+        for handle in self._handles:
+            handle.remove()
+
+    def keep_output(self, module: nn.Module, args: Any, kwargs: Batch, output: Any) -> None:
+        if not self._armed or (self._needs_labels and kwargs.get("labels") is None):
+            return
+        self._armed = False
+        self._args, self._kwargs, self.output = args, kwargs, output
+        if not torch.compiler.is_compiling() and self._due:
+            logits = logits_of(output)
+            self._column = None if logits is None else logits.detach()[..., 0].clone()
+
+    def fed(self) -> Batch:
+        """The arguments of the forward pass, by name."""
+        names = inspect.signature(self._model.forward).parameters if self._args else ()
+        given = {**dict(zip(names, self._args, strict=False)), **self._kwargs}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def _intact_logits(self) -> Tensor | None:
+        """The output's logits, unless a fused loss has since written its gradients over them."""
+        logits = logits_of(self.output)
+        if logits is None or self._column is None:
+            return logits
+        column = logits.detach()[..., 0]
+        return logits if column.allclose(self._column, rtol=0, atol=0, equal_nan=True) else None
+
+    def logits(self) -> Logits:
+        """The real logits, or else a way to compute them from the hidden states."""
+        if self.output is None:
+            raise CannotCapture(
+                f"{type(self._model).__name__} was never called. Call it as model(...), not "
+                "through its forward or its parts, or call Dumper.record yourself"
+            )
+        logits = self._intact_logits()
+        if logits is not None:
+            return logits
+        hidden, autocast = self._hidden, self._autocast
+        if hidden is None:
+            raise CannotCapture(
+                "the model left neither intact logits nor hidden states. Turn its fused loss "
+                "off, or call Dumper.record yourself with the logits"
+            )
+        size, length = hidden.shape[:2]
+        if not self._due:
+            return LazyLogits((size, length, self._width or 1), _not_due)
+        head = self._head or Head(self._inner)
+        if isinstance(head, Exception):
+            raise head
+        self._width = self._width or head(hidden[0, :1], autocast).shape[-1]
+        return LazyLogits(
+            (size, length, self._width),
+            lambda rows, positions: head(hidden[rows, positions], autocast),
+        )
+
+
+def _not_due(rows: Tensor, positions: Tensor) -> Tensor:
+    raise CannotCapture("the head runs on scheduled steps only")

@@ -1,0 +1,227 @@
+"""`DumperCallback`, for transformers' Trainer and the trainers built on it.
+
+Callbacks see neither batch nor loss, so this one wraps a few methods of its own trainer.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakSet
+
+from torch import nn
+from transformers import Trainer, TrainerCallback
+
+from dumper.adapters import trainer_state
+from dumper.adapters.ids import loader_with_ids, take_ids, why_no_ids
+from dumper.adapters.models import is_shard, local_model
+from dumper.adapters.recording import Recording, check_options
+from dumper.errors import Reporter
+from dumper.format import GRAD_NORM, TRAIN
+
+Method = Callable[..., Any]
+
+
+class DumperCallback(TrainerCallback):
+    """Records a `Trainer`, `Seq2SeqTrainer` or `SFTTrainer` run.
+
+    Args:
+        path: The dump's folder or URL.
+        tokenizer: By default the trainer's, or its collator's.
+        id_column: The dataset column that holds example ids.
+        eval_examples: How many examples of each evaluation to record, in each process.
+        **options: Those of `Dumper`. The model, optimizer and scaler are the trainer's.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = "dumps",
+        tokenizer: Any = None,
+        *,
+        id_column: str | None = None,
+        eval_examples: int = 64,
+        **options: Any,
+    ) -> None:
+        check_options("DumperCallback", options, eval_examples)
+        self._path, self._tokenizer, self._options = path, tokenizer, options
+        self._id_column, self._eval_examples = id_column, eval_examples
+        self._reporter = Reporter(options.get("strict", False))
+        self._attached: WeakSet[Trainer] = WeakSet()
+        self._trainer: Any = None
+        self._recording: Recording | None = None
+        self._split: str | None = None  # of the batch that the trainer is working on
+        self._eval_split: str | None = None
+        self._ids: list[str] | None = None
+        self._norm_step = 0
+
+    def attach(self, trainer: Trainer) -> None:
+        """Add this callback to a trainer that already exists."""
+        if self not in trainer.callback_handler.callbacks:
+            trainer.add_callback(self)
+        self._trainer = trainer
+        if trainer in self._attached:
+            return
+        self._attached.add(trainer)
+        _wrap(trainer, "training_step", self._training_step)
+        _wrap(trainer, "compute_loss", self._compute_loss)
+        _wrap(trainer, "evaluation_loop", self._evaluation_loop)
+        _wrap(trainer, "prediction_step", self._prediction_step)
+        _wrap(trainer.accelerator, "clip_grad_norm_", self._clip_grad_norm)
+        if self._id_column is not None:
+            for kind in ("train", "eval", "test"):
+                load = functools.partial(loader_with_ids, trainer, self._id_column, kind == "train")
+                _wrap(trainer, f"get_{kind}_dataloader", load)
+
+    def close(self) -> None:
+        """Stop recording. Optional: all is on disk when training or an evaluation ends."""
+        recording, self._recording = self._recording, None
+        if recording:
+            recording.close()
+
+    def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        # The data loader is built before on_train_begin, and has to carry the ids.
+        trainer = trainer_state.calling_trainer()
+        if trainer is not None:
+            self.attach(trainer)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.close()
+        trainer = trainer_state.calling_trainer() or self._trainer
+        if trainer is None:
+            message = "nothing will be recorded: call attach(trainer) before training"
+            return self._reporter.fail("trainer", message, LookupError("no trainer was found"))
+        if self._id_column is not None and trainer not in self._attached:
+            self._reporter.warn(
+                "ids",
+                "id_column came too late for the data loader, so ids are hashes: use "
+                "Trainer(callbacks=[callback]) or callback.attach(trainer), not add_callback",
+            )
+        self.attach(trainer)
+        tokenizer = self._tokenizer
+        if tokenizer is None and (tokenizer := trainer_state.tokenizer_of(trainer)) is None:
+            message = "the trainer has no tokenizer, so reports will show ids: pass tokenizer="
+            self._reporter.warn("tokenizer", message)
+        options = {
+            "optimizer": trainer.optimizer,
+            "scaler": trainer.accelerator.scaler,
+            **self._options,
+            "settings": trainer_state.settings_of(trainer) | self._options.get("settings", {}),
+        }
+        model = local_model(options.get("model", trainer.model))
+        self._recording = Recording(self._path, tokenizer, model, self._eval_examples, options)
+        self._recording.hook()
+        self._norm_step = state.global_step
+
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        norm = (kwargs.get("logs") or {}).get(GRAD_NORM)
+        if norm is not None:
+            self._log_norm(state.global_step, norm)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._recording:
+            self._recording.end()
+        if args.load_best_model_at_end:  # the weights are no longer those of the last step
+            self.close()
+
+    def _training_step(self, step: Method, model: Any, inputs: Any, *args: Any, **kw: Any) -> Any:
+        with self._working_on(TRAIN, inputs):
+            if self._recording and self._id_column is not None and self._ids is None:
+                self._reporter.warn("ids", why_no_ids(self._trainer, self._id_column))
+            return step(model, inputs, *args, **kw)
+
+    def _compute_loss(self, compute: Method, model: Any, inputs: Any, *args: Any, **kw: Any) -> Any:
+        recording, split, trainer = self._recording, self._split, self._trainer
+        take_ids(inputs)
+        if recording is None or split is None:
+            return compute(model, inputs, *args, **kw)
+        self._split = None  # one record for each batch, however often the loss is computed
+        given = dict(inputs)  # label smoothing and compute_loss_func take the labels out
+        with _watching(recording, model, trainer.state.global_step + (split == TRAIN), split):
+            result = compute(model, inputs, *args, **kw)
+            loss = result[0] if isinstance(result, tuple) else result
+            items = kw.get("num_items_in_batch", args[1] if len(args) > 1 else None)
+            recording.finish(
+                lambda fed: given | fed,
+                functools.partial(trainer_state.mean_loss, trainer, loss, items),
+                self._ids,
+            )
+        return result
+
+    def _evaluation_loop(self, loop: Method, *args: Any, **kw: Any) -> Any:
+        recording = self._recording
+        if recording is None:
+            if self._eval_examples and self._trainer.state.global_step == 0:
+                message = "an evaluation before train() is not recorded: use eval_on_start=True"
+                self._reporter.warn("early", message)
+            return loop(*args, **kw)
+        prefix = kw.get("metric_key_prefix", "eval")
+        # Training and corpus rows are mined and drawn as training: no evaluation may join them.
+        self._eval_split = prefix if prefix.startswith(("eval", "test")) else f"eval_{prefix}"
+        recording.begin_evaluation(self._trainer.state.global_step, self._eval_split)
+        after_training = recording.tap is None
+        if after_training:
+            recording.hook()
+        try:
+            return loop(*args, **kw)
+        finally:
+            self._eval_split = None
+            if after_training:
+                recording.end()
+
+    def _prediction_step(self, step: Method, model: Any, inputs: Any, *args: Any, **kw: Any) -> Any:
+        recording, trainer = self._recording, self._trainer
+        has_labels = inputs.get("labels") is not None or "shift_labels" in inputs
+        split = self._eval_split if has_labels else None
+        loss_only = kw.get("prediction_loss_only", args[0] if args else False)
+        generates = getattr(trainer.args, "predict_with_generate", False) and not loss_only
+        with self._working_on(None if generates else split, inputs):
+            if recording is None or split is None or not generates:
+                return step(model, inputs, *args, **kw)
+            # Seq2SeqTrainer generates, and then calls the model without compute_loss.
+            with _watching(recording, model, trainer.state.global_step, split, needs_labels=True):
+                result = step(model, inputs, *args, **kw)
+                recording.finish(lambda fed: fed, lambda targets: result[0], self._ids)
+            return result
+
+    def _clip_grad_norm(self, clip: Method, *args: Any, **kw: Any) -> Any:
+        """Trainer measures the unclipped norm on every step, but logs it on few."""
+        norm = clip(*args, **kw)
+        if norm is not None and not is_shard(norm):
+            self._log_norm(self._trainer.state.global_step + 1, norm)
+        return norm
+
+    def _log_norm(self, step: int, norm: Any) -> None:
+        if self._recording and step > self._norm_step:
+            self._norm_step = step
+            self._recording.log(step, **{GRAD_NORM: norm})
+
+    @contextmanager
+    def _working_on(self, split: str | None, inputs: Any) -> Iterator[None]:
+        self._split, self._ids = split, take_ids(inputs)
+        try:
+            yield
+        finally:
+            self._split = self._ids = None
+
+
+@contextmanager
+def _watching(
+    recording: Recording, model: Any, step: int, split: str, needs_labels: bool = False
+) -> Iterator[None]:
+    recording.begin(step, split, needs_labels=needs_labels)
+    handle = None
+    if isinstance(model, nn.DataParallel) and recording.tap:  # replicas see part of a batch each
+        handle = model.register_forward_hook(recording.tap.keep_output, with_kwargs=True)
+    try:
+        yield
+    finally:
+        recording.abandon()
+        if handle:
+            handle.remove()
+
+
+def _wrap(owner: Any, name: str, around: Method) -> None:
+    """Route this one object's method through `around(method, ...)`."""
+    method = getattr(owner, name)
+    setattr(owner, name, functools.update_wrapper(functools.partial(around, method), method))
