@@ -1,0 +1,79 @@
+"""Closed classes of words: grammar, negation and counting, which have no synonyms to mine."""
+
+# Enough of each language's commonest words to recognise it by.
+COMMONEST = {
+    "en": "the of and to is you that it for was with have this are not he what my",
+    "de": "der die das und ist nicht ich zu den sie ein eine mit es auf du hat von",
+    "fr": "le la les et est des une je pas que vous il pour dans ne du qui ce",
+    "es": "el la los que y es no una por con las para del se lo su un está",
+    "pt": "o que não os uma um do da em é para com você eu as se ele por",
+    "it": "il che di non è la per una sono un con ha gli del le della ho si",
+    "nl": "de het een van ik is niet dat en je op te zijn hij met voor heeft wat",
+    "sv": "och att det är jag inte en som på har för med av du han den till ett",
+    "da": "og at det er jeg ikke en som på har for med af du han den til et",
+    "pl": "nie się w na jest to że z i do co jak tak czy ale o mnie jestem",
+    "cs": "se je na že to v a jsem s do co jak ale si by jsou není pro",
+    "ro": "și de în nu să este la un o cu pe că ce am mai din pentru care",
+    "fi": "on ja ei että se hän oli ole en mitä minä kuin mutta olen tämä niin sen kun",
+    "hu": "a az és nem hogy egy van is meg ez de volt csak már én mit vagy még",
+    "tr": "bir ve bu için çok ne de da mi ben o değil var daha ile gibi onu mı",
+    "id": "yang dan di itu tidak ini saya dengan untuk dari ke ada akan dia aku apa kamu pada",
+    "ru": "и в не на я что с он это ты как по но вы она мне у меня",
+    "uk": "і в не на я що з він це ти як до але ви вона мені у мене",
+}
+
+_ENGLISH = """
+    a an the this that these those some any each every all both either neither another other
+    others such much many more most few fewer less least several own same
+    i me my mine myself you your yours yourself yourselves he him his himself she her hers herself
+    it its itself we us our ours ourselves they them their theirs themselves
+    someone anyone everyone somebody anybody everybody something anything everything
+    somewhere anywhere everywhere who whom whose which what where when why how whoever whatever
+    whenever wherever here there now then
+    be am is are was were been being have has had having do does did done doing
+    can could may might must shall should will would ought
+    no not nor never none nobody nothing nowhere cannot without yes
+    and or but if as so than because while until till unless whether since though although
+    about above across after against along among around at before behind below beneath beside
+    between beyond by down during for from in inside into near of off on onto out outside over
+    per through throughout to toward towards under up upon via with within too also
+    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety
+    hundred thousand million billion trillion dozen half once twice
+    first second third fourth fifth sixth seventh eighth ninth tenth
+    today tomorrow yesterday tonight
+"""
+_GERMAN = """
+    der die das den dem des ein eine einen einem einer eines eins dieser diese dieses diesen
+    diesem dies jener jene jenes jeder jede jedes jeden jedem alle alles allen aller beide
+    ich mich mir du dich dir er ihn ihm sie ihr ihnen es wir uns euch sich man
+    mein meine meinen meinem meiner meines dein deine deinen deinem deiner deines
+    sein seine seinen seinem seiner seines ihre ihren ihrem ihrer ihres
+    unser unsere unseren unserem unserer unseres euer eure euren eurem eurer eures
+    wer wen wem wessen was welcher welche welches welchen welchem wo wann wie jemand etwas
+    hier dort da daran darauf darüber davon dazu dafür damit darin dabei
+    bin bist ist sind seid war warst waren wart wäre wären sei gewesen
+    haben habe hab hast hat habt hatte hattest hatten hätte hätten gehabt
+    werden werde wirst wird werdet wurde wurden würde würden würdest worden geworden
+    können kann kannst könnt konnte konnten könnte könnten könntest müssen muss musst müsst
+    musste mussten sollen soll sollst sollte sollten solltest dürfen darf darfst wollen will
+    nicht kein keine keinen keinem keiner keines nie niemals niemand nichts nirgends ohne nein ja
+    und oder dass ob wenn als so zu um an am auf aus bei beim bis durch für gegen hinter in im ins
+    mit nach neben seit über unter von vom vor zum zur zwischen ab hin her
+    null zwei drei vier fünf sechs sieben acht neun zehn elf zwölf dreizehn vierzehn fünfzehn
+    sechzehn siebzehn achtzehn neunzehn zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig
+    neunzig hundert tausend million millionen erste zweite dritte heute morgen gestern
+"""
+_CHINESE = """
+    我 你 您 他 她 它 我们 你们 他们 她们 它们 咱们 自己 这 那 哪 谁 这个 那个 哪个 这些 那些 哪些
+    这里 那里 哪里 这儿 那儿 哪儿 这样 那样 这么 那么 这种 那种 什么 甚么 其 此 该 之 所 每 各
+    的 地 得 了 着 过 吗 呢 吧 啊 呀 嘛 是 有 在 和 与 及 或 把 被 给 对 从 向 往 到 于 为 以
+    也 都 就 又 还 会 能 要 个 上 下 里 中 前 后 不 没 没有 无 未 非 别 否 勿
+    今天 明天 昨天 今晚 明晚 昨晚 今年 明年 去年
+"""
+FUNCTION_WORDS = {"en": _ENGLISH, "de": _GERMAN, "zh": _CHINESE}
+
+# What turns a word into its opposite.
+NEGATING_PREFIXES = ("un", "in", "im", "il", "ir", "dis", "non", "non-", "anti", "mis", "miss", "a")
+NEGATING_CHARACTERS = "不没无未非别否勿"
+CHINESE_NUMERALS = "〇零一二两三四五六七八九十百千万亿几半"

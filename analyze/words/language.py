@@ -1,0 +1,113 @@
+"""What differs between languages: lemmas, stems, function words and negation."""
+
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import islice
+
+from analyze.errors import RanklensError
+from analyze.words import chinese, closed
+
+UNKNOWN = "und"
+_STEMMERS = {
+    "ar": "arabic", "da": "danish", "de": "german", "en": "english", "es": "spanish",
+    "fi": "finnish", "fr": "french", "hu": "hungarian", "it": "italian", "nb": "norwegian",
+    "nl": "dutch", "pt": "portuguese", "ro": "romanian", "ru": "russian", "sv": "swedish",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Language:
+    """A language by its ISO 639 code. Chinese words are understood in any of them."""
+
+    code: str
+
+    @property
+    def capitalises_nouns(self) -> bool:
+        return self.code in ("de", "lb")
+
+    def lemma(self, word: str) -> str:
+        """The dictionary form, as a thesaurus would print it."""
+        return _lemma(word, self.code)
+
+    def key(self, word: str) -> str:
+        """The same for all forms of one word, whatever their case, script or inflection."""
+        return self.lemma(word).casefold()
+
+    def stem(self, word: str) -> str:
+        """Cruder than `key`: it also joins words that are derived from one another."""
+        return _stemmer(self.code)(chinese.fold_script(word).lower())
+
+    def knows(self, word: str) -> bool:
+        """Whether the lemmatiser or the segmenter holds `word` to be a word."""
+        if chinese.is_han(word):
+            return chinese.frequency(word) > 0
+        if not _has_lemmas(self.code):
+            return False
+        import simplemma
+
+        return simplemma.is_known(word, self.code)
+
+    def is_function_word(self, word: str) -> bool:
+        """Pronouns, articles, auxiliaries, prepositions, negations and number words."""
+        if chinese.is_han(word):
+            return chinese.fold_script(word) in _function_words("zh")
+        return word.lower() in _function_words(self.code)
+
+
+def named_language(code: str) -> Language:
+    """The language that the user asked for, as in "de" or "pt-BR"."""
+    short = code.lower().replace("_", "-").partition("-")[0]
+    if short in ("zh", UNKNOWN) or short in _STEMMERS or _has_lemmas(short):
+        return Language(short)
+    raise RanklensError(
+        f"no lemmatiser for the language {code!r}: give a code such as en, de or zh, "
+        f"or {UNKNOWN} to compare words as they are spelled"
+    )
+
+
+def detect_language(words_by_frequency: Iterable[str]) -> Language:
+    """The language of a corpus, from its commonest words."""
+    commonest = [word.lower() for word in islice(words_by_frequency, 60)]
+    if 2 * sum(map(chinese.is_han, commonest)) > len(commonest):
+        return Language("zh")
+    matches = {
+        code: len(set(words.split()).intersection(commonest))
+        for code, words in closed.COMMONEST.items()
+    }
+    best = max(matches, key=matches.__getitem__)
+    return Language(best if matches[best] >= min(4, 1 + len(commonest) // 15) else UNKNOWN)
+
+
+@lru_cache(maxsize=500_000)
+def _lemma(word: str, code: str) -> str:
+    word = chinese.fold_script(unicodedata.normalize("NFC", word))
+    if not word.isalpha() or chinese.is_han(word) or not _has_lemmas(code):
+        return word
+    import simplemma
+
+    return simplemma.lemmatize(word, code)
+
+
+@cache
+def _has_lemmas(code: str) -> bool:
+    if code in ("zh", UNKNOWN):
+        return False
+    from simplemma.strategies.dictionaries.dictionary_factory import SUPPORTED_LANGUAGES
+
+    return code in SUPPORTED_LANGUAGES
+
+
+@cache
+def _stemmer(code: str) -> Callable[[str], str]:
+    if code not in _STEMMERS:
+        return str
+    from nltk.stem.snowball import SnowballStemmer
+
+    return lru_cache(maxsize=100_000)(SnowballStemmer(_STEMMERS[code]).stem)
+
+
+@cache
+def _function_words(code: str) -> frozenset[str]:
+    return frozenset(closed.FUNCTION_WORDS.get(code, closed.COMMONEST.get(code, "")).split())

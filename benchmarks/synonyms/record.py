@@ -1,0 +1,36 @@
+"""Make one of the dumps that the synonym benchmarks read.
+
+python -m benchmarks.synonyms.record t5 $DATA dumps/t5 [--part tune]
+"""
+
+from pathlib import Path
+
+import click
+
+from benchmarks.synonyms import pretrained, translators
+from benchmarks.synonyms.rows import PARTS
+
+
+@click.command()
+@click.argument("name", type=click.Choice(["t5", "bart", "gpt2", "chinese", "medical"]))
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("output", type=click.Path(path_type=Path))
+@click.option("--part", type=click.Choice(PARTS), default="report")
+@click.option("--chinese", type=click.Path(path_type=Path), help="The dump that medical follows.")
+def main(name: str, data: Path, output: Path, part: str, chinese: Path | None) -> None:
+    if name == "t5":
+        pretrained.record_t5(data, part, output)
+    elif name == "gpt2":
+        pretrained.record_gpt2(data, part, output)
+    elif name == "bart":
+        translators.record_bart(data, part, output)
+    elif name == "chinese":
+        translators.record_chinese(data, output)
+    elif chinese is None:
+        raise click.UsageError("medical needs --chinese")
+    else:
+        translators.record_medical(data, translators.weights_of(chinese), output)
+
+
+if __name__ == "__main__":
+    main()
