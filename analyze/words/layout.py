@@ -128,7 +128,8 @@ def _decode(data: bytes) -> str:
 def _spelling(vocabulary: Vocabulary) -> _Spelling:
     table = pl.DataFrame({"id": pl.int_range(vocabulary.size + 1, dtype=pl.Int32, eager=True)})
     table = table.join(vocabulary.table, on="id", how="left", maintain_order="left")
-    unknown = pl.col("id").is_in(vocabulary.role_ids("unk"))
+    # GPT-2's end-of-text is its unknown token and its padding too.
+    unknown = (pl.col("roles").list.join(" ") == "unk").fill_null(False)
     hidden = (pl.col("special").fill_null(True) & ~unknown) | pl.col("piece").is_null()
     bare = ~hidden & pl.col("space_before") & (pl.col("bytes").bin.size() == 0)
     # WordPiece has a space before every word, mark and Chinese character.
