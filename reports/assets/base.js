@@ -51,9 +51,10 @@ function searchBox(name, oninput) {
   return labelled(make("input", { type: "search", placeholder: word(name), oninput }), name);
 }
 
-// "10 of 240", and a button while there is more.
+// A button and "10 of 240", while there is more to show.
 function pager(shown, total, onclick) {
   if (!total) return make("p.pager.muted", {}, word("no_match"));
-  const more = shown < total && make("button", { onclick }, word("show_more"));
-  return make("p.pager.muted", {}, more, word("shown", { n: Math.min(shown, total), total }));
+  if (shown >= total) return "";
+  const more = make("button", { onclick }, word("show_more"));
+  return make("p.pager.muted", {}, more, word("shown", { n: shown, total }));
 }

@@ -2,6 +2,8 @@
 
 const MASKS_SHOWN = 3;
 const MASK_CHOICES = 5;
+// Lines that show where each token ends, though they have no ranks.
+const FED_ROLES = ["source", "input", "decoder_input"];
 const marksByKey = new Map(slots("excerpt").map(([, { key, marks }]) => [key, marks]));
 
 function cardHead(example, linked) {
@@ -57,6 +59,7 @@ function cardElement(example, { marks, query, linked = true, brief = false } = {
     const title = line.role === "prediction" ? word("teacher_forced") : "";
     const text = lineElement(tokens, { cut: line.cut, brief });
     text.dataset.role = line.role;
+    text.classList.toggle("fed", FED_ROLES.includes(line.role));
     lines.append(make("div.role", { title }, word(line.role)), text);
   }
   const card = make(

@@ -78,18 +78,21 @@ function plotTraces(chart, hidden) {
   return [...traces, ...marks];
 }
 
+// Plotly would label every digit of a decade, and the labels would collide.
+const logTicks = (decades) => (decades > 2.5 ? Math.ceil(decades / 6) : decades > 0.6 ? "D2" : undefined);
+
 function yAxis(chart, { logY, yRange }) {
   const values = chart.series.flatMap((series) => series.y).filter((y) => y > 0);
   const highest = values.reduce((a, b) => Math.max(a, b), 0);
   const lowest = values.reduce((a, b) => Math.min(a, b), Infinity);
   const extreme = highest < 0.01 || highest >= 1e7 || (logY && lowest < 1e-4);
-  const full = chart.kind === "areas" && chart.percent && !logY ? [0, 1] : undefined;
+  const full = chart.kind === "areas" && chart.percent && !logY ? [0, 1.005] : undefined;
   const range = yRange ?? full;
   return {
     type: logY ? "log" : "linear",
     range: range && [...range],
     autorange: !range,
-    dtick: logY && !yRange && highest > 50 * lowest && highest < 1e7 * lowest ? 1 : undefined,
+    dtick: logY ? logTicks(yRange ? yRange[1] - yRange[0] : Math.log10(highest / lowest)) : undefined,
     tickformat: chart.percent ? ".3~%" : extreme ? ".2~e" : ",.6~r",
     hoverformat: chart.percent ? ".1%" : extreme ? ".3~e" : ",.4~r",
     title: { text: literal(chart.yTitle), standoff: 8 },
@@ -104,12 +107,11 @@ function xAxis(chart, { logX, xRange }) {
   const steps = chart.onSteps;
   // Steps are whole, however few of them are in view.
   const few = steps && !logX && xRange[1] - xRange[0] < 6;
-  const decades = logX && xRange[1] - xRange[0] > 1.5;
   return {
     type: chart.kind === "bars" ? "category" : logX ? "log" : "linear",
     range: xRange && [...xRange],
     autorange: !xRange,
-    dtick: few || decades ? 1 : undefined,
+    dtick: logX ? logTicks(xRange[1] - xRange[0]) : few ? 1 : undefined,
     tickformat: steps ? ",d" : undefined,
     hoverformat: steps ? ",d" : ",.4~r",
     title: { text: literal(steps ? word("step") : chart.xTitle), standoff: 6 },

@@ -3,6 +3,8 @@
 const KINDS = { t: "text", p: "prompt", s: "special", _: "padding", m: "mask" };
 // Beside targets, a longer stretch without any is folded down to its ends.
 const FOLD = { over: 120, head: 30, tail: 50, aroundMark: 24 };
+// From Arabic to Myanmar, and Khmer: letters change shape with their neighbours.
+const JOINING = /[\u0600-\u109f\u1780-\u18af]/;
 const tokenOf = new WeakMap();
 
 class Example {
@@ -71,8 +73,7 @@ function bandClass(rank) {
   return `band-${index < 0 ? settings.bands.length : index}`;
 }
 
-function tokenElement(token, repeats = 1) {
-  const text = repeats > 1 ? `${token.text} ×${count(repeats)}` : token.text;
+function tokenElement(token, text) {
   const element = make(`span.token.${token.kind}`, {}, text);
   if (token.score) element.classList.add("scored", bandClass(token.score.rank));
   if (token.marked) element.classList.add("marked");
@@ -88,7 +89,10 @@ function tokenElements(tokens) {
   for (let i = 0; i < tokens.length; ) {
     let end = i + 1;
     while (idle(tokens[i]) && same(tokens[i], tokens[end])) end++;
-    fragment.append(tokenElement(tokens[i], end - i));
+    const text = tokens[i].text + (end - i > 1 ? ` ×${count(end - i)}` : "");
+    // The space before a word stays outside its colour, so that words stand apart.
+    if (/^ \S/.test(text)) fragment.append(" ", tokenElement(tokens[i], text.slice(1)));
+    else fragment.append(tokenElement(tokens[i], text));
     i = end;
   }
   return fragment;
@@ -123,7 +127,7 @@ function foldButton(tokens) {
 }
 
 function lineElement(tokens, { cut = 0, brief = false }) {
-  const line = make("div.line");
+  const line = make(tokens.some(({ text }) => JOINING.test(text)) ? "div.line.joined" : "div.line");
   const kept = keptTokens(tokens, brief);
   for (let start = 0; start < tokens.length; ) {
     let end = start;
