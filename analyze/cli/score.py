@@ -1,0 +1,96 @@
+"""`analyze score`: a dump of an existing model over a corpus."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+
+from analyze.cli.corpus_options import corpus_options
+from analyze.errors import RanklensError
+from analyze.progress import warn
+from analyze.scoring.options import Options
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _count(name: str, default: int | None, text: str, most: int | None = None) -> Any:
+    kind = click.IntRange(1, most)
+    return click.option(name, type=kind, default=default, show_default=True, metavar="N", help=text)
+
+
+@click.command("score", short_help="Run an existing model over a corpus, and write a dump.")
+@click.argument("model")
+@click.argument("data", type=_FILE)
+@click.option("-o", "--output", default="dumps", show_default=True, metavar="DUMP")
+@corpus_options
+@click.option(
+    "--task",
+    type=click.Choice(["seq2seq", "causal", "masked"]),
+    help="The kind of model.  [default: from its configuration]",
+)
+@click.option("--prefix", help="Put before each source.  [default: for T5, its own that fits]")
+@click.option("--source-lang", metavar="CODE", help="For mBART, M2M100 and NLLB.")
+@click.option("--target-lang", metavar="CODE", help="For mBART, M2M100 and NLLB.")
+@click.option(
+    "--chat/--no-chat",
+    default=None,
+    help="Put prompts and responses in the chat template.  [default: if there is one]",
+)
+@click.option(
+    "--mask",
+    type=click.Choice(["word", "token"]),
+    default=Options.mask,
+    show_default=True,
+    help="What a masked model has hidden at a time.",
+)
+@_count("--mask-every", Options.mask_every, "Each copy of a row hides every Nth word.")
+@_count("--copies", None, "Run only the first N masked copies.  [default: all]")
+@click.option("--terms", type=_FILE, help="Terms to mask whole, one a line.")
+@_count("--rows", None, "Score this many rows, drawn at random.")
+@click.option("--seed", default=0, show_default=True, help="For --rows and the batches' order.")
+@_count("--max-length", None, "Leave out and count longer rows.  [default: the model's limit]")
+@_count("--batch-tokens", Options.batch_tokens, "Tokens in a batch, padding included.")
+@_count("--top-k", Options.top_k, "Candidates kept for each target.", most=1000)
+@click.option("--device", help="Such as cpu or cuda:1.  [default: a GPU if there is one]")
+def command(
+    model: str, data: Path, output: str, reading: dict[str, Any], terms: Path | None, **given: Any
+) -> None:
+    """Run MODEL, a hub name or a folder, over the corpus DATA and write an ordinary dump.
+
+    Row numbers, from 1, are the example ids. The same command resumes an interrupted pass.
+
+    \b
+    Examples:
+      analyze score google-t5/t5-small en-de.tsv -o dumps
+      analyze score ./checkpoint train.de --targets train.en -o dumps
+      analyze score HuggingFaceTB/SmolLM2-135M-Instruct chats.jsonl -o dumps
+      analyze score google-bert/bert-base-chinese notes.txt --terms terms.txt -o dumps
+    """
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise RanklensError("score needs torch and transformers: install ranklens[transformers]")
+    if Path(output).is_file():
+        raise RanklensError(f"{output} is a file: a dump is a folder")
+    from analyze.corpus import read_corpus
+    from analyze.words.terms import read_terms
+
+    # Read first: a mistake in the file should not wait for a model to load.
+    corpus = read_corpus(data, **reading)
+    options = Options(terms=read_terms(terms) if terms else (), **given)
+
+    from analyze.scoring.model import load_model
+    from analyze.scoring.run import score
+
+    loaded = load_model(model, options)
+    needs_source = {"seq2seq": True, "masked": False}.get(loaded.task, corpus.paired)
+    if needs_source != corpus.paired:
+        corpus = read_corpus(data, paired=needs_source, **reading)
+    for note in corpus.notes:
+        warn(note)
+    result = score(loaded, corpus, output, options)
+    state = "already holds" if result.resumed >= result.batches else "holds"
+    left_out = f"; {result.too_long:,} over-long rows were left out" if result.too_long else ""
+    click.echo(
+        f"{output} {state} {result.rows:,} rows and {result.targets:,} targets "
+        f"as run {result.run}{left_out}"
+    )
