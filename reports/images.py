@@ -48,8 +48,9 @@ def chart_image(chart: Chart, language: Language) -> bytes:
             names.append(label(text))
         if chart.kind == "bars":
             ticks = [label(x) if isinstance(x, Text) else f"{x:g}" for x in _categories(chart)]
-            slant = {"rotation": 25, "ha": "right"} if len("".join(ticks)) > 64 else {}
-            axes.set_xticks(range(len(ticks)), ticks, **slant)
+            axes.set_xticks(range(len(ticks)), ticks)
+            if len("".join(ticks)) > 64:
+                axes.set_xticks(range(len(ticks)), ticks, rotation=25, ha="right")
         elif chart.kind != "scatter":
             axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
             axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: format_number(x)))

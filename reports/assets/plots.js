@@ -144,7 +144,7 @@ function plotLayout(chart, view) {
     font: { family: page.fontFamily, size: 11, color: view.ink },
     showlegend: false,
     hovermode: chart.kind === "scatter" ? "closest" : "x unified",
-    hoverdistance: chart.kind === "scatter" ? 20 : 60,
+    hoverdistance: chart.kind === "scatter" ? 20 : -1,
     hoverlabel: {
       bgcolor: page.backgroundColor,
       bordercolor: "#8a8f98",
