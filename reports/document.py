@@ -191,7 +191,7 @@ class Token:
     kind: Literal["text", "prompt", "special", "padding", "mask"] = "text"
     score: Score | None = None
     position: int | None = None  # its index in the batch's row, which an Excerpt's marks name
-    piece: str = ""  # the token alone, if `text` is not: part of a character, or what a mask hid
+    piece: str = ""  # the token on its own, where `text` does not show it: part of a character
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def heading(example: Example, language: Language) -> str:
 
 def alone(token: Token) -> str:
     """A token as it is shown outside running text."""
-    return visible_piece(token.text or token.piece)
+    return visible_piece(token.piece or token.text)
 
 
 def targets(example: Example) -> list[tuple[Token, Score]]:

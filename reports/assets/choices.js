@@ -18,7 +18,7 @@ function choicesElement(token, limit = Infinity) {
   const { rank, probability } = token.score;
   const choices = token.score.choices().slice(0, limit);
   // Ties move the label within its rank, so its text decides before its rank does.
-  const named = ([text], i) => i < rank && text && (text === token.alone || text === token.piece);
+  const named = ([text], i) => i < rank && text === token.alone;
   let place = choices.findLastIndex(named);
   if (place < 0 && rank !== null && rank <= choices.length) place = rank - 1;
   const rows = choices.map(([text, share], i) =>
@@ -43,11 +43,10 @@ function tipContent(token) {
     token.position !== null && word("position_n", { n: token.position }),
     typeof score?.entropy === "number" && word("entropy_n", { n: score.entropy.toFixed(2) }),
   ].filter(Boolean);
-  const piece = token.piece && token.piece !== token.alone && pieceElement(token.piece);
   return [
     make("div.tip-head", {}, pieceElement(token.alone), make("span", {}, standing)),
     score && choicesElement(token),
-    make("div.muted", {}, piece, piece && " ", facts.join(" · ")),
+    make("div.muted", {}, facts.join(" · ")),
   ];
 }
 

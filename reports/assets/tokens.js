@@ -26,8 +26,7 @@ class Example {
     const { positions } = line;
     return line.texts.map((text, i) => ({
       text: this.running(text),
-      alone: this.alone(text) || (i in line.pieces ? this.alone(line.pieces[i]) : ""),
-      piece: i in line.pieces ? this.alone(line.pieces[i]) : "",
+      alone: this.alone(line.pieces[i] ?? text),
       kind: KINDS[line.kinds[i]],
       position: typeof positions === "number" ? positions + i : (positions?.[i] ?? null),
       score: line.scores[i] && this.score(line.scores[i]),
