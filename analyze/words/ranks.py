@@ -11,7 +11,7 @@ from analyze.words.split import split_words
 from analyze.words.terms import find_terms
 
 # What `word_ranks` reads.
-COLUMNS = (*layout.COLUMNS, "step", "split", "label_rank", "label_ties")
+COLUMNS = (*layout.COLUMNS, "step", "split", "label_rank", "label_ties", "predicted_id")
 
 
 def word_ranks(
@@ -21,7 +21,8 @@ def word_ranks(
     terms: Sequence[str] = (),
     terms_only: bool = False,
 ) -> pl.DataFrame:
-    """A row per word whose tokens are all targets: record, step, split, word, rank and term.
+    """A row per word whose tokens are all targets: record, step, split, word, rank, term,
+    tokens (how many) and predicted_id (the model's first choice at its worst token).
 
     A word's rank is that of its worst token, ties included. A masked model seldom has all the
     tokens of a term hidden at once, so there a term counts if any of them is.
@@ -34,11 +35,16 @@ def word_ranks(
     parts = word_parts(words, text)
     ranks = layout.flat(records["label_rank"]) + layout.flat(records["label_ties"]).fill_null(0)
     worst = (
-        parts.select("word", rank=ranks.gather(parts["target"]))
+        parts.select("word", "target", rank=ranks.gather(parts["target"]))
         .group_by("word", maintain_order=True)
-        .agg(pl.col("rank").max(), whole=pl.col("rank").null_count() == 0)
+        .agg(
+            pl.col("rank").max(),
+            target=pl.col("target").get(pl.col("rank").fill_null(0).arg_max()),
+            tokens=pl.len(),
+            whole=pl.col("rank").null_count() == 0,
+        )
     )
-    found = words.with_columns(worst["rank"], worst["whole"]).filter(
+    found = words.with_columns(*worst.drop("word")).filter(
         pl.col("rank").is_not_null(), pl.col("whole") | (pl.col("term") & (task == "masked"))
     )
     return found.select(
@@ -48,4 +54,6 @@ def word_ranks(
         word="word",
         rank="rank",
         term="term",
+        tokens="tokens",
+        predicted_id=layout.flat(records["predicted_id"]).gather(found["target"]),
     )
