@@ -65,7 +65,7 @@ def _tables(
     """Yield `[m, V]` tables, the lines of each to score, and which positions those are."""
     width = logits.shape[2]
     if isinstance(logits, LazyLogits):
-        size = max(8, HEAD_CHUNK // width)
+        size = max(32, HEAD_CHUNK // width)
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
             table = logits.compute(torch.from_numpy(rows[part]), torch.from_numpy(positions[part]))

@@ -197,7 +197,7 @@ class Header(_Json):
     launch: str = ""  # equal in processes that were started together
     world_size: int = 1
     logit_width: int | None = None
-    # class, name, parameters, trainable_parameters, dtype
+    # class, name, parameters, trainable_parameters, dtype, parallel (data, tensor or null)
     model: dict[str, Any] = field(default_factory=dict)
     # class, groups (a list of settings)
     optimizer: dict[str, Any] = field(default_factory=dict)

@@ -71,7 +71,21 @@ def describe(model: Any) -> dict[str, Any]:
         "parameters": sum(p.numel() for p in parameters),
         "trainable_parameters": sum(p.numel() for p in parameters if p.requires_grad),
         "dtype": str(parameters[0].dtype).removeprefix("torch.") if parameters else None,
+        "parallel": _parallelism(model, inner, parameters),
     }
+
+
+def _parallelism(model: nn.Module, inner: nn.Module, parameters: list[Any]) -> str | None:
+    """Whether processes are meant to share their rows ("tensor") or to split them ("data")."""
+    meshes = [p.device_mesh for p in parameters if hasattr(p, "device_mesh")]
+    if (
+        (getattr(inner, "_tp_size", None) or 1) > 1
+        or any("tp" in (mesh.mesh_dim_names or ()) for mesh in meshes)
+        or any(getattr(p, "tensor_model_parallel", False) for p in parameters)
+    ):
+        return "tensor"
+    wrappers = ("FSDP", "FullyShardedDataParallel", "DistributedDataParallel")
+    return "data" if any(type(m).__name__.startswith(wrappers) for m in model.modules()) else None
 
 
 def special_ids(model: Any, all_roles: bool) -> dict[str, list[int]]:

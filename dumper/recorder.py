@@ -97,6 +97,7 @@ class Dumper:
         self._writer: Writer | None = None
         self._early: list[Call] = []
         self._closed = False
+        self._fingerprinted: int | None = None
         self._probes = None
         if probes is not None:
             from dumper.probes import prepare
@@ -200,6 +201,9 @@ class Dumper:
             return
         self._closed = True
         self._watch.close()
+        last = self._cursors.get(fmt.TRAIN)
+        if last and last.step != self._fingerprinted and not abrupt:
+            self._fingerprint(last.step)
         if self._writer:
             self._writer.flush(stopping=True, abrupt=abrupt)
             self._guard.remove()
@@ -292,15 +296,21 @@ class Dumper:
     def _takes_no_ids(self) -> bool:
         return getattr(models.unwrap(self._model), "main_input_name", "input_ids") != "input_ids"
 
-    def _on_scheduled_step(self, step: int, first: int) -> None:
+    def _fingerprint(self, step: int) -> None:
+        has_weights = isinstance(self._model, torch.nn.Module)
         try:
-            if _scheduled(step, first, self._every * -(-_FINGERPRINT_EVERY // self._every)):
-                has_weights = isinstance(self._model, torch.nn.Module)
-                weights = self._model.parameters() if has_weights else self._watch.parameters()
-                if (value := fingerprint(weights)) is not None:
-                    self._log(step, {fmt.WEIGHTS: value})
+            value = fingerprint(
+                self._model.parameters() if has_weights else self._watch.parameters()
+            )
+            if value is not None:
+                self._log(step, {fmt.WEIGHTS: value})
+                self._fingerprinted = step
         except Exception as error:
             self._reporter.fail("weights", "cannot fingerprint the weights", error)
+
+    def _on_scheduled_step(self, step: int, first: int) -> None:
+        if _scheduled(step, first, self._every * -(-_FINGERPRINT_EVERY // self._every)):
+            self._fingerprint(step)
         try:
             if self._probes:
                 self._probes.run(partial(self.record, step))

@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -10,3 +11,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["RANKLENS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
