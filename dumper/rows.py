@@ -75,9 +75,10 @@ class Rows:
         attended = self.arrays.get("attention_mask", True)
         counting = (positions > 0) & attended
         starts = (positions == 0) & attended
-        # Padding may be numbered 0 too: a start has an example before it and one after it.
+        # Padding may be numbered from 0 too: a start has an example before it and one after it.
         starts &= np.cumsum(counting, 1) > 0
-        starts &= np.cumsum(counting[:, ::-1], 1)[:, ::-1] > 0
+        for ahead in (counting, self.sides()[0][1] | self.supervised[:, : positions.shape[1]]):
+            starts &= np.cumsum(ahead[:, ::-1], 1)[:, ::-1] > 0
         starts[:, 0] = True
         rows, offsets = starts.nonzero()
         return rows, offsets
