@@ -19,6 +19,11 @@ class Options:
     bleu_unit: str | None = None
     ignore: frozenset[str] = frozenset()
 
+    @property
+    def segment(self) -> bool:
+        """Whether BLEU counts Chinese in words, not characters."""
+        return self.bleu_unit == "words"
+
 
 @dataclass(frozen=True)
 class Part:

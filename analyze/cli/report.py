@@ -1,0 +1,82 @@
+"""`analyze report`."""
+
+from typing import Literal
+
+import click
+
+from analyze.cli.options import Source, dump_options
+
+language_option = click.option(
+    "--lang",
+    type=click.Choice(["en", "zh"]),
+    default="en",
+    show_default=True,
+    help="The language of the wording.",
+)
+bleu_option = click.option(
+    "--bleu-unit",
+    type=click.Choice(["characters", "words"]),
+    default="characters",
+    show_default=True,
+    help="What BLEU counts in Chinese. Other text is counted in words.",
+)
+
+
+@click.command("report", short_help="Write the report of a run.")
+@dump_options
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    metavar="FILE",
+    multiple=True,
+    default=["report.html"],
+    show_default=True,
+    help="A file ending in .html, .md or .json. Repeatable.",
+)
+@language_option
+@click.option("--no-text", is_flag=True, help="Leave out all text, tokens and ids, for sharing.")
+@click.option("--terms", metavar="FILE", help="Follow the ranks of these terms, one on each line.")
+@bleu_option
+@click.option("--ignore", metavar="CODE", multiple=True, help="Turn this check off. Repeatable.")
+@click.option(
+    "--tensorboard", metavar="FOLDER", help="Also write the rank scalars for TensorBoard."
+)
+def command(
+    source: Source,
+    outputs: tuple[str, ...],
+    lang: Literal["en", "zh"],
+    no_text: bool,
+    terms: str | None,
+    bleu_unit: Literal["characters", "words"],
+    ignore: tuple[str, ...],
+    tensorboard: str | None,
+) -> None:
+    """Write the report of the run in DUMP (default: dumps).
+
+    \b
+    Examples:
+      analyze report
+      analyze report runs/a -o a.md -o a.json
+      analyze report --steps 1000: --split eval --lang zh
+      analyze report --no-text -o shared.html
+    """
+    from analyze.progress import printable
+    from analyze.report.build import build_report, check_destination
+    from analyze.report.tensorboard import check_tensorboard, write_scalars
+    from analyze.words.terms import read_terms
+
+    for output in outputs:
+        check_destination(output, [source.path, *([terms] if terms else [])])
+    if tensorboard:
+        check_tensorboard(tensorboard)
+    listed = read_terms(terms) if terms else ()
+    report = build_report(
+        source.load(), lang=lang, text=not no_text, terms=listed, bleu_unit=bleu_unit, ignore=ignore
+    )
+    for output in outputs:
+        report.save(output)
+    if tensorboard:
+        write_scalars(tensorboard, report.data["curves"])
+    click.echo(report)
+    click.echo(f"wrote {printable(', '.join(outputs))}", err=True)

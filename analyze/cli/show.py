@@ -1,0 +1,62 @@
+"""`analyze show`."""
+
+from typing import Literal
+
+import click
+
+from analyze.cli.options import Source, dump_options
+from analyze.cli.report import bleu_option, language_option
+
+
+@click.command("show", short_help="Show examples token by token in the terminal.")
+@dump_options
+@click.option(
+    "--step",
+    type=click.IntRange(0, 10**18),
+    metavar="N",
+    help="The step to show.  [default: the last recorded]",
+)
+@click.option("--id", "ids", metavar="ID", multiple=True, help="Show this example. Repeatable.")
+@click.option("--follow", is_flag=True, help="Show each new step of a live run, until Ctrl-C.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    metavar="N",
+    default=3,
+    show_default=True,
+    help="Examples for each split, or steps for each id. 0 shows all.",
+)
+@click.option("--worst", is_flag=True, help="Start with the highest NLL.")
+@language_option
+@bleu_option
+def command(
+    source: Source,
+    step: int | None,
+    ids: tuple[str, ...],
+    follow: bool,
+    limit: int,
+    worst: bool,
+    lang: Literal["en", "zh"],
+    bleu_unit: str,
+) -> None:
+    """Show examples from DUMP (default: dumps), token by token, with each label's rank.
+
+    \b
+    Examples:
+      analyze show
+      analyze show --step 500 --worst -n 10
+      analyze show --id 4711
+      analyze show --follow --split probe
+    """
+    if follow and (ids or step is not None):
+        raise click.UsageError("--follow shows new steps: leave out --step and --id")
+    from analyze.report import show
+
+    view = show.View(limit, worst, lang, segment=bleu_unit == "words")
+    if follow:
+        show.follow(source.load, view)
+    elif ids:
+        show.show_ids(source.load().select(steps=step), ids, view)
+    else:
+        show.show_step(source.load(), step, view)

@@ -1,0 +1,178 @@
+"""Records as the examples that the page, Markdown and the terminal show."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from analyze import examples as decoded
+from analyze.dump import Dump
+from analyze.frames import TARGET_COLUMNS
+from analyze.report.wording import UNITS, sentences
+from analyze.vocabulary import Vocabulary, visible
+from dumper import format as fmt
+from reports.document import Example, Line, Phrase, Score, Token
+
+# One mark for every token: even their lengths would give some of the text away.
+_BLANK = "▪"
+
+
+def display(
+    dump: Dump,
+    records: pl.DataFrame,
+    *,
+    text: bool = True,
+    segment: bool = False,
+    whole: Collection[str] = (),
+    limit: int | None = None,
+) -> list[Example]:
+    """Decode `records`, cut to `limit` tokens. Keys in `whole` show their decoder inputs too."""
+    records = _cut(records, limit) if limit else records.with_columns(cut=0)
+    examples = decoded.decode_examples(dump, records, segment=segment)
+    extra = ("offset", "decoder_input_ids", "generated_ids", "predicted_id", "cut")
+    shown = [
+        Example(
+            key=example.key,
+            example_id=example.example_id or "",
+            step=example.step,
+            split=example.split,
+            lines=_lines(dump, example, row, example.key in whole),
+            bleu=example.bleu,
+            bleu_unit=UNITS[example.bleu_unit],
+            generated_bleu=example.generated_bleu,
+            probe=example.split == fmt.PROBE,
+            note=_note(example, row),
+        )
+        for example, row in zip(examples, records.select(extra).iter_rows(named=True), strict=True)
+    ]
+    return shown if text else _without_text(shown)
+
+
+def _cut(records: pl.DataFrame, limit: int) -> pl.DataFrame:
+    rows = ("input_ids", "attention_mask", "labels", "loss_mask", "decoder_input_ids")
+    long = pl.max_horizontal(pl.col(rows).list.len()) > limit
+    records = records.with_columns(cut=pl.when(long).then(limit).otherwise(0))
+    if not records["cut"].sum():
+        return records
+    inside = (pl.col("position") - pl.col("offset")).list.eval(pl.element() < limit).list.sum()
+    return records.with_columns(
+        pl.col(rows).list.head(limit), pl.col(TARGET_COLUMNS).list.head(inside.fill_null(0))
+    )
+
+
+def _lines(dump: Dump, example: decoded.Example, row: dict[str, Any], whole: bool) -> list[Line]:
+    vocabulary, task, offset = dump.vocabulary, dump.task, row["offset"]
+    ranked = row["predicted_id"] is not None
+    fed = [_token(token, offset, "text") for token in example.inputs]
+    context = "text" if task == "seq2seq" or not ranked else "prompt"
+    target = "mask" if task == "masked" else "text"
+    labels = [_token(t, offset, target if t.target else context) for t in example.tokens]
+    lines = []
+    if task == "seq2seq":
+        lines.append(Line("source", fed))
+        decoder = row["decoder_input_ids"] or []
+        if whole or _unexpected(decoder, example):
+            reach = max((token.index for token in example.tokens), default=len(decoder)) + 1
+            lines.append(Line("decoder_input", _plain(vocabulary, decoder[:reach], offset)))
+    elif [token.id for token in example.inputs] != [token.id for token in example.tokens]:
+        lines.append(Line("input", fed))
+    lines.append(Line("labels", labels))
+    if task == "masked":
+        lines.append(Line("prediction", _filled_in(vocabulary, example)))
+    else:
+        best = [
+            t.target.candidates[0].id for t in example.tokens if t.target and t.target.candidates
+        ]
+        lines.append(Line("prediction", _plain(vocabulary, best)))
+    lines.append(Line("generated", _plain(vocabulary, row["generated_ids"] or [])))
+    return [line for line in lines if line.tokens]
+
+
+def _unexpected(decoder: Sequence[int], example: decoded.Example) -> bool:
+    """Whether the decoder was fed anything but the labels, one place later."""
+    later = (token for token in example.tokens[:-1] if token.index + 1 < len(decoder))
+    return any(decoder[token.index + 1] != token.id for token in later)
+
+
+def _token(token: decoded.Token, offset: int, kind: Any) -> Token:
+    if kind != "mask":
+        kind = "padding" if token.padding else "special" if token.special else kind
+    score = None
+    if target := token.target:
+        score = Score(
+            target.rank,
+            float("nan") if target.probability is None else target.probability,
+            [candidate.shown for candidate in target.candidates],
+            [candidate.probability for candidate in target.candidates],
+            target.entropy,
+        )
+    piece = "" if token.shown == visible(token.text) else token.shown
+    return Token(token.text, kind, score, token.index + offset, piece)
+
+
+def _plain(vocabulary: Vocabulary, ids: Sequence[int], offset: int | None = None) -> list[Token]:
+    special = vocabulary.special_ids
+    return [
+        Token(
+            text,
+            "special" if token in special else "text",
+            position=None if offset is None else offset + index,
+        )
+        for index, (token, text) in enumerate(zip(ids, vocabulary.spans(ids), strict=True))
+    ]
+
+
+def _filled_in(vocabulary: Vocabulary, example: decoded.Example) -> list[Token]:
+    """The row with the model's first choice in each blank."""
+    best = {
+        t.index: t.target.candidates[0].id
+        for t in example.tokens
+        if t.target and t.target.candidates
+    }
+    if not best:
+        return []
+    tokens = _plain(vocabulary, [best.get(token.index, token.id) for token in example.tokens])
+    return [
+        replace(shown, kind="mask" if token.index in best else "prompt")
+        if token.index in best or shown.kind == "text"
+        else shown
+        for token, shown in zip(example.tokens, tokens, strict=True)
+    ]
+
+
+def _note(example: decoded.Example, row: dict[str, Any]) -> Phrase | str:
+    notes = []
+    if example.reason == fmt.SPIKE:
+        notes.append(Phrase("Saved because the loss jumped.", "因损失突增而保存。"))
+    elif example.reason == fmt.INTERRUPTED:
+        notes.append(Phrase("Saved as the run was interrupted.", "在训练中断时保存。"))
+    if cut := row["cut"]:
+        notes.append(Phrase(f"Cut after {cut:,} tokens.", f"仅显示前 {cut:,} 个词元。"))
+    elif row["predicted_id"] is None:
+        notes.append(Phrase("Its ranks were not recorded.", "未记录排名。"))
+    elif not any(token.target for token in example.tokens):
+        notes.append(Phrase("It has no target, so it teaches nothing.", "它没有目标，不参与学习。"))
+    return sentences(notes) if notes else ""
+
+
+def _without_text(examples: Sequence[Example]) -> list[Example]:
+    """Ranks alone. Ids become numbers, which still tell when an example recurs."""
+    numbers: dict[str, int] = {}
+
+    def blank(token: Token) -> Token:
+        score = token.score and replace(token.score, top=(), top_probabilities=())
+        return Token(_BLANK, token.kind, score, token.position)
+
+    return [
+        replace(
+            example,
+            example_id=f"#{numbers.setdefault(example.example_id, len(numbers) + 1)}",
+            lines=[
+                Line(line.role, [blank(token) for token in line.tokens])
+                for line in example.lines
+                if line.role == "labels"
+            ],
+        )
+        for example in examples
+    ]

@@ -1,0 +1,123 @@
+"""The examples that a report holds: a bounded sample over the steps, and those linked to."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from analyze.examples import fetch_keys, key_column
+from analyze.frames import KEY_COLUMNS
+from analyze.report import wording as w
+from analyze.report.display import display
+from analyze.report.evidence import PROBE_SPLITS, Evidence
+from analyze.report.part import Part
+from analyze.sampling import lottery
+from dumper.format import SCHEDULED
+from reports.document import Block, Code, Example, Explorer, Paragraph, Phrase, Section
+
+_MAX_EXAMPLES, _MAX_TARGETS = 400, 12_000
+_STEPS = 40
+_PER_STEP = 4  # long examples leave room for few: fewer steps, then, and not one example each
+_OTHER_SPLITS_SHARE = 0.25
+_INPUTS_PER_TARGET = 8  # a token without a top-k takes far less room
+_FEATURED_TARGETS = 40
+_MAX_TOKENS = 8_192
+
+
+def choose(evidence: Evidence) -> pl.DataFrame:
+    """Records from all stages of the run, with their `key`. Any first few are evenly spread."""
+    records = evidence.sample.filter(~pl.col("split").is_in(PROBE_SPLITS))
+    lists = pl.max_horizontal(pl.col("input_ids", "labels").list.len())
+    weight = pl.col("position").list.len().fill_null(0) + lists // _INPUTS_PER_TARGET
+    records = records.with_columns(
+        key_column(), lottery(records, KEY_COLUMNS), weight=weight.clip(1, _MAX_TOKENS)
+    )
+    splits = sorted(records["split"].unique(), key=lambda split: (split != evidence.split, split))
+    others = _OTHER_SPLITS_SHARE / max(len(splits) - 1, 1)
+    chosen = [
+        _spread(records.filter(split=split), others if number else 1.0)
+        for number, split in enumerate(splits)
+    ]
+    return pl.concat(chosen) if chosen else records
+
+
+def _spread(records: pl.DataFrame, share: float) -> pl.DataFrame:
+    weight = records["weight"].to_numpy().mean()
+    room = max(int(share * min(_MAX_EXAMPLES, _MAX_TARGETS / weight)), 3)
+    # Spikes come last: the section on suspects links to those that matter.
+    steps = records.filter(reason=SCHEDULED)["step"].unique().sort().to_list()
+    shown = w.evenly(steps, min(max(room // _PER_STEP, 3), _STEPS))
+    ordered = records.sort(
+        ~pl.col("step").is_in(shown), pl.col("ticket").rank("ordinal").over("step"), -pl.col("step")
+    )
+    return ordered.head(room)
+
+
+def featured(evidence: Evidence, records: pl.DataFrame) -> list[str]:
+    """An early, a middle and a late example, for those who read without the slider."""
+    own = records.filter(split=evidence.split, reason=SCHEDULED)
+    own = own if own.height else records
+    if own.is_empty():
+        return []
+    steps = own["step"].unique().sort()
+    middle = steps[((steps - (steps[0] + steps[-1]) // 2).abs()).arg_min() or 0]
+    # Each target is a row of a table, so long examples make poor ones.
+    size = pl.col("position").list.len().fill_null(0)
+    fit = own.sort((size - size.clip(5, _FEATURED_TARGETS)).abs(), maintain_order=True)
+    wanted = dict.fromkeys((steps[0], middle, steps[-1]))
+    each = 3 // len(wanted)
+    return [key for step in wanted for key in fit.filter(step=step)["key"].head(each)]
+
+
+def section(evidence: Evidence, records: pl.DataFrame) -> Part:
+    title = Phrase("Examples", "样例")
+    if records.is_empty() and not evidence.splits:
+        nothing = Phrase("No example was recorded in these steps.", "这些步中没有记录样例。")
+        return Part(Section("examples", title, [Paragraph(nothing)]))
+    blocks: list[Block] = [Explorer(featured(evidence, records))]
+    if not evidence.options.text:
+        hidden = Phrase(
+            "Text is left out of this report: each mark is a token.",
+            "本报告不含文本：每个方块代表一个词元。",
+        )
+        blocks.insert(0, Paragraph(hidden))
+    elif not evidence.dump.vocabulary.known:
+        ids = Phrase(
+            "Tokens are shown as ids. To see text, give the recorder a tokenizer.",
+            "本次训练没有词表，词元以 id 显示。给记录器传入分词器即可看到文本。",
+        )
+        blocks.insert(0, Paragraph(ids))
+    size = records.height
+    note = (
+        Phrase(
+            f"The page holds a sample of {w.counted(size, 'example')}, and those that other "
+            "sections link to. ",
+            f"页面包含抽样的 {size:,} 个样例，以及其他部分链接到的样例。",
+        ),
+        Code("analyze show --id ID"),
+        Phrase(" shows any recorded example.", " 可查看任何已记录的样例。"),
+    )
+    blocks.append(Paragraph(note, muted=True))
+    pointer = Phrase("Read what the model was fed and what it said.", "看看模型的输入和它的预测。")
+    return Part(Section("examples", title, blocks), tuple(records["key"]), pointer=pointer)
+
+
+def pool(
+    evidence: Evidence, keys: Sequence[str], at_hand: Sequence[pl.DataFrame], whole: Sequence[str]
+) -> list[Example]:
+    """The examples with these keys, in order. Files are opened only for those not at hand."""
+    columns = evidence.sample.columns
+    found = pl.concat(frame.select(columns) for frame in (evidence.sample, *at_hand))
+    found = found.filter(key_column().is_in(keys), key_column().is_first_distinct())
+    if missing := set(keys) - set(found.select(key_column())["key"]):
+        found = pl.concat([found, fetch_keys(evidence.dump, missing).select(columns)])
+    options = evidence.options
+    examples = display(
+        evidence.dump,
+        found,
+        text=options.text,
+        segment=options.segment,
+        whole=whole,
+        limit=_MAX_TOKENS,
+    )
+    by_key = {example.key: example for example in examples}
+    return [by_key[key] for key in keys if key in by_key]

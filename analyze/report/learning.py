@@ -1,0 +1,187 @@
+"""The opening's answer to "Is it learning?"."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from analyze.report import wording as w
+from analyze.report.evidence import Evidence
+from analyze.report.trend import Trend, trend
+from dumper import format as fmt
+from reports.document import Figure, Level, Phrase
+from reports.text import format_number
+
+# Above this share of the predictions, and well above their share of the labels, the commonest
+# tokens are all that the model has learned.
+_FREQUENT_SHARE, _FREQUENT_EXCESS = 0.8, 0.3
+
+_VERDICTS: dict[str, tuple[Phrase, Level]] = {
+    "learning": (Phrase("Yes", "是"), "ok"),
+    "early": (Phrase("It has only begun", "才刚开始"), "note"),
+    "overfitting": (Phrase("Yes, but it overfits", "是，但已过拟合"), "warning"),
+    "setback": (Phrase("It was, then got worse", "先变好，后变差"), "warning"),
+    "worse": (Phrase("No, it is getting worse", "否，正在变差"), "warning"),
+    "unclear": (Phrase("No clear change", "没有明显变化"), "note"),
+    "non-finite": (Phrase("No, its outputs are not finite", "否，输出不是有限值"), "error"),
+    "snapshot": (Phrase("Too few steps to tell", "步数太少，无法判断"), "note"),
+    "scored": (Phrase("The model was only scored", "仅评分，未训练"), "note"),
+    "no-targets": (Phrase("There is nothing to go by", "无从判断"), "warning"),
+}
+
+
+@dataclass(frozen=True)
+class Learning:
+    status: str  # a key of _VERDICTS, which the JSON report gives to programs
+    text: Phrase
+    start: dict[str, Any] | None = None  # pooled rows of the curves
+    end: dict[str, Any] | None = None
+
+    @property
+    def verdict(self) -> Phrase:
+        return _VERDICTS[self.status][0]
+
+    @property
+    def level(self) -> Level:
+        return _VERDICTS[self.status][1]
+
+
+def judge(evidence: Evidence) -> Learning:
+    if not evidence.splits:
+        return Learning(
+            "no-targets",
+            Phrase("No scheduled step has a scored target.", "按计划记录的步中没有已评分的目标。"),
+        )
+    curve = evidence.curve()
+    if curve["nll"][-1] is None:
+        return _non_finite(curve)
+    own = trend(evidence, evidence.split)
+    if own is None:
+        return _snapshot(evidence)
+    held_out = next(
+        (
+            (split, found)
+            for split in evidence.other_splits
+            if evidence.split == fmt.TRAIN and (found := trend(evidence, split))
+        ),
+        None,
+    )
+    status, comment = _status(evidence, own, held_out)
+    text = w.sentences([_accuracy(own), comment])
+    return Learning(status, text, own.start.figures, own.end.figures)
+
+
+def headline(evidence: Evidence, learning: Learning) -> list[Figure]:
+    """Where the run stands, each figure with where it began."""
+    names = w.figure_names(evidence.stats.top_k, evidence.stats.bleu_unit)
+    figures = []
+    for name in ("top1", "median_rank", "nll", "bleu"):
+        if learning.end is None or learning.end[name] is None:
+            continue
+        title, format = names[name]
+        note: Phrase | str = ""
+        if learning.start and learning.start[name] is not None:
+            before = format_number(learning.start[name], format)
+            note = Phrase(f"from {before}", f"起初为 {before}")
+        figures.append(Figure(title, learning.end[name], format, note))
+    return figures
+
+
+def _non_finite(curve: pl.DataFrame) -> Learning:
+    sound = curve.filter(pl.col("nll").is_not_null())["step"]
+    since = curve.filter(pl.col("step") > max(sound, default=-1))["first_step"][0]
+    return Learning(
+        "non-finite",
+        Phrase(
+            f"From step {since:,} on, the logits hold NaN or infinity at every recorded target.",
+            f"从第 {since:,} 步起，每个已记录目标处的 logits 都含有 NaN 或无穷大。",
+        ),
+    )
+
+
+def _snapshot(evidence: Evidence) -> Learning:
+    total = evidence.total()
+    top1, targets = format_number(total["top1"], "percent"), total["targets"] - total["invalid"]
+    text = Phrase(
+        f"The label is the model’s first choice at {top1} of {w.counted(targets, 'target')}.",
+        f"在 {targets:,} 个目标中，有 {top1} 的标签是模型的首选。",
+    )
+    if evidence.split == fmt.CORPUS:
+        return Learning("scored", text, end=total)
+    more = Phrase("A trend takes two recorded steps.", "至少需要记录两步才能看出趋势。")
+    return Learning("snapshot", w.sentences([text, more]), end=total)
+
+
+def _accuracy(own: Trend) -> Phrase:
+    before, after = (format_number(x.figures["top1"], "percent") for x in (own.start, own.end))
+    start, end = (w.steps(x.first_step, x.step) for x in (own.start, own.end))
+    return Phrase(
+        f"The label is the model’s first choice {after} of the time at {end.en}, "
+        f"against {before} at {start.en}.",
+        f"标签是模型首选的比例：{end.zh}为 {after}，{start.zh}为 {before}。",
+    )
+
+
+def _status(
+    evidence: Evidence, own: Trend, held_out: tuple[str, Trend] | None
+) -> tuple[str, Phrase | None]:
+    if own.overall == "worse":
+        return "worse", _setback(own)
+    if own.best:
+        return "setback", _setback(own)
+    if held_out:
+        split, other = held_out
+        if own.overall == "better" and other.best:
+            low, now = format_number(other.best.nll), format_number(other.end.nll)
+            return "overfitting", Phrase(
+                f"On “{split}”, NLL was lowest at step {other.best.step:,} ({low}) "
+                f"and has risen to {now}.",
+                f"“{split}”上的 NLL 在第 {other.best.step:,} 步最低（{low}），现已升至 {now}。",
+            )
+        if own.overall == "unclear" and other.overall != "unclear":
+            return "learning" if other.overall == "better" else "worse", _held_out(split, other)
+    if own.overall == "unclear":
+        return "unclear", Phrase(
+            "NLL has moved no more than it varies between batches.",
+            "NLL 的变化没有超出批次之间的正常波动。",
+        )
+    predicted = own.end.figures["frequent_share"]
+    labels = evidence.stats.frequent.filter(split=evidence.split)["share"].sum()
+    if predicted > max(_FREQUENT_SHARE, labels + _FREQUENT_EXCESS):
+        return "early", Phrase(
+            f"It mostly guesses the 10 commonest tokens: {predicted:.0%} of its predictions, "
+            f"but {labels:.0%} of the labels.",
+            f"它大多在猜最常见的 10 个词元：占预测的 {predicted:.0%}，却只占标签的 {labels:.0%}。",
+        )
+    return "learning", _lately(own, held_out[1] if held_out else None)
+
+
+def _setback(own: Trend) -> Phrase:
+    best = own.best or own.start
+    low, now = format_number(best.nll), format_number(own.end.nll)
+    when = w.steps(best.first_step, best.step)
+    return Phrase(
+        f"NLL has risen from {low} at {when.en} to {now}.", f"NLL 从{when.zh}的 {low} 升至 {now}。"
+    )
+
+
+def _held_out(split: str, other: Trend) -> Phrase:
+    before, after = format_number(other.start.nll), format_number(other.end.nll)
+    return Phrase(
+        f"Training batches vary too much to tell, but on “{split}” NLL went from {before} "
+        f"to {after}.",
+        f"训练批次波动太大，难以判断，但“{split}”上的 NLL 从 {before} 变为 {after}。",
+    )
+
+
+def _lately(own: Trend, held_out: Trend | None) -> Phrase | None:
+    if own.middle is None:
+        return None
+    step = own.middle.step
+    if own.lately == "better" or (held_out and held_out.lately == "better"):
+        return Phrase(
+            "NLL was still falling in the second half of the run.", "训练后半程 NLL 仍在下降。"
+        )
+    return Phrase(
+        f"NLL shows no clear gain since step {step:,}.", f"第 {step:,} 步之后 NLL 没有明显下降。"
+    )

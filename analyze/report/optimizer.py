@@ -1,0 +1,234 @@
+"""The optimizer's state and the caller's metrics, on the same step axis as the ranks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from analyze.report import wording as w
+from analyze.report.evidence import Evidence
+from analyze.report.part import Part
+from analyze.report.settings import readable, shareable
+from dumper import format as fmt
+from reports.document import (
+    Block,
+    Chart,
+    Code,
+    Column,
+    Details,
+    Event,
+    Paragraph,
+    Phrase,
+    Section,
+    Series,
+    Table,
+    Text,
+)
+
+_MAX_MARKS = 30
+_MAX_LINES = 8
+_OPEN_METRICS, _MAX_METRICS = 4, 24
+_BOOKKEEPING = (fmt.SKIPPED, fmt.WEIGHTS, fmt.DROPPED)
+_NORMS = {
+    fmt.GRAD_NORM: Phrase("before clipping", "裁剪前"),
+    fmt.GRAD_NORM_CLIPPED: Phrase("after any clipping", "裁剪后（如有）"),
+    fmt.GRAD_NORM_LOCAL: Phrase("per process, after any clipping", "单个进程，裁剪后（如有）"),
+}
+
+
+def section(evidence: Evidence) -> Part | None:
+    scalars = evidence.stats.scalars.filter(~pl.col("name").is_in(_BOOKKEEPING))
+    scalars = scalars.filter(pl.col("split") != fmt.CORPUS)
+    optimizer = evidence.dump.header.optimizer
+    if not evidence.options.text:
+        optimizer = shareable(optimizer)
+    if scalars.is_empty() and not optimizer:
+        return None
+    named = {str(name): frame for (name,), frame in scalars.group_by("name", maintain_order=True)}
+    blocks: list[Block] = []
+    if account := _account(evidence, scalars):
+        blocks.append(Paragraph(account))
+    blocks += _charts(evidence, named)
+    if fmt.LEARNING_RATE not in named and evidence.split == fmt.TRAIN:
+        hint = Phrase(
+            "Record with optimizer= to see the learning rate and the gradient norm here.",
+            "记录时传入 optimizer=，即可在此查看学习率和梯度范数。",
+        )
+        blocks.append(Paragraph(hint, muted=True))
+    blocks += _settings(optimizer)
+    found = evidence.stats.events
+    data = {
+        "settings": optimizer,
+        "warmup_end": found.warmup_end,
+        "restarts": found.restarts,
+        "skipped": found.skipped,
+        "skipped_steps": found.skipped_steps,
+        "scalars": [
+            {"name": name, "split": split, **frame.select("step", "value").to_dict(as_series=False)}
+            for (split, name), frame in scalars.group_by("split", "name", maintain_order=True)
+        ],
+    }
+    return Part(Section("optimizer", Phrase("Optimizer", "优化器"), blocks), data=data)
+
+
+def events(evidence: Evidence) -> list[Event]:
+    """Warm-up, restarts and skipped updates, as marks for a chart."""
+    found, first = evidence.stats.events, evidence.dump.first_step
+    marks = []
+    if found.warmup_end is not None:
+        marks.append(Event(Phrase("warm-up", "预热"), first, found.warmup_end))
+    marks += [Event(Phrase("restart", "重启"), step) for step in found.restarts[:_MAX_MARKS]]
+    runs: list[list[int]] = []
+    for step in found.skipped_steps:
+        if runs and runs[-1][1] == step - 1:
+            runs[-1][1] = step
+        else:
+            runs.append([step, step])
+    skipped = Phrase("skipped", "跳过")
+    return marks + [Event(skipped, a, b if b > a else None) for a, b in runs[:_MAX_MARKS]]
+
+
+def _some_steps(steps: Sequence[int], count: int) -> Phrase:
+    shown, more = [f"{step:,}" for step in steps[:4]], count > 4
+    noun = "step" if count == 1 else "steps"
+    return Phrase(
+        f"{noun} {', '.join(shown)}{' and later' if more else ''}",
+        f"第 {'、'.join(shown)} 步{'等' if more else ''}",
+    )
+
+
+def _account(evidence: Evidence, scalars: pl.DataFrame) -> Phrase | None:
+    found = evidence.stats.events
+    notes = []
+    if (end := found.warmup_end) is not None:
+        notes.append(Phrase(f"Warm-up ended at step {end:,}.", f"预热在第 {end:,} 步结束。"))
+    if found.restarts:
+        when = _some_steps(found.restarts, len(found.restarts))
+        notes.append(
+            Phrase(
+                f"The run restarted at {when.en}; a repeated step shows its newer attempt.",
+                f"训练在{when.zh}重启；重复的步只计一次，以较新的一次为准。",
+            )
+        )
+    if found.skipped:
+        when = _some_steps(found.skipped_steps, found.skipped)
+        notes.append(
+            Phrase(
+                f"The loss scaler skipped {w.counted(found.skipped, 'update')}, at {when.en}.",
+                f"损失缩放器跳过了 {found.skipped:,} 次更新（{when.zh}）。",
+            )
+        )
+    broken = scalars.filter(pl.col("non_finite") > 0, name=fmt.LOSS).sort("step")
+    if broken.height:
+        count, first = int(broken["non_finite"].sum()), broken["step"][0]
+        notes.append(
+            Phrase(
+                f"The loss was NaN or infinite in {w.counted(count, 'batch', 'batches')}, "
+                f"first at step {first:,}.",
+                f"有 {count:,} 个批次的损失为 NaN 或无穷大，最早在第 {first:,} 步。",
+            )
+        )
+    return w.sentences(notes) if notes else None
+
+
+def _lines(frame: pl.DataFrame, name: Text) -> list[Series]:
+    """A line for each split. Where a point pools several values, their range is drawn too."""
+    splits = frame.partition_by("split", maintain_order=True)
+    lines = []
+    for part in sorted(splits, key=lambda part: part["split"][0] != fmt.TRAIN):
+        pooled = (part["low"] != part["high"]).any()
+        lines.append(
+            Series(
+                part["split"][0] if len(splits) > 1 else name,
+                part["step"].to_list(),
+                part["value"].to_list(),
+                low=part["low"].to_list() if pooled and not lines else (),
+                high=part["high"].to_list() if pooled and not lines else (),
+            )
+        )
+    return lines
+
+
+def _charts(evidence: Evidence, named: Mapping[str, pl.DataFrame]) -> list[Block]:
+    marks = events(evidence)
+    left = dict(named)
+
+    def chart(title: Text, names: Mapping[str, Text], log_y: bool = False) -> list[Chart]:
+        found = [(left.pop(name), label) for name, label in names.items() if name in left]
+        lines = [
+            line
+            for frame, label in found
+            if frame["value"].count()
+            for line in _lines(frame, label)
+        ]
+        caption: Text = ""
+        if len(lines) > _MAX_LINES:
+            caption = Phrase(
+                f"The first {_MAX_LINES} of {len(lines)}.",
+                f"共 {len(lines)} 条，仅显示前 {_MAX_LINES} 条。",
+            )
+        log_y = log_y and all(y is None or y > 0 for line in lines for y in line.y)
+        made = Chart(title, lines[:_MAX_LINES], log_y=log_y, events=marks, caption=caption)
+        return [made] if lines else []
+
+    loss, scale = Phrase("Loss", "损失"), Phrase("Loss scale", "损失缩放系数")
+    norm = Phrase("Gradient norm", "梯度范数")
+    if len(kinds := [label for name, label in _NORMS.items() if name in named]) == 1:
+        norm = Phrase(f"{norm.en}, {kinds[0].en}", f"{norm.zh}（{kinds[0].zh}）")
+    own = [
+        *chart(loss, {fmt.LOSS: loss}),
+        *chart(Phrase("Learning rate", "学习率"), _rates(left)),
+        *chart(norm, _NORMS, log_y=True),
+        *chart(scale, {fmt.LOSS_SCALE: scale}, log_y=True),
+    ]
+    names = sorted(left)
+    metrics = [made for name in names[:_MAX_METRICS] for made in chart(name, {name: name})]
+    blocks: list[Block] = [*own, *metrics[:_OPEN_METRICS]]
+    if folded := metrics[_OPEN_METRICS:]:
+        blocks.append(Details(Phrase("More metrics", "更多指标"), folded))
+    if (more := len(names) - _MAX_METRICS) > 0:
+        note = Phrase(
+            f"The JSON report has {w.counted(more, 'more metric')}.",
+            f"JSON 报告中另有 {more:,} 项指标。",
+        )
+        blocks.append(Paragraph(note, muted=True))
+    return blocks
+
+
+def _rates(named: dict[str, pl.DataFrame]) -> dict[str, Text]:
+    """A name for each group's rate. Groups that share a rate share a line, and leave `named`."""
+    numbers = {}
+    for name in named:
+        stem, _, group = name.partition("/")
+        if stem == fmt.LEARNING_RATE and (not group or group.isdecimal()):
+            numbers[name] = int(group or 0)
+    groups: dict[str, list[str]] = {}
+    for name in sorted(numbers, key=numbers.__getitem__):
+        twin = next((n for n in groups if named[n]["value"].equals(named[name]["value"])), name)
+        groups.setdefault(twin, []).append(str(numbers[name]))
+        if twin != name:
+            del named[name]
+    return {
+        name: Phrase(f"group {', '.join(members)}", f"参数组 {'、'.join(members)}")
+        for name, members in groups.items()
+    }
+
+
+def _settings(optimizer: Mapping[str, Any]) -> list[Block]:
+    if not optimizer:
+        return []
+    groups = optimizer.get("groups")
+    groups = [g for g in groups if isinstance(g, dict)] if isinstance(groups, list) else []
+    shown = groups[:_MAX_LINES]
+    names = dict.fromkeys(name for group in shown for name in group if group[name] is not None)
+    columns = [Column(Phrase("Setting", "设置"))]
+    columns += [Column(Phrase(f"Group {i}", f"参数组 {i}")) for i in range(len(shown))]
+    rows = [[Code(name), *(readable(group.get(name)) for group in shown)] for name in names]
+    kind = readable(optimizer.get("class"))
+    title = Phrase(f"Settings of {kind}", f"{kind} 的设置")
+    if len(groups) > len(shown):
+        title = Phrase(
+            f"{title.en}: {len(shown)} of {len(groups):,} groups",
+            f"{title.zh}：{len(groups):,} 组中的 {len(shown)} 组",
+        )
+    return [Details(title, [Table(columns, rows)])]

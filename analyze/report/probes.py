@@ -1,0 +1,166 @@
+"""Fixed examples followed through the run, and what they reveal of the other figures' bias."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from analyze.examples import key_column
+from analyze.frames import to_tokens
+from analyze.report import wording as w
+from analyze.report.convergence import line
+from analyze.report.evidence import Evidence
+from analyze.report.optimizer import events
+from analyze.report.part import Part
+from analyze.sampling import significant
+from analyze.scan import Frames, Job, scan
+from dumper import format as fmt
+from reports.document import (
+    Block,
+    Cell,
+    Chart,
+    Column,
+    Details,
+    Excerpt,
+    Paragraph,
+    Phrase,
+    Piece,
+    Section,
+    Sparkline,
+    Table,
+)
+from reports.text import format_number
+
+_SPAN_BITS = 5  # sixteen steps are kept each time the step doubles
+_MAX_PROBES, _MAX_TARGETS, _MAX_STEPS = 16, 8_000, 40
+_TABLE_STEPS, _TABLE_TOKENS = 6, 60
+_ORDER = ("process", "micro_batch", "row", "offset")
+
+
+@dataclass(frozen=True)
+class ProbeRecords(Job):
+    """The first probes, at the last step of each of some ever longer spans."""
+
+    origin: int
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        return self.merge({"records": frame.filter(split=fmt.PROBE)})
+
+    def merge(self, parts: Frames) -> Frames:
+        span = significant(pl.col("step") - self.origin, _SPAN_BITS)
+        latest = parts["records"].filter(pl.col("step") == pl.col("step").max().over(span))
+        records = latest.sort("step", *_ORDER).unique(
+            ("step", "example_id"), keep="first", maintain_order=True
+        )
+        return {"records": records.filter(pl.int_range(pl.len()).over("step") < _MAX_PROBES)}
+
+
+def choose(evidence: Evidence) -> pl.DataFrame:
+    """The probes' records, with their `key`, at as many steps as the page has room for."""
+    records = scan(evidence.dump, ProbeRecords(evidence.dump.first_step))["records"]
+    steps = records["step"].unique().sort().to_list()
+    targets = int(records["position"].list.len().sum())
+    room = min(max(_MAX_TARGETS * len(steps) // max(targets, 1), 3), _MAX_STEPS)
+    return records.filter(pl.col("step").is_in(w.evenly(steps, room))).with_columns(key_column())
+
+
+def section(evidence: Evidence, records: pl.DataFrame) -> Part | None:
+    if fmt.PROBE not in evidence.splits:
+        return None
+    curve = evidence.curve(fmt.PROBE)
+    last = curve.row(-1, named=True)
+    train_mode = evidence.curve(fmt.PROBE_TRAIN_MODE)
+    noisy = train_mode.filter(step=last["step"])["nll"]
+    data = {
+        "step": last["step"],
+        "nll": last["nll"],
+        "train_mode_nll": noisy[0] if len(noisy) else None,
+        "bleu": last["bleu"],
+        "generated_bleu": last["generated_bleu"],
+    }
+    intro = Phrase(
+        "The same examples at every recorded step, in eval mode.",
+        "每个记录步都在评估模式下对同一批样例评分。",
+    )
+    mode_gap = _mode_gap(last["step"], data["nll"], data["train_mode_nll"])
+    bleu_gap = _bleu_gap(data["bleu"], data["generated_bleu"])
+    blocks: list[Block] = [Paragraph(w.sentences([intro, mode_gap, bleu_gap]))]
+    if curve.height > 1:
+        blocks += _charts(evidence, curve, train_mode)
+    probes = records.partition_by("example_id", maintain_order=True)[:_MAX_PROBES]
+    blocks += [_probe(evidence, number, probe) for number, probe in enumerate(probes, 1)]
+    if (count := last["examples"]) > _MAX_PROBES and last["step"] == last["first_step"]:
+        note = Phrase(
+            f"The charts cover all {count:,} probes; the first {_MAX_PROBES} are listed.",
+            f"图表涵盖全部 {count:,} 个探针，此处仅列出前 {_MAX_PROBES} 个。",
+        )
+        blocks.append(Paragraph(note, muted=True))
+    made = Section("probes", Phrase("Probes", "探针"), blocks)
+    return Part(made, tuple(records["key"].reverse()), data, pointer=bleu_gap)
+
+
+def _mode_gap(step: int, nll: float | None, train_mode: float | None) -> Phrase | None:
+    if nll is None or train_mode is None:
+        return None
+    clean, noisy = format_number(nll), format_number(train_mode)
+    if clean == noisy:
+        return Phrase(
+            f"At step {step:,} their NLL is {clean}, and train mode makes no difference.",
+            f"第 {step:,} 步的 NLL 为 {clean}，训练模式下没有差别。",
+        )
+    return Phrase(
+        f"At step {step:,} their NLL is {clean}, and {noisy} in train mode: the gap is dropout’s.",
+        f"第 {step:,} 步的 NLL 为 {clean}，训练模式下为 {noisy}，差距来自 dropout。",
+    )
+
+
+def _bleu_gap(forced: float | None, generated: float | None) -> Phrase | None:
+    if forced is None or generated is None:
+        return None
+    return Phrase(
+        f"BLEU is {generated:.1f} in free generation, and {forced:.1f} teacher-forced.",
+        f"自由生成时 BLEU 为 {generated:.1f}，教师强制时为 {forced:.1f}。",
+    )
+
+
+def _charts(evidence: Evidence, curve: pl.DataFrame, train_mode: pl.DataFrame) -> list[Chart]:
+    modes = [line(curve, "nll", Phrase("eval mode", "评估模式"))]
+    if train_mode.height:
+        modes.append(line(train_mode, "nll", Phrase("train mode", "训练模式"), dashed=True))
+    charts = [Chart(Phrase("NLL of the probes", "探针的 NLL"), modes, events=events(evidence))]
+    named = (("bleu", w.TEACHER_FORCED), ("generated_bleu", w.GENERATED))
+    if bleu := [line(curve, column, name) for column, name in named if curve[column].count()]:
+        unit = w.UNITS[evidence.stats.bleu_unit]
+        title = Phrase(f"BLEU of the probes ({unit.en})", f"探针的 BLEU（{unit.zh}）")
+        charts.append(Chart(title, bleu))
+    return charts
+
+
+def _probe(evidence: Evidence, number: int, records: pl.DataFrame) -> Details:
+    """One probe as it last stood, and each of its tokens' ranks through time."""
+    steps = records["step"].to_list()
+    tokens = to_tokens(records.lazy()).collect()
+    rank = pl.col("label_rank") + pl.col("label_ties").fill_null(0)
+    history = tokens.group_by("position", "label_id", maintain_order=True).agg("step", rank=rank)
+    ids = history["label_id"].to_list()
+    vocabulary, text = evidence.dump.vocabulary, evidence.options.text
+    names = vocabulary.tokens(ids) if text else [f"#{i + 1}" for i in range(len(ids))]
+    shown = w.evenly(steps, _TABLE_STEPS)
+    rows: list[list[Cell]] = []
+    for name, (seen, ranks) in zip(
+        names[:_TABLE_TOKENS], history["step", "rank"].rows(), strict=False
+    ):
+        at = dict(zip(seen, ranks, strict=True))
+        rows.append([Piece(name), Sparkline([at.get(s) for s in steps]), *map(at.get, shown)])
+    columns = [Column(w.TOKEN), Column(w.RANK)]
+    columns += [Column(w.steps(step, step), "integer") for step in shown]
+    caption: Phrase | str = ""
+    if len(ids) > _TABLE_TOKENS:
+        caption = Phrase(
+            f"The first {_TABLE_TOKENS} of {len(ids):,} targets",
+            f"{len(ids):,} 个目标中的前 {_TABLE_TOKENS} 个",
+        )
+    title: Phrase | str = Phrase(f"Probe {number}", f"探针 {number}")
+    if text:
+        label = " ".join(vocabulary.decode(ids).split())
+        title = f"{records['example_id'][0]}: {label[:60]}{'…' if label[60:] else ''}"
+    return Details(title, [Excerpt(records["key"][-1]), Table(columns, rows, caption)])

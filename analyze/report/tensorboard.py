@@ -1,0 +1,45 @@
+"""The rank scalars as a TensorBoard event file."""
+
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from analyze.errors import RanklensError
+
+_NOT_SCALARS = ("step", "first_step")
+
+
+def check_tensorboard(folder: str) -> None:
+    if not find_spec("tensorboard"):
+        raise RanklensError("--tensorboard needs its extra: pip install 'ranklens[tensorboard]'")
+    if os.path.exists(folder) and not os.path.isdir(folder):
+        raise RanklensError(f"{folder} is a file: --tensorboard takes a folder")
+
+
+def write_scalars(folder: str, curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+    """Each figure of each split, under the tag SPLIT/FIGURE."""
+    # Not tensorboardX, which imports torch wherever that is installed.
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+    # A run of its own, so that the restart which hides an earlier report spares the trainer's.
+    writer = EventFileWriter(os.path.join(os.path.abspath(folder), "ranklens"))
+    now = time.time()
+    points = [(split, point) for split, curve in curves.items() for point in curve]
+    try:
+        writer.add_event(Event(wall_time=now, session_log=SessionLog(status=SessionLog.START)))
+        for split, point in sorted(points, key=lambda item: item[1]["step"]):
+            values = [
+                Summary.Value(tag=f"{split}/{name}", simple_value=value)
+                for name, value in point.items()
+                if name not in _NOT_SCALARS and value is not None and math.isfinite(value)
+            ]
+            writer.add_event(
+                Event(wall_time=now, step=point["step"], summary=Summary(value=values))
+            )
+    finally:
+        writer.close()

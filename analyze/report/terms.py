@@ -1,0 +1,89 @@
+"""The ranks of the user's own terms, over every recorded step."""
+
+from typing import Any
+
+import polars as pl
+
+from analyze.dump import Dump
+from analyze.report import lexicon
+from analyze.report import wording as w
+from analyze.report.convergence import line
+from analyze.report.evidence import Evidence
+from analyze.report.part import Options, Part
+from analyze.report.words import WordSums, by_stage, word_table
+from analyze.scan import Job, scan
+from reports.document import Block, Chart, Paragraph, Phrase, Section
+from reports.text import format_number
+
+_MAX_TERMS = 5_000
+_UNSEEN_NAMED = 10
+_TITLE = Phrase("Terms", "术语")
+
+
+def jobs(dump: Dump, options: Options) -> list[Job]:
+    if not (options.terms and dump.vocabulary.known):
+        return []
+    return [WordSums(dump.first_step, dump.task, options.terms, dump.vocabulary)]
+
+
+def section(evidence: Evidence) -> Part | None:
+    terms, text = evidence.options.terms, evidence.options.text
+    if not terms:
+        return None
+    if not evidence.dump.vocabulary.known:
+        why = Phrase("Terms cannot be found without a vocabulary.", "没有词表，无法查找术语。")
+        return Part(Section("terms", _TITLE, [Paragraph(why)]))
+    [job] = jobs(evidence.dump, evidence.options)
+    staged = by_stage(scan(evidence.dump, job), evidence.split)
+    listed = lexicon.describe(evidence, word_table(staged), "term")
+    seen = set(listed["text"])
+    unseen = [term for term in terms if term not in seen]
+    standing = _standing(staged)
+    found = Phrase(
+        f"The targets of “{evidence.split}” hold {len(seen):,} "
+        f"of your {w.counted(len(terms), 'term')}.",
+        f"{len(terms):,} 个术语中，有 {len(seen):,} 个出现在“{evidence.split}”的目标中。",
+    )
+    blocks: list[Block] = [Paragraph(w.sentences([found, standing]))]
+    count = pl.col("count").sum()
+    curve = (
+        staged.group_by("step")
+        .agg(
+            count,
+            top1=pl.col("hit").sum() / count,
+            mean_rank=(pl.col("log_rank").sum() / count).exp(),
+        )
+        .sort("step")
+    )
+    if curve.height > 1:
+        accuracy = Phrase("Top-1 accuracy of the terms", "术语的 Top-1 准确率")
+        rank = Phrase("Mean rank of the terms", "术语的平均排名")
+        blocks.append(Chart(accuracy, [line(curve, "top1", w.TOP1)], format="percent"))
+        blocks.append(Chart(rank, [line(curve, "mean_rank", w.MEAN_RANK)], log_y=True))
+    data: dict[str, Any] = {"given": len(terms), "seen": len(seen), "curve": curve.to_dicts()}
+    if text:
+        data |= {"table": listed.to_dicts(), "unseen": unseen}
+        if seen:
+            blocks.append(lexicon.table(evidence, listed.head(_MAX_TERMS), ""))
+        if unseen:
+            blocks.append(Paragraph(_unseen(unseen), muted=True))
+    return Part(Section("terms", _TITLE, blocks), data=data, pointer=standing or found)
+
+
+def _standing(staged: pl.DataFrame) -> Phrase | None:
+    hits, count = staged.filter("late").select(pl.col("hit", "count").sum()).row(0)
+    if not count:
+        return None
+    share = format_number(hits / count, "percent")
+    return Phrase(
+        f"At the end, the model gets every token of a term right {share} of the time.",
+        f"到最后，术语的全部词元都预测正确的比例为 {share}。",
+    )
+
+
+def _unseen(terms: list[str]) -> Phrase:
+    named, more = terms[:_UNSEEN_NAMED], len(terms) - _UNSEEN_NAMED
+    return Phrase(
+        f"Not seen: {', '.join(named)}" + (f" and {more:,} more." if more > 0 else "."),
+        f"未出现：{'、'.join(named)}" + (f"等 {len(terms):,} 个。" if more > 0 else "。"),
+    )
