@@ -1,0 +1,1 @@
+"""Checks that name a training fault from the dump alone."""

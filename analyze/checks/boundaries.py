@@ -1,0 +1,273 @@
+"""Do examples start and stop as they should?"""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+
+from analyze.checks.evidence import Evidence
+from analyze.checks.findings import Side
+from analyze.checks.masks import need_stop, packed_edges
+from analyze.checks.rows import Row
+from analyze.checks.rule import GENERATIVE, CannotRun, Detection, Marks, check, in_rows
+from analyze.checks.text import covering
+from reports.document import Phrase
+
+_STOP_TEXTS = (
+    "</s>", "<eos>", "[eos]", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",
+    "<|end|>", "<end_of_turn>",
+)  # fmt: skip
+_SHORT_CAP = 32  # no cap for "very long documents"
+
+
+@check(
+    "bos-doubled",
+    Phrase("BOS is added twice", "BOS 被添加了两次"),
+    Phrase(
+        "Tokenize text that a chat template has rendered with add_special_tokens=False.",
+        "对聊天模板渲染出的文本分词时，请传 add_special_tokens=False。",
+    ),
+)
+def bos_doubled(evidence: Evidence) -> Detection | None:
+    """Rows open with two start tokens, which the model will not be given when it is used.
+
+    Silent on left padding with the id of BOS, on packed rows, and on BART's decoder.
+    """
+    roles, source_roles = evidence.roles, evidence.source_roles
+    if evidence.rows and not roles.starts and not source_roles.starts:
+        if evidence.vocabulary.known:
+            return None
+        raise CannotRun("no start token is known", "不知道哪个是起始词元")
+
+    def find(row: Row) -> Marks | None:
+        opening = [at for at in range(row.start, row.end)[:4] if row.tokens[at] not in roles.blanks]
+        ids = [row.tokens[at] for at in opening[:2]]
+        between_documents = evidence.is_stream and not roles.stops.isdisjoint(ids)
+        if len(ids) == 2 and ids[0] == ids[1] in roles.starts and not between_documents:
+            return {"text": opening[:2]}
+        source, at = evidence.source(row)[:2], evidence.sources[row.number].start
+        if len(source) == 2 and source[0] == source[1] in source_roles.starts:
+            return {"source": [at, at + 1]}
+        return None
+
+    message = Phrase("Examples open with two start tokens.", "样本以两个起始词元开头。")
+    return in_rows(evidence.rows, find, message, floor=0.004)
+
+
+@check(
+    "bos-missing",
+    Phrase("BOS is missing", "缺少 BOS"),
+    Phrase(
+        "Add BOS exactly once: in the template, or by tokenizing with add_special_tokens=True.",
+        "恰好添加一次 BOS：在模板中添加，或在分词时使用 add_special_tokens=True。",
+    ),
+)
+def bos_missing(evidence: Evidence) -> Detection | None:
+    """Inputs lack the start token that the tokenizer adds, or that most other rows have.
+
+    Silent on families without BOS, and on text that is cut into chunks.
+    """
+    evidence.need_inputs()
+    roles, rows = evidence.source_roles, evidence.rows
+    side: Side = "source" if evidence.task == "seq2seq" else "text"
+
+    def first(row: Row) -> int:
+        at = row.start if side == "text" else evidence.sources[row.number].start
+        # A source's BOS that has the pad's id was trimmed with the padding.
+        return at - (side == "source" and at > 0 and row.inputs[at - 1] in roles.starts)
+
+    def opening(row: Row) -> int | None:
+        ids = row.tokens if side == "text" else row.inputs
+        return ids[first(row)] if first(row) < len(ids) else None
+
+    added = evidence.source_vocabulary.settings.get("prefix_ids")
+    declared = roles.starts - roles.guessed
+    expected = {id_ for id_ in declared if isinstance(added, list) and id_ in added}
+    if not expected and 2 * sum(opening(row) in declared for row in rows) > len(rows):
+        expected = set(declared)
+    if not expected:
+        if isinstance(added, list) or (evidence.vocabulary.known and not declared):
+            return None
+        raise CannotRun(
+            "the dump does not say whether the tokenizer adds a start token",
+            "转储中没有说明分词器是否会添加起始词元",
+        )
+    longest = max(row.length for row in rows)
+    chunks = sum(row.length == longest and not evidence.is_finished(row) for row in rows)
+    continued = side == "text" and not evidence.has_prompts and chunks >= len(rows) / 4
+    if evidence.is_stream or continued:
+        return None
+    if any(row.offset for row in rows):
+        rows = [row for row in rows if row.offset]
+    return in_rows(
+        rows,
+        lambda row: (
+            None if opening(row) in (*expected, *roles.tags, None) else {side: [first(row)]}
+        ),
+        Phrase(
+            "Examples lack the start token that the model will be given when it is used.",
+            "样本缺少起始词元，而模型在使用时会收到它。",
+        ),
+        severity="warning",
+        floor=0.02,
+    )
+
+
+def _cut_rows(evidence: Evidence) -> tuple[set[int], int]:
+    """The numbers of the rows that end unfinished at one length, and that length."""
+    rows = [row for row in evidence.rows if not evidence.is_finished(row)]
+    measures: list[Callable[[Row], int]] = [lambda row: row.length, lambda row: sum(row.supervised)]
+    for measure in measures:
+        lengths = Counter(map(measure, rows))
+        cap = max(lengths, default=0)
+        if lengths[cap] >= max(2, 0.6 * len(rows)):
+            return {row.number for row in rows if measure(row) == cap}, cap
+    return set(), 0
+
+
+@check(
+    "eos-missing",
+    Phrase("No stop token ends the text", "文本末尾没有结束词元"),
+    Phrase(
+        "Append the tokenizer's EOS id to each example. Many tokenizers do not add it themselves.",
+        "在每个样本末尾加上分词器的 EOS id。许多分词器不会自动添加。",
+    ),
+    GENERATIVE,
+)
+def eos_missing(evidence: Evidence) -> Detection | None:
+    """Rows that are short of the length cap end in text, so the model never learns to stop.
+
+    Silent on long documents that are cut at the cap, and on packed or chunked text.
+    """
+    need_stop(evidence)
+    if evidence.is_stream:
+        return None
+    longest = max(row.length for row in evidence.rows)
+    excused = _cut_rows(evidence)[0] | packed_edges(evidence)
+    proven = not evidence.roles.stops <= evidence.roles.guessed
+    return in_rows(
+        [row for row in evidence.rows if row.number not in excused and row.length < longest],
+        lambda row: None if evidence.is_finished(row) else {"text": [row.end - 1]},
+        Phrase(
+            "Examples end without a stop token although they are short of the length cap, so the "
+            "model does not learn to stop.",
+            "样本未达长度上限，结尾却没有结束词元，模型学不会停止。",
+        ),
+        severity="error" if proven else "warning",
+        proven=proven,
+        floor=0.02,
+    )
+
+
+@check(
+    "special-token-as-text",
+    Phrase("A stop token is spelled out as text", "结束词元被当作普通文本拼出"),
+    Phrase(
+        "Append the token's id and not its string, or make the string a special token of this "
+        "tokenizer. Check split_special_tokens, and that the template is this model's.",
+        "追加该词元的 id 而不是字符串，或把这个字符串设为分词器的特殊词元。"
+        "检查 split_special_tokens，并确认模板属于这个模型。",
+    ),
+)
+def special_token_as_text(evidence: Evidence) -> Detection | None:
+    """Ordinary pieces spell a stop token, such as `</s>`, where a row ends. The model learns to
+    write the string, and generation does not stop at it.
+
+    Silent on HTML data, where `</s>` closes a tag.
+    """
+    evidence.need_text()
+    roles, decode = evidence.roles, evidence.vocabulary.decode
+    own = {decode([id_], special=True).strip().lower() for id_ in roles.stops - roles.guessed}
+    own = {text for text in own if len(text) > 2}
+    # Some vocabularies have no "<", which then reads as the unknown token.
+    spellings = "|".join(
+        r"\s*".join(
+            "(?:<unk>|\\[unk\\]|" + re.escape(c) + ")" if c in "<>|/_" else re.escape(c)
+            for c in text
+        )
+        for text in sorted({*own, *_STOP_TEXTS})
+    )
+    pattern = re.compile(rf"({spellings})\s*$", re.IGNORECASE)
+
+    def find(row: Row) -> Marks | None:
+        end = row.end
+        while end > row.start and not roles.is_word(id_ := row.tokens[end - 1]):
+            if id_ in roles.unknowns:
+                break
+            end -= 1
+        spans = evidence.spans[row.number][: end - row.start]
+        text = "".join(spans)
+        match = pattern.search(text, max(len(text) - 60, 0))
+        if not match:
+            return None
+        spelled = "".join(match[1].lower().split())
+        if spelled == "</s>" and re.search(r"</?(?!s>|unk>)[a-z]+\d?>|\S.*<s>", text[3:]):
+            return None
+        if evidence.is_finished(row) and spelled not in own:
+            return None
+        return {"text": covering(spans, match.span(1), row.start)}
+
+    message = Phrase(
+        "Examples end in ordinary pieces that spell a stop token, so the model learns to write "
+        "that string and not to stop.",
+        "样本以拼出结束词元的普通片段结尾，模型学到的是写出这个字符串，而不是停止。",
+    )
+    return in_rows(evidence.rows, find, message)
+
+
+@check(
+    "targets-truncated",
+    Phrase("The length cap cuts the targets", "目标被长度上限截断"),
+    Phrase(
+        "Raise the maximum length, or drop the examples that do not fit.",
+        "提高最大长度，或丢弃放不下的样本。",
+    ),
+    GENERATIVE,
+)
+def targets_truncated(evidence: Evidence) -> Detection | None:
+    """More than 3% of the answers stop at one length, without a stop token or with one that was
+    added in mid-sentence. For plain documents, some of which do fit, it is a note.
+
+    Silent on packing, on chunked text, and on documents that are all longer than the cap.
+    """
+    need_stop(evidence)
+    rows = evidence.rows
+    if evidence.is_stream or packed_edges(evidence):
+        return None
+    cut, cap = _cut_rows(evidence)
+    answers = evidence.task == "seq2seq" or evidence.has_prompts or any(evidence.turns)
+    if len(cut) > 0.75 * len(rows) and not answers:
+        return None
+    if len(cut) == len(rows) and not evidence.vocabulary.known:
+        raise CannotRun(
+            "all rows have one length, and without a tokenizer their endings cannot be read",
+            "所有样本长度相同，且没有分词器，无法判断其结尾",
+        )
+    proven = len(cut) >= 0.03 * len(rows)
+    if not proven:
+        closed, longest = _closed_early(evidence)
+        cut, cap, proven = (closed, longest, False) if len(closed) > len(cut) else (cut, cap, True)
+    return in_rows(
+        rows,
+        lambda row: {"text": range(row.end)[-2 + proven :]} if row.number in cut else None,
+        Phrase(
+            f"Targets are cut off at {cap:,} tokens, so the model does not see how they end.",
+            f"目标在 {cap:,} 个词元处被截断，模型看不到它们如何结束。",
+        ),
+        severity="warning" if answers or cap <= _SHORT_CAP else "note",
+        proven=proven,
+        floor=0.03,
+    )
+
+
+def _closed_early(evidence: Evidence) -> tuple[set[int], int]:
+    """Rows that pile up at the greatest length, and do not end as the shorter ones do."""
+    rows, is_word = evidence.rows, evidence.roles.is_word
+    lengths = Counter(row.length for row in rows)
+    cap = max(lengths)
+    endings = {r.number: next(filter(is_word, reversed(r.text)), None) for r in rows}
+    shorter = Counter(endings[row.number] for row in rows if row.length < cap)
+    usual = {id_ for id_, count in shorter.items() if count >= max(2, 0.03 * shorter.total())}
+    odd = {row.number for row in rows if row.length == cap and endings[row.number] not in usual}
+    regular = sum(shorter[id_] for id_ in usual) >= max(4, 0.6 * shorter.total())
+    piled = lengths[cap] > 1.5 * max(lengths[cap - 1], lengths[cap - 2])
+    return (odd if regular and piled and 2 * len(odd) > lengths[cap] else set()), cap

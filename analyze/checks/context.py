@@ -1,0 +1,184 @@
+"""Does the model see what it should, and no more?"""
+
+from collections import Counter
+
+import numpy as np
+
+from analyze.checks.evidence import Evidence
+from analyze.checks.lexicon import fit_percentiles
+from analyze.checks.pairs import read_pairs
+from analyze.checks.rule import GENERATIVE, CannotRun, Detection, check
+from analyze.checks.spread import Spread, find_spread, surprise
+from analyze.checks.targets import Targets, advantage
+from reports.document import Phrase
+
+_LEAST_TOKENS = 60
+_PATIENCE = 400  # steps that a translator from scratch may take to turn to its source
+
+
+def shown(evidence: Evidence, targets: Targets, at: int) -> dict:
+    """The arguments of a `Detection` that mark one target."""
+    row = evidence.all_rows[targets.row[at]]
+    return {"row": row, "marks": {"text": [targets.index[at] + evidence.lag(row)]}}
+
+
+@check(
+    "answer-visible",
+    Phrase("The model can see the answer", "模型能看到答案"),
+    Phrase(
+        "Give the decoder a causal mask (is_decoder=True, is_causal=True or tgt_mask), and check "
+        "that a custom attention mask does not replace it.",
+        "给解码器加上因果掩码（is_decoder=True、is_causal=True 或 tgt_mask），"
+        "并确认自定义的注意力掩码没有把它覆盖。",
+    ),
+    GENERATIVE,
+)
+def answer_visible(evidence: Evidence) -> Detection | None:
+    """After the very same tokens, rows that go on differently each get their own next token
+    right, which no causal model can. Or new rows are predicted almost perfectly, even the words
+    that nothing before them gives away. Either shows only once the model has found the leak.
+
+    Silent on memorised rows, on templates, and on targets that follow from their source.
+    """
+    targets = evidence.targets
+    if evidence.task == "causal":
+        gains = advantage(targets, evidence.rivals)
+        pairs, gains = evidence.rivals[np.abs(gains) > 1], gains[np.abs(gains) > 1]
+        if spread := find_spread(targets.step[pairs[:, 0]], gains > 0, 0.6, 3.5, "tokens"):
+            message = Phrase(
+                "After the same tokens, different rows each favour their own next token. Only a "
+                "model that sees ahead can do that.",
+                "在相同的前文之后，不同的样本各自都偏向自己的下一个词元。只有能看到后文的模型才做得到。",
+            )
+            if spread.share > 0.85:
+                return Detection(
+                    message, spread, **shown(evidence, targets, pairs[gains.argmax(), 0])
+                )
+    return _too_good(evidence, targets)
+
+
+def _too_good(evidence: Evidence, targets: Targets) -> Detection | None:
+    steps = np.unique(targets.step, return_inverse=True)[1]
+    easy = np.bincount(steps, targets.rank == 1) > 0.8 * np.bincount(steps)
+    if not easy.any():
+        return None
+    rows = evidence.all_rows
+    texts: dict[tuple[int, ...], int] = {}
+    for row in rows:
+        texts.setdefault(tuple(row.text), row.number)
+    hashes = evidence.hashes["row_hashes"].explode()
+    if hashes.n_unique() < 0.25 * len(hashes) or len(texts) < 0.5 * len(rows):
+        return None
+    numbers = np.array(list(texts.values()))
+    chosen = np.flatnonzero(easy[steps] & np.isin(targets.row, numbers))[-3000:]
+    hard = chosen[_unforeseeable(evidence, targets[chosen], numbers[-4000:])]
+    if len(hard) < _LEAST_TOKENS or len(set(targets.label[hard].tolist())) < 30:
+        return None
+    right = targets.rank[hard] == 1
+    if len(hard) < 0.3 * len(chosen) or surprise(right.sum(), len(hard), 0.7) < 5:
+        return None
+    message = Phrase(
+        "On rows that it has not seen, the model predicts almost every token, even those that "
+        "nothing before them gives away, as when the decoder has no causal mask.",
+        "在没见过的样本上，模型几乎能预测每个词元，连前文毫无提示的也不例外，解码器没有因果掩码时就会如此。",
+    )
+    first, last = targets.step[easy[steps]][[0, -1]].tolist()
+    spread = Spread(first, last, int(right.sum()), len(hard), "tokens")
+    return Detection(message, spread, "warning", False, **shown(evidence, targets, hard[right][-1]))
+
+
+def _unforeseeable(evidence: Evidence, targets: Targets, numbers: np.ndarray) -> np.ndarray:
+    """Targets that are no copy, and that no token of their context makes likely."""
+    contexts: dict[int, set[int]] = {}
+    holders: dict[int, set[int]] = {}  # the rows whose context, or whose text, holds an id
+    writers: dict[int, set[int]] = {}
+    follows: Counter[tuple[int, int]] = Counter()
+    for row in (evidence.all_rows[number] for number in numbers):
+        first = row.supervised.index(True) if any(row.supervised) else row.end
+        contexts[row.number] = {*evidence.source(row), *row.tokens[row.start : first]}
+        for id_ in contexts[row.number]:
+            holders.setdefault(id_, set()).add(row.number)
+        for id_ in row.tokens[first : row.end]:
+            writers.setdefault(id_, set()).add(row.number)
+        follows.update(zip(row.text, row.text[1:], strict=False))
+    totals = Counter[int]()
+    for (before, _), count in follows.items():
+        totals[before] += count
+    hard = np.zeros(len(targets), bool)
+    for at, (number, label, fed) in enumerate(
+        zip(targets.row.tolist(), targets.label.tolist(), targets.fed.tolist(), strict=True)
+    ):
+        context, others = contexts.get(number), writers.get(label, set()) - {number}
+        if context is None or label in context or not evidence.roles.is_word(label):
+            continue
+        if follows[fed, label] - 1 > 0.3 * totals[fed] or (len(context) > 1 and len(others) < 2):
+            continue
+        hard[at] = not any(
+            len(others & holders[id_]) >= max(2, 0.4 * (len(holders[id_]) - 1)) for id_ in context
+        )
+    return hard
+
+
+@check(
+    "source-ignored",
+    Phrase("The decoder ignores the source", "解码器忽略了源文本"),
+    Phrase(
+        "Check that the encoder's output reaches the decoder: add_cross_attention, "
+        "encoder_hidden_states, and the polarity of the source's padding mask.",
+        "确认编码器的输出传到了解码器：add_cross_attention、encoder_hidden_states，"
+        "以及源端填充掩码的真假含义。",
+    ),
+    ("seq2seq",),
+)
+def source_ignored(evidence: Evidence) -> Detection | None:
+    """After the same decoder tokens, different sources get the very same prediction. Under
+    dropout no two are the same, so it is a suspicion if, after 400 steps or in a pretrained
+    model, the decoder has learned its language yet rows do not favour their own first word.
+
+    Silent on forced first tokens, and on the early steps of a translator from scratch.
+    """
+    targets, pairs = evidence.targets, evidence.rivals
+    if len(pairs) < 8:
+        raise CannotRun(
+            "too few rows of one step start alike and go on differently",
+            "同一步中开头相同而后续不同的样本太少",
+        )
+    a, b = pairs.T
+    same = (targets.top_ids[a] == targets.top_ids[b]).all(1)
+    same &= (targets.top_logprobs[a] == targets.top_logprobs[b]).all(1)
+    same &= targets.entropy[a] == targets.entropy[b]
+    steps = targets.step[a]
+    spread = find_spread(steps, same, 0.9, 1.5, "tokens")
+    # From scratch, the source's effect can be too small to survive rounding for a while.
+    if spread and spread.share > 0.98 and spread.last_step == steps[-1]:
+        learned = _knows_language(targets)
+        if learned or (spread.first_step == steps[0] and steps[-1] - steps[0] >= 15):
+            message = Phrase(
+                "After the same decoder tokens, different sources get exactly the same prediction.",
+                "在相同的解码器输入之后，不同的源文本得到了完全相同的预测。",
+            )
+            return Detection(message, spread, **shown(evidence, targets, a[same][-1]))
+    late = steps >= (steps[0] + steps[-1]) // 2
+    pretrained = _knows_language(targets[targets.step == targets.step[0]], 1.0)
+    if not (pretrained or steps[-1] >= _PATIENCE) or not _knows_language(targets):
+        return None
+    gains = advantage(targets, pairs[late])
+    if len(gains) < 8 or np.mean(np.abs(gains)) > 0.7 or np.mean(gains) > 0.12:
+        return None
+    found = read_pairs(evidence)
+    if len(found.rows) < 20 or not found.is_translation():
+        return None
+    if fit_percentiles(found.sources, found.targets).mean() < 0.66:
+        return None
+    message = Phrase(
+        "The decoder has learned its language, yet rows do not favour their own first word over "
+        "another row's, although the sources tell them apart.",
+        "解码器已学会目标语言，但各样本并不比其他样本更偏向自己的第一个词，尽管源文本足以区分它们。",
+    )
+    spread = Spread(int(steps[late][0]), int(steps[-1]), len(gains), len(gains), "tokens")
+    return Detection(message, spread, "warning", False, **shown(evidence, targets, a[-1]))
+
+
+def _knows_language(targets: Targets, share: float = 0.85) -> bool:
+    late = targets.late()
+    return bool(late.nll.mean() < share * targets.unigram_entropy())

@@ -1,0 +1,90 @@
+"""Run the checks on a dump, and fold symptoms under their causes."""
+
+import difflib
+from collections.abc import Iterable
+
+from analyze.checks.catalog import CHECKS, CODES, SYMPTOMS
+from analyze.checks.evidence import Evidence
+from analyze.checks.excerpt import excerpt
+from analyze.checks.findings import SEVERITIES, Diagnosis, Finding, Skipped
+from analyze.checks.rule import CannotRun, Check, Detection
+from analyze.dump import Dump
+from analyze.errors import RanklensError
+
+SAMPLE_TARGETS = 400_000
+
+
+def known_codes(codes: Iterable[str]) -> frozenset[str]:
+    """The codes, each of which may be a list with commas. A misspelled one raises."""
+    names = frozenset(name.strip() for code in codes for name in code.split(",")) - {""}
+    for name in sorted(names - set(CODES)):
+        close = difflib.get_close_matches(name, CODES, 1)
+        hint = f"did you mean {close[0]}?" if close else f"the codes are {', '.join(CODES)}"
+        raise RanklensError(f"there is no check {name!r}: {hint}")
+    return names
+
+
+def diagnose(dump: Dump, ignore: Iterable[str] = (), sample: int = SAMPLE_TARGETS) -> Diagnosis:
+    """Check whole batches with about `sample` targets in all, which is all of a short run.
+
+    A code in `ignore` is left out, and so are the symptoms that it explains.
+    """
+    ignored = known_codes([ignore] if isinstance(ignore, str) else ignore)
+    evidence = Evidence(dump, sample)
+    found: dict[str, Detection] = {}
+    skipped, passed = [], []
+    checks = {check.code: check for check in CHECKS if dump.task in check.tasks}
+    for code, check in checks.items():
+        try:
+            detection = check.detect(evidence)
+        except CannotRun as error:
+            skipped += [Skipped(code, error.reason)] * (code not in ignored)
+            continue
+        if detection:
+            found[code] = detection
+        else:
+            passed.append(code)
+    causes = _fold(found)
+    findings = [
+        _finding(evidence, checks[code], found[code], symptoms)
+        for code, symptoms in causes.items()
+        if code not in ignored
+    ]
+    findings.sort(key=lambda item: (SEVERITIES.index(item.severity), not item.proven))
+    return Diagnosis(
+        tuple(findings),
+        tuple(skipped),
+        tuple(passed),
+        tuple(code for code in causes if code in ignored),
+        evidence.split,
+        evidence.examples,
+        evidence.recorded_examples,
+    )
+
+
+def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:
+    """Each cause, with its symptoms."""
+    causes: dict[str, list[str]] = {code: [] for code in found}
+    for cause, symptoms in SYMPTOMS.items():
+        for symptom in symptoms:
+            if cause in causes and symptom in causes and _explains(found[cause], found[symptom]):
+                causes[cause] += [symptom, *causes.pop(symptom)]
+    return causes
+
+
+def _explains(cause: Detection, symptom: Detection) -> bool:
+    if cause.severity == "note":
+        return False
+    if cause.rows and symptom.rows:
+        return cause.spread.share > 0.5 or 2 * len(symptom.rows & cause.rows) > len(symptom.rows)
+    # What was there before the cause is not its doing, unless the cause takes time to show.
+    return not cause.proven or symptom.spread.first_step >= cause.spread.first_step / 2 - 4
+
+
+def _finding(evidence: Evidence, check: Check, found: Detection, symptoms: list[str]) -> Finding:
+    spread = found.spread
+    return Finding(
+        check.code, found.severity, check.title, found.message, check.fix, found.proven,
+        spread.first_step, spread.last_step, spread.affected, spread.examined, spread.unit,
+        excerpt(evidence, found.row, found.marks) if found.row else None, tuple(symptoms),
+    )  # fmt: skip

@@ -1,0 +1,103 @@
+"""What the checks give back."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from reports.document import Phrase
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+Side = Literal["source", "text", "input", "decoder_input", "labels"]
+
+
+@dataclass(frozen=True)
+class Line:
+    """Decoded text, as runs that are marked or not."""
+
+    side: Side
+    runs: tuple[tuple[str, bool], ...]
+
+    def __str__(self) -> str:
+        return "".join(f"⟦{text}⟧" if marked else text for text, marked in self.runs)
+
+
+@dataclass(frozen=True)
+class Example:
+    key: str
+    example_id: str
+    step: int
+    lines: tuple[Line, ...]
+    positions: tuple[int, ...]  # the marked places in the row's labels
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause. Only `example` holds any of the user's text."""
+
+    code: str
+    severity: Severity
+    title: Phrase
+    message: Phrase
+    fix: Phrase
+    proven: bool  # False for a suspicion
+    first_step: int
+    last_step: int
+    affected: int
+    examined: int
+    unit: str  # what `affected` and `examined` count
+    example: Example | None
+    symptoms: tuple[str, ...] = ()  # codes that this cause explains
+
+    def to_data(self, text: bool = True) -> dict[str, Any]:
+        example = self.example if text else None
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "message": self.message.en,
+            "title": self.title.en,
+            "certainty": "proof" if self.proven else "suspicion",
+            "first_step": self.first_step,
+            "last_step": self.last_step,
+            "affected": self.affected,
+            "examined": self.examined,
+            "unit": self.unit,
+            "example": example
+            and {"example_id": example.example_id, "step": example.step}
+            | {line.side: str(line) for line in example.lines},
+            "fix": self.fix.en,
+            "symptoms": list(self.symptoms),
+        }
+
+
+@dataclass(frozen=True)
+class Skipped:
+    code: str
+    reason: Phrase
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Findings come worst first. Checks for other tasks are in none of the lists."""
+
+    findings: tuple[Finding, ...]
+    skipped: tuple[Skipped, ...]
+    passed: tuple[str, ...]
+    ignored: tuple[str, ...]  # found, and silenced on request
+    split: str
+    examples: int  # read by the checks
+    recorded_examples: int
+
+    def fails(self, strict: bool = False) -> bool:
+        """Whether there is an error or, with `strict`, a warning."""
+        return any(finding.severity in SEVERITIES[: 1 + strict] for finding in self.findings)
+
+    def to_data(self, text: bool = True) -> dict[str, Any]:
+        return {
+            "findings": [finding.to_data(text) for finding in self.findings],
+            "skipped": [{"code": item.code, "reason": item.reason.en} for item in self.skipped],
+            "passed": list(self.passed),
+            "ignored": list(self.ignored),
+            "split": self.split,
+            "examples": self.examples,
+            "recorded_examples": self.recorded_examples,
+        }

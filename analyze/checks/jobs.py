@@ -1,0 +1,115 @@
+"""The bounded part of a dump that the checks read."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from analyze.sampling import lottery, significant, thin
+from analyze.scan import Frames, Job
+from dumper import format as fmt
+
+CALL = ("step", "attempt", "process", "micro_batch", "split")
+_SPAN_BITS = 3
+_FIRST_TARGETS = 2_000  # of a batch; the rest are taken only where there is room
+_INPUTS_PER_TARGET = 4
+_EXACT_BITS = 10  # scalars are kept step by step for 1,024 steps, then in ever wider bins
+_OPENING_STEPS, _WINDOW_STEPS, _HASHES, _WRITERS = 512, 48, 64, 8
+_RATE = r"(?i)^(train[/_])?(learning[_ ]rate|lr)([/_-].*)?$"
+
+
+@dataclass(frozen=True)
+class BatchSample(Job):
+    """Whole batches, spread over the run: several checks compare the rows of one batch."""
+
+    origin: int
+    targets: int
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        probe = pl.col("split").is_in([fmt.PROBE, fmt.PROBE_TRAIN_MODE])
+        frame = frame.filter(~probe, pl.col("reason") == fmt.SCHEDULED)
+        count = pl.col("position").list.len().fill_null(0).cast(pl.Int64)
+        inputs = pl.max_horizontal(pl.col("input_ids", "labels").list.len()) // _INPUTS_PER_TARGET
+        weight = pl.max_horizontal(count, inputs, 1).cast(pl.Int64)
+        late = (weight.cum_sum().over(CALL) - weight > _FIRST_TARGETS).cast(pl.UInt64)
+        place = pl.int_range(pl.len(), dtype=pl.UInt64).over(CALL)
+        records = frame.with_columns(
+            ticket=late * 2**62 + lottery(frame, CALL) // 2**24 * 2**22 + place,
+            span=significant(pl.col("step") - self.origin, _SPAN_BITS),
+            weight=weight,
+            quota=pl.lit(self.targets, pl.Int64),
+            batch_targets=count.sum().over(CALL),
+            batch_examples=pl.len().over(CALL),
+            uncapped=pl.col("row").n_unique().over(CALL) == pl.col("batch_rows"),
+        )
+        return self.merge({"records": records, "counts": frame.group_by("split").len()})
+
+    def merge(self, parts: Frames) -> Frames:
+        return {
+            "records": thin(parts["records"], ("split", "span"), self.targets),
+            "counts": parts["counts"].group_by("split").sum(),
+        }
+
+
+@dataclass(frozen=True)
+class History(Job):
+    """Scalars of every training step, and row hashes after each start and in later windows."""
+
+    starts: tuple[int, ...]  # each attempt's first step
+    kind = "steps"
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        frame = frame.filter(pl.col("split") == fmt.TRAIN)
+        step, name, value = pl.col("step"), pl.col("name"), pl.col("value")
+        age = step - min(self.starts)
+        wanted = pl.any_horizontal(
+            age - significant(age, _SPAN_BITS) < _WINDOW_STEPS,
+            *(step.is_between(start, start + _OPENING_STEPS) for start in self.starts),
+        )
+        hashes = frame.filter(
+            wanted,
+            pl.col("row_hashes").list.len() > 0,
+            pl.max_horizontal("process", "micro_batch") < _WRITERS,
+        ).select(
+            *CALL[:4],
+            pl.col("row_hashes").list.head(_HASHES),
+            loss=pl.col("scalars")
+            .list.eval(pl.element().filter(pl.element().struct["name"] == fmt.LOSS))
+            .list.first()
+            .struct["value"],
+        )
+        scalars = (
+            frame.filter(pl.col("scalars").list.len() > 0)
+            .select("step", "process", "scalars")
+            .explode("scalars")
+            .unnest("scalars")
+            .drop_nulls()
+            .with_columns(
+                name=pl.when(name.str.contains(_RATE))
+                .then(pl.lit(fmt.LEARNING_RATE))
+                .when(name.str.starts_with(fmt.GRAD_NORM))
+                .then(pl.lit(fmt.GRAD_NORM))
+                .otherwise(name)
+            )
+        )
+        kept = (fmt.LOSS, fmt.LEARNING_RATE, fmt.GRAD_NORM, fmt.LOSS_SCALE, fmt.SKIPPED)
+        scalars = scalars.filter(name.is_in([*kept, fmt.WEIGHTS])).select(
+            "name",
+            bin=significant(age, _EXACT_BITS),
+            # Shards have fingerprints of their own. Other scalars are pooled over processes.
+            process=pl.when(name == fmt.WEIGHTS).then("process").otherwise(0),
+            first=step,
+            last=step,
+            low=value.fill_nan(None),
+            high=value.fill_nan(None),
+            broken=~value.is_finite(),
+        )
+        return self.merge({"hashes": hashes, "scalars": scalars})
+
+    def merge(self, parts: Frames) -> Frames:
+        scalars = parts["scalars"].group_by("name", "bin", "process")
+        return {
+            "hashes": parts["hashes"],
+            "scalars": scalars.agg(
+                pl.col("first", "low").min(), pl.col("last", "high").max(), pl.col("broken").any()
+            ),
+        }

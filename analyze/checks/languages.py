@@ -1,0 +1,178 @@
+"""Does each side carry the right language tag, in the right place?"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from analyze.checks.evidence import Evidence
+from analyze.checks.findings import Side
+from analyze.checks.rows import Row
+from analyze.checks.rule import Detection, Marks, check, in_rows
+from reports.document import Phrase
+
+_LETTERS = {
+    "Latn": "A-Za-zÀ-ɏ", "Hani": "\u3040-\u30ff\u3400-\u9fff", "Hang": "\uac00-\ud7af",
+    "Cyrl": "\u0400-\u04ff", "Arab": "\u0600-\u06ff", "Deva": "\u0900-\u097f",
+    "Grek": "\u0370-\u03ff", "Hebr": "\u0590-\u05ff", "Thai": "\u0e00-\u0e7f",
+}  # fmt: skip
+_SCRIPTS = {
+    "Latn": "en de fr es it pt nl ro pl cs tr fi sv da et lt lv vi id hu af sw hr sl",
+    "Hani": "zh ja", "Hang": "ko", "Cyrl": "ru uk bg mk be", "Arab": "ar fa ur ps",
+    "Deva": "hi ne mr", "Grek": "el", "Hebr": "he", "Thai": "th",
+}  # fmt: skip
+_TWO_LETTERS = {
+    "eng": "en", "deu": "de", "fra": "fr", "spa": "es", "ita": "it", "por": "pt", "nld": "nl",
+    "zho": "zh", "cmn": "zh", "yue": "zh", "jpn": "ja", "kor": "ko", "rus": "ru", "ukr": "uk",
+    "ara": "ar", "arb": "ar", "hin": "hi", "ron": "ro", "ell": "el", "heb": "he", "tha": "th",
+}  # fmt: skip
+# Frequent words that the other languages here lack, to tell apart those of one script.
+_COMMON_WORDS = {
+    "en": "the you and that this with have what are they she it my your not of",
+    "de": "ich nicht ist und der ein eine sie mit wir habe hat dem für mir sich auf",
+    "fr": "est pas vous une nous et dans avec pour elle suis au très",
+    "es": "el los las muy pero estoy usted yo eso tiene",
+    "it": "che sono gli della molto questo è anche perché",
+    "pt": "não você uma muito ela são isso com",
+    "nl": "het een niet ik van zijn heb voor",
+}
+
+
+@dataclass(frozen=True)
+class _Tagged:
+    side: Side
+    places: list[int]  # of its tags
+    slot: str | None  # first, last or inside
+    language: str
+    start: int
+    text: str
+
+
+def _tagged(evidence: Evidence, row: Row, side: Side) -> _Tagged:
+    roles, ids, start = evidence.roles, row.text, row.start
+    spans = evidence.spans[row.number]
+    if side == "source":
+        roles, ids = evidence.source_roles, evidence.source(row)
+        start, spans = evidence.sources[row.number].start, evidence.source_spans[row.number]
+    places = [at for at, id_ in enumerate(ids) if id_ in roles.tags]
+    words = [at for at, id_ in enumerate(ids) if roles.is_word(id_)] or [len(ids)]
+    slot, language = None, ""
+    if places:
+        slot = "first" if places[0] < words[0] else "last" if places[0] > words[-1] else "inside"
+        language = roles.tags[ids[places[0]]]
+    text = "".join(span for span, id_ in zip(spans, ids, strict=False) if id_ not in roles.specials)
+    language = _TWO_LETTERS.get(language, language)
+    return _Tagged(side, [start + at for at in places], slot, language, start, text)
+
+
+def _contradicts(language: str, text: str) -> bool:
+    expected = next((name for name, codes in _SCRIPTS.items() if language in codes.split()), None)
+    letters = {name: len(re.findall(f"[{ranges}]", text)) for name, ranges in _LETTERS.items()}
+    if expected is None or sum(letters.values()) < 3:
+        return False
+    # Names in Latin letters are at home in any script, but seldom the other way round.
+    if letters[expected] == 0 or (
+        expected == "Latn" and letters["Latn"] < sum(letters.values()) / 2
+    ):
+        return True
+    if language not in _COMMON_WORDS:
+        return False
+    words = set(re.findall(r"\w+", text.lower()))
+    votes = {code: len(words & set(common.split())) for code, common in _COMMON_WORDS.items()}
+    return votes[language] == 0 and max(votes.values()) > 0
+
+
+def _declared_slot(evidence: Evidence, side: Side) -> str | None:
+    vocabulary = evidence.vocabulary if side == "text" else evidence.source_vocabulary
+    for slot, name in (("first", "prefix_ids"), ("last", "suffix_ids")):
+        ids = vocabulary.settings.get(name)
+        if isinstance(ids, list) and any(id_ in ids for id_ in evidence.roles.tags):
+            return slot
+    return None
+
+
+@check(
+    "language-tag",
+    Phrase("A language tag is missing, misplaced or wrong", "语言标记缺失、错位或有误"),
+    Phrase(
+        "Set src_lang and tgt_lang on the tokenizer, and encode targets with text_target=. NLLB, "
+        "M2M100 and mBART-50 put the tag first; mBART-25 puts it last and starts the decoder "
+        "with it.",
+        "在分词器上设置 src_lang 和 tgt_lang，并用 text_target= 编码目标文本。NLLB、M2M100 和 "
+        "mBART-50 把标记放在开头；mBART-25 放在末尾，并用它作为解码器的第一个输入。",
+    ),
+    ("seq2seq",),
+)
+def language_tag(evidence: Evidence) -> Detection | None:
+    """In a vocabulary with language tags, a side lacks its tag, has it in another place than the
+    tokenizer or the other rows do, or is tagged with a language that its script or its commonest
+    words contradict.
+
+    Silent on mBART-25's tags at the end, and on a source tag that names the target's language.
+    """
+    evidence.need_text()
+    tags, rows = evidence.roles.tags, evidence.rows
+    if len(tags | evidence.source_roles.tags) < 2:
+        return None
+    sides = {r.number: (_tagged(evidence, r, "source"), _tagged(evidence, r, "text")) for r in rows}
+    # Whisper and mBART-25 give the tag to the decoder without asking for it first.
+    led = {r.number for r in rows if r.decoder and r.decoder[0] in tags}
+    usual = [Counter(pair[n].slot for pair in sides.values()) for n in (0, 1)]
+    slots = [
+        _declared_slot(evidence, side)
+        or next(
+            (slot for slot, count in counts.most_common() if slot and count > len(rows) / 20), None
+        )
+        for side, counts in zip(("source", "text"), usual, strict=True)
+    ]
+    # A tag in the source that is not the source's own language asks for the target's.
+    asking = sum(_contradicts(s.language, s.text) for s, _ in sides.values()) > sum(
+        _contradicts(s.language, t.text) for s, t in sides.values()
+    )
+    asking |= any(
+        re.search(">>|<2", evidence.source_vocabulary.decode([id_], special=True))
+        for id_ in list(evidence.source_roles.tags)[:3]
+    )
+    own_tag = sum(_contradicts(s.language, t.text) for s, t in sides.values()) > len(rows) / 4
+    piece = evidence.vocabulary.decode(list(tags)[:1], special=True)
+    needs_tag = "_" in piece and (not slots[0] or (own_tag and not asking))
+
+    def missing(row: Row) -> Marks | None:
+        source, target = sides[row.number]
+        if not target.slot and row.number not in led and (slots[1] or needs_tag):
+            return {"text": [target.start]}
+        return {"source": [source.start]} if slots[0] and row.inputs and not source.slot else None
+
+    def misplaced(row: Row) -> Marks | None:
+        source, target = sides[row.number]
+        unused = target.slot == "last" and row.decoder and row.number not in led
+        for tagged, slot in ((target, "first" if unused else slots[1]), (source, slots[0])):
+            if tagged.slot and (tagged.slot != slot or slot == "inside"):
+                return {tagged.side: tagged.places}
+        first = target.slot == "last" and not row.decoder and source.slot == "first"
+        return {"text": target.places} if first else None
+
+    def wrong(row: Row) -> Marks | None:
+        source, target = sides[row.number]
+        if _contradicts(target.language, target.text):
+            return {"text": target.places}
+        named = target if asking and not target.slot else source
+        if _contradicts(source.language, named.text):
+            return {"source": source.places}
+        return None
+
+    absent = Phrase(
+        "Examples lack their language tag, so the model is not told which language it is.",
+        "样本缺少语言标记，模型无从得知是哪种语言。",
+    )
+    moved = Phrase(
+        "The language tag is not where the model expects it.", "语言标记不在模型预期的位置上。"
+    )
+    false = Phrase(
+        "The language tag names another language than the text is in.",
+        "语言标记所指的语言与文本实际的语言不同。",
+    )
+    return (
+        in_rows(rows, missing, absent, floor=0.02)
+        or in_rows(rows, misplaced, moved, floor=0.02)
+        or in_rows(rows, wrong, false, severity="warning", proven=False, floor=0.025)
+    )

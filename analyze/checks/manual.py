@@ -1,0 +1,25 @@
+"""The manual's list of codes, from the checks' own text: python -m analyze.checks.manual"""
+
+import textwrap
+
+from analyze.checks.catalog import SUBJECTS, SYMPTOMS
+from dumper.format import TASKS
+
+
+def list_codes() -> str:
+    blocks = []
+    for subject, checks in SUBJECTS.items():
+        blocks.append(f"### {subject}")
+        for check in checks:
+            only = f" ({', '.join(check.tasks)})" if check.tasks != TASKS else ""
+            paragraphs = [f"**{check.title.en}**{only}. {check.description}"]
+            paragraphs = [*paragraphs[0].split("\n\n"), f"Fix: {check.fix.en}"]
+            if symptoms := SYMPTOMS.get(check.code):
+                paragraphs.append(f"Can explain: {', '.join(f'`{code}`' for code in symptoms)}.")
+            blocks.append(f"#### `{check.code}`")
+            blocks += [textwrap.fill(text, 100, break_on_hyphens=False) for text in paragraphs]
+    return "\n\n".join(blocks)
+
+
+if __name__ == "__main__":
+    print(list_codes())

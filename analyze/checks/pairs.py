@@ -1,0 +1,154 @@
+"""Do sources and targets belong together?"""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from analyze.checks.evidence import Evidence
+from analyze.checks.lexicon import Words, fit_percentiles
+from analyze.checks.rows import Row
+from analyze.checks.rule import CannotRun, Detection, check
+from analyze.checks.spread import Spread, find_spread, surprise
+from reports.document import Phrase
+
+_LEAST_PAIRS, _MOST_PAIRS = 40, 6_000
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Distinct pairs, each where it was first seen."""
+
+    rows: list[Row]
+    sources: list[Words]
+    targets: list[Words]
+
+    def is_translation(self) -> bool:
+        """Whether the sides have words of their own, in about the same number."""
+        sources, targets = (
+            Counter(w for t in side for w in t) for side in (self.sources, self.targets)
+        )
+        if not sources or not targets:
+            return False
+        shared = sum(
+            min(n / sources.total(), targets[w] / targets.total()) for w, n in sources.items()
+        )
+        return shared < 0.35 and 1 / 3 < targets.total() / sources.total() < 3
+
+
+def read_pairs(evidence: Evidence) -> Pairs:
+    distinct: dict[tuple[int, ...], Row] = {}
+    for row in evidence.rows:
+        if source := evidence.source(row):
+            distinct.setdefault((*source, *row.text), row)
+    rows = list(distinct.values())[:: len(distinct) // _MOST_PAIRS + 1]
+    spelled = evidence.vocabulary.known and evidence.source_vocabulary.known
+
+    def words(ids: list[int], spans: list[str], specials: frozenset[int]) -> list[Hashable]:
+        if not spelled:
+            return [id_ for id_ in ids if id_ not in specials]
+        pairs = zip(ids, spans, strict=True)
+        return [span.strip() or id_ for id_, span in pairs if id_ not in specials]
+
+    own, other = evidence.roles.specials, evidence.source_roles.specials
+    return Pairs(
+        rows,
+        [words(evidence.source(r), evidence.source_spans[r.number], other) for r in rows],
+        [words(r.text, evidence.spans[r.number] if spelled else [], own) for r in rows],
+    )
+
+
+@check(
+    "pairs-unrelated",
+    Phrase("Sources and targets seem unrelated", "源文本与目标文本似乎无关"),
+    Phrase(
+        "Compare the two files' line counts, and look for a stray line break (\\r, U+2028) or a "
+        "filter or shuffle that touched one side only. `analyze suspects` lists the pairs.",
+        "比较两个文件的行数，查找多余的换行符（\\r、U+2028），或只作用于一侧的过滤和打乱。"
+        "`analyze suspects` 会列出这些句对。",
+    ),
+    ("seq2seq",),
+)
+def pairs_unrelated(evidence: Evidence) -> Detection | None:
+    """Targets fit their own source no better than another row's, by length, names, numbers and a
+    lexicon learned from the other pairs. It shows in all rows, from some step on, or in a part of
+    the rows; a tenth shows once about a thousand pairs are recorded, or with a model that
+    already translates.
+
+    Silent on summaries and dialogue, whose sides are in one language.
+    """
+    evidence.need_inputs()
+    pairs = read_pairs(evidence)
+    if len(pairs.rows) < _LEAST_PAIRS:
+        raise CannotRun(
+            f"fewer than {_LEAST_PAIRS} distinct pairs were recorded",
+            f"记录到的不同句对不足 {_LEAST_PAIRS} 个",
+        )
+    fit = fit_percentiles(pairs.sources, pairs.targets)
+    steps = np.array([row.step for row in pairs.rows])
+    nll = _row_nll(evidence, pairs.rows)
+    translation = pairs.is_translation()
+    spread = _stretch(steps, fit, translation)
+    if spread is None and translation:
+        spread = _part(steps, fit) or _beyond_the_model(steps, fit, nll)
+    if spread is None:
+        return None
+    within = (steps >= spread.first_step) & (steps <= spread.last_step)
+    row = pairs.rows[int(np.argmin(np.where(within, fit - np.nan_to_num(nll) / 100, 2)))]
+    message = Phrase(
+        "Targets match their own source no better than another row's in length, names, numbers "
+        "and words, as when parallel files slip out of line. The count is an estimate.",
+        "在长度、人名、数字和用词上，目标文本与自己的源文本并不比与其他行更匹配，"
+        "平行文件错行时就会如此。数量为估计值。",
+    )
+    return Detection(message, spread, "warning", False, row, {"text": range(row.start, row.end)})
+
+
+def _row_nll(evidence: Evidence, rows: list[Row]) -> np.ndarray:
+    try:
+        targets = evidence.targets
+    except CannotRun:
+        return np.full(len(rows), np.nan)
+    counts = np.bincount(targets.row, minlength=evidence.examples)
+    sums = np.bincount(targets.row, targets.nll, evidence.examples)
+    return (sums / np.where(counts, counts, np.nan))[[row.number for row in rows]]
+
+
+def _estimate(steps: np.ndarray, fit: np.ndarray, below: float) -> Spread:
+    count = min(round((fit < below).sum() / below), len(fit))
+    return Spread(int(steps[0]), int(steps[-1]), count, len(fit))
+
+
+def _stretch(steps: np.ndarray, fit: np.ndarray, translation: bool) -> Spread | None:
+    """Steps in which about half of the targets fit another source better, as chance has it."""
+    spread = find_spread(steps, fit < 0.5, 0.3, 3)
+    if spread is None:
+        return None
+    inside = (steps >= spread.first_step) & (steps <= spread.last_step)
+    sound = fit[~inside]
+    # In one language, only a change shows that the pairs were meant to match.
+    changed = len(sound) >= _LEAST_PAIRS and np.mean(sound < 0.5) < 0.12
+    if not (translation or changed) or fit[inside].mean() > 0.66:
+        return None
+    return _estimate(steps[inside], fit[inside], 0.5)
+
+
+def _part(steps: np.ndarray, fit: np.ndarray) -> Spread | None:
+    """Unrelated pairs reach the very worst fits, where loose translations thin out."""
+    worst, poor = (fit < 0.3).sum(), ((fit >= 0.3) & (fit < 0.7)).sum()
+    flat = worst / 0.3 > 0.5 * poor / 0.4
+    if np.median(fit) > 0.93 and flat and surprise(worst, len(fit), 0.3 * 0.05) > 3:
+        return _estimate(steps, fit, 0.3)
+    return None
+
+
+def _beyond_the_model(steps: np.ndarray, fit: np.ndarray, nll: np.ndarray) -> Spread | None:
+    """A model that translates well fails badly on pairs that also fit poorly."""
+    usual = np.array(
+        [np.median(nll[abs(np.arange(len(nll)) - at) < 50]) for at in range(0, len(nll), 25)]
+    )
+    usual = np.repeat(usual, 25)[: len(nll)]
+    able = usual < 2
+    hits = (nll > 2.3 * usual + 1) & (fit < 0.8)
+    return find_spread(steps[able], hits[able], 0.025, 2)

@@ -1,0 +1,84 @@
+"""What a check is: a function from evidence to a detection, with its code, title and fix."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from analyze.checks.findings import Severity, Side
+from analyze.checks.rows import Row
+from analyze.checks.spread import Spread, find_spread
+from dumper.format import TASKS
+from reports.document import Phrase
+
+if TYPE_CHECKING:
+    from analyze.checks.evidence import Evidence
+
+# The lines of an example to show, each with the indices to mark.
+Marks = Mapping[Side, Iterable[int]]
+GENERATIVE = ("seq2seq", "causal")
+
+
+class CannotRun(Exception):
+    """The dump lacks what a check needs. That is not a pass."""
+
+    def __init__(self, en: str, zh: str) -> None:
+        super().__init__(en)
+        self.reason = Phrase(en, zh)
+
+
+@dataclass(frozen=True)
+class Detection:
+    message: Phrase
+    spread: Spread
+    severity: Severity = "error"
+    proven: bool = True
+    row: Row | None = None
+    marks: Marks = field(default_factory=dict)
+    rows: frozenset[int] = frozenset()  # the affected rows' numbers, where it is a fault of rows
+
+
+Detector = Callable[["Evidence"], Detection | None]
+
+
+@dataclass(frozen=True)
+class Check:
+    code: str
+    title: Phrase
+    fix: Phrase
+    tasks: tuple[str, ...]
+    detect: Detector
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.detect) or ""
+
+
+def check(
+    code: str, title: Phrase, fix: Phrase, tasks: tuple[str, ...] = TASKS
+) -> Callable[[Detector], Check]:
+    """Make a check of a function. Its docstring is its entry in the manual."""
+    return lambda detect: Check(code, title, fix, tasks, detect)
+
+
+def in_rows(
+    rows: Sequence[Row],
+    find: Callable[[Row], Marks | None],
+    message: Phrase,
+    *,
+    severity: Severity = "error",
+    proven: bool = True,
+    floor: float = 0.01,
+    strength: float = 1.2,
+) -> Detection | None:
+    """A detection if `find` marks clearly more of the rows than the share `floor`."""
+    marks = [find(row) for row in rows]
+    spread = find_spread(
+        [row.step for row in rows], [bool(found) for found in marks], floor, strength
+    )
+    if spread is None:
+        return None
+    hits = [(row, found) for row, found in zip(rows, marks, strict=True) if found]
+    first = next(hit for hit in hits if hit[0].step >= spread.first_step)
+    numbers = frozenset(row.number for row, _ in hits)
+    return Detection(message, spread, severity, proven, *first, rows=numbers)

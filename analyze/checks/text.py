@@ -1,0 +1,158 @@
+"""Is the text itself sound?"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from itertools import accumulate
+
+from analyze.checks.evidence import Evidence
+from analyze.checks.rows import Row
+from analyze.checks.rule import Detection, Marks, check, in_rows
+from reports.document import Phrase
+
+Span = tuple[int, int]
+
+_ENTITY = r"& ?(?:amp|quot|apos|lt|gt|nbsp|[a-z](?:uml|acute)|szlig|# ?\d{2,5}|# ?x[0-9a-f]+) ?;"
+_CODE = r"</?[a-z]\w*(?: [^<>]*)?>|[{}`]|\w\([^()]*\)[;.]|==|\b(?:html|xml|entit(?:y|ies)|escape)"
+_LIST = (
+    r"""(?:^|[\n>\]:：])\s*(\[\s*(?:\{\s*)?'(?:[^'\n]|\\')*(?:'\s*[,:\]]|$))"""
+    r"""|(\{\s*['"]\s*(?:role|from)\s*['"]\s*:\s*['"]\s*(?:user|assistant|system|human|gpt)\s*['"])"""
+    r"|(\{\{\s*[\w.\[\]']+\s*\}\}|\{(?:instruction|prompt|question|input|output|response|answer)\})"
+)
+
+
+def covering(spans: list[str], span: Span, start: int) -> range:
+    """The indices of the tokens that hold these characters of the joined `spans`."""
+    ends = list(accumulate(map(len, spans)))
+    return range(start + bisect_right(ends, span[0]), start + bisect_left(ends, span[1]) + 1)
+
+
+def _in_text(evidence: Evidence, row: Row, search: Callable[[str], Span | None]) -> Marks | None:
+    spans = evidence.spans[row.number]
+    if span := search("".join(spans)):
+        return {"text": covering(spans, span, row.start)}
+    spans = evidence.source_spans[row.number]
+    if spans and (span := search("".join(spans))):
+        return {"source": covering(spans, span, evidence.sources[row.number].start)}
+    return None
+
+
+@check(
+    "text-garbled",
+    Phrase("The text is garbled", "文本有乱码"),
+    Phrase(
+        "Read the corpus with its real encoding, usually UTF-8, and undo HTML escaping "
+        "(html.unescape) before tokenizing.",
+        "用语料真实的编码（通常是 UTF-8）读取，并在分词前还原 HTML 转义（html.unescape）。",
+    ),
+)
+def text_garbled(evidence: Evidence) -> Detection | None:
+    """Rows hold HTML entities, U+FFFD, or UTF-8 that was read as Latin-1, Windows-1252 or GBK.
+
+    Silent on code and markup, and on a character that is cut at the edge of a row.
+    """
+    evidence.need_text()
+    from ftfy.badness import BADNESS_RE
+
+    def search(text: str) -> Span | None:
+        if "&" in text and (match := re.search(_ENTITY, text, re.IGNORECASE)):
+            prose = re.sub(
+                r"<\|\w+\|>|^\s*<s>|</s>\s*$|</s>\s*<s>|<(pad|unk|[be]os|sep)>", "", text
+            )
+            if not re.search(_CODE, prose, re.IGNORECASE):
+                return match.span()
+        if text.isascii():
+            return None
+        match = re.search(r"[^\s\ufffd>\]]\s*(\ufffd+)\s*[^\s\ufffd<\[]|(\ufffd{4,})", text)
+        if match:
+            return match.span(match.lastindex or 0)
+        match = BADNESS_RE.search(text)
+        return match.span() if match and "\ufffd" not in match[0] else _misread_as_gbk(text)
+
+    message = Phrase(
+        "Examples hold HTML entities or characters from a wrong decoding, which the model will "
+        "learn to write.",
+        "样本中含有 HTML 实体或解码错误产生的字符，模型会学着写出它们。",
+    )
+    return in_rows(
+        evidence.rows, lambda row: _in_text(evidence, row, search), message, severity="warning"
+    )
+
+
+def _misread_as_gbk(text: str) -> Span | None:
+    match = re.search(r"[\u4e00-\u9fff]{6}", text)
+    try:
+        return match.span() if match and len(match[0].encode("gbk").decode()) == 4 else None
+    except UnicodeError:
+        return None
+
+
+@check(
+    "template-debris",
+    Phrase("The formatter left debris", "格式化留下了残渣"),
+    Phrase(
+        "Print one formatted example. A batched map hands the formatter lists, and a wrong field "
+        "name renders as nothing.",
+        "打印一条格式化后的样本看看。批量 map 传给格式化函数的是列表，字段名写错则会渲染为空。",
+    ),
+)
+def template_debris(evidence: Evidence) -> Detection | None:
+    """A field is a printed Python list or message, a placeholder was never filled, or a turn, a
+    source or a target is empty.
+
+    Silent on JSON, and on lists inside code.
+    """
+    evidence.need_text()
+    roles = evidence.roles
+
+    def search(text: str) -> Span | None:
+        match = re.search(_LIST, text) if "[" in text or "{" in text else None
+        return match.span(match.lastindex or 0) if match else None
+
+    def printed(row: Row) -> Marks | None:
+        spans = evidence.spans[row.number]
+        for turn in evidence.turns[row.number]:
+            if turn.words:
+                body = spans[turn.words[0] - row.start : turn.words[-1] + 1 - row.start]
+                if span := search("".join(body)):
+                    return {"text": covering(body, span, turn.words[0])}
+        return _in_text(evidence, row, search)
+
+    def is_empty(ids: list[int]) -> bool:
+        return not any(roles.is_word(id_) or id_ in roles.unknowns for id_ in ids)
+
+    def empty(row: Row) -> Marks | None:
+        for turn in evidence.turns[row.number]:
+            body = [evidence.spans[row.number][at - row.start] for at in turn.words[:4]]
+            if "".join(body).strip() in ("", "None", "nan") and turn.end < row.end:
+                return {"text": range(turn.header.start, turn.end + 1)}
+        learned = [id_ for id_, on in zip(row.tokens, row.supervised, strict=True) if on]
+        alone = evidence.has_prompts and learned and roles.stops.issuperset(learned)
+        if (is_empty(row.text) and not row.offset) or alone:
+            return {"text": range(row.start, row.end)[-2:]}
+        source = evidence.source(row)
+        if source and evidence.source_roles.specials.issuperset(source) and len(source) < 3:
+            return {"source": evidence.sources[row.number]}
+        return None
+
+    return in_rows(
+        evidence.rows,
+        printed,
+        Phrase(
+            "Examples hold a printed list, a printed message or an unfilled placeholder where "
+            "their text should be.",
+            "样本中本该是正文的地方，出现了打印出来的列表、消息对象或未填充的占位符。",
+        ),
+        severity="warning",
+        proven=False,
+        floor=0.02,
+    ) or in_rows(
+        evidence.rows,
+        empty,
+        Phrase(
+            "Examples have a turn or a side with no text in it.",
+            "样本中有某一轮或某一侧没有任何文本。",
+        ),
+        severity="warning",
+        floor=0.02,
+    )

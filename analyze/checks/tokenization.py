@@ -1,0 +1,205 @@
+"""Do the ids belong to this model, and does the text fit its vocabulary?"""
+
+import math
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from analyze.checks.evidence import Evidence
+from analyze.checks.findings import Side
+from analyze.checks.rows import Row
+from analyze.checks.rule import CannotRun, Detection, Marks, check, in_rows
+from analyze.checks.spread import find_spread
+from reports.document import Phrase
+
+_MOST_UNKNOWN = 0.015
+
+
+@check(
+    "tokenizer-mismatch",
+    Phrase("The ids seem to come from another tokenizer", "id 似乎来自另一个分词器"),
+    Phrase(
+        "Tokenize with the model's own tokenizer, and clear cached data that another one made. "
+        "Encode targets with text_target=, so that the target's vocabulary is used.",
+        "使用模型自己的分词器，并清除由其他分词器生成的数据缓存。"
+        "用 text_target= 编码目标文本，以使用目标端词表。",
+    ),
+)
+def tokenizer_mismatch(evidence: Evidence) -> Detection | None:
+    """Labels lie beyond the vocabulary, or are cut into pieces that this tokenizer would have
+    joined, or a confident model does no better on them than a uniform guess.
+
+    Silent on training from scratch, where predictions are flat or repeat the input.
+    """
+    found = None
+    if evidence.vocabulary.known:
+        found = _beyond_vocabulary(evidence) or _oddly_cut(evidence) or _shattered(evidence)
+    return found or _confidently_lost(evidence)
+
+
+def _beyond_vocabulary(evidence: Evidence) -> Detection | None:
+    size, specials = evidence.vocabulary.size, evidence.roles.specials
+
+    def beyond(row: Row) -> list[int]:
+        ids = enumerate(row.text, row.start)
+        return [at for at, id_ in ids if id_ >= size and id_ not in specials]
+
+    # A few such ids are special tokens that the loop added itself.
+    if len({row.tokens[at] for row in evidence.rows for at in beyond(row)}) < 10:
+        return None
+    message = Phrase(
+        "The text holds ids that this tokenizer does not have.", "文本中含有这个分词器没有的 id。"
+    )
+    return in_rows(evidence.rows, lambda r: {"text": at} if (at := beyond(r)) else None, message)
+
+
+def _oddly_cut(evidence: Evidence) -> Detection | None:
+    """Subword tokenizers do not leave two pieces of a word apart that they have as one."""
+    if evidence.vocabulary.scheme not in ("byte-level", "sentencepiece", "wordpiece"):
+        return None
+    table = evidence.vocabulary.table.filter(
+        ~pl.col("special"), ~pl.col("added"), pl.col("piece").str.contains(r"^(##|[▁Ġ])?[a-zA-Z]+$")
+    )
+    spelled = dict(table.select("id", pl.struct("space_before", "bytes")).rows())
+    pieces = {id_: b" " * item["space_before"] + item["bytes"] for id_, item in spelled.items()}
+    known = set(pieces.values())
+
+    def joins(row: Row) -> list[tuple[int, bool]]:
+        return [
+            (at, pieces[a] + pieces[b] in known)
+            for at, (a, b) in enumerate(pairwise(row.text), row.start)
+            if a in pieces and b in pieces and pieces[b][0] != ord(" ")
+        ]
+
+    def find(row: Row) -> Marks | None:
+        places = [at for at, joinable in joins(row) if joinable]
+        return {"text": [*places, *(at + 1 for at in places)]} if places else None
+
+    message = Phrase(
+        "Words are cut into pieces that this tokenizer would have joined, so another one seems "
+        "to have made the ids. Subword dropout looks the same.",
+        "单词被切成了这个分词器本会合并的片段，这些 id 似乎出自另一个分词器。子词 dropout 也会有同样的表现。",
+    )
+    # Long texts have the odd such place by chance, so judge by the share of all joins.
+    if not (found := in_rows(evidence.rows, find, message, severity="warning", proven=False)):
+        return None
+    flags = [(row.step, joinable) for row in evidence.rows for _, joinable in joins(row)]
+    clear = find_spread([step for step, _ in flags], [flag for _, flag in flags], 0.008, 5)
+    return found if clear else None
+
+
+def _shattered(evidence: Evidence) -> Detection | None:
+    """Labels spelled out byte by byte, beside a source that the same vocabulary covers well."""
+    if evidence.task != "seq2seq" or evidence.source_vocabulary is not evidence.vocabulary:
+        return None
+    is_word = evidence.roles.is_word
+
+    def density(spans: list[str], ids: list[int]) -> float:
+        size = sum(len(s.encode()) for s, id_ in zip(spans, ids, strict=True) if is_word(id_))
+        return size / max(sum(map(is_word, ids)), 1)
+
+    def find(row: Row) -> Marks | None:
+        target = density(evidence.spans[row.number], row.text)
+        source = density(evidence.source_spans[row.number], evidence.source(row))
+        text = "".join(evidence.spans[row.number])
+        worded = sum(map(str.isalpha, text)) > len(text) / 2 and row.length > 6
+        return {"text": []} if worded and 0 < target < min(1.75, 0.45 * source) else None
+
+    message = Phrase(
+        "The labels are cut into single letters or bytes while the sources are not, as when "
+        "targets are encoded with the source's tokenizer.",
+        "标签被切成了单个字母或字节，而源文本没有，用源端分词器编码目标文本时就会如此。",
+    )
+    return in_rows(evidence.rows, find, message, severity="warning", proven=False, floor=0.4)
+
+
+def _confidently_lost(evidence: Evidence) -> Detection | None:
+    targets = evidence.targets
+    uniform = math.log(max(evidence.header.logit_width or evidence.vocabulary.size, 2))
+    first = targets[targets.step == targets.step[0]]
+    # Random weights can be confident too: tied ones repeat their input, and others favour no token.
+    favourites = Counter(first.top_ids.ravel().tolist()).most_common(3)
+    untrained = np.mean(first.top_ids[:, 0] == first.fed) > 0.3 or (
+        np.median(first.nll) > uniform and sum(n for _, n in favourites) < 0.4 * len(first)
+    )
+    if untrained and evidence.task != "masked":
+        return None
+    if np.median(first.nll) > 3 * uniform:
+        return None
+    lost = (targets.nll > 0.85 * uniform) & (targets.nll > targets.entropy + 2)
+    lost &= targets.entropy < uniform - 2
+    size = evidence.examples
+    counts, misses = np.bincount(targets.row, minlength=size), np.bincount(targets.row, lost, size)
+    rows = [row for row in evidence.rows if counts[row.number] >= 5]
+    message = Phrase(
+        "The model is confident, yet on these examples it does no better than a uniform guess, "
+        "as when the ids mean other tokens to it.",
+        "模型很自信，但在这些样本上并不比均匀猜测更好，这些 id 对它意味着别的词元时就会如此。",
+    )
+
+    def find(row: Row) -> Marks | None:
+        if misses[row.number] < 0.55 * counts[row.number]:
+            return None
+        return {"text": (targets.index[lost & (targets.row == row.number)] + evidence.lag(row))}
+
+    return in_rows(rows, find, message, severity="warning", proven=False, floor=0.04, strength=3)
+
+
+@check(
+    "unknown-tokens",
+    Phrase("Much of the text is unknown to the vocabulary", "大量文本不在词表中"),
+    Phrase(
+        "Use a vocabulary that covers this text: train it on this corpus, turn on byte fallback, "
+        "or filter out other scripts. Check casing and normalisation.",
+        "使用能覆盖这些文本的词表：在本语料上训练、启用字节回退，或滤掉其他文字。并检查大小写和归一化。",
+    ),
+)
+def unknown_tokens(evidence: Evidence) -> Detection | None:
+    """The unknown id makes up more than 1.5% of the text or of the sources, or much of one row
+    in twenty.
+
+    Silent where it shares its id with the pad or with EOS.
+    """
+    rows = evidence.rows
+    if not evidence.vocabulary.known and not evidence.roles.unknowns:
+        raise CannotRun(
+            'the unknown id is not known: pass a tokenizer or special_ids={"unk": ...}',
+            '不知道未知词元的 id：请传入分词器或 special_ids={"unk": ...}',
+        )
+    return _unknown_in(evidence, rows, "text") or _unknown_in(evidence, rows, "source")
+
+
+def _unknown_in(evidence: Evidence, rows: list[Row], side: Side) -> Detection | None:
+    roles = evidence.roles if side == "text" else evidence.source_roles
+    places, counts = {}, {}
+    for row in rows:
+        span = range(row.start, row.end) if side == "text" else evidence.sources[row.number]
+        ids = row.tokens if side == "text" else row.inputs
+        mask = row.mask if side == "source" or evidence.task != "seq2seq" else None
+        places[row.number] = [
+            at
+            for at in span
+            if ids[at] in roles.unknowns and not (mask and mask[at : at + 1] == [False])
+        ]
+        counts[row.number] = len(span)
+    message = Phrase(
+        "Text is replaced by the unknown token, so the model can neither read nor write it.",
+        "文本被替换成了未知词元，模型既读不到也写不出它。",
+    )
+    hits, steps = [len(found) for found in places.values()], [row.step for row in rows]
+    if spread := find_spread(steps, hits, _MOST_UNKNOWN, 3, "tokens", list(counts.values())):
+        row = next(row for row in rows if row.step >= spread.first_step and places[row.number])
+        numbers = frozenset(number for number, found in places.items() if found)
+        return Detection(message, spread, "warning", True, row, {side: places[row.number]}, numbers)
+    # A run of unknown characters is often a single token.
+    return in_rows(
+        rows,
+        lambda r: (
+            {side: at} if 4 * len(at := places[r.number]) >= counts[r.number] and at else None
+        ),
+        message,
+        severity="warning",
+        floor=0.03,
+    )

@@ -1,0 +1,1 @@
+"""Broken and healthy training runs, to measure what `analyze check` names."""

@@ -1,0 +1,139 @@
+"""Train one recipe and leave its dump."""
+
+import os
+import random
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch.nn import functional
+
+from benchmarks.faults.batches import collate, shuffled
+from benchmarks.faults.corpora import Corpora
+from benchmarks.faults.families import FAMILIES, markup, train_tokenizer
+from benchmarks.faults.models import Handwritten, new_model
+from benchmarks.faults.recipe import Kit, Recipe
+from dumper import Dumper
+
+
+class Workshop:
+    """Trains recipes on one set of corpora, and shares tokenizers between them."""
+
+    def __init__(self, corpora: Corpora, seed: int) -> None:
+        self.corpora, self.seed = corpora, seed
+        self._tokenizer = cache(self._train_tokenizer)
+
+    def _train_tokenizer(self, family: str, corpus: str) -> Any:
+        pairs = self.corpora[corpus]
+        count = min(len(pairs), 300 if corpus == "documents" else 4000)
+        texts = [text for pair in random.Random(self.seed).sample(pairs, count) for text in pair]
+        return train_tokenizer(FAMILIES[family], [*texts, *markup(FAMILIES[family])], self.seed)
+
+    def _kit(self, recipe: Recipe, seed: int) -> Kit:
+        rng, pairs = random.Random(seed), self.corpora[recipe.corpus]
+        kept = sorted(rng.sample(range(len(pairs)), min(len(pairs), recipe.rows)))
+        if recipe.pretrained:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.model)
+            tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        else:
+            tokenizer = self._tokenizer(recipe.family, recipe.corpus)
+        other = "german" if recipe.corpus == "chat" else "chat"
+        return Kit(
+            recipe, FAMILIES[recipe.family], tokenizer, self.corpora, [pairs[i] for i in kept],
+            rng, lambda: self._tokenizer(recipe.family, other),
+        )  # fmt: skip
+
+    def train(self, recipe: Recipe, path: Path) -> None:
+        transformers.logging.set_verbosity_error()
+        seed = zlib.crc32(f"{self.seed} {recipe.slug}".encode())
+        for process in range(recipe.processes):
+            torch.manual_seed(seed)
+            run = _Run(self._kit(recipe, seed), process)
+            run.warm_up()
+            every = recipe.every or (1, 100)[seed % 2 if recipe.steps <= 100 else 1]
+            with_optimizer = bool(seed & 2) if recipe.optimizer is None else recipe.optimizer
+            restart = recipe.restart or recipe.steps + 1
+            for steps in (range(1, restart), range(restart, recipe.steps + 1)):
+                if steps:
+                    with _as_process(process, recipe.processes), warnings.catch_warnings():
+                        warnings.simplefilter("ignore")
+                        run.record(path, steps, every, with_optimizer)
+
+
+@contextmanager
+def _as_process(process: int, count: int) -> Iterator[None]:
+    """Processes of one launch, played one after another."""
+    launch = {"RANK": str(process), "WORLD_SIZE": str(count), "TORCHELASTIC_RUN_ID": "faults"}
+    added = launch if count > 1 else {}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+class _Run:
+    def __init__(self, kit: Kit, process: int) -> None:
+        self.kit, self.recipe, self.process = kit, kit.recipe, process
+        self.model = new_model(kit).train()
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=self.recipe.rate)
+        scale = self.recipe.loss_scale
+        self.scaler = torch.amp.GradScaler("cpu", init_scale=scale or 1, enabled=bool(scale))
+
+    def _forward(self, batch: dict[str, torch.Tensor], active: bool) -> tuple[Any, Any]:
+        recipe, labels = self.recipe, batch["labels"]
+        inputs = {key: value for key, value in batch.items() if key != "labels"}
+        with torch.autocast("cpu", torch.float16, enabled=bool(recipe.loss_scale)):
+            outputs = self.model(**inputs)
+        logits = outputs if isinstance(self.model, Handwritten) else outputs.logits
+        scored = logits.float()
+        if recipe.task == "causal" and not recipe.own_shift:
+            scored, labels = scored[:, :-1], labels[:, 1:]
+        if active and recipe.loss:
+            return logits, recipe.loss(logits.float(), batch["labels"], self.kit)
+        return logits, functional.cross_entropy(scored.flatten(0, 1), labels.flatten())
+
+    def _update(self, loss: torch.Tensor) -> None:
+        self.model.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+
+    def warm_up(self) -> None:
+        for _ in range(self.recipe.warm_steps):
+            pairs = self.kit.rng.sample(self.kit.pairs, self.recipe.batch)
+            self._update(self._forward(collate(pairs, self.kit, False), False)[1])
+
+    def record(self, path: Path, steps: range, every: int, with_optimizer: bool) -> None:
+        recipe, kit = self.recipe, self.kit
+        tokenizer = {"full": kit.tokenizer, "bare": kit.tokenizer.backend_tokenizer, "none": None}
+        order = (recipe.order or shuffled)(kit, self.process, steps.start)
+        with Dumper(
+            path,
+            tokenizer[recipe.vocabulary],
+            model=self.model,
+            task=recipe.task,
+            shift=recipe.task == "causal" and not recipe.own_shift,
+            every=every,
+            optimizer=self.optimizer if with_optimizer else None,
+            scaler=self.scaler if recipe.loss_scale else None,
+            strict=True,
+        ) as dump:
+            for step, pairs in zip(steps, order, strict=False):
+                active = step >= recipe.onset
+                if recipe.tamper and step == recipe.onset:
+                    recipe.tamper(self.model, self.optimizer, kit)
+                if recipe.schedule:
+                    for group in self.optimizer.param_groups:
+                        group["lr"] = recipe.rate * recipe.schedule(step)
+                batch = collate(pairs, kit, active)
+                logits, loss = self._forward(batch, active)
+                dump.record(step, batch, logits, loss=loss)
+                self._update(loss)
