@@ -6,15 +6,31 @@ from typing import TYPE_CHECKING, Any
 from analyze.errors import RanklensError
 
 if TYPE_CHECKING:
+    from analyze.checks.diagnosis import diagnose
+    from analyze.checks.findings import Diagnosis, Finding
     from analyze.dump import Dump, load
     from analyze.report.build import Report, build_report
     from analyze.stats import Statistics, statistics
 
-__all__ = ["Dump", "RanklensError", "Report", "Statistics", "build_report", "load", "statistics"]
+__all__ = [
+    "Diagnosis",
+    "Dump",
+    "Finding",
+    "RanklensError",
+    "Report",
+    "Statistics",
+    "build_report",
+    "diagnose",
+    "load",
+    "statistics",
+]
 
 _MODULES = {
     "Dump": "dump",
     "load": "dump",
+    "diagnose": "checks.diagnosis",
+    "Diagnosis": "checks.findings",
+    "Finding": "checks.findings",
     "Report": "report.build",
     "build_report": "report.build",
     "Statistics": "stats",

@@ -1,9 +1,11 @@
 """BLEU: per sentence with nltk, and per corpus from counts that add up."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from analyze.errors import RanklensError
@@ -50,15 +52,13 @@ def split_units(texts: Sequence[str], unit: Unit) -> pl.Series:
             text = text.str.replace_all(pattern, replacement)
     frame = pl.DataFrame({"text": texts}, schema={"text": pl.String})
     # A placeholder, such as ⟨id 7⟩, is one unit.
-    pattern = r"⟨[^⟩]*⟩|[^\s⟨]+" if unit == "tokens" else r"\S+"
-    return frame.select(text.str.extract_all(pattern)).to_series()
+    return frame.select(text.str.extract_all(r"⟨[^⟩]{1,40}⟩|[^\s⟨]+|⟨")).to_series()
 
 
 def _segment(texts: Sequence[str]) -> list[str]:
-    import jieba
+    from analyze.words.chinese import cut
 
-    jieba.setLogLevel("ERROR")
-    return [" ".join(jieba.cut(text)) for text in texts]
+    return [re.sub(f"[{CJK}]+", lambda run: f" {' '.join(cut(run[0]))} ", text) for text in texts]
 
 
 def sentence_bleu(
@@ -85,8 +85,6 @@ def sentence_bleu(
 
 def bleu_counts(references: Sequence[str], hypotheses: Sequence[str], unit: Unit) -> pl.DataFrame:
     """A row of `COUNT_COLUMNS` per pair. Sum any rows, then call `bleu_from_counts`."""
-    import numpy as np
-
     if len(references) != len(hypotheses):
         raise RanklensError("BLEU needs one hypothesis for each reference")
     pairs = len(references)

@@ -142,10 +142,10 @@ def _decode(dump: "Dump", row: dict[str, Any]) -> Example:
         padded = {index - lag for index, on in enumerate(mask or ()) if not on}
     order = sorted(places)
     label_ids = [labels[index] for index in sorted(trained)]
-    predicted = [token for token in row["predicted_id"] or () if token is not None]
+    best = {i: target.candidates[0].id for i, target in targets.items() if target.candidates}
+    predicted = list(best.values())
     if dump.task == "masked":
         label_ids = [places[index] for index in order]
-        best = {i: target.candidates[0].id for i, target in targets.items() if target.candidates}
         predicted = [best.get(index, places[index]) for index in order] if targets else []
     logprobs = [p for p in row["label_logprob"] or () if p is not None and not math.isnan(p)]
     generated = row["generated_ids"]

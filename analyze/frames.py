@@ -79,8 +79,9 @@ class Reader:
         tables, damaged = [], []
         for file in files:
             try:
-                table = read_table(self.store, file, stored)
-                tables.append((file, _hide_superseded(table, file)))
+                table = _hide_superseded(read_table(self.store, file, stored), file)
+                if table.num_rows:
+                    tables.append((file, table))
             except DamagedFileError as error:
                 damaged.append(Damage(file.path, str(error)))
         try:
@@ -105,59 +106,64 @@ class Reader:
         return frame.select(wanted), damaged
 
 
+def _numbers(array: pa.Array) -> np.ndarray:
+    # pyarrow's own conversions import pandas where it is installed, which takes a second.
+    return np.from_dlpack(array)
+
+
+def _lengths(lists: pa.ListArray) -> np.ndarray:
+    return np.diff(_numbers(lists.offsets))
+
+
 def _hide_superseded(table: pa.Table, file: DumpFile) -> pa.Table:
     if table["step"].null_count or table["split"].null_count:
         raise DamagedFileError("it has rows without a step or a split")
-    step = table["step"].to_numpy()
-    if len(step) and (step.min() < file.name.first_step or step.max() > file.name.last_step):
-        raise DamagedFileError("it holds other steps than its name says")
+    for steps in (_numbers(chunk) for chunk in table["step"].chunks if len(chunk)):
+        if steps.min() < file.name.first_step or steps.max() > file.name.last_step:
+            raise DamagedFileError("it holds other steps than its name says")
     if not file.superseded:
         return table
-    trained = np.isin(table["split"].to_numpy(), fmt.MINED_SPLITS)
-    keep = np.ones(len(step), bool)
-    for span in file.superseded:
-        keep &= (step < np.where(trained, span.first_trained, span.first)) | (step > span.last)
-    return table.filter(keep)
+    trained = pl.col("split").is_in(fmt.MINED_SPLITS)
+    hidden = pl.any_horizontal(
+        pl.col("step").is_between(pl.when(trained).then(s.first_trained).otherwise(s.first), s.last)
+        for s in file.superseded
+    )
+    keep = pl.DataFrame(table.select(["step", "split"])).select(~hidden)
+    return table.filter(keep.to_series().to_arrow())
 
 
 def _derive(table: pa.Table, wanted: Sequence[str]) -> pa.Table:
     """Check what a checksum cannot, that the lists agree, and add the derived columns."""
     table = table.combine_chunks()
-    if not table.num_rows:
-        for name in _DERIVED:
-            if name in wanted:
-                table = table.append_column(name, pa.array([], _IDS))
-        return table
     arrays = {name: table[name].chunk(0) for name in table.schema.names}
     _check_lists(arrays)
     if "label_id" in wanted:
         labels, position = arrays["labels"], arrays["position"]
-        starts, counts = labels.offsets.to_numpy(), np.diff(position.offsets)
-        index = position.values.to_numpy() - np.repeat(arrays["offset"].to_numpy(), counts)
-        if ((index < 0) | (index >= np.repeat(np.diff(starts), counts))).any():
+        counts = _lengths(position)
+        index = _numbers(position.values) - np.repeat(_numbers(arrays["offset"]), counts)
+        if ((index < 0) | (index >= np.repeat(_lengths(labels), counts))).any():
             raise DamagedFileError("it has targets outside their rows")
-        values = labels.values.to_numpy()[index + np.repeat(starts[:-1], counts)]
-        table = table.append_column("label_id", _like(position, values))
+        index += np.repeat(_numbers(labels.offsets)[:-1], counts)
+        table = table.append_column("label_id", _gather(labels.values, pl.Series(index), position))
     if "predicted_id" in wanted:
         topk = arrays["topk_ids"]
-        starts = topk.values.offsets.to_numpy()
-        missing = np.diff(starts) == 0
-        ids = topk.values.values.to_numpy()
-        best = ids[np.minimum(starts[:-1], len(ids) - 1)] if len(ids) else starts[:-1]
-        table = table.append_column("predicted_id", _like(topk, pa.array(best, mask=missing)))
+        firsts = pl.Series(_numbers(topk.values.offsets)[:-1])
+        firsts = firsts.set(pl.Series(_lengths(topk.values) == 0), None)
+        table = table.append_column("predicted_id", _gather(topk.values.values, firsts, topk))
     return table
 
 
-def _like(lists: pa.ListArray, values: np.ndarray | pa.Array) -> pa.ListArray:
-    mask = lists.is_null() if lists.null_count else None
-    return pa.ListArray.from_arrays(lists.offsets, pa.array(values), type=_IDS, mask=mask)
+def _gather(ids: pa.Array, index: pl.Series, shape: pa.ListArray) -> pa.ListArray:
+    """`ids[index]`, as lists of the same lengths as `shape`."""
+    values = pl.Series(_numbers(ids)).gather(index).to_arrow()
+    return pa.Array.from_buffers(_IDS, len(shape), shape.buffers()[:2], children=[values])
 
 
 def _check_lists(arrays: dict[str, pa.Array]) -> None:
     if any(arrays[name].null_count for name in ("row", "offset") if name in arrays):
         raise DamagedFileError("it has examples without a place in their batch")
     lists = {name: array for name, array in arrays.items() if isinstance(array, pa.ListArray)}
-    lengths = {name: np.diff(array.offsets) for name, array in lists.items()}
+    lengths = {name: _lengths(array) for name, array in lists.items()}
     if any(length.max() > fmt.MAX_ROW_LENGTH for length in lengths.values()):
         raise DamagedFileError(f"it has a row over the limit of {fmt.MAX_ROW_LENGTH:,} tokens")
     per_target = [lengths[name] for name in TARGET_COLUMNS if name in lengths]
@@ -165,7 +171,7 @@ def _check_lists(arrays: dict[str, pa.Array]) -> None:
         raise DamagedFileError("its columns disagree on the number of targets")
     whole = [lists[n] for n in ("labels", "position", "input_ids", "generated_ids") if n in lists]
     for name in ("topk_ids", "topk_logprobs"):
-        if name in lists and np.diff(lists[name].values.offsets).max(initial=0) > fmt.MAX_TOP_K:
+        if name in lists and _lengths(lists[name].values).max(initial=0) > fmt.MAX_TOP_K:
             raise DamagedFileError(f"its top-k is over the limit of {fmt.MAX_TOP_K:,}")
     if "topk_ids" in lists:
         whole.append(lists["topk_ids"].values)

@@ -37,7 +37,7 @@ def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[
     try:
         for done, item in enumerate(items, 1):
             yield item
-            if (now := time.monotonic()) < due:
+            if (now := time.monotonic()) < due or done == total:
                 continue
             due = now + (_TERMINAL_SECONDS if terminal else _LOG_SECONDS)
             line = f"{label}: {done:,}"

@@ -4,7 +4,7 @@ import functools
 import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -62,17 +62,31 @@ def scan_many(dump: "Dump", jobs: Sequence[Job]) -> list[Frames]:
         one = _Pass(dump, job)
         shared[(job.kind, *(file.path for file in one.unread))].append(one)
     for passes in shared.values():
-        groups = batches(passes[0].unread)
-        work = _Work(dump._reader, tuple(one.job for one in passes), bool(dump.scheduler))
-        results = zip(groups, run_tasks(work, groups, dump.scheduler), strict=True)
-        for group, (parts, damaged) in track(results, "reading batches of files", len(groups)):
-            dump._report(damaged, group)
-            lost = {damage.path for damage in damaged}
+        for parts, files in _map(dump, [one.job for one in passes], passes[0].unread):
             for one, part in zip(passes, parts, strict=True):
-                one.add(part, [file for file in group if file.path not in lost])
+                one.add(part, files)
         for one in passes:
             dump._scanned[_name(one.job)] = one.finish()
     return [dump._scanned[_name(job)] for job in jobs]
+
+
+def stream(dump: "Dump", job: Job) -> Iterator[Frames]:
+    """`job.map` of each batch of files, in order: for results too large to merge or cache."""
+    for (part,), _ in _map(dump, [job], dump.files(job.kind)):
+        yield part
+
+
+def _map(
+    dump: "Dump", jobs: Sequence[Job], files: Sequence[DumpFile]
+) -> Iterator[tuple[list[Frames], list[DumpFile]]]:
+    """Each batch's results, with those of its files that were sound."""
+    groups = batches(files)
+    work = _Work(dump._reader, tuple(jobs), bool(dump.scheduler))
+    results = zip(groups, run_tasks(work, groups, dump.scheduler), strict=True)
+    for group, (parts, damaged) in track(results, "reading batches of files", len(groups)):
+        dump._report(damaged, group)
+        lost = {damage.path for damage in damaged}
+        yield parts, [file for file in group if file.path not in lost]
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,11 @@ class Vocabulary:
         return tuple(token for token, roles in self._roles if role in roles)
 
     @cached_property
+    def _unknown(self) -> set[int]:
+        # GPT-2 gives its one special token every role.
+        return {token for token, roles in self._roles if roles == ["unk"]}
+
+    @cached_property
     def _entries(self) -> dict[int, _Entry]:
         piece = pl.col("piece")
         joins_left = joins_right = pl.lit(False)
@@ -118,12 +123,12 @@ class Vocabulary:
     def _chunks(self, ids: Iterable[int], special: bool) -> list[bytes]:
         """Each token's bytes, with the space that comes before it."""
         chunks = []
-        entries = self._entries
+        entries, unknown = self._entries, self._unknown
         # Only byte-level schemes tell a leading space from the start of a word.
         joined, spaced = self.scheme != "byte-level", False
         for token in ids:
             data, before, after, left, right, is_special = entries.get(token) or self._entry(token)
-            if is_special and not special:
+            if is_special and not special and token not in unknown:
                 spaced = spaced or before or after
                 continue
             chunks.append(b" " + data if (before or spaced) and not (joined or left) else data)
@@ -131,7 +136,7 @@ class Vocabulary:
         return chunks
 
     def decode(self, ids: Iterable[int], special: bool = False) -> str:
-        """Running text. Special tokens are left out unless asked for."""
+        """Running text. Special tokens, but for <unk>, are left out unless asked for."""
         return _text(b"".join(self._chunks(ids, special)))
 
     def spans(self, ids: Sequence[int]) -> list[str]:

@@ -44,7 +44,7 @@ def _parse_steps(
     if text is None:
         return None
     match = re.fullmatch(r"(\d{0,18})(?:(:|-|\.\.)(\d{0,18}))?", re.sub("[_ ]", "", text))
-    if not match or not (match[1] or match[3]):
+    if not match or not (match[1] or match[3]) or text.startswith("-"):
         raise click.BadParameter(f"{text!r} is not a range: write 100:500, 100:, :500 or 100")
     first = int(match[1]) if match[1] else None
     last = int(match[3]) if match[3] else None if match[2] else first

@@ -1,17 +1,17 @@
 """How a run converged: by step, frequency, position and token."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from analyze.bleu import Unit
-from analyze.scan import Job, scan_many
+from analyze.scan import Frames, Job, scan_many
 from analyze.stats import curves, scalars, tokens
 from analyze.stats.axis import restage, stage_widths
 from analyze.stats.curves import BUCKETS
 from analyze.stats.scalars import Events
-from analyze.stats.sums import RankSums
+from analyze.stats.sums import BLEU_TARGETS, RankSums
 
 if TYPE_CHECKING:
     from analyze.dump import Dump
@@ -43,6 +43,13 @@ class Statistics:
     top_k: int
     bleu_unit: Unit
     bleu_sampled: bool
+    _by_point: Frames = field(repr=False)
+
+    def pooled(self, split: str, first_step: int, last_step: int) -> pl.DataFrame:
+        """One row like those of `curves`, over its points in a range."""
+        inside = pl.col("step").is_between(first_step, last_step)
+        points = self._by_point["points"].filter(inside, split=split)
+        return curves.pooled(self._by_point, self.frequent, points)
 
 
 def jobs(dump: "Dump") -> list[Job]:
@@ -61,10 +68,7 @@ def statistics(dump: "Dump", segment: bool = False) -> Statistics:
     starts = stages.filter("late").group_by("split").agg(start=pl.col("first_step").min())
     late_points = sums["points"].join(starts, on="split").filter(pl.col("step") >= pl.col("start"))
 
-    def late(frame: pl.DataFrame) -> pl.DataFrame:
-        return frame.join(late_points, on=["split", "point"], how="semi")
-
-    late_sums = {name: late(sums[name]) for name in ("points", "ranks", "predicted")}
+    by_point = {name: sums[name] for name in ("points", "ranks", "predicted")} | {"bleu": bleu}
     confusions = tokens.confusion_counts(sums["confusions"])
     table = tokens.token_table(by_token, confusions)
     restarts = tuple(
@@ -73,9 +77,9 @@ def statistics(dump: "Dump", segment: bool = False) -> Statistics:
         if dump.first_step <= attempt.first_step <= dump.last_step
     )
     return Statistics(
-        curves=curves.figures(sums, bleu, frequent, ("split", "point")),
-        totals=curves.figures(sums, bleu, frequent, ("split",)),
-        late=curves.figures(late_sums, late(bleu), frequent, ("split",)),
+        curves=curves.figures(by_point, frequent, ("split", "point")),
+        totals=curves.figures(by_point, frequent, ("split",)),
+        late=curves.pooled(by_point, frequent, late_points),
         frequent=frequent,
         bands=tokens.bands(by_token, ("step",)),
         late_bands=tokens.bands(by_token, (), late_only=True),
@@ -87,5 +91,6 @@ def statistics(dump: "Dump", segment: bool = False) -> Statistics:
         events=scalars.events(scalar_sums, restarts, tuple(sums["spikes"]["step"])),
         top_k=dump.header.top_k or _DEFAULT_TOP_K,
         bleu_unit=unit,
-        bleu_sampled=0 < sums["texts"].height < sums["points"]["examples"].sum(),
+        bleu_sampled=bool((sums["texts"]["quota"] < BLEU_TARGETS).any()),
+        _by_point=by_point,
     )

@@ -52,9 +52,13 @@ def text_counts(
     return pl.concat(counts).group_by("split", "point", "figure").sum(), unit
 
 
-def figures(
-    sums: Frames, bleu: pl.DataFrame, frequent: pl.DataFrame, keys: Sequence[str]
-) -> pl.DataFrame:
+def pooled(sums: Frames, frequent: pl.DataFrame, points: pl.DataFrame) -> pl.DataFrame:
+    """`figures` for each split, over some of its points."""
+    kept = {n: frame.join(points, on=["split", "point"], how="semi") for n, frame in sums.items()}
+    return figures(kept, frequent, ("split",))
+
+
+def figures(sums: Frames, frequent: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """Every figure, pooled by `keys`. Shares and means are over the targets that have a rank."""
     frame = (
         sums["points"]
@@ -71,7 +75,7 @@ def figures(
     for part in (
         _from_ranks(sums["ranks"], keys),
         common.group_by(keys).agg(frequent_share=pl.col("count").sum()),
-        *(_bleu(bleu, figure, keys) for figure in ("bleu", "generated_bleu")),
+        *(_bleu(sums["bleu"], figure, keys) for figure in ("bleu", "generated_bleu")),
     ):
         frame = frame.join(part, on=keys, how="left")
 

@@ -132,6 +132,8 @@ class RankSums(Job):
     def _texts(self, records: pl.DataFrame) -> pl.DataFrame:
         if self.task == "masked":
             records = records.clear()
+        ranked = pl.col("label_rank").list.drop_nulls().list.len() == pl.col("position").list.len()
+        records = records.filter(ranked)
         texts = records.select(
             "split",
             "point",

@@ -62,11 +62,14 @@ def commonest_confusions(counts: pl.DataFrame, table: pl.DataFrame) -> pl.DataFr
     return shares.drop("late_count").sort("split", maintain_order=True)
 
 
-def token_table(tokens: pl.DataFrame, confusions: pl.DataFrame) -> pl.DataFrame:
-    """A row per label. `tokens` has a row per label and stage, with the stage's last step."""
+def learning(sums: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """Each item's curve of ranks, the step at which it was learned, and if it was forgotten.
+
+    `sums` has `count`, `hit` and `log_rank` for each item (a token or a word) and `step`.
+    """
     count, hit = pl.col("count"), pl.col("hit")
-    stages = tokens.sort(*_TOKEN, "stage").with_columns(
-        token=pl.struct(_TOKEN).rle_id(), rank=(pl.col("log_rank") / count).exp()
+    stages = sums.sort(*keys, "step").with_columns(
+        token=pl.struct(keys).rle_id(), rank=(pl.col("log_rank") / count).exp()
     )
     stages = stages.with_columns(
         seen=count.cum_sum(reverse=True).over("token"), hits=hit.cum_sum(reverse=True).over("token")
@@ -79,9 +82,9 @@ def token_table(tokens: pl.DataFrame, confusions: pl.DataFrame) -> pl.DataFrame:
     dropped = (later_count >= _LEAST_SEEN) & (count >= _LEAST_SEEN) & (later < now / 2)
     forgotten = (now >= 0.5) & dropped & (now - later > _FORGOTTEN_Z * error)
     learned = (now >= 0.5) & (pooled >= 0.5) & (pl.col("seen") >= _LEAST_SEEN) | forgotten
-    table = (
+    return (
         stages.with_columns(forgotten=forgotten, learned_step=pl.when(learned).then("step"))
-        .group_by(_TOKEN)
+        .group_by(keys)
         .agg(
             count.sum(),
             curve_steps="step",
@@ -90,6 +93,11 @@ def token_table(tokens: pl.DataFrame, confusions: pl.DataFrame) -> pl.DataFrame:
             forgotten=pl.col("forgotten").any(),
         )
     )
+
+
+def token_table(tokens: pl.DataFrame, confusions: pl.DataFrame) -> pl.DataFrame:
+    """A row per label. `tokens` has a row per label and stage, with the stage's last step."""
+    table = learning(tokens, _TOKEN)
     late = tokens.filter("late").group_by(_TOKEN).agg(*_means()).rename({"targets": "late_count"})
     confused = confusions.group_by(_TOKEN).agg(
         confused_with=pl.col("predicted_id").head(_CONFUSED_WITH)

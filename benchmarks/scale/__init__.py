@@ -1,0 +1,1 @@
+"""How the time and memory of `analyze report` grow with a dump."""
