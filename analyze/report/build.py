@@ -135,7 +135,9 @@ def _document(evidence: Evidence, language: Language) -> Document:
     keys = dict.fromkeys([*linked_keys(sections), *(k for p in by_need for k in p.example_keys)])
     whole = [b.key for b in walk(sections) if isinstance(b, Excerpt) and b.role == "decoder_input"]
     return Document(
-        title=dump.run if options.text else Phrase("Training report", "训练报告"),
+        title=Phrase(f"Training report: {dump.run}", f"训练报告：{dump.run}")
+        if options.text
+        else Phrase("Training report", "训练报告"),
         blocks=sections,
         subtitle=about.subtitle(evidence),
         answers=opening.answers(evidence, parts, learning),

@@ -1,15 +1,16 @@
 """The figures over steps, a split at a time, and where they are biased."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
 from analyze.report import wording as w
+from analyze.report.bias import bias
 from analyze.report.evidence import Evidence
 from analyze.report.optimizer import events
 from analyze.report.part import Part
 from analyze.stats import BUCKETS
-from dumper import format as fmt
 from reports.document import (
     Block,
     Cell,
@@ -25,15 +26,19 @@ from reports.document import (
     Table,
     Text,
 )
+from reports.text import format_number
 
 _TABLE_ROWS = 40
+# An untrained model with tied embeddings predicts the labels one place late: every token is
+# wrong, and nearly every n-gram is right. Otherwise BLEU stays near or below the accuracy.
+_ECHO = 0.2
 _RANKS = Phrase("Where the label ranks", "标签的排名分布")
 
 
 def section(evidence: Evidence) -> Part | None:
     if not evidence.splits:
         return None
-    blocks = [*_split_blocks(evidence, evidence.split), Paragraph(_bias(evidence), muted=True)]
+    blocks = [*_split_blocks(evidence, evidence.split), Paragraph(bias(evidence), muted=True)]
     for number, split in enumerate(evidence.other_splits, 1):
         title = Phrase(f"Split “{split}”", f"数据划分“{split}”")
         blocks.append(Section(f"split-{number}", title, _other_split(evidence, split)))
@@ -50,6 +55,25 @@ def section(evidence: Evidence) -> Part | None:
 
 def line(curve: pl.DataFrame, column: str, name: Text, dashed: bool = False) -> Series:
     return Series(name, curve["step"].to_list(), curve[column].to_list(), dashed)
+
+
+def bleu_chart(evidence: Evidence, curve: pl.DataFrame) -> list[Chart]:
+    if not curve["bleu"].count():
+        return []
+    echo = pl.col("bleu") / 100 > pl.col("top1") + _ECHO
+    caption: Text = ""
+    if curve.select(echo.any()).item():
+        caption = Phrase(
+            "Left blank where the model only repeats the token it was fed, which BLEU rewards.",
+            "模型只是重复刚输入的词元时，BLEU 会虚高，这些步留空。",
+        )
+    series = [line(curve.with_columns(pl.when(~echo).then("bleu")), "bleu", w.TEACHER_FORCED)]
+    unit = w.UNITS[evidence.stats.bleu_unit]
+    title = Phrase(f"Teacher-forced BLEU ({unit.en})", f"教师强制 BLEU（{unit.zh}）")
+    if curve["generated_bleu"].count():
+        series.append(line(curve, "generated_bleu", w.GENERATED))
+        title = Phrase(f"BLEU ({unit.en})", f"BLEU（{unit.zh}）")
+    return [Chart(title, series, caption=caption)]
 
 
 def _split_blocks(evidence: Evidence, split: str) -> list[Block]:
@@ -75,19 +99,34 @@ def _split_blocks(evidence: Evidence, split: str) -> list[Block]:
 def _other_split(evidence: Evidence, split: str) -> list[Block]:
     """Set against the main split, with its own charts folded."""
     blocks = _split_blocks(evidence, split)
-    if not (evidence.moves(split) and evidence.moves()):
+    title = Phrase(f"All figures of “{split}”", f"“{split}”的全部指标")
+    if not evidence.moves(split):
+        total = evidence.total(split)
+        return (
+            [Paragraph(_in_brief(total)), Details(title, blocks)]
+            if total["top1"] is not None
+            else blocks
+        )
+    if not evidence.moves():
         return blocks
     main, own = evidence.curve(), evidence.curve(split)
     beside = [
         Chart(
-            title,
+            figure,
             [line(own, name, split), line(main, name, evidence.split, dashed=True)],
             format="percent" if name == "top1" else "number",
         )
-        for name, title in (("nll", w.NLL), ("top1", w.TOP1))
+        for name, figure in (("nll", w.NLL), ("top1", w.TOP1))
     ]
-    title = Phrase(f"All figures of “{split}”", f"“{split}”的全部指标")
     return [*beside, Details(title, blocks)]
+
+
+def _in_brief(total: Mapping[str, Any]) -> Phrase:
+    top1, nll = format_number(total["top1"], "percent"), format_number(total["nll"])
+    return Phrase(
+        f"Top-1 accuracy is {top1} and NLL is {nll}, over {w.counted(total['targets'], 'target')}.",
+        f"在 {total['targets']:,} 个目标上，Top-1 准确率为 {top1}，NLL 为 {nll}。",
+    )
 
 
 def _figures(evidence: Evidence, split: str) -> Figures:
@@ -148,14 +187,7 @@ def _charts(evidence: Evidence, split: str) -> list[Chart]:
             ),
         ),
     ]
-    if curve["bleu"].count():
-        series = [line(curve, "bleu", w.TEACHER_FORCED)]
-        if curve["generated_bleu"].count():
-            series.append(line(curve, "generated_bleu", w.GENERATED))
-        unit = w.UNITS[evidence.stats.bleu_unit]
-        title = Phrase(f"Teacher-forced BLEU ({unit.en})", f"教师强制 BLEU（{unit.zh}）")
-        charts.append(Chart(names["bleu"][0] if series[1:] else title, series))
-    return charts
+    return [*charts, *bleu_chart(evidence, curve)]
 
 
 def _table(evidence: Evidence, split: str) -> Details:
@@ -173,48 +205,3 @@ def _table(evidence: Evidence, split: str) -> Details:
     columns += [Column(*about) for about in names.values()]
     rows: Sequence[Sequence[Cell]] = curve.select("step", "targets", *names).rows()
     return Details(title, [Table(columns, rows)])
-
-
-def _bias(evidence: Evidence) -> Phrase:
-    notes = []
-    if evidence.dump.task == "masked":
-        notes.append(
-            Phrase(
-                "Every blank is filled on its own, and a target that was left unmasked is easy.",
-                "每个空位都是独立填写的，未被遮盖的目标很容易答对。",
-            )
-        )
-    else:
-        notes.append(
-            Phrase(
-                "These figures are teacher-forced: each token is predicted from the true ones "
-                "before it, so they do not measure what the model would generate on its own.",
-                "这些指标基于教师强制：每个词元都是根据此前的真实词元预测的，"
-                "因此并不代表模型自由生成的效果。",
-            )
-        )
-    in_train_mode = evidence.total()["train_mode"]
-    if in_train_mode:
-        notes.append(
-            Phrase(
-                "The model was in train mode, where any dropout makes it look worse than it is.",
-                "模型处于训练模式，若有 dropout，指标会比实际水平差。",
-            )
-        )
-    elif in_train_mode is None and evidence.split == fmt.TRAIN:
-        notes.append(
-            Phrase(
-                "If the model was in train mode, dropout makes it look worse than it is.",
-                "若模型处于训练模式，dropout 会使指标比实际水平差。",
-            )
-        )
-    if evidence.split == fmt.TRAIN:
-        notes.append(Phrase("Each step sees another batch.", "每一步看到的批次都不同。"))
-        if fmt.PROBE not in evidence.splits:
-            notes.append(
-                Phrase(
-                    "Record with probes= to follow fixed examples in eval mode.",
-                    "记录时传入 probes=，即可在评估模式下跟踪固定样例。",
-                )
-            )
-    return w.sentences(notes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -153,7 +154,23 @@ def _note(example: decoded.Example, row: dict[str, Any]) -> Phrase | str:
         notes.append(Phrase("Its ranks were not recorded.", "未记录排名。"))
     elif not any(token.target for token in example.tokens):
         notes.append(Phrase("It has no target, so it teaches nothing.", "它没有目标，不参与学习。"))
+    elif _echoes(example):
+        notes.append(
+            Phrase(
+                "The model mostly repeats the token it was just fed, which inflates BLEU.",
+                "模型大多只是重复刚输入的词元，因此 BLEU 虚高。",
+            )
+        )
     return sentences(notes) if notes else ""
+
+
+def _echoes(example: decoded.Example) -> bool:
+    repeats = [
+        token.target.candidates[0].id == before.id != token.id
+        for before, token in pairwise(example.tokens)
+        if token.target and token.target.candidates
+    ]
+    return bool(example.bleu) and 2 * sum(repeats) > len(repeats) > 2
 
 
 def _without_text(examples: Sequence[Example]) -> list[Example]:

@@ -34,7 +34,8 @@ class Evidence:
 
     @property
     def other_splits(self) -> tuple[str, ...]:
-        return tuple(split for split in self.splits[1:] if split not in PROBE_SPLITS)
+        others = (split for split in self.splits[1:] if split not in PROBE_SPLITS)
+        return tuple(sorted(others, key=lambda split: split == fmt.CORPUS))
 
     @property
     def sample(self) -> pl.DataFrame:

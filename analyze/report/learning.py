@@ -75,7 +75,7 @@ def headline(evidence: Evidence, learning: Learning) -> list[Figure]:
     """Where the run stands, each figure with where it began."""
     names = w.figure_names(evidence.stats.top_k, evidence.stats.bleu_unit)
     figures = []
-    for name in ("top1", "median_rank", "nll", "bleu"):
+    for name in ("top1", "median_rank", "nll"):
         if learning.end is None or learning.end[name] is None:
             continue
         title, format = names[name]

@@ -18,6 +18,7 @@ from reports.document import (
     Phrase,
     SectionLink,
     Text,
+    say,
     walk,
 )
 
@@ -88,4 +89,6 @@ def _what_to_look_at(parts: Mapping[str, Part], learning: Learning) -> Answer:
     question = Phrase("What should I look at?", "该看哪里？")
     if not leads:
         return Answer(question, Phrase("Nothing stands out", "没有特别之处"))
-    return Answer(question, leads[0][0].section.title, "note", [Bullets(items)])
+    first = leads[0][0].section.title
+    start = Phrase(f"Start with “{say(first, 'en')}”", f"先看“{say(first, 'zh')}”")
+    return Answer(question, start, "note", [Bullets(items)])

@@ -152,6 +152,11 @@ def _lines(frame: pl.DataFrame, name: Text) -> list[Series]:
 def _charts(evidence: Evidence, named: Mapping[str, pl.DataFrame]) -> list[Block]:
     marks = events(evidence)
     left = dict(named)
+    if fmt.GRAD_NORM in left:
+        # The recorder measures a norm of its own only until the caller's first arrives.
+        left = {
+            n: f for n, f in left.items() if n == fmt.GRAD_NORM or n not in _NORMS or len(f) > 1
+        }
 
     def chart(title: Text, names: Mapping[str, Text], log_y: bool = False) -> list[Chart]:
         found = [(left.pop(name), label) for name, label in names.items() if name in left]
@@ -173,7 +178,7 @@ def _charts(evidence: Evidence, named: Mapping[str, pl.DataFrame]) -> list[Block
 
     loss, scale = Phrase("Loss", "损失"), Phrase("Loss scale", "损失缩放系数")
     norm = Phrase("Gradient norm", "梯度范数")
-    if len(kinds := [label for name, label in _NORMS.items() if name in named]) == 1:
+    if len(kinds := [label for name, label in _NORMS.items() if name in left]) == 1:
         norm = Phrase(f"{norm.en}, {kinds[0].en}", f"{norm.zh}（{kinds[0].zh}）")
     own = [
         *chart(loss, {fmt.LOSS: loss}),
@@ -209,7 +214,9 @@ def _rates(named: dict[str, pl.DataFrame]) -> dict[str, Text]:
         if twin != name:
             del named[name]
     return {
-        name: Phrase(f"group {', '.join(members)}", f"参数组 {'、'.join(members)}")
+        name: Phrase(
+            f"group{'s' * (len(members) > 1)} {', '.join(members)}", f"参数组 {'、'.join(members)}"
+        )
         for name, members in groups.items()
     }
 

@@ -7,7 +7,7 @@ import polars as pl
 from analyze.examples import key_column
 from analyze.frames import to_tokens
 from analyze.report import wording as w
-from analyze.report.convergence import line
+from analyze.report.convergence import bleu_chart, line
 from analyze.report.evidence import Evidence
 from analyze.report.optimizer import events
 from analyze.report.part import Part
@@ -16,6 +16,7 @@ from analyze.scan import Frames, Job, scan
 from dumper import format as fmt
 from reports.document import (
     Block,
+    Bullets,
     Cell,
     Chart,
     Column,
@@ -33,6 +34,7 @@ from reports.text import format_number
 _SPAN_BITS = 5  # sixteen steps are kept each time the step doubles
 _MAX_PROBES, _MAX_TARGETS, _MAX_STEPS = 16, 8_000, 40
 _TABLE_STEPS, _TABLE_TOKENS = 6, 60
+_NOTABLE_GAP = 10  # points of BLEU
 _ORDER = ("process", "micro_batch", "row", "offset")
 
 
@@ -69,21 +71,28 @@ def section(evidence: Evidence, records: pl.DataFrame) -> Part | None:
     curve = evidence.curve(fmt.PROBE)
     last = curve.row(-1, named=True)
     train_mode = evidence.curve(fmt.PROBE_TRAIN_MODE)
-    noisy = train_mode.filter(step=last["step"])["nll"]
+    # A few examples are noisy, so the gaps are taken over the later steps together.
+    [late] = evidence.stats.late.filter(split=fmt.PROBE).to_dicts()
+    noisy = evidence.stats.pooled(fmt.PROBE_TRAIN_MODE, late["first_step"], late["step"])["nll"]
     data = {
-        "step": last["step"],
-        "nll": last["nll"],
+        "first_step": late["first_step"],
+        "last_step": late["step"],
+        "nll": late["nll"],
         "train_mode_nll": noisy[0] if len(noisy) else None,
-        "bleu": last["bleu"],
-        "generated_bleu": last["generated_bleu"],
+        "bleu": late["bleu"],
+        "generated_bleu": late["generated_bleu"],
     }
     intro = Phrase(
         "The same examples at every recorded step, in eval mode.",
         "每个记录步都在评估模式下对同一批样例评分。",
     )
-    mode_gap = _mode_gap(last["step"], data["nll"], data["train_mode_nll"])
+    mode_gap = _mode_gap(data["nll"], data["train_mode_nll"])
     bleu_gap = _bleu_gap(data["bleu"], data["generated_bleu"])
-    blocks: list[Block] = [Paragraph(w.sentences([intro, mode_gap, bleu_gap]))]
+    blocks: list[Block] = [Paragraph(intro)]
+    if gaps := [gap for gap in (mode_gap, bleu_gap) if gap]:
+        when = w.steps(late["first_step"], late["step"])
+        lead = Phrase(f"At {when.en}:", f"在{when.zh}：")
+        blocks = [Paragraph(w.sentences([intro, lead])), Bullets(gaps)]
     if curve.height > 1:
         blocks += _charts(evidence, curve, train_mode)
     probes = records.partition_by("example_id", maintain_order=True)[:_MAX_PROBES]
@@ -95,21 +104,22 @@ def section(evidence: Evidence, records: pl.DataFrame) -> Part | None:
         )
         blocks.append(Paragraph(note, muted=True))
     made = Section("probes", Phrase("Probes", "探针"), blocks)
-    return Part(made, tuple(records["key"].reverse()), data, pointer=bleu_gap)
+    wide = bleu_gap and data["bleu"] - data["generated_bleu"] >= _NOTABLE_GAP
+    return Part(made, tuple(records["key"].reverse()), data, pointer=bleu_gap if wide else None)
 
 
-def _mode_gap(step: int, nll: float | None, train_mode: float | None) -> Phrase | None:
+def _mode_gap(nll: float | None, train_mode: float | None) -> Phrase | None:
     if nll is None or train_mode is None:
         return None
     clean, noisy = format_number(nll), format_number(train_mode)
     if clean == noisy:
         return Phrase(
-            f"At step {step:,} their NLL is {clean}, and train mode makes no difference.",
-            f"第 {step:,} 步的 NLL 为 {clean}，训练模式下没有差别。",
+            f"NLL is {clean}, and train mode makes no difference.",
+            f"NLL 为 {clean}，训练模式下没有差别。",
         )
     return Phrase(
-        f"At step {step:,} their NLL is {clean}, and {noisy} in train mode: the gap is dropout’s.",
-        f"第 {step:,} 步的 NLL 为 {clean}，训练模式下为 {noisy}，差距来自 dropout。",
+        f"NLL is {clean} in eval mode, and {noisy} in train mode, where dropout is on.",
+        f"NLL 在评估模式下为 {clean}，在启用 dropout 的训练模式下为 {noisy}。",
     )
 
 
@@ -127,12 +137,7 @@ def _charts(evidence: Evidence, curve: pl.DataFrame, train_mode: pl.DataFrame) -
     if train_mode.height:
         modes.append(line(train_mode, "nll", Phrase("train mode", "训练模式"), dashed=True))
     charts = [Chart(Phrase("NLL of the probes", "探针的 NLL"), modes, events=events(evidence))]
-    named = (("bleu", w.TEACHER_FORCED), ("generated_bleu", w.GENERATED))
-    if bleu := [line(curve, column, name) for column, name in named if curve[column].count()]:
-        unit = w.UNITS[evidence.stats.bleu_unit]
-        title = Phrase(f"BLEU of the probes ({unit.en})", f"探针的 BLEU（{unit.zh}）")
-        charts.append(Chart(title, bleu))
-    return charts
+    return [*charts, *bleu_chart(evidence, curve)]
 
 
 def _probe(evidence: Evidence, number: int, records: pl.DataFrame) -> Details:

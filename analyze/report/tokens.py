@@ -20,6 +20,7 @@ from reports.document import (
 )
 
 _LISTED = 10
+_NEAR_MISS = 3  # a token that now comes second has more likely lost to a synonym
 _POSITION_TARGETS = 30  # a bar over fewer is noise
 _POSITION_BARS = 24
 
@@ -161,7 +162,7 @@ def _confusions(confusions: pl.DataFrame) -> list[Table]:
 
 
 def _pointer(hardest: pl.DataFrame, entries: pl.DataFrame) -> Phrase | None:
-    forgotten = entries.filter("forgotten", kind="token")["text"]
+    forgotten = entries.filter("forgotten", pl.col("mean_rank") > _NEAR_MISS, kind="token")["text"]
     if count := len(forgotten):
         return Phrase(
             f"It learned, then forgot, {w.counted(count, 'token')}: {_quoted(forgotten).en}.",
