@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +15,9 @@ CPU_CHUNK = 1 << 20
 DEVICE_CHUNK = 1 << 24
 # Logits per call of a head, whose weights are read once for each call.
 HEAD_CHUNK = 1 << 22
-# exp() below this is denormal, which is slow, and -inf would make 0 * inf in the entropy.
-_FLOOR = -80.0
+_BITS_PER_NAT = math.log2(math.e)
+# exp2() below this is denormal, which is slow, and -inf would make 0 * inf in the entropy.
+_FLOOR = -115.0
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,20 @@ def score(
         whole, real = np.empty(0, np.int32), np.empty(0, np.float32)
         return Scores(whole, whole, real, real, real, real, whole.reshape(0, k), real.reshape(0, k))
     with torch.no_grad():
-        parts = [
-            _score_table(table, index, torch.from_numpy(labels[part]).to(table.device), k)
-            for table, index, part in _tables(logits, rows, positions)
-        ]
-        return Scores(*(torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True)))
+        parts = []
+        for table, lines, part in _tables(logits, rows, positions):
+            wanted = torch.from_numpy(labels[part]).to(table.device)
+            parts += [
+                _score_chunk(values, spare, wanted[chunk], k)
+                for chunk, values, spare in _chunks(table, lines)
+            ]
+        sums = [torch.cat(column) for column in zip(*parts, strict=True)]
+        return Scores(*(column.cpu().numpy() for column in _finish(logits.shape[2], k, *sums)))
 
 
 def _tables(
     logits: Tensor | LazyLogits, rows: np.ndarray, positions: np.ndarray
-) -> Iterator[tuple[Tensor, Tensor, slice]]:
+) -> Iterator[tuple[Tensor, np.ndarray, slice]]:
     """Yield `[m, V]` tables, the lines of each to score, and which positions those are."""
     width = logits.shape[2]
     if isinstance(logits, LazyLogits):
@@ -69,7 +76,7 @@ def _tables(
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
             table = logits.compute(torch.from_numpy(rows[part]), torch.from_numpy(positions[part]))
-            yield table.detach(), torch.arange(len(table), device=table.device), part
+            yield table.detach(), np.arange(len(table)), part
         return
     # reshape() would copy a sliced or transposed tensor whole. Any [B, T, V] view is a subset
     # of the lines of a 2-D view whose line stride divides both of its leading strides.
@@ -77,81 +84,87 @@ def _tables(
     stride = math.gcd(by_row, by_position) or 1
     lines = (rows * by_row + positions * by_position) // stride
     table = logits.detach().as_strided((int(lines.max()) + 1, width), (stride, by_id))
-    yield table, torch.from_numpy(lines).to(table.device), slice(None)
+    yield table, lines, slice(None)
 
 
-class _Chunks:
-    """Copies lines of a table, as float32, into a buffer that is reused."""
-
-    def __init__(self, table: Tensor, lines: int) -> None:
-        budget = CPU_CHUNK if table.device.type == "cpu" else DEVICE_CHUNK
-        # An even count shares out evenly between threads.
-        self.size = min(lines, max(2, budget // table.shape[1] // 2 * 2))
-        self._table = table
-        # float32 would make ties of distinct float64 logits.
-        dtype = torch.promote_types(table.dtype, torch.float32)
-        self._values, self._spare = table.new_empty((2, self.size, table.shape[1]), dtype=dtype)
-
-    def over(self, index: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        for start in range(0, len(index), self.size):
-            lines = index[start : start + self.size]
-            values, spare = self._values[: len(lines)], self._spare[: len(lines)]
-            if self._table.dtype == values.dtype:
-                torch.index_select(self._table, 0, lines, out=values)
-            else:
-                narrow = spare.view(-1).view(self._table.dtype)[: values.numel()].view_as(values)
-                values.copy_(torch.index_select(self._table, 0, lines, out=narrow))
-            yield slice(start, start + self.size), values, spare
+def _chunks(table: Tensor, lines: np.ndarray) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Copy a few lines at a time into a reused buffer, and yield it with a spare one."""
+    budget = CPU_CHUNK if table.device.type == "cpu" else DEVICE_CHUNK
+    # An even count shares out evenly between threads.
+    size = min(len(lines), max(2, budget // table.shape[1] // 2 * 2))
+    # float32 would make ties of distinct float64 logits.
+    dtype = torch.promote_types(table.dtype, torch.float32)
+    buffers = table.new_empty((2, size, table.shape[1]), dtype=dtype)
+    index = torch.from_numpy(lines).to(table.device)
+    for start in range(0, len(lines), size):
+        chunk = slice(start, start + size)
+        values, spare = buffers[:, : len(lines[chunk])]
+        if table.dtype == dtype:
+            torch.index_select(table, 0, index[chunk], out=values)
+        else:
+            narrow = spare.view(-1).view(table.dtype)[: values.numel()].view_as(values)
+            values.copy_(torch.index_select(table, 0, index[chunk], out=narrow))
+        yield chunk, values, spare
 
 
-def _score_table(table: Tensor, index: Tensor, labels: Tensor, k: int) -> tuple[Tensor, ...]:
-    width = table.shape[1]
-    chunks = _Chunks(table, len(index))
-    parts = []
-    for part, values, spare in chunks.over(index):  # values, spare: [n, V]
-        # One more than k shows whether a tie reaches past the list.
-        best, ids = _top(values, min(k + 1, width))
-        picked = values.gather(1, labels[part])
-        values.sub_(best[:, :1])
-        total = values.sum(1)
-        torch.exp(values.clamp_(min=_FLOOR), out=spare)
-        mass = spare.sum(1)
-        parts.append((best, ids, picked, total, mass, spare.mul_(values).sum(1)))
-    best, ids, picked, total, mass, weighted = (torch.cat(c) for c in zip(*parts, strict=True))
+def _score_chunk(values: Tensor, spare: Tensor, labels: Tensor, k: int) -> tuple[Tensor, ...]:
+    """All that needs the whole of each `[n, V]` line. Sums are in bits: exp2 is twice as fast."""
+    # One more than k shows whether a tie reaches past the list.
+    best, ids = _top(values, min(k + 1, values.shape[1]))
+    picked = values.gather(1, labels)
+    above, reached = _count(values, spare, best, picked[:, :1])
+    bits = values.sub_(best[:, :1]).mul_(_BITS_PER_NAT)
+    total = bits.sum(1)
+    mass = torch.exp2(bits.clamp_(min=_FLOOR), out=spare).sum(1)
+    return best, ids, picked, above, reached, total, mass, spare.mul_(bits).sum(1)
 
-    peak, label, log_mass = best[:, :1], picked[:, :1], mass.log()[:, None]
-    valid = peak[:, 0] < math.inf  # NaN sorts first, and fails this too
+
+def _count(values: Tensor, spare: Tensor, best: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+    """How many logits are above the label's, and how many at least equal it."""
     above, reached = (best > label).sum(1), (best >= label).sum(1)
     # The list already holds everything above most labels. Only the rest are counted in full.
-    deep = (valid & (label[:, 0] <= best[:, -1])).nonzero()[:, 0]
-    for part, values, spare in chunks.over(index[deep]):
-        at = deep[part]
-        # Comparing into floats is vectorised; summing bools is not. Exact up to 2**24 ids.
-        above[at] = torch.gt(values, label[at], out=spare).sum(1).long()
-        reached[at] = torch.ge(values, label[at], out=spare).sum(1).long()
+    deep: Any = (label[:, 0] <= best[:, -1]).nonzero()[:, 0]
+    count = len(deep)
+    if count == 0:
+        return above, reached
+    if 2 * count <= len(values):
+        values = torch.index_select(values, 0, deep, out=spare[:count])
+        spare = spare[count : 2 * count]
+    else:
+        deep = slice(None)
+    # Comparing into floats is vectorised; summing bools is not. Exact up to 2**24 ids.
+    above[deep] = torch.gt(values, label[deep], out=spare).sum(1).long()
+    reached[deep] = torch.ge(values, label[deep], out=spare).sum(1).long()
+    return above, reached
 
-    logprobs = (picked - peak - log_mass).float()
+
+def _finish(width: int, k: int, *sums: Tensor) -> tuple[Tensor, ...]:
+    """The fields of `Scores`."""
+    best, ids, picked, above, reached, total, mass, weighted = sums
+    peak, log_mass = best[:, :1], mass.log()
+    valid = peak[:, 0] < math.inf  # NaN sorts first, and fails this too
+    logprobs = (picked - peak - log_mass[:, None]).float()
     return (
         ((above + 1) * valid).int(),
         ((reached - above - 1) * valid).int(),
         logprobs[:, 0],
         logprobs[:, 1],
-        (total / width - log_mass[:, 0]).float(),
-        (log_mass[:, 0] - weighted / mass).float(),
+        (total / (width * _BITS_PER_NAT) - log_mass).float(),
+        (log_mass - weighted / (mass * _BITS_PER_NAT)).float(),
         ids[:, :k].int(),
-        (best[:, :k] - peak - log_mass).float(),
+        (best[:, :k] - peak - log_mass[:, None]).float(),
     )
 
 
 def _top(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`values.topk(k)`, for the price of one vectorised maximum.
+    """`values.topk(k)`, for little more than one vectorised maximum.
 
     Fold each line into a grid. Its k largest values lie in the k columns with the largest
     maxima, or in the remainder that did not fit.
     """
     lines, width = values.shape
-    columns = math.isqrt(width * k) // 64 * 64
-    if columns < 2 * k or width < 8 * columns:
+    columns = _grid_columns(width, k)
+    if not columns:
         return values.topk(k)
     depth = width // columns
     folded = depth * columns
@@ -161,3 +174,10 @@ def _top(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     ids = torch.cat([(chosen[:, :, None] + starts).flatten(1), remainder], 1)
     best, where = values.gather(1, ids).topk(k)
     return best, ids.gather(1, where)
+
+
+@cache
+def _grid_columns(width: int, k: int) -> int:
+    """The whole number of vectors that leaves `topk` the fewest values to look at, or 0."""
+    options = range(-(-k // 32) * 32, width // 4, 32)
+    return min(options, key=lambda n: n + k * (width // n) + width % n, default=0)

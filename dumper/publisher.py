@@ -40,6 +40,7 @@ class Publisher:
         self._sequence: Counter[str] = Counter()
         self._backlog: deque[_Pending] = deque()
         self._room: float = float("inf")
+        self._published = 0
         self.dropped = 0
 
     @property
@@ -70,9 +71,10 @@ class Publisher:
                 span = int(steps.min()), int(steps.max())
                 self._write(place, item.kind, data, self._sequence[item.kind], *span)
                 self._sequence[item.kind] += 1
+                self._published += item.batches
             else:
                 self._room = 0
-                self._warn("size", f"the run has reached max_bytes at step {steps[0]}, so it ends")
+                self._warn("size", f"the run has reached max_bytes at step {steps[0]}, so recording ends")
             self._backlog.popleft()
 
     def _open(self) -> Place:
@@ -83,7 +85,11 @@ class Publisher:
             if self._place.warning:
                 self._warn("run", self._place.warning)
         place, step = self._place, to.header.first_step
-        if self._header_path is None or not to.storage.exists(self._header_path):
+        if self._header_path and not to.storage.exists(self._header_path):
+            self._warn("storage", f"the folder {place.folder} has vanished, and is made again")
+            self.dropped += self._published
+            self._header_path, self._published = None, 0
+        if self._header_path is None:
             header = encode(pa.table([[to.header.to_json()]], schema=HEADER), self._stamp)
             path = self._write(place, "header", header, 0, step, step)
             # One copy serves an attempt. A process that is alone in its folder is also first.

@@ -147,12 +147,17 @@ class Writer:
             self._queue_steps()
         if self._publisher.waiting and (request or time.monotonic() >= self._retry_at):
             self._publisher.publish()
+            # Making room or remaking the folder may itself have lost files.
+            if request and self._uncounted():
+                self._queue_steps()
+                self._publisher.publish()
+
+    def _uncounted(self) -> int:
+        return self._refused + self._failed + self._publisher.dropped - self._counted
 
     def _queue_steps(self) -> None:
-        # Queueing may itself push the oldest files out, and that is counted in a second table.
-        for _ in range(2):
-            dropped = self._refused + self._failed + self._publisher.dropped - self._counted
-            if (table := self._steps.take(dropped)) is not None:
-                self._counted += dropped
-                # If this table is lost in turn, its count is owed again.
-                self._publisher.add("steps", table, dropped)
+        dropped = self._uncounted()
+        if (table := self._steps.take(dropped)) is not None:
+            self._counted += dropped
+            # If this table is lost in turn, its count is owed again.
+            self._publisher.add("steps", table, dropped)
