@@ -1,6 +1,8 @@
 // All the page's examples, behind a step slider, a split filter, an order and a search.
 
-const PAGE = { probes: 3, others: 6 };
+const PAGE = { probes: 4, others: 6 };
+// Examples up to so many tokens long stand two to a row.
+const SHORT = 40;
 
 function selectBox(name, options, onchange) {
   const items = options.map(([value, text]) => make("option", { value }, text));
@@ -15,6 +17,8 @@ function nearestIndex(steps, step) {
 class Explorer {
   constructor(slot) {
     this.slot = slot;
+    const lengths = examples.map(({ lines }) => lines[0]?.texts.length ?? 0).sort((a, b) => a - b);
+    this.short = lengths[Math.floor(lengths.length * 0.9)] <= SHORT;
     const update = () => this.update();
     const splits = [...new Set(examples.map((example) => example.split))];
     const orders = ["recorded_order", "worst_first", "best_first"];
@@ -74,7 +78,11 @@ class Explorer {
   moveTo(index) {
     this.index = Math.max(0, Math.min(index, this.steps.length - 1));
     this.allSteps.checked = false;
+    // A probe's predictions change in length. Its card never shrinks, so those below stay put.
+    const cards = () => [...this.results.querySelectorAll(".probes .card")];
+    const heights = cards().map((card) => card.getBoundingClientRect().height);
     this.draw();
+    cards().forEach((card, i) => (card.style.minHeight = `${heights[i]}px`));
   }
 
   // Where a click on a chart leads.
@@ -118,8 +126,9 @@ class Explorer {
       this.shown[name] += 2 * PAGE[name];
       this.draw();
     };
+    const grid = make(this.short ? "div.cards.short" : "div.cards", {}, cards);
     const heading = title && make("h3", {}, word(title));
-    return make(`div.${name}`, {}, heading, cards, pager(shown, found.length, more));
+    return make(`div.${name}`, {}, heading, grid, pager(shown, found.length, more));
   }
 
   draw() {

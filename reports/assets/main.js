@@ -57,7 +57,10 @@ function watchSections() {
   const update = () => {
     const passed = (section) => section.getBoundingClientRect().top < innerHeight / 3;
     const current = Math.max(0, sections.findLastIndex(passed));
+    if (links[current].classList.contains("current")) return;
     links.forEach((link, i) => link.classList.toggle("current", i === current));
+    // On a phone the links scroll sideways.
+    links[current].parentElement.scrollLeft = links[current].offsetLeft - innerWidth / 3;
   };
   addEventListener("scroll", update, { passive: true });
   update();

@@ -94,6 +94,7 @@ function yAxis(chart, { logY, yRange }) {
     autorange: !range,
     dtick: logY ? logTicks(yRange ? yRange[1] - yRange[0] : Math.log10(highest / lowest)) : undefined,
     tickformat: chart.percent ? ".3~%" : extreme ? ".2~e" : ",.6~r",
+    labelalias: { "0e+0": "0" },
     hoverformat: chart.percent ? ".1%" : extreme ? ".3~e" : ",.4~r",
     title: { text: literal(chart.yTitle), standoff: 8 },
     gridcolor: GRID,
@@ -133,7 +134,7 @@ function plotLayout(chart, view) {
   const page = getComputedStyle(document.body);
   const shapes = eventGroups(chart).flatMap(({ ranges, colour }) =>
     ranges.map(([x0, x1]) => {
-      const shade = { fillcolor: `${colour}22`, line: { width: 0 }, layer: "below" };
+      const shade = { fillcolor: `${colour}26`, line: { width: 0 } };
       return { type: "rect", yref: "paper", x0, x1, y0: 0, y1: 1, ...shade };
     }),
   );
