@@ -107,6 +107,7 @@ class Dumper:
                 model=model,
                 tokenizer=tokenizer,
                 task=self.task,
+                shift=self.shift,
                 ignore_index=ignore_index,
                 special_ids=special_ids,
             )
