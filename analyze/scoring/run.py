@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from analyze.corpus import Corpus, Row
@@ -16,6 +15,7 @@ from analyze.dump import load
 from analyze.errors import RanklensError
 from analyze.progress import printable, track, warn
 from analyze.scoring.encode import IGNORE, Encoded, encode
+from analyze.scoring.forward import collate, forward
 from analyze.scoring.model import Loaded
 from analyze.scoring.options import Options
 from dumper import Dumper
@@ -75,7 +75,7 @@ def _own_prefix(loaded: Loaded, rows: Sequence[Row], options: Options) -> str:
         examples = encode(trial, loaded.tokenizer, loaded.task, replace(options, prefix=prefix))
         # Cut only here, to bound the cost of choosing.
         cut = [Encoded(e.row, e.input_ids[:128], e.labels[:64]) for e in examples]
-        return float(loaded.model(**_collate(cut, loaded)).loss)
+        return float(loaded.model(**collate(cut, loaded)).loss)
 
     best = min(["", *prefixes], key=loss)
     _say(f"of the model's own task prefixes, {best!r} fits this corpus best; --prefix sets another")
@@ -164,11 +164,9 @@ def _open(
 def _record(loaded: Loaded, batches: list[list[Encoded]], done: int, dumper: Dumper) -> None:
     with dumper:
         for step, examples in enumerate(track(batches[done:], "scoring batches"), done + 1):
-            batch = _collate(examples, loaded)
-            # Only a seq2seq model needs the labels: it makes its decoder's inputs from them.
-            inputs = {k: v for k, v in batch.items() if k != "labels" or loaded.task == "seq2seq"}
+            batch = collate(examples, loaded)
             try:
-                outputs = loaded.model(**inputs)
+                outputs = forward(loaded, batch)
             except torch.OutOfMemoryError as error:
                 raise RanklensError("the device is out of memory: lower --batch-tokens") from error
             except IndexError as error:
@@ -177,17 +175,3 @@ def _record(loaded: Loaded, batches: list[list[Encoded]], done: int, dumper: Dum
                     "that the tokenizer is the model's own"
                 ) from error
             dumper.record(step, batch, outputs, example_ids=[e.row for e in examples], split=CORPUS)
-
-
-def _collate(examples: Sequence[Encoded], loaded: Loaded) -> dict[str, torch.Tensor]:
-    def padded(rows: list[np.ndarray], value: int) -> torch.Tensor:
-        matrix = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
-        for index, row in enumerate(rows):
-            matrix[index, : len(row)] = row
-        return torch.from_numpy(matrix).to(loaded.model.device)
-
-    return {
-        "input_ids": padded([e.input_ids for e in examples], loaded.pad_id),
-        "attention_mask": padded([np.ones_like(e.input_ids) for e in examples], 0),
-        "labels": padded([e.labels for e in examples], IGNORE),
-    }
