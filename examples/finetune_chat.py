@@ -45,7 +45,7 @@ def build(options: argparse.Namespace) -> tuple[SFTTrainer, Probes]:
             **finetuning.training_settings(options),
             max_length=options.max_length,
             bf16=on_gpu and torch.cuda.is_bf16_supported(),
-            gradient_checkpointing=on_gpu,
+            activation_checkpointing=on_gpu,
         ),
         train_dataset=Dataset.from_list([{"row": row.number, **turns(row)} for row in train]),
         eval_dataset=Dataset.from_list([{"row": row.number, **turns(row)} for row in held_out]),

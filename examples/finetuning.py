@@ -13,7 +13,7 @@ from analyze.corpus import CorpusError, Row, read_corpus
 
 
 def parser(
-    about: str | None, *, model: str, batch_size: int, rate: float
+    about: str | None, *, model: str | None, batch_size: int, rate: float
 ) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(
         description=about, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -21,7 +21,8 @@ def parser(
     add = options.add_argument
     add("data", type=Path, help="a corpus: TSV, CSV, JSONL, Parquet or text")
     add("--columns", help="the source and target columns, by number or name, such as 2,1")
-    add("--model", default=model, help="a hub name or a folder")
+    if model:
+        add("--model", default=model, help="a hub name or a folder")
     add("--output", type=Path, default=Path("dumps"), help="the dump's folder")
     add("--steps", type=int, default=500, help="optimizer steps")
     add("--every", type=int, default=100, help="steps between recordings")

@@ -1,13 +1,17 @@
 """`LightningDumper`, for Lightning's Trainer."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
+from dumper.adapters.agreement import Loss
 from dumper.adapters.head import CannotCapture
 from dumper.adapters.layout import Batch
 from dumper.adapters.models import is_sharded, local_model
@@ -15,8 +19,16 @@ from dumper.adapters.recording import Recording, check_options
 from dumper.format import EVAL, GRAD_NORM, TRAIN
 from dumper.model import unwrap
 
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
 
-class LightningDumper(Callback):
+# Lightning has two import names, and each refuses the other's callbacks.
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_INSTALLED = [name for name in _PACKAGES if find_spec(name.partition(".")[0])]
+_BASES: Any = [import_module(name).Callback for name in _INSTALLED or _PACKAGES]
+
+
+class LightningDumper(*_BASES):  # type: ignore[misc]
     """Records a `Trainer.fit` run.
 
     Args:
@@ -40,7 +52,8 @@ class LightningDumper(Callback):
         **options: Any,
     ) -> None:
         check_options("LightningDumper", options, eval_examples)
-        self._path, self._tokenizer, self._options = path, tokenizer, options
+        self._path = path
+        self._options = options if tokenizer is None else {**options, "tokenizer": tokenizer}
         self._to_batch, self._id_column = to_batch, id_column
         self._eval_examples = eval_examples
         self._recording: Recording | None = None
@@ -50,27 +63,24 @@ class LightningDumper(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
         holders = (pl_module, getattr(trainer, "datamodule", None))
-        candidates = (self._tokenizer, *(getattr(item, "tokenizer", None) for item in holders))
-        tokenizer = next((item for item in candidates if item is not None), None)
+        tokenizers = (getattr(holder, "tokenizer", None) for holder in holders)
         settings = {
             "trainer": "Lightning",
             "gradient_accumulation_steps": trainer.accumulate_grad_batches,
             "max_grad_norm": trainer.gradient_clip_val,
             "precision": trainer.precision,
         }
-        options = {
+        found = {
+            "tokenizer": next((item for item in tokenizers if item is not None), None),
             "optimizer": trainer.optimizers[0] if trainer.optimizers else None,
             "scaler": _scaler(trainer),
-            **self._options,
-            "settings": settings | self._options.get("settings", {}),
+            "settings": settings,
         }
+        options = self._options
         model = local_model(options["model"] if "model" in options else _network(pl_module))
-        self._recording = Recording(self._path, tokenizer, model, self._eval_examples, options)
+        self._recording = Recording(self._path, model, self._eval_examples, options, found)
         self._recording.hook()
         self._sharded = is_sharded(trainer.strategy.model)
-        if tokenizer is None:
-            message = "the module has no tokenizer, so reports will show ids: pass tokenizer="
-            self._recording.reporter.warn("tokenizer", message)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
@@ -161,7 +171,7 @@ class LightningDumper(Callback):
         if self._id_column is not None and ids is None:
             message = f"a batch has no {self._id_column!r}, so its ids are hashes: collate it too"
             recording.reporter.warn("ids", message)
-        recording.finish(batch, lambda targets: loss, ids)
+        recording.finish(batch, lambda targets: None if loss is None else Loss(loss), ids)
 
     def _close(self, abrupt: bool = False) -> None:
         recording, self._recording = self._recording, None
@@ -188,7 +198,7 @@ def _network(module: LightningModule) -> nn.Module:
     for found in (with_head, list(children.values())):
         if len(found) == 1:
             return found[0]
-    if type(module).forward is not LightningModule.forward:
+    if not type(module).forward.__module__.startswith(_PACKAGES):
         return module
     raise ValueError(
         f"cannot tell which of {', '.join(children) or 'its parts'} gives "

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from dumper.adapters.agreement import Agreement
+from dumper.adapters.agreement import Agreement, Loss
 from dumper.adapters.head import CannotCapture
 from dumper.adapters.layout import Batch, line_up
 from dumper.adapters.models import virtual_tokens
@@ -19,8 +19,8 @@ from dumper.format import TRAIN
 from dumper.recorder import Dumper
 from dumper.rows import Layout
 
-# From a batch's number of targets to its mean loss.
-MeanLoss = Callable[[Tensor], Tensor | None]
+# From a batch's number of targets to its loss.
+LossReader = Callable[[Tensor], Loss | None]
 
 
 def check_options(adapter: str, options: Mapping[str, Any], eval_examples: int) -> None:
@@ -33,30 +33,55 @@ def check_options(adapter: str, options: Mapping[str, Any], eval_examples: int) 
 
 
 class Recording:
-    """One training run: a Dumper, and the hooks that feed it."""
+    """One training run: a Dumper, and the hooks that feed it.
+
+    `options` are the user's, and `found` are those that the adapter took from its trainer.
+    """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
-        tokenizer: Any,
         model: nn.Module,
         eval_examples: int,
         options: Mapping[str, Any],
+        found: Mapping[str, Any],
     ) -> None:
-        self.dumper = dumper = Dumper(path, tokenizer, **{**options, "model": model})
         self.reporter = Reporter(options.get("strict", False))
+        settings = {**found["settings"], **(options.get("settings") or {})}
+        given = {**options, "model": model, "settings": settings}
+        self.dumper = dumper = self._open(path, given, found)
+        tokenizer = {**found, **given}["tokenizer"]
+        if tokenizer is None:
+            message = "no tokenizer was found, so reports will show ids: pass tokenizer="
+            self.reporter.warn("tokenizer", message)
         self.tap: Tap | None = None
         self._model = model
         self._layout = Layout(
             dumper.task, dumper.shift, options.get("ignore_index", -100), None, None
         )
         self._pad_id = getattr(tokenizer, "pad_token_id", None) or 0
-        self._agreement = Agreement(self._layout)
+        self.agreement = Agreement(self._layout, self.reporter)
         self._eval_examples = eval_examples
         self._evaluated: dict[str, int] = {}
         self._room = 0
         self._pending: tuple[int, str] | None = None
         self._recorded = False
+
+    def _open(
+        self, path: str | os.PathLike[str], given: Mapping[str, Any], found: Mapping[str, Any]
+    ) -> Dumper:
+        """A wrong option raises. A part of the trainer that cannot be read is left out."""
+        try:
+            return Dumper(path, **{**found, **given})
+        except Exception as error:
+            for part in ("optimizer", "tokenizer"):
+                try:
+                    dumper = Dumper(path, **{**found, part: None, **given})
+                except Exception:
+                    continue
+                self.reporter.fail(part, f"cannot read the trainer's {part}", error)
+                return dumper
+            raise
 
     def hook(self) -> None:
         self.unhook()
@@ -95,9 +120,8 @@ class Recording:
     def finish(
         self,
         batch: Callable[[Batch], Mapping[str, Any]],
-        loss: MeanLoss,
+        loss: LossReader,
         example_ids: Any = None,
-        generated_ids: Any = None,
     ) -> None:
         """Call before the backward pass. `batch` completes the arguments of the forward pass."""
         if self._pending is None or self.tap is None:
@@ -106,7 +130,7 @@ class Recording:
         try:
             with self.guard("training batches" if split == TRAIN else f"{split} batches"):
                 whole = dict(batch(self.tap.fed()))
-                self._record(self.tap, step, split, whole, loss, example_ids, generated_ids)
+                self._record(self.tap, step, split, whole, loss, example_ids)
         finally:
             self.abandon()
 
@@ -138,9 +162,8 @@ class Recording:
         step: int,
         split: str,
         batch: Batch,
-        mean_loss: MeanLoss,
+        read_loss: LossReader,
         example_ids: Any,
-        generated_ids: Any,
     ) -> None:
         batch = {key: value for key, value in batch.items() if value is not None}
         if "labels" not in batch and "shift_labels" not in batch:
@@ -158,24 +181,21 @@ class Recording:
             pad_id=self._pad_id,
         )
         targets = self._targets(batch)
-        loss = mean_loss(targets.sum().clamp(min=1))
+        loss = read_loss(targets.sum().clamp(min=1))
+        if due and split == TRAIN and loss is not None:
+            self.agreement.check(batch, logits, loss, tap.output)
         self.dumper.record(
             step,
             batch,
             logits if due or not isinstance(logits, LazyLogits) else None,
-            loss=loss,
+            loss=None if loss is None else loss.mean(self.agreement.reading),
             example_ids=example_ids,
             split=split,
-            generated_ids=generated_ids,
         )
-        if split != TRAIN:
+        if split == TRAIN:
+            self._recorded |= due
+        else:
             self._room -= len(targets if example_ids is None else example_ids)
-            return
-        self._recorded = True
-        if due and loss is not None:
-            objection = self._agreement.objection(batch, logits, loss, tap.output)
-            if objection:
-                self.reporter.warn("agreement", objection)
 
     def _targets(self, batch: Batch) -> Tensor:
         if "shift_labels" in batch:

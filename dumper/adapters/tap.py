@@ -110,8 +110,8 @@ class Tap:
         hidden, autocast = self._hidden, self._autocast
         if hidden is None:
             raise CannotCapture(
-                "the model left neither intact logits nor hidden states. Turn its fused loss "
-                "off, or call Dumper.record yourself with the logits"
+                "the model left neither intact logits nor hidden states. Turn its fused loss off; "
+                "or, if it was compiled before, call torch.compiler.reset() before training"
             )
         size, length = hidden.shape[:2]
         if not self._due:

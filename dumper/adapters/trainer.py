@@ -14,6 +14,7 @@ from torch import nn
 from transformers import Trainer, TrainerCallback
 
 from dumper.adapters import trainer_state
+from dumper.adapters.agreement import Loss
 from dumper.adapters.ids import loader_with_ids, take_ids, why_no_ids
 from dumper.adapters.models import is_shard, local_model
 from dumper.adapters.recording import Recording, check_options
@@ -44,7 +45,8 @@ class DumperCallback(TrainerCallback):
         **options: Any,
     ) -> None:
         check_options("DumperCallback", options, eval_examples)
-        self._path, self._tokenizer, self._options = path, tokenizer, options
+        self._path = path
+        self._options = options if tokenizer is None else {**options, "tokenizer": tokenizer}
         self._id_column, self._eval_examples = id_column, eval_examples
         self._reporter = Reporter(options.get("strict", False))
         self._attached: WeakSet[Trainer] = WeakSet()
@@ -98,18 +100,14 @@ class DumperCallback(TrainerCallback):
                 "Trainer(callbacks=[callback]) or callback.attach(trainer), not add_callback",
             )
         self.attach(trainer)
-        tokenizer = self._tokenizer
-        if tokenizer is None and (tokenizer := trainer_state.tokenizer_of(trainer)) is None:
-            message = "the trainer has no tokenizer, so reports will show ids: pass tokenizer="
-            self._reporter.warn("tokenizer", message)
-        options = {
+        found = {
+            "tokenizer": trainer_state.tokenizer_of(trainer),
             "optimizer": trainer.optimizer,
             "scaler": trainer.accelerator.scaler,
-            **self._options,
-            "settings": trainer_state.settings_of(trainer) | self._options.get("settings", {}),
+            "settings": trainer_state.settings_of(trainer),
         }
-        model = local_model(options.get("model", trainer.model))
-        self._recording = Recording(self._path, tokenizer, model, self._eval_examples, options)
+        model = local_model(self._options.get("model", trainer.model))
+        self._recording = Recording(self._path, model, self._eval_examples, self._options, found)
         self._recording.hook()
         self._norm_step = state.global_step
 
@@ -143,10 +141,23 @@ class DumperCallback(TrainerCallback):
             items = kw.get("num_items_in_batch", args[1] if len(args) > 1 else None)
             recording.finish(
                 lambda fed: given | fed,
-                functools.partial(trainer_state.mean_loss, trainer, loss, items),
+                functools.partial(trainer_state.loss_of, trainer, loss, items),
                 self._ids,
             )
+        if recording.agreement.reading % 2:  # the loss did not depend on `items`
+            self._warn_of_summed_gradients()
         return result
+
+    def _warn_of_summed_gradients(self) -> None:
+        steps = self._trainer.args.gradient_accumulation_steps
+        if steps > 1 and getattr(self._trainer, "loss_is_scaled_for_ga", None) is not False:
+            self._reporter.warn(
+                "accumulation",
+                f"the loss ignores num_items_in_batch, so Trainer adds up {steps} means: its "
+                f"logged loss and its gradients are {steps} times too large. The dump has the true "
+                "loss. To mend it, set trainer.model_accepts_loss_kwargs = False, or divide a "
+                "summed loss of your own by num_items_in_batch",
+            )
 
     def _evaluation_loop(self, loop: Method, *args: Any, **kw: Any) -> Any:
         recording = self._recording
@@ -181,7 +192,7 @@ class DumperCallback(TrainerCallback):
             # Seq2SeqTrainer generates, and then calls the model without compute_loss.
             with _watching(recording, model, trainer.state.global_step, split, needs_labels=True):
                 result = step(model, inputs, *args, **kw)
-                recording.finish(lambda fed: fed, lambda targets: result[0], self._ids)
+                recording.finish(lambda fed: fed, lambda targets: Loss(result[0]), self._ids)
             return result
 
     def _clip_grad_norm(self, clip: Method, *args: Any, **kw: Any) -> Any:
@@ -201,6 +212,12 @@ class DumperCallback(TrainerCallback):
         self._split, self._ids = split, take_ids(inputs)
         try:
             yield
+            if self._recording and self._split:
+                self._reporter.warn(
+                    f"bypassed {split == TRAIN}",
+                    f"{split} batches are not recorded, as this trainer's step never calls "
+                    "self.compute_loss: call it there, or call Dumper.record yourself",
+                )
         finally:
             self._split = self._ids = None
 

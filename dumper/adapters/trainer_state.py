@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase, Trainer
 
+from dumper.adapters.agreement import Loss
+
 _SETTINGS = (
     *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate"),
     *("lr_scheduler_type", "weight_decay", "max_grad_norm", "label_smoothing_factor"),
@@ -47,19 +49,19 @@ def settings_of(trainer: Trainer) -> dict[str, Any]:
     }
 
 
-def mean_loss(trainer: Trainer, loss: Tensor, items: Any, targets: Tensor) -> Tensor:
-    """A micro-batch's mean loss, from its share of the step's.
+def loss_of(trainer: Trainer, value: Tensor, items: Any, targets: Tensor) -> Loss:
+    """A micro-batch's loss, with the ways back from its share of the step's to its own mean.
 
-    Given `items`, the count of targets in the whole step, a loss is a sum divided by it.
+    Given `items`, the step's count of targets, Trainer expects a sum divided by it, times the
+    number of processes. Many models, and many a `compute_loss`, ignore one or both.
     """
-    loss = loss.detach().float().mean()
-    is_share = getattr(trainer, "loss_is_scaled_for_ga", None)
-    if is_share is None:
-        is_share = trainer.model_accepts_loss_kwargs or trainer.compute_loss_func is not None
-    if items is None or not is_share:
-        return loss
+    args = trainer.args
+    if items is None:
+        return Loss(value)
     # Under DataParallel each device has a copy of the count.
-    loss = loss * torch.as_tensor(items).flatten()[0].to(loss.device) / targets.to(loss.device)
-    if trainer.args.average_tokens_across_devices:
-        return loss / (trainer.accelerator.num_processes // trainer.get_tp_size())
-    return loss * max(1, trainer.args.n_gpu)
+    share = torch.as_tensor(items).flatten()[0].to(value.device) / targets.to(value.device)
+    if args.average_tokens_across_devices:
+        spread = 1 / (trainer.accelerator.num_processes // trainer.get_tp_size())
+    else:
+        spread = max(1, args.n_gpu)
+    return Loss(value, (share, 1.0) if spread == 1 else (share * spread, spread, share, 1.0))

@@ -39,7 +39,9 @@ class Probes:
     chat: bool = True
 
 
-def as_batches(probes: Probes, tokenizer: Any, task: str, ignore_index: int) -> list[Batch]:
+def as_batches(
+    probes: Probes, tokenizer: Any, task: str, shift: bool, ignore_index: int
+) -> list[Batch]:
     given = probes.examples
     examples = [given] if isinstance(given, Mapping | str) else list(given)
     if not examples:
@@ -52,6 +54,8 @@ def as_batches(probes: Probes, tokenizer: Any, task: str, ignore_index: int) -> 
             "tensors like those that you train on"
         )
     rows = [_encode(example, tokenizer, task, ignore_index, probes) for example in examples]
+    if task == "causal" and not shift:  # as a loop that shifts its own labels would
+        rows = [_Row(row.inputs[:-1], row.labels[1:]) for row in rows]
     return [_pad(group, tokenizer.pad_token_id or 0, ignore_index) for group in _groups(rows)]
 
 

@@ -7,7 +7,10 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+# An integer buffer over this size holds quantised weights or a fixed mask, and never changes.
+_LARGE = 1 << 16
 
 
 @contextmanager
@@ -56,14 +59,18 @@ def _module_state(model: nn.Module, dropout: bool) -> Iterator[None]:
             if not dropout or isinstance(module, nn.SyncBatchNorm):
                 state["training"] = False
             # Work on copies: writing old values back would invalidate the pending backward pass.
-            state["_buffers"] = {
-                name: None if buffer is None else buffer.clone()
-                for name, buffer in module._buffers.items()
-            }
+            state["_buffers"] = {name: _copy(buffer) for name, buffer in module._buffers.items()}
             if isinstance(module, nn.Embedding) and module.max_norm is not None:
                 state["_parameters"] = {"weight": module.weight.detach().clone()}
         yield
     finally:
         for module, state in saved:
-            vars(module).clear()
             vars(module).update(state)
+            for added in vars(module).keys() - state.keys():
+                del vars(module)[added]
+
+
+def _copy(buffer: Tensor | None) -> Tensor | None:
+    if buffer is None or (buffer.numel() > _LARGE and not buffer.is_floating_point()):
+        return buffer
+    return buffer.clone()

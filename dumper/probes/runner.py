@@ -16,6 +16,7 @@ from dumper.model import unwrap
 from dumper.probes.batches import Batch, Probes, as_batches
 from dumper.probes.generation import generate
 from dumper.probes.isolation import untouched
+from dumper.rows import Layout
 
 
 def prepare(
@@ -26,6 +27,7 @@ def prepare(
     task: str,
     ignore_index: int,
     special_ids: Mapping[str, Any] | None = None,
+    shift: bool | None = None,
 ) -> "ProbeRunner":
     """Check and encode what `Dumper` was given as `probes`."""
     if not isinstance(probes, Probes):
@@ -42,8 +44,9 @@ def prepare(
         )
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
     pad_id = (special_ids or {}).get("pad", getattr(tokenizer, "pad_token_id", None))
-    batches = as_batches(probes, tokenizer, task, ignore_index)
-    return ProbeRunner(probes, batches, model, task, ignore_index, pad_id or 0)
+    shift = task == "causal" if shift is None else shift
+    batches = as_batches(probes, tokenizer, task, shift, ignore_index)
+    return ProbeRunner(probes, batches, model, Layout(task, shift, ignore_index, pad_id, pad_id))
 
 
 class ProbeRunner:
@@ -52,15 +55,12 @@ class ProbeRunner:
         probes: Probes,
         batches: list[Batch],
         model: nn.Module,
-        task: str,
-        ignore_index: int,
-        pad_id: int,
+        layout: Layout,
     ) -> None:
         self._probes = probes
         self._model = model
-        self._task = task
-        self._ignore_index = ignore_index
-        self._pad_id = pad_id
+        self._task, self._shift, self._ignore_index = layout.task, layout.shift, layout.ignore_index
+        self._pad_id = layout.pad or 0
         self._batches: list[tuple[Batch, list[Any]]] = []
         count = 0
         for batch in batches:
@@ -106,7 +106,7 @@ class ProbeRunner:
         return line_up(
             batch,
             logits,
-            shift=self._task == "causal",
+            shift=self._shift,
             ignore_index=self._ignore_index,
             virtual=virtual_tokens(self._model),
             pad_id=self._pad_id,
@@ -141,10 +141,10 @@ class ProbeRunner:
         if not method:
             return None
         targets = _labels(batch) != self._ignore_index
-        if "labels" not in batch:
-            targets = pad(targets[:, :-1], (1, 0))
-        elif "loss_mask" in batch:
+        if "labels" in batch and "loss_mask" in batch:
             targets &= batch["loss_mask"].bool()
+        if self._task == "causal" and not ("labels" in batch and self._shift):
+            targets = pad(targets, (1, 0))  # such labels stand one place before their tokens
         return generate(
             self._model,
             batch,

@@ -1,0 +1,209 @@
+"""What DumperCallback adds to the three example fine-tunes, in time and in peak memory.
+
+    python -m benchmarks.overhead $DATA
+
+Two whole runs differ by more than 1% from noise alone. So the recorder's own calls are timed
+inside one run, with its writer thread's CPU time, and set against the rest of the same steps.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+from types import ModuleType
+from typing import Any
+
+import torch
+from transformers import PrinterCallback, ProgressCallback, TrainerCallback
+
+from dumper import DumperCallback
+from dumper.adapters import ids, trainer
+from dumper.adapters.recording import Recording
+from dumper.adapters.tap import Tap
+from dumper.optimizer import OptimizerWatch
+from dumper.probes import ProbeRunner
+from examples import finetune_chat, finetune_mlm, finetune_t5
+
+RUNS = {
+    "t5-small, Seq2SeqTrainer": (finetune_t5, "tatoeba-en-de.tsv"),
+    "SmolLM2 with LoRA, SFTTrainer": (finetune_chat, "dolly.jsonl"),
+    "distilroberta-base, Trainer": (finetune_mlm, "dolly.jsonl"),
+}
+EVERY = 100
+# At the default `every`, a 1,000-step run records 1, 2, 4, ..., 64 and 100, 200, ..., 1,000.
+LONG_RUN, RECORDED_IN_LONG_RUN = 1000, 17
+# Every way in which the training thread enters the recorder.
+ENTRIES = [
+    *((Recording, name) for name in ("begin", "finish", "log")),
+    (Tap, "keep_output"),
+    (OptimizerWatch, "_on_update"),
+    (trainer, "take_ids"),
+    (ids, "_encode"),
+]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds."""
+
+    step: float  # without the recorder
+    ordinary: float
+    recorded: float
+    once: float
+    probes: float
+
+    def share(self, recorded: float, steps: int, once: float = 0) -> float:
+        total = once + recorded * self.recorded + (steps - recorded) * self.ordinary
+        return total / (steps * self.step)
+
+
+class Clock(TrainerCallback):
+    """Each step's wall time, and the recorder's part of it. Step 0 is its start-up."""
+
+    def __init__(self) -> None:
+        self.step = 0
+        self.wall: dict[int, float] = {}
+        self.ours: dict[int, float] = defaultdict(float)
+        self.probes: dict[int, float] = defaultdict(float)
+
+    def charge(self, owner: Any, name: str, account: dict[int, float]) -> None:
+        function = getattr(owner, name)
+
+        @functools.wraps(function)
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            try:
+                return function(*args, **kwargs)
+            finally:
+                account[self.step] += time.perf_counter() - start
+
+        setattr(owner, name, timed)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.step, self._began = state.global_step + 1, time.perf_counter()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.wall[self.step] = time.perf_counter() - self._began
+
+
+def writer_seconds() -> float:
+    [thread] = (thread for thread in threading.enumerate() if "ranklens" in thread.name)
+    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
+
+
+def build(example: ModuleType, corpus: Path, folder: str, steps: int) -> tuple[Any, Any]:
+    options = example.parse([str(corpus), "--steps", str(steps), "--output", folder])
+    run, probes = example.build(options)
+    run.args.eval_strategy = "no"
+    run.remove_callback(ProgressCallback)
+    run.remove_callback(PrinterCallback)
+    return run, probes
+
+
+def measure_time(example: ModuleType, corpus: Path, steps: int) -> Timing:
+    clock = Clock()
+    for owner, name in [*ENTRIES, (DumperCallback, "on_train_begin")]:
+        clock.charge(owner, name, clock.ours)
+    clock.charge(ProbeRunner, "run", clock.probes)
+    with tempfile.TemporaryDirectory() as folder:
+        run, probes = build(example, corpus, folder, steps)
+        run.add_callback(clock)
+        callback = DumperCallback(folder, every=EVERY, id_column="row", probes=probes, strict=True)
+        callback.attach(run)
+        run.train()
+        writing = writer_seconds()
+        callback.close()
+
+    recorded = [step for step in range(2, steps + 1) if step & (step - 1) == 0]
+    ordinary = [step for step in range(2, steps + 1) if step not in recorded]
+    own = {step: clock.ours[step] - clock.probes[step] for step in range(steps + 1)}
+    # All of the writer's time, start-up included, is charged to the recorded steps.
+    writer = writing / (len(recorded) + 1)
+    usual = mean(own[step] for step in recorded)
+    return Timing(
+        step=mean(clock.wall[step] - clock.ours[step] for step in range(2, steps + 1)),
+        ordinary=mean(own[step] for step in ordinary),
+        recorded=usual + writer,
+        once=own[0] + max(0, own[1] - usual),
+        probes=mean(clock.probes[step] for step in recorded),
+    )
+
+
+def measure_memory(corpus: Path, recording: bool, probing: bool) -> float:
+    """Peak resident megabytes over two steps, both of which are recorded."""
+    with tempfile.TemporaryDirectory() as folder:
+        run, probes = build(finetune_chat, corpus, folder, 2)
+        callback = DumperCallback(folder, probes=probes if probing else None, strict=True)
+        if recording:
+            callback.attach(run)
+        run.train()
+        callback.close()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run in a child process, which has its own peak and its own timers."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(function(*arguments)))
+    child.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    finally:
+        child.join()
+
+
+def print_time(data: Path, steps: int) -> None:
+    print("| run | step | ordinary step | recorded step | once | overhead |", end="")
+    print(" first 1,000 steps | with probes |\n" + "|---" * 8 + "|")
+    for name, (example, file) in RUNS.items():
+        t = alone(measure_time, example, data / file, steps)
+        steady = t.share(1, EVERY)
+        cells = [
+            f"{t.step:.2f} s",
+            f"{t.ordinary * 1e3:.1f} ms",
+            f"{t.recorded * 1e3:.0f} ms",
+            f"{t.once:.1f} s",
+            f"{steady:.2%}",
+            f"{t.share(RECORDED_IN_LONG_RUN, LONG_RUN, t.once):.2%}",
+            f"{steady + t.probes / (EVERY * t.step):.2%}",
+        ]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def print_memory(data: Path) -> None:
+    corpus = data / "dolly.jsonl"
+    plain = alone(measure_memory, corpus, False, False)
+    print(f"\nSFTTrainer's peak memory without recording: {plain:,.0f} MB")
+    for name, probing in (("recording", False), ("recording and probes", True)):
+        peak = alone(measure_memory, corpus, True, probing)
+        print(f"with {name}: {peak:,.0f} MB ({peak / plain - 1:+.1%})", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds tatoeba-en-de.tsv and dolly.jsonl")
+    parser.add_argument("--steps", type=int, default=9, choices=range(3, EVERY), metavar="N")
+    parser.add_argument("--only", choices=["time", "memory"])
+    options = parser.parse_args()
+    print(f"{torch.get_num_threads()} threads on {os.cpu_count()} cores, every={EVERY}\n")
+    if options.only != "memory":
+        print_time(options.data, options.steps)
+    if options.only != "time":
+        print_memory(options.data)
+
+
+if __name__ == "__main__":
+    main()
