@@ -38,7 +38,7 @@ bleu_option = click.option(
 @click.option("--no-text", is_flag=True, help="Leave out all text, tokens and ids, for sharing.")
 @click.option("--terms", metavar="FILE", help="Follow the ranks of these terms, one on each line.")
 @bleu_option
-@click.option("--ignore", metavar="CODE", multiple=True, help="Turn this check off. Repeatable.")
+@click.option("--ignore", metavar="CODE", multiple=True, help="Leave out this finding. Repeatable.")
 @click.option(
     "--tensorboard", metavar="FOLDER", help="Also write the rank scalars for TensorBoard."
 )

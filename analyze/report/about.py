@@ -1,5 +1,6 @@
 """What the report is of, what is missing from it, and how it was made."""
 
+import os
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
@@ -21,9 +22,19 @@ from reports.document import (
     Phrase,
     Section,
     Table,
+    Text,
 )
 
 _DAMAGED_LISTED = 50
+
+
+def title(evidence: Evidence) -> Text:
+    """The dump's folder too, since a run's own name is often just a number."""
+    dump = evidence.dump
+    if not evidence.options.text:
+        return Phrase("Training report", "训练报告")
+    folder = os.path.basename(os.path.abspath(dump.path))
+    return dump.run if folder == dump.run else f"{folder} / {dump.run}"
 
 
 def subtitle(evidence: Evidence) -> Inline:
@@ -78,9 +89,9 @@ def section(evidence: Evidence) -> Part:
             (Code(str(item["path"])), f": {item['reason']}" if item["reason"] else "")
             for item in damaged[:_DAMAGED_LISTED]
         ]
-        title = Phrase("Part of the run is missing", "部分记录缺失")
+        heading = Phrase("Part of the run is missing", "部分记录缺失")
         blocks.append(
-            Callout("warning", title, [Paragraph(losses), *([Bullets(listed)] if listed else [])])
+            Callout("warning", heading, [Paragraph(losses), *([Bullets(listed)] if listed else [])])
         )
     blocks += [Bullets(_method(evidence)), _splits(evidence), _settings(evidence)]
     data = {"ranklens": version("ranklens"), "damaged": damaged, "dropped_batches": dropped}
@@ -157,7 +168,7 @@ def _method(evidence: Evidence) -> list[Inline]:
         )
     if options.ignore:
         codes = ", ".join(sorted(options.ignore))
-        items.append(Phrase(f"Checks that were turned off: {codes}.", f"已关闭的检查：{codes}。"))
+        items.append(Phrase(f"Checks that were ignored: {codes}.", f"已忽略的检查：{codes}。"))
     return items
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from analyze import stats
 from analyze.checks import section as findings
+from analyze.checks.diagnosis import known_codes
 from analyze.dump import Dump, load
 from analyze.errors import RanklensError
 from analyze.output import check_output, write_atomic
@@ -21,11 +22,11 @@ from analyze.scan import scan_many
 from analyze.suspects import section as suspects
 from analyze.synonyms import section as synonyms
 from reports.document import (
+    Bullets,
     Document,
     Excerpt,
     Language,
     Paragraph,
-    Phrase,
     linked_keys,
     plain,
     say,
@@ -63,6 +64,8 @@ class Report:
         for answer in self._document.answers[:2]:
             verdict = say(answer.verdict, language)
             said = [plain(b.text, language) for b in answer.blocks if isinstance(b, Paragraph)]
+            for listed in (b.items for b in answer.blocks if isinstance(b, Bullets)):
+                said.append("; ".join(plain(item, language) for item in listed))
             stop = "。" if language == "zh" else ". "
             lines.append(f"{say(answer.question, language)} {verdict}{stop}{' '.join(said)}")
         return "\n".join(map(printable, lines))
@@ -95,7 +98,7 @@ def build_report(
         raise RanklensError(f"lang is 'en' or 'zh', not {lang!r}")
     if bleu_unit not in ("characters", "words"):
         raise RanklensError(f"bleu_unit is 'characters' or 'words', not {bleu_unit!r}")
-    options = Options(text, _listed(terms), bleu_unit, frozenset(_listed(ignore)))
+    options = Options(text, _listed(terms), bleu_unit, frozenset(known_codes(_listed(ignore))))
     dump = dump if isinstance(dump, Dump) else load(dump)
     return Report(_document(_gather(dump, options), lang), (dump.path,))
 
@@ -135,9 +138,7 @@ def _document(evidence: Evidence, language: Language) -> Document:
     keys = dict.fromkeys([*linked_keys(sections), *(k for p in by_need for k in p.example_keys)])
     whole = [b.key for b in walk(sections) if isinstance(b, Excerpt) and b.role == "decoder_input"]
     return Document(
-        title=Phrase(f"Training report: {dump.run}", f"训练报告：{dump.run}")
-        if options.text
-        else Phrase("Training report", "训练报告"),
+        title=about.title(evidence),
         blocks=sections,
         subtitle=about.subtitle(evidence),
         answers=opening.answers(evidence, parts, learning),

@@ -113,7 +113,7 @@ def _other_split(evidence: Evidence, split: str) -> list[Block]:
     beside = [
         Chart(
             figure,
-            [line(own, name, split), line(main, name, evidence.split, dashed=True)],
+            [line(main, name, evidence.split), line(own, name, split)],
             format="percent" if name == "top1" else "number",
         )
         for name, figure in (("nll", w.NLL), ("top1", w.TOP1))

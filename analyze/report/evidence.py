@@ -37,7 +37,7 @@ class Evidence:
         others = (split for split in self.splits[1:] if split not in PROBE_SPLITS)
         return tuple(sorted(others, key=lambda split: split == fmt.CORPUS))
 
-    @property
+    @cached_property
     def sample(self) -> pl.DataFrame:
         return sample(self.dump)
 

@@ -13,21 +13,20 @@ from reports.document import (
     Callout,
     Figures,
     Inline,
-    Level,
     Paragraph,
     Phrase,
     SectionLink,
     Text,
+    plain,
     say,
     walk,
 )
 
-_POINTERS = 4
+_LISTED = 4
 # What is wrong comes before what is merely interesting.
 _URGENCY = (
-    "findings",
     "about",
-    "optimizer",
+    "terms",
     "suspects",
     "probes",
     "tokens",
@@ -44,23 +43,31 @@ def answers(evidence: Evidence, parts: Mapping[str, Part], learning: Learning) -
     ]
 
 
+def _callouts(findings: Part) -> list[Callout]:
+    return [block for block in walk([findings.section]) if isinstance(block, Callout)]
+
+
 def _anything_wrong(findings: Part, learning: Learning) -> Answer:
-    levels = [block.level for block in walk([findings.section]) if isinstance(block, Callout)]
-    errors, warnings = levels.count("error"), levels.count("warning")
-    level: Level = "ok"
-    verdict = Phrase("No fault found", "未发现问题")
-    if findings.severity == "error":
-        level, verdict = (
-            "error",
-            Phrase(f"Yes: {w.counted(errors, 'error')}", f"有：{errors} 个错误"),
-        )
-    elif findings.severity == "warning":
-        level = "warning"
-        verdict = Phrase(f"Perhaps: {w.counted(warnings, 'warning')}", f"可能有：{warnings} 个警告")
-    elif learning.level in ("warning", "error"):
-        level, verdict = "note", Phrase("No known fault found", "未发现已知问题")
-    blocks = [Paragraph(findings.verdict)] if findings.verdict else []
-    return Answer(Phrase("Is anything wrong?", "有问题吗？"), verdict, level, blocks)
+    question = Phrase("Is anything wrong?", "有问题吗？")
+    faults = [found for found in _callouts(findings) if found.level in ("error", "warning")]
+    if not faults:
+        blocks = [Paragraph(findings.verdict)] if findings.verdict else []
+        if learning.level in ("warning", "error"):
+            return Answer(question, Phrase("No known fault", "未发现已知问题"), "note", blocks)
+        return Answer(question, Phrase("No fault found", "未发现问题"), "ok", blocks)
+    level = faults[0].level
+    count = sum(fault.level == level for fault in faults)
+    verdict = Phrase(f"Yes: {w.counted(count, 'error')}", f"有：{count} 个错误")
+    if level == "warning":
+        verdict = Phrase(f"Perhaps: {w.counted(count, 'warning')}", f"可能有：{count} 个警告")
+    items: list[Inline] = [SectionLink(fault.code, _title(fault)) for fault in faults[:_LISTED]]
+    if more := len(faults[_LISTED:]):
+        items.append(SectionLink("findings", Phrase(f"and {more} more", f"另有 {more} 项")))
+    return Answer(question, verdict, level, [Bullets(items)])
+
+
+def _title(finding: Callout) -> Phrase:
+    return Phrase(plain(finding.title, "en"), plain(finding.title, "zh"))
 
 
 def _is_it_learning(evidence: Evidence, learning: Learning, faulty: bool) -> Answer:
@@ -80,11 +87,15 @@ def _what_to_look_at(parts: Mapping[str, Part], learning: Learning) -> Answer:
     ]
     if learning.level in ("warning", "error") and "convergence" in parts:
         turn = Phrase("See where the curves turn.", "查看曲线在何处转折。")
-        urgent = parts["findings"].pointer and parts["findings"].severity != "note"
-        leads.insert(1 if urgent else 0, (parts["convergence"], turn))
+        leads.insert(0, (parts["convergence"], turn))
+    if parts["findings"].severity in ("error", "warning"):
+        fix = Phrase(
+            "Each has its evidence and the usual fix.", "每一项都附有证据和常见的修复方法。"
+        )
+        leads.insert(0, (parts["findings"], fix))
     items: list[Inline] = [
         (SectionLink(part.section.id, part.section.title), Phrase(": ", "："), text)
-        for part, text in leads[:_POINTERS]
+        for part, text in leads[:_LISTED]
     ]
     question = Phrase("What should I look at?", "该看哪里？")
     if not leads:

@@ -1,9 +1,9 @@
 """Examples in the terminal: of one step, of one id, or of each step as it is recorded."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from time import sleep
 
 import polars as pl
 
@@ -78,7 +78,7 @@ def follow(load: Callable[[], Dump], view: View) -> None:
     if (step := last_recorded(dump)) is not None:
         show_step(dump, step, view)
     while True:
-        time.sleep(_POLL_SECONDS)
+        sleep(_POLL_SECONDS)
         seen, runs = {file.path for file in dump.files()}, dump.runs
         dump = dump.reload()
         if dump.runs != runs and (latest := _wait_for(load)).run != dump.run:
@@ -118,7 +118,7 @@ def _wait_for(load: Callable[[], Dump]) -> Dump:
             if str(error) != said:
                 said = str(error)
                 print(f"waiting: {printable(said)}", file=sys.stderr)
-        time.sleep(_POLL_SECONDS)
+        sleep(_POLL_SECONDS)
 
 
 def _choose(records: pl.DataFrame, view: View) -> pl.DataFrame:
