@@ -15,7 +15,9 @@ _TARGETS = (
 _TEXTS = "text sentence content 文本 句子"
 _CHATS = "messages conversations conversation"
 _CONTEXTS = "input context"
-_LABELS = "id ids index idx key row example original replacements attribution license lang language"
+_LABELS = (
+    "id ids index idx key row example original replacements attribution license lang language label"
+)
 _LANGUAGES = (
     "ar cs da de el en es fi fr he hi hu it ja ko nl pl pt ro ru sv th tr uk vi zh cn "
     "ara ces cmn deu eng fra ger ita jpn kor nld por rus spa zho "
@@ -41,7 +43,8 @@ def is_header(cells: Sequence[str], columns: Sequence[str]) -> bool:
         return True
     known = set(f"{_SOURCES} {_TARGETS} {_TEXTS} {_CHATS} {_LABELS} {_LANGUAGES}".split())
     familiar = sum(set(re.split(r"[_-]", name.rstrip("0123456789_"))) <= known for name in names)
-    return familiar >= 2 or (len(names) < 3 and "text" in names) or names == {"sentence"}
+    alone = len(names) == 1 and names <= set(f"{_SOURCES} {_TARGETS} {_TEXTS}".split())
+    return familiar >= 2 or alone
 
 
 def choose(table: Table, columns: Sequence[str], paired: bool | None, notes: list[str]) -> Layout:

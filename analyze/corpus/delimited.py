@@ -67,11 +67,15 @@ def _parse(text: str, delimiter: str, notes: list[str]) -> Records:
         if regular and '""' not in text:
             return raw
         raise
-    # Two stray quotes would otherwise fuse all the rows between them.
-    fused = next((line for line, cells in quoted if any("\n" in cell for cell in cells)), None)
-    if regular and fused:
-        notes.append(f"the quote that line {fused} leaves open was read as text")
+    spanning = [(line, cells) for line, cells in quoted if any("\n" in cell for cell in cells)]
+    if not (regular and spanning):
+        return quoted
+    # Every line is a whole row by itself, so two stray quotes may have fused those between them.
+    line, cells = spanning[0]
+    if delimiter == "\t" or {len(cells)} != widths or "".join(cells).count("\n") > 1:
+        notes.append(f"the quote that line {line} leaves open was read as text")
         return raw
+    notes.append(f"the quote that line {line} leaves open joins it to the next")
     return quoted
 
 

@@ -104,6 +104,7 @@ def test_quotes_in_a_raw_tsv_are_text(read, pairs):
 def test_stray_quotes_do_not_fuse_csv_rows(read):
     corpus = read("stray.csv", '"Open,Auf\nBetween,Dazwischen\nShut",Zu\n')
     assert texts(corpus) == [('"Open', "Auf"), ("Between", "Dazwischen"), ('Shut"', "Zu")]
+    assert texts(read("valid.csv", 'a,b\n"c, d\ne",f\n')) == [("a", "b"), ("c, d\ne", "f")]
 
 
 @pytest.mark.parametrize(
