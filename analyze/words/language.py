@@ -87,7 +87,10 @@ def _lemma(word: str, code: str) -> str:
         return word
     import simplemma
 
-    return simplemma.lemmatize(word, code)
+    lemma = simplemma.lemmatize(word, code)
+    # German present participles, such as "spannend", are used as adjectives.
+    participle = code == "de" and lemma.endswith("n") and word.lower().startswith(f"{lemma}d")
+    return f"{lemma}d" if participle else lemma
 
 
 @cache

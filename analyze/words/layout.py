@@ -43,7 +43,18 @@ class _Spelling:
 
 
 def lay_out(records: pl.DataFrame, vocabulary: Vocabulary, task: str) -> Layout:
-    line, ids, target = _sequences(records, task)
+    return _spell(*_sequences(records, task), records.height, vocabulary)
+
+
+def texts_of(ids: pl.Series, vocabulary: Vocabulary) -> list[str]:
+    """The text of each list of ids."""
+    line = np.repeat(np.arange(len(ids)), _lengths(ids))
+    return _spell(line, flat(ids).to_numpy(), np.full(len(line), _GAP), len(ids), vocabulary).texts
+
+
+def _spell(
+    line: np.ndarray, ids: np.ndarray, target: np.ndarray, lines: int, vocabulary: Vocabulary
+) -> Layout:
     spelling = _spelling(vocabulary)
     ids = np.where((ids >= 0) & (ids < vocabulary.size), ids, _GAP)
     bare = spelling.bare_space[ids]
@@ -55,9 +66,9 @@ def lay_out(records: pl.DataFrame, vocabulary: Vocabulary, task: str) -> Layout:
     within = _ranges(sizes)
     source = np.repeat(spelling.starts[ids], sizes) + within
     buffer[np.repeat(starts, sizes) + within] = spelling.data[source]
-    bounds = np.append(0, ends)[np.searchsorted(line, np.arange(records.height + 1))]
+    bounds = np.append(0, ends)[np.searchsorted(line, np.arange(lines + 1))]
     data, edges = buffer.tobytes(), bounds.tolist()
-    texts = [_decode(data[edges[row] : edges[row + 1]]) for row in range(records.height)]
+    texts = [_decode(data[edges[row] : edges[row + 1]]) for row in range(lines)]
     tokens = pl.DataFrame(
         {
             "line": line,

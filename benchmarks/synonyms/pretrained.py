@@ -4,10 +4,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+)
 
-from benchmarks.synonyms.rows import read_pairs, read_responses
+from benchmarks.synonyms.rows import read_chinese_ls, read_pairs, read_responses
 from dumper import Dumper
+from dumper.format import FileName
 
 IGNORE = -100
 
@@ -23,6 +29,13 @@ def length_batches(lengths: list[int], tokens: int) -> Iterator[list[int]]:
     yield batch
 
 
+def _remaining(batches: Iterator[list[int]], output: Path) -> list[tuple[int, list[int]]]:
+    """The numbered batches that an interrupted run left undone."""
+    names = [FileName.parse(path.name) for path in output.glob("*/*/records-*")]
+    done = max((name.last_step for name in names if name), default=0)
+    return list(enumerate(batches, 1))[done:]
+
+
 @torch.no_grad()
 def record_t5(data: Path, part: str, output: Path, pairs: int = 20_000) -> None:
     """t5-small over random Tatoeba pairs, English to German."""
@@ -32,8 +45,8 @@ def record_t5(data: Path, part: str, output: Path, pairs: int = 20_000) -> None:
     targets = tokenizer([row.target for row in rows])["input_ids"]
     # The source's length breaks ties, so that neither side is padded much.
     lengths = [len(ids) * 1000 + len(row.source) for ids, row in zip(targets, rows, strict=True)]
-    with Dumper(output, tokenizer, model=model) as dump:
-        for step, indices in enumerate(length_batches(lengths, 600 * 1000), 1):
+    with Dumper(output, tokenizer, model=model, run="run") as dump:
+        for step, indices in _remaining(length_batches(lengths, 600 * 1000), output):
             chosen = [rows[index] for index in indices]
             batch = tokenizer(
                 [f"translate English to German: {row.source}" for row in chosen],
@@ -62,10 +75,33 @@ def record_gpt2(data: Path, part: str, output: Path, tokens: int = 70_000) -> No
             numbers.append(row.number)
             encoded.append(ids)
             tokens -= len(ids) - 1
-    with Dumper(output, tokenizer, model=model) as dump:
-        for step, indices in enumerate(length_batches([len(ids) for ids in encoded], 600), 1):
+    with Dumper(output, tokenizer, model=model, run="run") as dump:
+        for step, indices in _remaining(length_batches(list(map(len, encoded)), 600), output):
             batch = tokenizer.pad({"input_ids": [encoded[i] for i in indices]}, return_tensors="pt")
             logits = model(**batch, use_cache=False).logits
             batch["labels"] = batch.input_ids.masked_fill(batch.attention_mask == 0, IGNORE)
             ids = [numbers[index] for index in indices]
             dump.record(step, batch, logits, example_ids=ids, split="corpus")
+
+
+@torch.no_grad()
+def record_chinese_ls(data: Path, output: Path) -> None:
+    """bert-base-chinese on each sentence of chinese-ls.tsv, with its one hard word masked."""
+    items = read_chinese_ls(data / "chinese-ls.tsv")
+    tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-chinese")
+    model = AutoModelForMaskedLM.from_pretrained("google-bert/bert-base-chinese").eval()
+    with Dumper(output, tokenizer, model=model, run="run") as dump:
+        for step, indices in _remaining(length_batches([len(i.text) for i in items], 600), output):
+            chosen = [items[index] for index in indices]
+            texts = [item.text for item in chosen]
+            batch = tokenizer(texts, padding=True, return_offsets_mapping=True, return_tensors="pt")
+            starts, ends = batch.pop("offset_mapping").unbind(-1)
+            first = torch.tensor([[item.start] for item in chosen])
+            last = first + torch.tensor([[len(item.word)] for item in chosen])
+            hidden = (starts >= first) & (ends <= last) & (ends > starts)
+            labels = batch.input_ids.masked_fill(~hidden, IGNORE)
+            batch["input_ids"] = batch.input_ids.masked_fill(hidden, tokenizer.mask_token_id)
+            logits = model(**batch).logits
+            dump.record(
+                step, {**batch, "labels": labels}, logits, example_ids=indices, split="corpus"
+            )

@@ -12,24 +12,24 @@ from benchmarks.synonyms.rows import PARTS
 
 
 @click.command()
-@click.argument("name", type=click.Choice(["t5", "bart", "gpt2", "chinese", "medical"]))
+@click.argument("name", type=click.Choice(["t5", "bart", "gpt2", "medical", "chinese-ls"]))
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option("--part", type=click.Choice(PARTS), default="report")
-@click.option("--chinese", type=click.Path(path_type=Path), help="The dump that medical follows.")
-def main(name: str, data: Path, output: Path, part: str, chinese: Path | None) -> None:
+@click.option("--init", type=click.Path(path_type=Path), help="The model that medical starts from.")
+def main(name: str, data: Path, output: Path, part: str, init: Path | None) -> None:
     if name == "t5":
         pretrained.record_t5(data, part, output)
     elif name == "gpt2":
         pretrained.record_gpt2(data, part, output)
     elif name == "bart":
         translators.record_bart(data, part, output)
-    elif name == "chinese":
-        translators.record_chinese(data, output)
-    elif chinese is None:
-        raise click.UsageError("medical needs --chinese")
+    elif name == "chinese-ls":
+        pretrained.record_chinese_ls(data, output)
+    elif init is None:
+        raise click.UsageError("medical needs --init")
     else:
-        translators.record_medical(data, translators.weights_of(chinese), output)
+        translators.record_medical(data, init, output)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,23 @@ class Row:
     target: str
 
 
+@dataclass(frozen=True)
+class HardWord:
+    text: str
+    word: str
+    start: int
+    substitutes: frozenset[str]  # the simpler words that the data set's annotators gave
+
+
+def read_chinese_ls(path: Path) -> list[HardWord]:
+    items = []
+    for line in path.read_text(encoding="utf-8").splitlines():
+        sentence, word, _, _, substitutes = line.split("\t")
+        text = sentence.replace(" ", "")
+        items.append(HardWord(text, word, text.index(word), frozenset(substitutes.split())))
+    return items
+
+
 def read_pairs(path: Path, part: str | None = None) -> list[Row]:
     """Shuffled pairs. All translations of one English sentence fall in the same part."""
     lines = path.read_text(encoding="utf-8").split("\n")

@@ -1,27 +1,18 @@
-"""Dumps of the examples' one-layer BART translator, recorded while it trains."""
+"""Dumps of the examples' one-layer BART translator, recorded while it trains. They resume."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
+from analyze.words.chinese import is_han
 from benchmarks.synonyms.rows import Row, read_pairs
 from dumper import Dumper
-from examples.translator.data import Pair, encode
+from examples.translator.data import Pair, batches, collate, encode
 from examples.translator.model import new_model, train_tokenizer
-from examples.translator.optimization import Updater
-from examples.translator.training import from_scratch, train
-
-
-class _LateDumper(Dumper):
-    """Records every step after `after`, and a few earlier ones for the miner to leave out."""
-
-    after = 0
-
-    def record(self, step: int, *args: Any, **options: Any) -> None:
-        if step > self.after or step % 50 == 0:
-            super().record(step, *args, **options)
+from examples.translator.training import from_scratch
 
 
 def record_bart(data: Path, part: str, output: Path) -> None:
@@ -33,22 +24,17 @@ def record_bart(data: Path, part: str, output: Path) -> None:
     _train(new_model(tokenizer), tokenizer, rows, output, steps=2500, recorded=900)
 
 
-def record_chinese(data: Path, output: Path) -> None:
-    """English to Chinese on Tatoeba. Its vocabulary also covers TICO-19, for `record_medical`."""
-    rows = read_pairs(data / "tatoeba-en-zh.tsv")
-    both = rows + read_pairs(data / "tico19-en-zh.tsv")
-    tokenizer = train_tokenizer((text for row in both for text in (row.source, row.target)), 10_000)
-    torch.manual_seed(0)
-    _train(new_model(tokenizer), tokenizer, rows, output, steps=2200, recorded=900)
-
-
 def record_medical(data: Path, translator: Path, output: Path) -> None:
-    """The Chinese translator, trained further on TICO-19."""
+    """A translator that examples/translate.py saved, trained further on TICO-19."""
     tokenizer = AutoTokenizer.from_pretrained(translator)
     model = AutoModelForSeq2SeqLM.from_pretrained(translator)
     rows = read_pairs(data / "tico19-en-zh.tsv")
     torch.manual_seed(0)
-    _train(model, tokenizer, rows, output, steps=1500, recorded=400, batch_size=16)
+    # Characters that Tatoeba lacks would otherwise be spelled in bytes.
+    characters = {character for row in rows for character in row.target if is_han(character)}
+    tokenizer.add_tokens(sorted(characters - tokenizer.get_vocab().keys()))
+    model.resize_token_embeddings(len(tokenizer))
+    _train(model, tokenizer, rows, output, steps=1000, recorded=384, batch_size=16)
 
 
 def weights_of(dump: Path) -> Path:
@@ -64,10 +50,36 @@ def _train(
     recorded: int,
     batch_size: int = 64,
 ) -> None:
+    # Batches this small gain little from a second thread, and lose much on a busy machine.
+    torch.set_num_threads(1)
     examples = encode(tokenizer, [Pair(str(row.number), row.source, row.target) for row in rows])
-    updater = Updater(model, from_scratch(steps), steps)
-    with _LateDumper(output, tokenizer, model=model, every=1, spikes=0) as dump:
-        dump.after = steps - recorded
-        train(model, examples, updater, steps, batch_size=batch_size, dump=dump)
+    settings = from_scratch(steps)
+    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), fused=True)
+    checkpoint, done = output.with_name(f"{output.name}.checkpoint"), 0
+    if checkpoint.exists():
+        done, weights, moments, chance = torch.load(checkpoint)
+        model.load_state_dict(weights)
+        optimizer.load_state_dict(moments)
+        torch.set_rng_state(chance)
+    model.train()
+    groups = islice(batches(examples, batch_size, seed=0), done, steps)
+    with Dumper(output, tokenizer, model=model, every=1, spikes=0, run="run") as dump:
+        for step, group in enumerate(groups, done + 1):
+            batch = collate(group, model.config.pad_token_id, model.device)
+            outputs = model(**batch.tensors)
+            # A few earlier steps are kept too, for the miner to leave out.
+            if step > steps - recorded or step % 50 == 0:
+                dump.record(step, batch.tensors, outputs, example_ids=batch.ids)
+            outputs.loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            rate = settings.learning_rate * settings.rate_factor(step, steps)
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+            optimizer.zero_grad()
+            if step % 100 == 0:
+                dump.flush()
+                state = (step, model.state_dict(), optimizer.state_dict(), torch.get_rng_state())
+                torch.save(state, checkpoint)
+                print(f"step {step} of {steps}: loss {outputs.loss.item():.2f}", flush=True)
     model.save_pretrained(weights_of(output))
     tokenizer.save_pretrained(weights_of(output))

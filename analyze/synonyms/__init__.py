@@ -1,0 +1,1 @@
+"""Near-synonyms, mined from what the model would have said instead."""

@@ -1,0 +1,69 @@
+"""The passes over a dump, in order."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+from analyze.scan import Frames, Job
+from analyze.synonyms.contexts import ContextJob
+from analyze.synonyms.counts import CountJob, Reading
+from analyze.synonyms.lexicon import Lexicon, build_lexicon
+from analyze.synonyms.links import Links, link
+from analyze.synonyms.scoring import gather_evidence, shortlist
+from analyze.synonyms.sources import align
+from analyze.vocabulary import Vocabulary
+from analyze.words.language import Language, detect_language
+
+# Runs a job over the whole dump, or over a sample of it.
+Runner = Callable[[Job], Frames]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    pairs: pl.DataFrame  # a row per pair, with what `scoring.features` reads
+    examples: pl.DataFrame
+    lexicon: Lexicon
+    links: Links
+    has_source: bool
+    repeats: float  # how many times each example was recorded, on average
+
+
+def collect_evidence(
+    run: Runner, reading: Reading, source_vocabulary: Vocabulary, language: Language | None
+) -> Evidence:
+    counts = run(CountJob(reading))
+    forms, edges, sample = counts["forms"], counts["edges"], counts["sample"]
+    language = language or detect_language(forms.sort("count", "word", descending=True)["word"])
+    offered = edges.group_by("head").agg(pl.col("count").sum()).filter(pl.col("count") > 1)
+    lexicon = build_lexicon(forms, offered["head"], language)
+    sources = align(sample, lexicon, source_vocabulary)
+    if sources:
+        lexicon = lexicon.with_names(sources.names)
+    links = link(edges, counts["heads"], lexicon, sources)
+    repeats = int(sample["count"].sum()) / sample.height if sample.height else 1.0
+    pairs = shortlist(links.backing, lexicon, repeats)
+    contexts = run(_context_job(reading, lexicon, links, pairs))
+    pairs = gather_evidence(pairs, contexts, lexicon, sources, repeats)
+    return Evidence(pairs, contexts["examples"], lexicon, links, sources is not None, repeats)
+
+
+def _context_job(
+    reading: Reading, lexicon: Lexicon, links: Links, pairs: pl.DataFrame
+) -> ContextJob:
+    usable = pl.col("entry").is_in(lexicon.entries.filter("usable")["entry"].implode())
+    plain_heads = (
+        links.completions.group_by("head", "closed", entry="b")
+        .agg(pl.col("count").sum())
+        .filter(2 * pl.col("count") > pl.col("count").sum().over("head", "closed"), usable)
+        .drop("count")
+    )
+    frames = (
+        lexicon.forms.filter(usable).select("word", "entry"),
+        plain_heads,
+        links.safe.with_columns(pl.col("share").round(4)),
+        pairs.select("a", "b"),
+    )
+    hashes = (frame.hash_rows().sort().to_numpy().tobytes() for frame in frames)
+    return ContextJob(reading, hashlib.sha256(b"".join(hashes)).hexdigest(), *frames)

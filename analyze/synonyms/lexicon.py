@@ -1,0 +1,112 @@
+"""A dump's words, grouped into entries: one for all the forms of a word."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from analyze.words import chinese, closed
+from analyze.words.language import Language
+
+_WORD = r"^\p{L}[\p{L}\p{M}]+(-[\p{L}\p{M}]+)*$|^\p{Han}$"
+_CAPITAL = r"^\p{Lu}"
+# A token that is no word of the corpus may still be one. If shorter, it is more often a piece.
+_SHORTEST_UNSEEN = 4
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """`forms`: word, count and entry. `entries`, in the order of their number `entry`:
+
+    key, shown (its dictionary form), count, capital, term, name, and usable (it may have synonyms).
+    """
+
+    language: Language
+    forms: pl.DataFrame
+    entries: pl.DataFrame
+
+    def with_names(self, names: pl.Series) -> "Lexicon":
+        """The same, with these entries known to be names."""
+        name = (pl.col("name") | pl.col("entry").is_in(names.implode())) & ~pl.col("term")
+        entries = self.entries.with_columns(name=name, usable=pl.col("usable") & ~name)
+        return Lexicon(self.language, self.forms, entries)
+
+
+def build_lexicon(forms: pl.DataFrame, heads: Iterable[str], language: Language) -> Lexicon:
+    """From the words that were seen, and those of `heads` that are words in their own right."""
+    seen = set(forms["word"])
+    unseen = [head for head in heads if head not in seen and _stands_alone(head, language)]
+    forms = pl.concat(
+        [forms, pl.DataFrame({"word": pl.Series(unseen, dtype=pl.String)})], how="diagonal"
+    )
+    forms = (
+        forms.group_by("word")
+        .agg(pl.col("count", "inner").sum(), pl.col("term").any())
+        .sort("count", "word", descending=[True, False])
+    )
+    words = forms["word"].to_list()
+    lemmas = pl.Series([language.lemma(word) for word in words], dtype=pl.String)
+    forms = forms.with_columns(
+        shown=pl.when("term").then("word").otherwise(lemmas),
+        key=pl.Series([lemma.casefold() for lemma in lemmas], dtype=pl.String),
+        closed=pl.Series([_is_closed(word, language) for word in words], dtype=pl.Boolean),
+        capital=pl.col("word").str.contains(_CAPITAL),
+    )
+    entries = _entries(forms, language)
+    numbers = entries.select("key", "entry")
+    forms = forms.join(numbers, on="key", maintain_order="left").select("word", "count", "entry")
+    return Lexicon(language, forms, entries)
+
+
+def _entries(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
+    inner, capital = pl.col("inner"), pl.col("capital")
+    entries = forms.group_by("key", maintain_order=True).agg(
+        pl.col("shown").sort_by("term", descending=True, maintain_order=True).first(),
+        pl.col("closed").first(),
+        pl.col("term").any(),
+        pl.col("count", "inner").sum(),
+        inner_capitals=(inner * capital).sum(),
+        always_capital=capital.all(),
+    )
+    listed_capital = pl.col("shown").str.contains(_CAPITAL)
+    # Where the corpus cannot tell, as when it is in lower case, the lemmatiser's spelling does.
+    by_use = (inner > 0) & (pl.col("inner_capitals").sum() > 0)
+    entries = entries.with_columns(
+        capital=pl.when(by_use)
+        .then(2 * pl.col("inner_capitals") > inner)
+        .otherwise(listed_capital | (pl.col("always_capital") & (pl.col("count") == 0))),
+        chinese_name=pl.Series([_is_chinese_name(key) for key in entries["key"]], dtype=pl.Boolean),
+    )
+    name = ((capital & (not language.capitalises_nouns)) | pl.col("chinese_name")) & ~pl.col("term")
+    ordinary = pl.col("shown").str.contains(_WORD) & ~pl.col("closed") & ~name
+    lowered = pl.col("shown").str.to_lowercase()
+    return entries.with_row_index("entry").select(
+        "entry",
+        "key",
+        "count",
+        "term",
+        capital=capital & ~pl.col("term"),
+        shown=pl.when(capital | pl.col("term")).then("shown").otherwise(lowered),
+        name=name,
+        usable=ordinary | pl.col("term"),
+    )
+
+
+def _stands_alone(head: str, language: Language) -> bool:
+    shortest = 2 if chinese.is_han(head) else _SHORTEST_UNSEEN
+    return len(head) >= shortest and language.knows(head)
+
+
+def _is_closed(word: str, language: Language) -> bool:
+    if language.is_function_word(word):
+        return True
+    if not chinese.is_han(word):
+        return False
+    # Numbers, classifiers, pronouns, places such as 上面, particles and interjections.
+    return chinese.part_of_speech(word)[:1] in tuple("mqrfuyeo") or all(
+        character in closed.CHINESE_NUMERALS for character in chinese.fold_script(word)
+    )
+
+
+def _is_chinese_name(word: str) -> bool:
+    return chinese.is_han(word) and chinese.part_of_speech(word) in ("nrt", "nrfg", "ns", "nt")

@@ -1,0 +1,196 @@
+"""The words of some records, and the beginnings of other words that the model backed there.
+
+A top-k entry is one token, so what it gives is a *head*: a word's first bytes, or all of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from analyze.vocabulary import Vocabulary
+from analyze.words import layout
+from analyze.words.layout import flat
+from analyze.words.parts import word_parts
+from analyze.words.split import split_words
+
+COLUMNS = (*layout.COLUMNS, "label_logprob", "topk_ids", "topk_logprobs")
+# Below this, label's probability times candidate's is noise, and most of the rows.
+_LEAST_JOINT = 1e-6
+_HAN = r"^\p{Han}+$"
+_LETTERS = r"^[\p{L}\p{M}]+"
+
+
+@dataclass(frozen=True)
+class Places:
+    """`words` has a row per occurrence, numbered by `place`, with `split_words`' columns and:
+
+    `written` (as the text spells it), `position` and `tokens`, `whole` (all its tokens are
+    targets) and `label_probability` (of those that are, or null). `parts` has a row per token.
+    """
+
+    texts: list[str]
+    words: pl.DataFrame
+    parts: pl.DataFrame
+
+
+def find_places(
+    records: pl.DataFrame, vocabulary: Vocabulary, task: str, terms: Sequence[str]
+) -> Places:
+    text = layout.lay_out(records, vocabulary, task)
+    words = split_words(text.texts, terms)
+    data = pl.Series(text.texts, dtype=pl.String).cast(pl.Binary)
+    parts = word_parts(words, text).rename({"word": "place"})
+    # A label with no finite probability counts as impossible.
+    logprobs = flat(records["label_logprob"]).cast(pl.Float64).fill_nan(None).fill_null(-99)
+    parts = parts.with_columns(
+        logprob=logprobs.clip(-99, 0).gather(parts["target"]),
+        position=flat(records["position"]).gather(parts["target"]),
+        data=data.gather(parts["line"]),
+        word_start=words["start"].gather(parts["place"]),
+        word_end=words["end"].gather(parts["place"]),
+    )
+    summary = parts.group_by("place", maintain_order=True).agg(
+        pl.col("position").first(),
+        tokens=pl.len(),
+        whole=pl.col("target").null_count() == 0,
+        label_probability=pl.when(pl.col("target").count() > 0).then(pl.col("logprob").sum().exp()),
+    )
+    written = _slice(pl.lit(data.gather(words["line"])), pl.col("start"), pl.col("end"))
+    words = words.with_columns(*summary, written=written)
+    return Places(text.texts, words, parts)
+
+
+def around(texts: list[str], words: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+    """The text before and after each of `words`, which has `line`, `start` and `end`."""
+    data = pl.lit(pl.Series(texts, dtype=pl.String).cast(pl.Binary).gather(words["line"]))
+    sides = words.select(
+        before=data.bin.slice(0, pl.col("start")), after=data.bin.slice(pl.col("end"))
+    ).cast(pl.String)
+    return sides["before"], sides["after"]
+
+
+def own_heads(places: Places) -> pl.DataFrame:
+    """`place` and `head`, for each token of each word: the word as far as that token spells it."""
+    end = pl.min_horizontal("end", "word_end")
+    head = _slice(pl.col("data"), pl.col("word_start"), end)
+    return (
+        places.parts.filter(_aligned(end)).select("place", head=head).filter(pl.col("head") != "")
+    )
+
+
+def backed_heads(
+    places: Places, wanted: pl.Series, records: pl.DataFrame, vocabulary: Vocabulary, task: str
+) -> pl.DataFrame:
+    """`place`, `head`, `closed` (it is known to end there) and `probability`, at `wanted` words.
+
+    The model may leave the label's word at any of its tokens, so each gives heads.
+    """
+    words = places.words
+    parts = places.parts.with_columns(
+        earlier=pl.col("logprob").cum_sum().over("place") - pl.col("logprob"),
+        label_probability=words["label_probability"].gather(places.parts["place"]),
+        tokens=words["tokens"].gather(places.parts["place"]),
+        han=words["written"].str.contains(_HAN).gather(places.parts["place"]),
+    ).filter(wanted.gather(places.parts["place"]), pl.col("target").is_not_null())
+    if task == "masked":
+        # It predicts a word's tokens side by side, so the rest of the word stays.
+        parts = parts.with_columns(earlier=pl.col("label_probability").log() - pl.col("logprob"))
+    data, start, end = pl.col("data"), pl.col("start"), pl.col("end")
+    word_start, word_end = pl.col("word_start"), pl.col("word_end")
+    pieces = _pieces(vocabulary)
+    parts = parts.filter(_aligned(start), _aligned(end) | (task != "masked")).with_columns(
+        end=pl.when(_aligned(end)).then(end).otherwise(word_end)
+    ).with_columns(
+        prefix=_slice(data, word_start, start),
+        suffix=_slice(data, end, word_end),
+        # What a token holds of its neighbours, when it spans several words.
+        lead=_slice(data, start, word_start).str.strip_chars(),
+        tail=_slice(data, word_end, end),
+        spaced=pieces["space_before"].gather(parts["id"]),
+    ).select(
+        "place", "target", "id", "logprob", "earlier", "label_probability", "tokens", "han",
+        "prefix", "suffix", "lead", "tail", "spaced",
+    )  # fmt: skip
+    options = _options(parts, records, pieces)
+    heads = _masked_heads(options) if task == "masked" else _open_heads(options)
+    return heads.select("place", "head", "closed", "probability")
+
+
+def _options(parts: pl.DataFrame, records: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
+    """A row per part and other token that could stand there, cut to its share of the word."""
+    ids = flat(records["topk_ids"]).gather(parts["target"])
+    logprobs = flat(records["topk_logprobs"]).gather(parts["target"])
+    sizes = ids.list.len().fill_null(0)
+    agree = sizes == logprobs.list.len().fill_null(0)
+    part = np.repeat(np.flatnonzero(agree), sizes.filter(agree))
+    other = flat(ids.filter(agree)).to_numpy()
+    logprob = flat(logprobs.filter(agree)).cast(pl.Float64).to_numpy()
+    probability = np.exp(np.minimum(logprob, 0) + parts["earlier"].to_numpy()[part])
+    keep = (probability * parts["label_probability"].to_numpy()[part] >= _LEAST_JOINT) & (
+        (other != parts["id"].to_numpy()[part]) & (other >= 0) & (other < pieces.height)
+    )
+    options = pl.concat([parts[part[keep]], pieces[other[keep]]], how="horizontal")
+    piece, inside = pl.col("piece"), pl.col("prefix") != ""
+    # Without the label's space a token would go on with the previous word; with one of its own,
+    # inside a word, it would end this one.
+    fits = (pl.col("space_before") == pl.col("spaced")) | (pl.col("space_before") & ~inside)
+    ends = (pl.col("tail") != "") & piece.str.ends_with(pl.col("tail"))
+    return (
+        options.with_columns(probability=probability[keep])
+        .filter(fits, piece.str.starts_with(pl.col("lead")))
+        .with_columns(piece=piece.str.strip_prefix(pl.col("lead")))
+        .with_columns(
+            piece=pl.when(ends).then(piece.str.strip_suffix(pl.col("tail"))).otherwise(piece),
+            closed=ends | pl.col("space_after"),
+        )
+        .with_columns(letters=piece.str.extract(_LETTERS, 0))
+        .filter(pl.col("letters").str.contains(_HAN) == pl.col("han"))
+        .with_columns(closed=pl.col("closed") | (pl.col("letters") != piece))
+    )
+
+
+def _open_heads(options: pl.DataFrame) -> pl.DataFrame:
+    return options.with_columns(head=pl.col("prefix") + pl.col("letters"))
+
+
+def _masked_heads(options: pl.DataFrame) -> pl.DataFrame:
+    """One token swapped; and both, for a Chinese word of two, as most synonyms differ in both."""
+    head = pl.col("prefix") + pl.col("letters") + pl.col("suffix")
+    single = options.select("place", "probability", head=head)
+    halves = options.filter("han", pl.col("tokens") == 2)
+    opening = pl.col("prefix") == ""
+    double = (
+        halves.filter(opening)
+        .join(halves.filter(~opening), on="place")
+        .select(
+            "place",
+            pl.col("probability") * pl.col("probability_right") / pl.col("label_probability"),
+            head=pl.col("letters") + pl.col("letters_right"),
+        )
+    )
+    return pl.concat([single, double]).with_columns(closed=True)
+
+
+def _slice(data: pl.Expr, start: pl.Expr, end: pl.Expr) -> pl.Expr:
+    return data.bin.slice(start, (end - start).clip(0)).cast(pl.String)
+
+
+def _aligned(offset: pl.Expr) -> pl.Expr:
+    """Whether a byte offset falls between two characters."""
+    return ~pl.col("data").bin.slice(offset, 1).is_between(pl.lit(b"\x80"), pl.lit(b"\xbf"))
+
+
+@lru_cache(maxsize=2)
+def _pieces(vocabulary: Vocabulary) -> pl.DataFrame:
+    """By id. `piece` is null for a special token and for part of a character."""
+    ids = pl.DataFrame({"id": pl.int_range(vocabulary.size, dtype=pl.Int32, eager=True)})
+    table = ids.join(vocabulary.table, on="id", how="left", maintain_order="left")
+    texts = [data.decode(errors="replace") for data in table["bytes"].fill_null(b"").to_list()]
+    text = pl.lit(pl.Series(texts, dtype=pl.String))
+    return table.select(
+        pl.col("space_before", "space_after").fill_null(False),
+        piece=pl.when(~pl.col("special") & ~text.str.contains(layout.UNKNOWN)).then(text),
+    )

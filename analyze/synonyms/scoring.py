@@ -1,0 +1,157 @@
+"""From evidence to one score. benchmarks/synonyms/tune.py fits the weights."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from analyze.scan import Frames
+from analyze.synonyms.contexts import distinct_examples
+from analyze.synonyms.lexicon import Lexicon
+from analyze.synonyms.sources import Sources, similarity
+from analyze.words import chinese, closed
+from analyze.words.language import Language
+
+LEAST_SUPPORT = 2
+_PARTNERS = 30
+# Added to each word's total, so that two rare words need more than one meeting.
+_PRIOR_WEIGHT = 2.0
+_PRIOR_MASS = 0.3
+
+WITH_SOURCE = {
+    "bias": 1.5,
+    "overlap": 0.7,
+    "lists": -0.5,
+    "mutual": 0.45,
+    "source": 0.4,
+    "contrast": -0.35,
+    "kin": -0.95,
+}
+WITHOUT_SOURCE = {
+    "bias": -0.3,
+    "overlap": 0.95,
+    "lists": -0.95,
+    "spread": 1.05,
+    "contrast": -0.4,
+    "near": -0.25,
+    "crowd": -0.25,
+    "rank": -0.17,
+}
+
+
+def shortlist(backing: pl.DataFrame, lexicon: Lexicon, repeats: float) -> pl.DataFrame:
+    """Pairs (a < b) worth a second pass, with `mutual`, `rank` and `kin`."""
+    both_ways = pl.concat([backing, backing.rename({"a": "b", "b": "a"})], how="diagonal")
+    totals = both_ways.group_by("a").agg(total=pl.col("weight").sum() + _PRIOR_WEIGHT * repeats)
+    entries = lexicon.entries
+    # Squaring the sum of roots counts evidence double when it comes from both directions.
+    pairs = (
+        both_ways.group_by("a", "b")
+        .agg(pl.col("count").sum(), weight=pl.col("weight").sqrt().sum() ** 2)
+        .filter(pl.col("count") >= LEAST_SUPPORT / 2)
+        .join(totals, on="a")
+        .join(totals.rename({"a": "b"}), on="b")
+        .with_columns(mutual=pl.col("weight") / (pl.col("total") * pl.col("total_right")).sqrt())
+    )
+    # Where every noun has a capital, it tells the part of speech.
+    either_term = entries["term"].gather(pairs["a"]) | entries["term"].gather(pairs["b"])
+    alike = entries["capital"].gather(pairs["a"]) == entries["capital"].gather(pairs["b"])
+    pairs = (
+        pairs.filter(alike | either_term)
+        .with_columns(pl.col("mutual").round_sig_figs(8))
+        .with_columns(
+            rank=pl.col("mutual").rank("min", descending=True).over("a"),
+            other_rank=pl.col("mutual").rank("min", descending=True).over("b"),
+            crowd=pl.col("mutual").sum().over("a") * pl.col("mutual").sum().over("b"),
+        )
+        .filter(pl.col("a") < pl.col("b"), pl.min_horizontal("rank", "other_rank") <= _PARTNERS)
+    )
+    rank = pl.col("rank").cast(pl.Float64) * pl.col("other_rank")
+    return pairs.select("a", "b", "mutual", "crowd", rank=rank).sort("a", "b")
+
+
+def gather_evidence(
+    pairs: pl.DataFrame, contexts: Frames, lexicon: Lexicon, sources: Sources | None, repeats: float
+) -> pl.DataFrame:
+    """The shortlisted pairs that have real support, and all that is known of them."""
+    places = pl.col("forward") + pl.col("backward")
+    masses = contexts["entries"]
+    pairs = (
+        pairs.join(contexts["pairs"], on=["a", "b"])
+        .with_columns(support=distinct_examples(places, pl.col("seen"), repeats))
+        .filter(pl.col("support") >= LEAST_SUPPORT)
+        .join(masses.select(a="entry", a_mass="mass", a_lists="lists"), on="a")
+        .join(masses.select(b="entry", b_mass="mass", b_lists="lists"), on="b")
+        .with_columns(
+            pl.col("overlap", "shared", "follows", "near", "lists", "^[ab]_.*$") / repeats
+        )
+    )
+    entries, language = lexicon.entries, lexicon.language
+    words, others = entries["shown"].gather(pairs["a"]), entries["shown"].gather(pairs["b"])
+    kinds = [relation(word, other, language) for word, other in zip(words, others, strict=True)]
+    return pairs.with_columns(
+        word=words,
+        synonym=others,
+        relation=pl.Series(kinds, dtype=pl.String),
+        same_source=similarity(pairs, sources.profiles) if sources else pl.lit(None, pl.Float64),
+    ).filter(pl.col("relation").is_in(["none", "kin"]))
+
+
+def features() -> dict[str, pl.Expr]:
+    """Each is a ratio or levels off, so that a larger dump does not inflate the scores."""
+    masses = (pl.col("a_mass") + _PRIOR_MASS) * (pl.col("b_mass") + _PRIOR_MASS)
+    lists = (pl.col("a_lists") + 5) * (pl.col("b_lists") + 5)
+    return {
+        "bias": pl.lit(1.0),
+        "mutual": (pl.col("mutual") + 0.002).log(),
+        "overlap": (pl.col("overlap") / masses.sqrt() + 0.005).log(),
+        "lists": (pl.col("lists") / lists.sqrt() + 0.01).log(),
+        "spread": (pl.col("shared") / (pl.col("shared") + 30) + 0.01).log(),
+        "rank": pl.col("rank").log(),
+        "crowd": (pl.col("crowd") + 0.01).log(),
+        "contrast": (1 + 20 * pl.col("follows") / (pl.col("overlap") + 0.5)).log(),
+        "near": (1 + 20 * pl.col("near") / (pl.col("support") + 5)).log(),
+        "source": (pl.col("same_source").fill_null(0.1) + 0.05).log(),
+        "kin": (pl.col("relation") == "kin").cast(pl.Float64),
+    }
+
+
+def score(weights: Mapping[str, float]) -> pl.Expr:
+    terms = features()
+    return 1 / (1 + (-pl.sum_horizontal(terms[name] * weights[name] for name in weights)).exp())
+
+
+def trusted(has_source: bool) -> pl.Expr:
+    """Safe to substitute. The score cannot rule out a flipped meaning, so this asks for more."""
+    apart = (pl.col("follows") < 0.03 * pl.col("overlap")) & (
+        50 * pl.col("near") < pl.col("support")
+    )
+    if has_source:
+        agree = (pl.col("same_source") >= 0.6) & (pl.col("score") >= 0.45)
+    else:
+        both_ways = pl.min_horizontal("forward", "backward") > 0
+        agree = both_ways & (pl.col("rank") <= 2) & (pl.col("score") >= 0.3)
+    sound = (pl.col("relation") == "none") & (pl.col("support") > LEAST_SUPPORT)
+    return (apart & agree & sound).fill_null(False)
+
+
+def relation(word: str, other: str, language: Language) -> str:
+    """What spelling shows: "form" (of one word), "opposite", "kin" (one root) or "none"."""
+    short, long = sorted((word.lower(), other.lower()), key=len)
+    if chinese.is_han(short) and chinese.is_han(long):
+        negated = [
+            any(mark in text for mark in closed.NEGATING_CHARACTERS) for text in (short, long)
+        ]
+        if negated[0] != negated[1]:
+            return "opposite"
+        return "form" if long.rstrip("们了着过的地") == short or long == short * 2 else "none"
+    if long.endswith(short) and long.removesuffix(short) in closed.NEGATING_PREFIXES:
+        return "opposite"
+    shared = next((n for n, letter in enumerate(short) if letter != long[n]), len(short))
+    if shared < 2:
+        return "none"
+    if (shared == len(short) > 2 and len(long) - shared <= 3) or (
+        language.stem(short) == language.stem(long)
+    ):
+        return "form"
+    # Two spellings, such as color and colour, end alike.
+    return "kin" if shared >= max(4, len(short) - 3) and short[-1] != long[-1] else "none"

@@ -1,0 +1,107 @@
+"""Which source words each target word answers to. Synonyms share them; tea and coffee do not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from analyze.synonyms.lexicon import Lexicon
+from analyze.vocabulary import Vocabulary
+from analyze.words import layout
+from analyze.words.split import split_words
+
+_ROUNDS = 4
+# Keeps a rare source word from explaining everything in its sentence (Moore, 2004).
+_SMOOTHING = 5.0
+_PROFILE_SIZE = 8
+# Source words are compared by their first letters, which joins most inflections in any language.
+_STEM_LETTERS = 6
+
+
+@dataclass(frozen=True)
+class Sources:
+    profiles: pl.DataFrame  # entry, item (a source word), value: vectors of length 1
+    names: pl.Series  # the entries that translate names
+
+
+def align(sample: pl.DataFrame, lexicon: Lexicon, vocabulary: Vocabulary) -> Sources | None:
+    """IBM model 1 over the sample. None where the dump has no source text."""
+    sample = sample.filter(pl.col("cells") > 0)
+    source = _source_words(sample["source"], vocabulary)
+    if source.is_empty():
+        return None
+    target = (
+        sample.select(line=pl.int_range(pl.len()), word="words")
+        .explode("word")
+        .join(lexicon.forms.select("word", "entry"), on="word", maintain_order="left")
+    )
+    counts = _expected_counts(target, source.select("line", "item").unique(maintain_order=True))
+    profiles = (
+        counts.sort("value", "item", descending=True)
+        .group_by("entry", maintain_order=True)
+        .head(_PROFILE_SIZE)
+        .with_columns(pl.col("value") / (pl.col("value") ** 2).sum().over("entry").sqrt())
+    )
+    return Sources(profiles, _names(profiles, source))
+
+
+def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
+    """The cosine of the profiles of `a` and `b`, for each row. Null where one has none."""
+    ranked = profiles.sort("entry", maintain_order=True)
+    entry = ranked["entry"].to_numpy()
+    a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
+    slot = np.arange(len(entry)) - np.searchsorted(entry, entry)
+    shape = (max(part.max(initial=0) for part in (entry, a, b)) + 1, slot.max(initial=0) + 1)
+    items, values = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
+    items[entry, slot], values[entry, slot] = ranked["item"].to_numpy(), ranked["value"].to_numpy()
+    cosine = np.zeros(len(a))
+    other_items, other_values = items[b], values[b]
+    for index in range(shape[1]):
+        same = other_items == items[a, index][:, None]
+        cosine += np.einsum("ij,ij->i", same, other_values) * values[a, index]
+    return pl.Series(np.where((items[a, 0] < 0) | (items[b, 0] < 0), np.nan, cosine)).fill_nan(None)
+
+
+def _source_words(ids: pl.Series, vocabulary: Vocabulary) -> pl.DataFrame:
+    """line, item, capital and inner (not first in its sentence)."""
+    words = split_words(layout.texts_of(ids, vocabulary))
+    follows = pl.col("line") == pl.col("line").shift()
+    stem = pl.col("word").str.to_lowercase().str.head(_STEM_LETTERS)
+    return words.select(
+        "line",
+        item=stem.rank("dense").cast(pl.Int64),
+        capital=pl.col("word").str.contains(r"^\p{Lu}\p{Ll}"),
+        inner=follows & (pl.col("start") - pl.col("end").shift() <= 1),
+    )
+
+
+def _expected_counts(target: pl.DataFrame, source: pl.DataFrame) -> pl.DataFrame:
+    # Item 0 is the empty word, which takes what answers to nothing.
+    empty = source.select("line").unique(maintain_order=True).with_columns(item=pl.lit(0, pl.Int64))
+    cells = (
+        target.select("line", "entry")
+        .with_row_index("place")
+        .join(pl.concat([source, empty]), on="line", maintain_order="left_right")
+    )
+    code = pl.col("entry").cast(pl.Int64) * 2**32 + pl.col("item")
+    codes, link = np.unique(cells.select(code).to_series().to_numpy(), return_inverse=True)
+    place, item = cells["place"].to_numpy().astype(np.intp), codes % 2**32
+    chance = counts = np.ones(len(codes))
+    for _ in range(_ROUNDS):
+        share = chance[link]
+        counts = np.bincount(link, share / np.bincount(place, share)[place], len(codes))
+        chance = counts / (np.bincount(item, counts)[item] + _SMOOTHING)
+    frame = pl.DataFrame({"entry": (codes >> 32).astype(np.uint32), "item": item, "value": counts})
+    return frame.filter(pl.col("item") > 0)
+
+
+def _names(profiles: pl.DataFrame, source: pl.DataFrame) -> pl.Series:
+    """Capitals in the source mark names where the target's cannot, as in German or Chinese."""
+    items = source.group_by("item").agg(
+        name=(pl.col("capital") & pl.col("inner")).any() & (pl.col("capital").mean() > 0.8)
+    )
+    # A source that capitalises every noun marks nothing.
+    if items["name"].sum() > 0.3 * items.height:
+        return profiles["entry"].clear()
+    shares = profiles.join(items.filter("name"), on="item").group_by("entry")
+    return shares.agg((pl.col("value") ** 2).sum()).filter(pl.col("value") > 0.6)["entry"]
