@@ -269,3 +269,15 @@ def load(
         raise RanklensError(f"run {name} has none of the steps asked for: it has {span}")
     dump._report(found.damaged)
     return dump
+
+
+def require_splits(dump: Dump, names: Iterable[str]) -> None:
+    """Refuse a split that the run lacks: a misspelt one would otherwise read as an empty run."""
+    whole = replace(dump, _reader=Reader(dump._reader.store))
+    frames = (frame for kind in ("steps", "records") for frame in whole.read(kind, ["split"]))
+    missing, found = set(names), set[str]()
+    while missing - found:
+        if (frame := next(frames, None)) is None:
+            name, known = min(missing - found), ", ".join(sorted(found))
+            raise RanklensError(f"run {dump.run} has no split {name!r}: its splits are {known}")
+        found.update(frame["split"].unique())

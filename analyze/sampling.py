@@ -69,6 +69,9 @@ class SampleJob(Job):
     spread: str = "steps"
     seed: int = 0
 
+    # Thinning copies the whole sample, so let more rows wait for it.
+    merge_bytes = 128_000_000
+
     def map(self, frame: pl.DataFrame) -> Frames:
         span = significant(pl.col("step") - self.origin, _SPAN_BITS)
         inputs = pl.max_horizontal(pl.col("input_ids", "labels").list.len()) // _INPUTS_PER_TARGET
@@ -79,7 +82,7 @@ class SampleJob(Job):
             weight=weight.cast(pl.Int64),
             quota=pl.lit(self.targets, pl.Int64),
         )
-        return self.merge({"records": records})
+        return {"records": records}
 
     def merge(self, parts: Frames) -> Frames:
         return {"records": thin(parts["records"], ("split", "reason", "span"), self.targets)}

@@ -25,8 +25,8 @@ Frames = dict[str, pl.DataFrame]
 
 # A restart or a damaged file costs reading one segment again, not the whole run.
 _SEGMENT_BYTES = 500_000_000
-_MERGE_BYTES = 48_000_000
 _MERGE_PARTS = 64
+_LEAST_TASKS, _TASK_BATCHES = 32, 16
 
 
 class Job(ABC):
@@ -34,6 +34,7 @@ class Job(ABC):
 
     kind: ClassVar[str] = "records"  # or "steps"
     columns: ClassVar[tuple[str, ...] | None] = None  # None reads all
+    merge_bytes: ClassVar[int] = 48_000_000  # of results that may wait for `merge`
 
     @abstractmethod
     def map(self, frame: pl.DataFrame) -> Frames:
@@ -72,18 +73,23 @@ def scan_many(dump: "Dump", jobs: Sequence[Job]) -> list[Frames]:
 
 def stream(dump: "Dump", job: Job) -> Iterator[Frames]:
     """`job.map` of each batch of files, in order: for results too large to merge or cache."""
-    for (part,), _ in _map(dump, [job], dump.files(job.kind)):
+    for (part,), _ in _map(dump, [job], dump.files(job.kind), merged=False):
         yield part
 
 
 def _map(
-    dump: "Dump", jobs: Sequence[Job], files: Sequence[DumpFile]
+    dump: "Dump", jobs: Sequence[Job], files: Sequence[DumpFile], merged: bool = True
 ) -> Iterator[tuple[list[Frames], list[DumpFile]]]:
     """Each batch's results, with those of its files that were sound."""
     groups = batches(files)
+    # A cluster's workers merge several batches each, or this process would be the bottleneck.
+    size = min(len(groups) // _LEAST_TASKS, _TASK_BATCHES) if merged and dump.scheduler else 1
+    size = max(size, 1)
+    tasks = [groups[start : start + size] for start in range(0, len(groups), size)]
     work = _Work(dump._reader, tuple(jobs), bool(dump.scheduler))
-    results = zip(groups, run_tasks(work, groups, dump.scheduler), strict=True)
-    for group, (parts, damaged) in track(results, "reading batches of files", len(groups)):
+    results = zip(tasks, run_tasks(work, tasks, dump.scheduler), strict=True)
+    for task, (parts, damaged) in track(results, "reading batches of files", len(tasks)):
+        group = [file for batch in task for file in batch]
         dump._report(damaged, group)
         lost = {damage.path for damage in damaged}
         yield parts, [file for file in group if file.path not in lost]
@@ -95,7 +101,7 @@ class _Work:
     jobs: tuple[Job, ...]
     remote: bool
 
-    def __call__(self, files: list[DumpFile]) -> tuple[list[Frames], list[Damage]]:
+    def __call__(self, task: list[list[DumpFile]]) -> tuple[list[Frames], list[Damage]]:
         if self.remote:
             try:
                 self.reader.store.entries("")
@@ -104,6 +110,16 @@ class _Work:
                     f"a Dask worker cannot see {self.reader.store.root}: "
                     "put the dump on a shared file system or in object storage"
                 ) from error
+        if len(task) == 1:
+            return self._map(task[0])
+        mergers, damaged = [_Merger(job) for job in self.jobs], []
+        for parts, found in map(self._map, task):
+            damaged += found
+            for merger, part in zip(mergers, parts, strict=True):
+                merger.add(part)
+        return [merger.result() for merger in mergers], damaged
+
+    def _map(self, files: list[DumpFile]) -> tuple[list[Frames], list[Damage]]:
         columns = None
         if all(job.columns is not None for job in self.jobs):
             columns = list(dict.fromkeys(name for job in self.jobs for name in job.columns or ()))
@@ -122,7 +138,7 @@ class _Merger:
     def add(self, part: Frames) -> None:
         self._parts.append(part)
         self._waiting_bytes += _size(part)
-        heavy = self._waiting_bytes > max(self._merged_bytes, _MERGE_BYTES)
+        heavy = self._waiting_bytes > max(self._merged_bytes, self._job.merge_bytes)
         if heavy or len(self._parts) > _MERGE_PARTS:
             self.result()
 

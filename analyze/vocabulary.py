@@ -74,7 +74,9 @@ class Vocabulary:
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers rebuild the look-up tables faster than they would unpickle them.
-        return {name: value for name, value in vars(self).items() if name != "_entries"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_entries", "_plain")
+        }
 
     @cached_property
     def special_ids(self) -> frozenset[int]:
@@ -137,7 +139,25 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int], special: bool = False) -> str:
         """Running text. Special tokens, but for <unk>, are left out unless asked for."""
-        return _text(b"".join(self._chunks(ids, special)))
+        if special or self._plain is None:
+            return _text(b"".join(self._chunks(ids, special)))
+        plain, ids = self._plain, list(ids)
+        try:
+            data = b"".join([plain[token] for token in ids])
+        except KeyError:
+            return _text(b"".join(self._chunks(ids, special)))
+        return _text(data if self.scheme == "byte-level" else data.removeprefix(b" "))
+
+    @cached_property
+    def _plain(self) -> dict[int, bytes] | None:
+        """A short cut for `decode`, in schemes where no token's text depends on its neighbours."""
+        if self.scheme not in ("byte-level", "sentencepiece"):
+            return None
+        hidden = self.special_ids - self._unknown
+        return {
+            token: b"" if token in hidden else b" " * entry[1] + entry[0]
+            for token, entry in self._entries.items()
+        }
 
     def spans(self, ids: Sequence[int]) -> list[str]:
         """Each token's share of the running text. A split character goes to its first token."""

@@ -1,5 +1,6 @@
 """Where per-file work runs: on threads here, or on a Dask cluster."""
 
+import operator
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +42,10 @@ def _in_order(
         yield pending.popleft().result()
 
 
+def _same(value: T) -> T:
+    return value
+
+
 def _on_dask(function: Callable[[T], R], tasks: Sequence[T], address: str) -> Iterator[R]:
     try:
         import distributed
@@ -55,9 +60,11 @@ def _on_dask(function: Callable[[T], R], tasks: Sequence[T], address: str) -> It
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)
         except TimeoutError as error:
             raise RanklensError(f"the Dask scheduler at {address} has no workers") from error
+        # Sent once, as it may hold a vocabulary. Unlike scattered data, a task outlives its worker.
+        shared = client.submit(_same, function, pure=False)
         try:
             yield from _in_order(
-                lambda task: client.submit(function, task, pure=False),
+                lambda task: client.submit(operator.call, shared, task, pure=False),
                 tasks,
                 lambda: 2 * max(sum(client.nthreads().values()), 1),
             )

@@ -26,9 +26,9 @@ class Source:
     cache: bool
 
     def load(self, path: str | None = None, run: str | None = None) -> "Dump":
-        from analyze.dump import load
+        from analyze.dump import load, require_splits
 
-        return load(
+        dump = load(
             path or self.path,
             run=run or self.run,
             steps=self.steps,
@@ -36,6 +36,8 @@ class Source:
             scheduler=self.scheduler,
             cache=self.cache,
         )
+        require_splits(dump, self.splits or ())
+        return dump
 
 
 def _parse_steps(

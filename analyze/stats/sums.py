@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from analyze.frames import KEY_COLUMNS
@@ -12,11 +13,12 @@ from dumper.format import SCHEDULED, SPIKE
 
 BLEU_TARGETS = 300_000
 _RANK_BITS = 7  # exact up to 128, then within 2%; 1,000 falls on an edge
-_POSITION_BITS = 4
+POSITION_BITS = 4
 _LIKELY_FREQUENT = 100
 _MAX_CONFUSIONS = 500_000
 _MAX_SPIKES = 1_000
 _STAGE = ("split", "stage", "width")
+_SUMS = ("hit", "nll", "log_rank")
 _LISTS = ("position", "label_id", "predicted_id", "label_rank", "label_ties", "label_logprob")
 
 
@@ -25,8 +27,21 @@ def _exact(value: pl.Expr) -> pl.Expr:
     return (value.cast(pl.Float64).fill_nan(None) * 2**20).round() / 2**20
 
 
-def _count(value: pl.Expr | None = None) -> pl.Expr:
-    return (pl.len() if value is None else value.sum()).cast(pl.Int64)
+def _tally(targets: pl.DataFrame, code: str, value: str, *sums: str) -> pl.DataFrame:
+    """Count and sum by two 32-bit columns, packed into one: a single key groups much faster."""
+    key = pl.col(code).cast(pl.Int64) * 2**32 + pl.col(value) + 2**31
+    packed = targets.select(*sums, key=key)
+    if sums:
+        groups = packed.group_by("key").agg(pl.all().sum(), count=pl.len())
+    else:  # numpy's sort is four times as fast again
+        keys, counts = np.unique(packed["key"].to_numpy(), return_counts=True)
+        groups = pl.DataFrame({"key": keys, "count": counts})
+    return groups.select(
+        (pl.col("key") // 2**32).cast(pl.UInt32).alias(code),
+        (pl.col("key") % 2**32 - 2**31).cast(pl.Int32).alias(value),
+        pl.col("count").cast(pl.Int64),
+        *sums,
+    )
 
 
 @dataclass(frozen=True)
@@ -48,9 +63,10 @@ class RankSums(Job):
             during=pl.struct("split", "stage").rank("dense"),
         )
         targets = self._targets(records)
+        labels = _tally(targets, "during", "label_id", *_SUMS)
         return {
-            **self._by_point(records, targets),
-            **self._by_stage(records, targets),
+            **self._by_point(records, targets, labels),
+            **self._by_stage(records, targets, labels),
             "texts": self._texts(records),
             "spikes": spikes,
         }
@@ -60,72 +76,77 @@ class RankSums(Job):
         start = pl.col("offset") if self.task == "masked" else pl.col("position").list.first()
         lists = [*_LISTS, "entropy"]
         flat = records.select("at", "during", "late", *lists, start=start).explode(lists)
-        rank = pl.col("label_rank").cast(pl.Int64) + pl.col("label_ties").fill_null(0)
         return (
-            flat.filter(pl.col("label_rank").is_not_null())
-            .with_columns(rank=rank.clip(1))
+            flat.drop_nulls("label_rank")
+            .with_columns(rank=(pl.col("label_rank") + pl.col("label_ties").fill_null(0)).clip(1))
             .select(
                 "at",
                 "during",
                 "late",
                 "label_id",
-                "predicted_id",
                 "rank",
-                position=significant(pl.col("position") - pl.col("start"), _POSITION_BITS),
-                hit=pl.col("rank") == 1,
+                pl.col("predicted_id").fill_null(-1),
+                position=pl.col("position") - pl.col("start"),
+                hit=(pl.col("rank") == 1).cast(pl.Int64),
                 nll=_exact(-pl.col("label_logprob")),
                 entropy=_exact(pl.col("entropy")),
                 log_rank=_exact(pl.col("rank").log()),
             )
         )
 
-    def _by_point(self, records: pl.DataFrame, targets: pl.DataFrame) -> Frames:
+    def _by_point(
+        self, records: pl.DataFrame, targets: pl.DataFrame, labels: pl.DataFrame
+    ) -> Frames:
         names = records.select("at", "split", "point").unique()
         seen = records.group_by("at").agg(
             first_step=pl.col("step").min(),
             step=pl.col("step").max(),
-            examples=_count(),
-            moded=_count(pl.col("training").is_not_null()),
-            train_mode=_count(pl.col("training")),
+            examples=pl.len().cast(pl.Int64),
+            moded=pl.col("training").count().cast(pl.Int64),
+            train_mode=pl.col("training").sum().cast(pl.Int64),
             targets=pl.col("position").list.len().cast(pl.Int64).sum(),
         )
-        sums = targets.group_by("at").agg(
-            pl.col("nll", "entropy").sum(),
-            ranked=_count(),
-            topk=_count(pl.col("rank") <= self.top_k),
-            mrr=_exact(1 / pl.col("rank")).sum(),
+        rank, count = pl.col("rank"), pl.col("count")
+        ranks = _tally(targets, "at", "rank", "nll", "entropy").with_columns(
+            cell=significant(rank - 1, _RANK_BITS),
+            topk=count * (rank <= self.top_k),
+            mrr=count * _exact(1 / rank),
         )
-        cell = significant(pl.col("rank") - 1, _RANK_BITS).alias("cell")
-        ranks = targets.with_columns(cell).group_by("at", "cell")
+        sums = ranks.group_by("at").agg(
+            pl.col("nll", "entropy", "topk", "mrr").sum(), ranked=count.sum()
+        )
         # Which labels are commonest is known only at the end. Keep those that could be.
-        labels = targets.group_by("during", "label_id").len()
         common = labels.filter(
-            pl.col("len").rank("min", descending=True).over("during") <= _LIKELY_FREQUENT
+            count.rank("min", descending=True).over("during") <= _LIKELY_FREQUENT
         )
-        predicted = targets.group_by("at", "predicted_id").agg(count=_count())
-        predicted = predicted.filter(
+        predicted = _tally(targets, "at", "predicted_id").filter(
             pl.col("predicted_id").is_in(common["label_id"].unique().implode())
-            | (pl.col("count") * _LIKELY_FREQUENT >= pl.col("count").sum().over("at"))
+            | (count * _LIKELY_FREQUENT >= count.sum().over("at"))
         )
         frames = {
             "points": seen.join(sums, on="at", how="left").fill_null(0),
-            "ranks": ranks.agg(pl.col("rank").max(), count=_count()),
+            "ranks": ranks.group_by("at", "cell").agg(rank.cast(pl.Int64).max(), count.sum()),
             "predicted": predicted,
         }
         return {name: names.join(frame, on="at").drop("at") for name, frame in frames.items()}
 
-    def _by_stage(self, records: pl.DataFrame, targets: pl.DataFrame) -> Frames:
+    def _by_stage(
+        self, records: pl.DataFrame, targets: pl.DataFrame, labels: pl.DataFrame
+    ) -> Frames:
         names = records.select("during", *_STAGE).unique()
-        sums = (_count().alias("count"), _count(pl.col("hit")), pl.col("nll", "log_rank").sum())
         late = targets.filter("late")
-        wrong = late.filter(pl.col("predicted_id") != pl.col("label_id"))
+        wrong = late.select("during", "label_id", "predicted_id").filter(
+            pl.col("predicted_id") != pl.col("label_id"), pl.col("predicted_id") >= 0
+        )
         frames = {
             "stages": records.group_by("during").agg(
                 first_step=pl.col("step").min(), step=pl.col("step").max()
             ),
-            "tokens": targets.group_by("during", "label_id").agg(*sums),
-            "positions": late.group_by("during", "position").agg(*sums),
-            "confusions": wrong.group_by("during", "label_id", "predicted_id").agg(count=_count()),
+            "tokens": labels,
+            "positions": _tally(late, "during", "position", *_SUMS).with_columns(
+                position=significant(pl.col("position"), POSITION_BITS)
+            ),
+            "confusions": wrong.group_by(pl.all()).agg(count=pl.len().cast(pl.Int64)),
         }
         return {n: names.join(frame, on="during").drop("during") for n, frame in frames.items()}
 
@@ -134,7 +155,7 @@ class RankSums(Job):
             records = records.clear()
         ranked = pl.col("label_rank").list.drop_nulls().list.len() == pl.col("position").list.len()
         records = records.filter(ranked)
-        texts = records.select(
+        return records.select(
             "split",
             "point",
             "label_id",
@@ -144,7 +165,6 @@ class RankSums(Job):
             weight=pl.col("position").list.len().cast(pl.Int64),
             quota=pl.lit(BLEU_TARGETS, pl.Int64),
         )
-        return thin(texts, ("split", "point"), BLEU_TARGETS)
 
     def merge(self, parts: Frames) -> Frames:
         widths = stage_widths(parts["stages"])

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from analyze.stats.sums import POSITION_BITS
+
 _TOKEN = ("split", "label_id")
 _BANDS = {10: "1–10", 100: "11–100", 1_000: "101–1,000", 10_000: "1,001–10,000"}
 _LAST_BAND = ">10,000"
 _LEAST_SEEN = 3
 _HARDEST, _HARDEST_SEEN = 50, 5
 _CONFUSIONS, _CONFUSED_WITH = 200, 3
+_FORGOTTEN_RANK = 3
 _FORGOTTEN_Z = 3.5  # strict, since each of thousands of tokens is tested at each stage
 
 
@@ -45,7 +48,7 @@ def bands(tokens: pl.DataFrame, keys: Sequence[str], late_only: bool = False) ->
 def positions(sums: pl.DataFrame) -> pl.DataFrame:
     frame = sums.group_by("split", "position").agg(*_means()).sort("split", "position")
     width = pl.lit(2, pl.Int64).pow(
-        (60 - pl.col("position").bitwise_leading_zeros().cast(pl.Int64)).clip(0)
+        (64 - POSITION_BITS - pl.col("position").bitwise_leading_zeros().cast(pl.Int64)).clip(0)
     )
     return frame.insert_column(2, (pl.col("position") + width - 1).alias("last_position"))
 
@@ -71,16 +74,19 @@ def learning(sums: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     stages = sums.sort(*keys, "step").with_columns(
         token=pl.struct(keys).rle_id(), rank=(pl.col("log_rank") / count).exp()
     )
+    onwards = {"seen": count, "hits": hit, "log_ranks": pl.col("log_rank")}
     stages = stages.with_columns(
-        seen=count.cum_sum(reverse=True).over("token"), hits=hit.cum_sum(reverse=True).over("token")
+        value.cum_sum(reverse=True).over("token").alias(name) for name, value in onwards.items()
     )
-    # "seen" and "hits" count from this stage on; "later" is after it.
+    # Those count from this stage on; "later" is after it.
     later_count = pl.col("seen") - count
     now, later = hit / count, (pl.col("hits") - hit) / later_count
     pooled = pl.col("hits") / pl.col("seen")
     error = (pooled * (1 - pooled) * (1 / count + 1 / later_count)).sqrt()
     dropped = (later_count >= _LEAST_SEEN) & (count >= _LEAST_SEEN) & (later < now / 2)
-    forgotten = (now >= 0.5) & dropped & (now - later > _FORGOTTEN_Z * error)
+    # Two synonyms that swap first and second place have not been forgotten.
+    sunk = ((pl.col("log_ranks") - pl.col("log_rank")) / later_count).exp() > _FORGOTTEN_RANK
+    forgotten = (now >= 0.5) & dropped & sunk & (now - later > _FORGOTTEN_Z * error)
     learned = (now >= 0.5) & (pooled >= 0.5) & (pl.col("seen") >= _LEAST_SEEN) | forgotten
     return (
         stages.with_columns(forgotten=forgotten, learned_step=pl.when(learned).then("step"))

@@ -32,6 +32,12 @@ def test_a_missing_dump_is_one_line_and_status_2(tmp_path):
     assert "no\\x1b[31m\\nsuch" in line
 
 
+def test_a_split_that_the_run_lacks_is_refused(original):
+    result = CliRunner().invoke(main, ["check", str(original), "--split", "valid"])
+    assert result.exit_code == 2
+    assert "its splits are eval, train" in result.stderr
+
+
 def test_a_closed_pipe_is_quiet_and_not_a_finding(original):
     reader, writer = os.pipe()
     os.close(reader)

@@ -30,7 +30,9 @@ def one_task_per_file(monkeypatch):
     monkeypatch.setattr(frames, "_BATCH_FILES", 1)
 
 
-def test_results_equal_the_local_ones(address, folder, reads):
+@pytest.mark.parametrize("least_tasks", [1, 32])
+def test_results_equal_the_local_ones(address, folder, reads, monkeypatch, least_tasks):
+    monkeypatch.setattr("analyze.scan._LEAST_TASKS", least_tasks)
     files(folder)[1].write_bytes(b"")
     remote = analyze.load(folder, scheduler=address, cache=False)
     found = analyze.statistics(remote)
