@@ -1,10 +1,13 @@
 """`analyze report`."""
 
+import gc
 from typing import Literal
 
 import click
 
 from analyze.cli.options import Source, dump_options
+
+_GC_THRESHOLD = 500_000
 
 language_option = click.option(
     "--lang",
@@ -61,6 +64,8 @@ def command(
       analyze report --steps 1000: --split eval --lang zh
       analyze report --no-text -o shared.html
     """
+    # A report is a great many small objects, and searching them for cycles costs a tenth more time.
+    gc.set_threshold(_GC_THRESHOLD)
     from analyze.progress import printable
     from analyze.report.build import build_report, check_destination
     from analyze.report.tensorboard import check_tensorboard, write_scalars

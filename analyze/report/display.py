@@ -101,11 +101,13 @@ def _token(token: decoded.Token, offset: int, kind: Any) -> Token:
         kind = "padding" if token.padding else "special" if token.special else kind
     score = None
     if target := token.target:
+        own = float("nan") if target.probability is None else target.probability
         score = Score(
             target.rank,
-            float("nan") if target.probability is None else target.probability,
+            own,
             [candidate.shown for candidate in target.candidates],
-            [candidate.probability for candidate in target.candidates],
+            # The label's own probability is stored more finely than the top-k's.
+            [own if other.id == token.id else other.probability for other in target.candidates],
             target.entropy,
         )
     piece = "" if token.shown == visible(token.text) else token.shown

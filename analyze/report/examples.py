@@ -14,7 +14,7 @@ from analyze.sampling import lottery
 from dumper.format import SCHEDULED
 from reports.document import Block, Code, Example, Explorer, Paragraph, Phrase, Section
 
-_MAX_EXAMPLES, _MAX_TARGETS = 400, 12_000
+_MAX_EXAMPLES, _MAX_TARGETS = 320, 12_000
 _STEPS = 40
 _PER_STEP = 4  # long examples leave room for few: fewer steps, then, and not one example each
 _OTHER_SPLITS_SHARE = 0.25

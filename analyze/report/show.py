@@ -1,8 +1,11 @@
 """Examples in the terminal: of one step, of one id, or of each step as it is recorded."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 from time import sleep
 
 import polars as pl
@@ -10,6 +13,7 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.examples import fetch_ids, fetch_keys
+from analyze.frames import to_tokens
 from analyze.progress import printable
 from analyze.report import wording as w
 from analyze.report.display import display
@@ -30,6 +34,25 @@ class View:
     segment: bool
 
 
+@dataclass
+class _Batch:
+    """One split at one step, as it is read."""
+
+    shown: list[pl.DataFrame] = field(default_factory=list)
+    examples: int = 0
+    ranks: Counter[int] = field(default_factory=Counter)
+    loss: float = 0.0
+
+    def add(self, records: pl.DataFrame, view: View) -> None:
+        self.shown = [_choose(pl.concat([*self.shown, records]), view)]
+        self.examples += records.height
+        tokens = to_tokens(records.lazy()).drop_nulls("label_rank")
+        rank = pl.col("label_rank") + pl.col("label_ties").fill_null(0)
+        targets = tokens.select(rank, pl.col("label_logprob").cast(pl.Float64)).collect()
+        self.ranks.update(dict(targets["label_rank"].value_counts().rows()))
+        self.loss -= float(targets["label_logprob"].sum())
+
+
 def show_step(dump: Dump, step: int | None, view: View) -> None:
     """Print the examples of a step, by default the last that was recorded."""
     step = last_recorded(dump) if step is None else step
@@ -37,8 +60,7 @@ def show_step(dump: Dump, step: int | None, view: View) -> None:
         raise RanklensError(
             f"run {dump.run} has no recorded example in the steps and splits asked for"
         )
-    records = dump.select(steps=step).records.collect()
-    if records.is_empty():
+    if not _print_steps(dump, dump.select(steps=step).read(), view):
         near = [
             last_recorded(dump.select(steps=(None, step))),
             next(_steps_after(dump, step), None),
@@ -46,7 +68,6 @@ def show_step(dump: Dump, step: int | None, view: View) -> None:
         found = " and ".join(str(other) for other in near if other is not None)
         hint = f": the nearest that were are {found}" if " " in found else f": try {found}"
         raise RanklensError(f"step {step} was not recorded{hint if found else ''}")
-    _print_step(dump, records, view)
 
 
 def show_ids(dump: Dump, ids: Sequence[str], view: View) -> None:
@@ -86,9 +107,7 @@ def follow(load: Callable[[], Dump], view: View) -> None:
             print(f"following the new run {printable(dump.run)}", file=sys.stderr)
         # By file and not by step: a restart repeats steps, and evaluation may come later.
         new = [file for file in dump.files() if file.path not in seen]
-        for frame in dump.read(files=new):
-            for records in frame.sort("step", maintain_order=True).partition_by("step"):
-                _print_step(dump, records, view)
+        _print_steps(dump, dump.read(files=new), view)
 
 
 def last_recorded(dump: Dump) -> int | None:
@@ -98,7 +117,7 @@ def last_recorded(dump: Dump) -> int | None:
         if last is not None and file.name.last_step <= last:
             break
         for frame in dump.read(columns=["step"], files=[file]):
-            last = max(last or 0, *frame["step"])
+            last = max(last or 0, int(frame["step"].to_numpy().max()))
     return last
 
 
@@ -106,7 +125,7 @@ def _steps_after(dump: Dump, step: int) -> Iterator[int]:
     later = dump.select(steps=(step + 1, None))
     for file in sorted(later.files(), key=lambda file: file.name.first_step):
         for frame in later.read(columns=["step"], files=[file]):
-            yield min(frame["step"])
+            yield int(frame["step"].to_numpy().min())
 
 
 def _wait_for(load: Callable[[], Dump]) -> Dump:
@@ -127,38 +146,35 @@ def _choose(records: pl.DataFrame, view: View) -> pl.DataFrame:
     return records.head(view.limit) if view.limit else records
 
 
-def _print_step(dump: Dump, records: pl.DataFrame, view: View) -> None:
-    parts = records.sort("process", "micro_batch", "row", "offset").partition_by("split")
+def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], view: View) -> bool:
+    """Whether there was any. A pass over a whole corpus may be one step, so only sums are kept."""
+    found: dict[tuple[int, str], _Batch] = {}
+    for frame in frames:
+        for part in frame.partition_by("step", "split"):
+            found.setdefault((part["step"][0], part["split"][0]), _Batch()).add(part, view)
     # Probes in train mode only measure dropout: they are shown when they are all there is.
-    parts = [part for part in parts if part["split"][0] != fmt.PROBE_TRAIN_MODE] or parts
-    blocks: list[Block] = []
-    for part in sorted(parts, key=lambda part: (part["split"][0] != fmt.TRAIN, part["split"][0])):
-        shown = _choose(part, view)
-        blocks += [_heading(part), *display(dump, shown, segment=view.segment)]
-        blocks += _more(shown.height, part.height)
-    print_blocks(blocks, language=view.language)
+    keys = [key for key in found if key[1] != fmt.PROBE_TRAIN_MODE] or list(found)
+    for step, split in sorted(keys, key=lambda key: (key[0], key[1] != fmt.TRAIN, key[1])):
+        batch = found[step, split]
+        shown = pl.concat(batch.shown)
+        blocks = [_heading(step, split, batch), *display(dump, shown, segment=view.segment)]
+        print_blocks([*blocks, *_more(shown.height, batch.examples)], language=view.language)
+    return bool(found)
 
 
-def _heading(records: pl.DataFrame) -> Paragraph:
-    step, split = records["step"][0], records["split"][0]
-    targets = records.select("label_rank", "label_ties", "label_logprob").explode(pl.all())
-    rank = pl.col("label_rank") + pl.col("label_ties").fill_null(0)
-    top1, median, nll = (
-        targets.drop_nulls("label_rank")
-        .select(
-            top1=(rank == 1).mean(),
-            median=rank.sort().slice((pl.len().cast(pl.Int64) - 1) // 2, 1).first(),
-            nll=-pl.col("label_logprob").cast(pl.Float64).mean(),
-        )
-        .row(0)
-    )
+def _heading(step: int, split: str, batch: _Batch) -> Paragraph:
     title = Strong(Phrase(f"Step {step:,} · {split}", f"第 {step:,} 步 · {split}"))
-    if top1 is None:
+    if not (targets := batch.ranks.total()):
         return Paragraph(title)
-    share, nll = format_number(top1, "percent"), format_number(nll)
+    ranks = sorted(batch.ranks)
+    median = ranks[bisect_left(list(accumulate(map(batch.ranks.__getitem__, ranks))), targets / 2)]
+    top1, nll = (
+        format_number(batch.ranks[1] / targets, "percent"),
+        format_number(batch.loss / targets),
+    )
     figures = Phrase(
-        f" · top-1 {share} · median rank {median:,} · NLL {nll}",
-        f" · Top-1 {share} · 排名中位数 {median:,} · NLL {nll}",
+        f" · top-1 {top1} · median rank {median:,} · NLL {nll}",
+        f" · Top-1 {top1} · 排名中位数 {median:,} · NLL {nll}",
     )
     return Paragraph((title, figures))
 
