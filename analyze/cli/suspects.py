@@ -1,0 +1,49 @@
+"""`analyze suspects`."""
+
+import click
+
+from analyze.cli.options import Source, dump_options
+
+
+@click.command("suspects", short_help="Rank training examples that are probably wrong.")
+@dump_options
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write every example here: JSON lines, or a table if it ends in .tsv or .csv.",
+)
+@click.option(
+    "--top", type=click.IntRange(0), default=20, show_default=True, help="How many to print."
+)
+def command(source: Source, output: str | None, top: int) -> None:
+    """Rank the training examples in DUMP (default: dumps), most suspect first.
+
+    It looks for pairs that are misaligned, cut off, untranslated or in the wrong language, and
+    for junk. A score above 0 means more likely wrong than not.
+
+    \b
+    Examples:
+      analyze suspects
+      analyze suspects runs/a -o suspects.jsonl
+      analyze suspects --steps 2000: --top 50
+    """
+    from analyze.output import atomic_path, check_output
+    from analyze.progress import printable, warn
+    from analyze.suspects.output import write_ranking
+    from analyze.suspects.ranking import Ranking
+    from reports import print_blocks
+
+    if output:
+        check_output(output, [source.path])
+    dump = source.load()
+    ranking = Ranking(dump)
+    for warning in ranking.standing.warnings():
+        warn(warning.en)
+    if not output:
+        print_blocks(write_ranking(dump, ranking, None, "", top))
+        return
+    with atomic_path(output, [source.path]) as temporary, temporary.open("wb") as file:
+        summary = write_ranking(dump, ranking, file, output, top)
+    print_blocks(summary)
+    click.echo(f"wrote {printable(output)}", err=True)

@@ -1,0 +1,1 @@
+"""Training examples that are probably wrong."""

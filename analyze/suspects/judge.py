@@ -1,0 +1,136 @@
+"""Learn from a sample what is usual in this data, then weigh any example against that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from analyze.suspects import reasons
+from analyze.suspects.model_signals import MODEL_SIGNALS, ModelNorms
+from analyze.suspects.ragged import Array
+from analyze.suspects.scales import Scale
+from analyze.suspects.sightings import Layout, Sightings, read_sightings
+from analyze.suspects.text_signals import LEXICAL_SIGNALS, TextNorms
+from dumper.format import SPIKE
+
+# The least spread of each signal, in its own unit.
+_FLOORS = {"copied": 0.08, "symbols": 0.04, "repetition": 0.05, "ending": 1.0, "length": 0.1}
+_FLOORS |= {"unfinished": 0.7, "abrupt": 0.7, "surprise": 0.3, "doubt": 0.15}
+_FLOOR = 0.1
+# Far out, a signal says no more. Being better than usual excuses only so much.
+_LOWEST, _HIGHEST = -2.0, 10.0
+# The skill at which a model's opinion starts to count, and at which it counts in full. A
+# translator gets a long way as a mere language model; a language model has nothing else.
+_SKILL = {"seq2seq": (0.25, 0.8), "causal": (0.05, 0.5), "masked": (0.05, 0.5)}
+# Pair signals count in full where mismatched pairs lie this many deviations from real ones.
+_SEPARATION = 2.0
+_MISMATCHED_ROWS = 600
+_HESITATIONS = ("doubt", "unfinished")
+_MAX_SET_ASIDE = 0.25
+
+
+@dataclass(frozen=True)
+class Judge:
+    layout: Layout
+    text: TextNorms
+    model: ModelNorms
+    scales: dict[str, Scale]
+    reliability: dict[str, float]  # of the pair signals
+
+    @classmethod
+    def fit(cls, seen: Sightings) -> Judge:
+        """Twice: the second time without the suspects, which would make their like seem usual."""
+        ordinary = (seen.frame["reason"] != SPIKE).fill_null(True).to_numpy(writable=True)
+        ordinary |= not ordinary.any()
+        first = cls._fit(seen, ordinary)
+        scores = reasons.score(first.log_odds(seen))
+        limit = max(0.0, np.quantile(scores[ordinary], 1 - _MAX_SET_ASIDE))
+        return cls._fit(seen, ordinary & (scores <= limit))
+
+    @classmethod
+    def _fit(cls, seen: Sightings, sound: Array) -> Judge:
+        once = seen.frame["example_id"].is_first_distinct().to_numpy()
+        text, model = TextNorms.fit(seen, sound & once), ModelNorms.fit(seen, sound)
+        length, stage = _length(text, seen), model.stages.of(seen.frame)
+        scales, signals = {}, text.signals(seen) | model.signals(seen)
+        for name, values in signals.items():
+            staged = name in MODEL_SIGNALS
+            scales[name] = Scale.fit(
+                np.where(sound if staged else sound & once, values, np.nan),
+                length,
+                stage * staged,
+                len(model.stages) if staged else 1,
+                _FLOORS.get(name, _FLOOR),
+            )
+        reliability = {}
+        if text.paired:
+            some = seen.frame.filter(sound & once).head(_MISMATCHED_ROWS)
+            reliability = _reliability(text, scales, some, seen.layout)
+            z = {
+                name: scales[name].z(signals[name], length, stage * (name in MODEL_SIGNALS))
+                for name in (*LEXICAL_SIGNALS, *_HESITATIONS)
+                if name in signals
+            }
+            reliability |= _agreement(z)
+        return cls(seen.layout, text, model, scales, reliability)
+
+    def trust(self, frame: pl.DataFrame) -> Array:
+        """From 0 to 1: how far the model's opinion counts at each row's stage."""
+        low, high = _SKILL[self.layout.task]
+        trust = ((self.model.skill[self.model.stages.of(frame)] - low) / (high - low)).clip(0, 1)
+        # At a spike it may be the model that has gone wrong.
+        return trust * np.where((frame["reason"] == SPIKE).fill_null(False).to_numpy(), 0.25, 1)
+
+    def evidence(self, seen: Sightings) -> dict[str, Array]:
+        """Each signal's z-score, discounted by how far it can be relied on."""
+        length, stage = _length(self.text, seen), self.model.stages.of(seen.frame)
+        trust, found = self.trust(seen.frame), {}
+        for name, values in (self.text.signals(seen) | self.model.signals(seen)).items():
+            staged = name in MODEL_SIGNALS
+            z = self.scales[name].z(values, length, stage * staged)
+            weight = self.reliability.get(name, 1.0) * (trust if staged else 1.0)
+            if name == "length":
+                found["long"] = weight * z.clip(0, _HIGHEST)
+                found["short"] = weight * (-z).clip(0, _HIGHEST)
+            else:
+                found[name] = weight * z.clip(_LOWEST, _HIGHEST)
+        return found
+
+    def log_odds(self, seen: Sightings) -> Array:
+        return reasons.log_odds(self.evidence(seen), seen.rows)
+
+
+def _length(text: TextNorms, seen: Sightings) -> Array:
+    # A bad target is often too long or too short, and would be compared with its like.
+    translation = text.paired and seen.layout.task == "seq2seq"
+    return np.log1p((seen.source if translation else seen.text).lengths)
+
+
+def _reliability(
+    text: TextNorms, scales: dict[str, Scale], frame: pl.DataFrame, layout: Layout
+) -> dict[str, float]:
+    """A translation mirrors its source; a chat's answer hardly does. Mismatch some and see."""
+    seen = read_sightings(frame, layout)
+    length, stage = _length(text, seen), np.zeros(seen.rows, int)
+    z = {
+        name: scales[name].z(values, length, stage)
+        for name, values in text.mismatched_signals(seen).items()
+    }
+    # Real pairs have a mean |z| of 0.8.
+    apart = {name: z[name].mean() for name in LEXICAL_SIGNALS}
+    apart["length"] = 3 * (np.abs(z["length"]).mean() - 0.8)
+    return {name: float(np.clip(value / _SEPARATION, 0, 1)) for name, value in apart.items()}
+
+
+def _agreement(z: dict[str, Array]) -> dict[str, float]:
+    """Some models hesitate over a misaligned pair and others do not. Look at how this one takes
+    the pairs whose words fit worst."""
+    misfit = np.sum([z[name] for name in LEXICAL_SIGNALS], axis=0)
+    worst = misfit >= np.quantile(misfit, 0.98)
+    return {
+        name: float(np.clip(np.median(z[name][worst]) / _SEPARATION, 0, 1))
+        for name in _HESITATIONS
+        if name in z
+    }

@@ -1,0 +1,128 @@
+"""What the model made of an example, against what it made of others at the same stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from analyze.suspects.ragged import Array, look_up
+from analyze.suspects.sightings import Sightings
+
+MODEL_SIGNALS = ("surprise", "doubt", "unfinished", "abrupt")
+MAX_STAGES = 24
+MIN_STAGE = 32
+BANDS = 12  # of token frequency: each spans a factor of e
+# One name that the model cannot spell should not outweigh a sentence.
+CAP = 12.0
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Stretches of steps within which the model counts as the same, for each split."""
+
+    train: Array  # the first step of each stage but the first
+    corpus: Array
+
+    @classmethod
+    def fit(cls, frame: pl.DataFrame) -> Stages:
+        train, corpus = (frame.filter(split=split) for split in ("train", "corpus"))
+        # One pass over a corpus is one model, whatever its steps: they only sort it by length.
+        one_pass = corpus["example_id"].n_unique() > 0.75 * corpus.height
+        return cls(
+            _edges(train["step"]), _edges(corpus["step"].head(0 if one_pass else corpus.height))
+        )
+
+    def __len__(self) -> int:
+        return len(self.train) + len(self.corpus) + 2
+
+    def of(self, frame: pl.DataFrame) -> Array:
+        steps = frame["step"].to_numpy()
+        return np.where(
+            (frame["split"] == "corpus").to_numpy(),
+            len(self.train) + 1 + np.searchsorted(self.corpus, steps, "right"),
+            np.searchsorted(self.train, steps, "right"),
+        )
+
+
+def _edges(steps: pl.Series) -> Array:
+    """Stages start short, while the model changes fast, and double up to a common size."""
+    ordered = np.sort(steps.to_numpy())
+    edges, start, size = [], 0, MIN_STAGE
+    while start + 2 * size <= len(ordered):
+        start = int(np.searchsorted(ordered, ordered[start + size - 1], "right"))
+        if len(ordered) - start < MIN_STAGE:
+            break
+        edges.append(ordered[start])
+        size = min(2 * size, max(8 * MIN_STAGE, len(ordered) // MAX_STAGES))
+    return np.array(edges, np.int64)
+
+
+@dataclass(frozen=True)
+class ModelNorms:
+    stages: Stages
+    tokens: Array  # ascending
+    shares: Array  # of all targets
+    surprise: Array  # [stage, band] the usual
+    entropy: Array
+    loss: Array  # [stage]
+    skill: Array  # [stage] the share of a frequency table's loss that the model saves
+
+    @classmethod
+    def fit(cls, seen: Sightings, wanted: Array) -> ModelNorms:
+        stages = Stages.fit(seen.frame)
+        keep = wanted[seen.labels.row]
+        tokens, counts = np.unique(seen.labels.values[keep], return_counts=True)
+        shares = counts / max(counts.sum(), 1)
+        stage = stages.of(seen.frame)[seen.labels.row][keep]
+        rarity = _rarity(tokens, shares, seen.labels.values[keep])
+        cell, shape = stage * BANDS + _band(rarity), (len(stages), BANDS)
+
+        def total(values: Array | None) -> Array:
+            return np.bincount(cell, values, shape[0] * BANDS).reshape(shape).astype(float)
+
+        def usual(values: Array) -> Array:
+            # A thin cell leans on its stage's mean.
+            sums, number = total(values), total(None)
+            overall = sums.sum(1, keepdims=True) / number.sum(1, keepdims=True).clip(1)
+            return (sums + 2 * overall) / (number + 2)
+
+        surprise = seen.surprise[keep].clip(max=CAP)
+        baseline = total(rarity).sum(1)
+        skill = np.where(baseline > 0, 1 - total(surprise).sum(1) / baseline.clip(1e-9), 0)
+        loss = total(surprise).sum(1) / total(None).sum(1).clip(1)
+        return cls(stages, tokens, shares, usual(surprise), usual(seen.entropy[keep]), loss, skill)
+
+    def rarity(self, ids: Array) -> Array:
+        """A token's loss under a table of frequencies."""
+        return _rarity(self.tokens, self.shares, ids)
+
+    def excess(self, seen: Sightings) -> tuple[Array, Array]:
+        """Each target's surprise and entropy beyond those of equally rare tokens at its stage."""
+        cell = self.stages.of(seen.frame)[seen.labels.row], _band(self.rarity(seen.labels.values))
+        return seen.surprise.clip(max=CAP) - self.surprise[cell], seen.entropy - self.entropy[cell]
+
+    def signals(self, seen: Sightings) -> dict[str, Array]:
+        labels = seen.labels
+        surprise, doubt = self.excess(seen)
+        # Evidence grows with length, but tokens share their luck, so ever more slowly.
+        weight = 1 / np.sqrt(1 / labels.lengths.clip(1) + 1 / 16)
+        found = {"surprise": labels.mean(surprise) * weight, "doubt": labels.mean(doubt) * weight}
+        if seen.layout.task != "masked":
+            stop = seen.layout.target.is_special(labels.values) & (labels.from_end < 2)
+            stopped = np.where(labels.sum(stop) > 0, 0, np.nan)
+            # A translator that has not heard its source out hesitates to stop, if only slightly.
+            found["unfinished"] = np.log(labels.sum(seen.surprise * stop) + 1e-3) + stopped
+            found["abrupt"] = (
+                labels.sum(seen.surprise.clip(max=CAP) * (labels.from_end < 2)) + stopped
+            )
+        return found
+
+
+def _rarity(tokens: Array, shares: Array, ids: Array) -> Array:
+    return -np.log(look_up(tokens, shares, ids).clip(shares.min(initial=1)))
+
+
+def _band(rarity: Array) -> Array:
+    return rarity.astype(int).clip(0, BANDS - 1)

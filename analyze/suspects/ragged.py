@@ -1,0 +1,83 @@
+"""Rows of unequal length as flat arrays, so that nothing loops over tokens in Python."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Array = NDArray
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: Array
+    row: Array  # the row of each value, ascending
+    rows: int
+
+    @classmethod
+    def of(cls, lists: pl.Series, fill: float = 0) -> Ragged:
+        """From a list column. A null list is empty, and a null item becomes `fill`."""
+        lengths = lists.list.len().fill_null(0).to_numpy()
+        flat = lists.filter(lengths > 0).explode().fill_null(fill).to_numpy()
+        return cls(flat, np.repeat(np.arange(len(lists)), lengths), len(lists))
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.bincount(self.row, minlength=self.rows)
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def index(self) -> Array:
+        """Each value's place in its row."""
+        return np.arange(len(self.row)) - self.starts[self.row]
+
+    @property
+    def from_end(self) -> Array:
+        return self.lengths[self.row] - 1 - self.index
+
+    def sum(self, items: Array) -> Array:
+        return np.bincount(self.row, items, minlength=self.rows).astype(float, copy=False)
+
+    def mean(self, items: Array) -> Array:
+        """Per row; NaN for an empty one."""
+        return self.sum(items) / np.where(self.lengths > 0, self.lengths, np.nan)
+
+    def where(self, keep: Array) -> Ragged:
+        return Ragged(self.values[keep], self.row[keep], self.rows)
+
+    def keys(self) -> Array:
+        """A number for each value that is equal only for equal values in one row."""
+        return self.row << 32 | self.values
+
+    def distinct(self) -> Ragged:
+        """Each row's values once, ascending."""
+        keys = np.sort(self.keys())
+        keys = keys[np.diff(keys, prepend=-1) != 0]
+        return Ragged(keys & 0xFFFFFFFF, keys >> 32, self.rows)
+
+    def lists(self, dtype: type[pl.DataType] = pl.Int32) -> pl.Series:
+        import pyarrow as pa
+
+        offsets = np.append(self.starts, len(self.row))
+        return pl.Series(pa.LargeListArray.from_arrays(offsets, self.values)).cast(pl.List(dtype))
+
+
+def spread(starts: Array, lengths: Array) -> tuple[Array, Array]:
+    """The indices in several ranges, one after the other, and the range that each is from."""
+    owner = np.repeat(np.arange(len(lengths)), lengths)
+    return np.arange(len(owner)) + (starts - np.cumsum(lengths) + lengths)[owner], owner
+
+
+def look_up(keys: Array, values: Array, wanted: Array) -> Array:
+    """The value under each wanted key, or 0. `keys` ascend."""
+    if not len(keys):
+        return np.zeros(len(wanted), values.dtype)
+    places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[places] == wanted, values[places], 0)

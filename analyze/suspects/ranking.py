@@ -1,0 +1,116 @@
+"""Every example of a dump, most suspect first, in memory that does not grow with the dump."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from analyze.dump import Dump
+from analyze.errors import RanklensError
+from analyze.frames import KEY_COLUMNS
+from analyze.progress import track, warn
+from analyze.scan import Frames, Job, scan_many, stream
+from analyze.suspects import verdicts
+from analyze.suspects.jobs import IS_MINED, ExampleSample, FedSteps, UniformSample
+from analyze.suspects.judge import Judge
+from analyze.suspects.sightings import COLUMNS, Layout, read_sightings
+from analyze.suspects.spill import Spill
+from analyze.suspects.standing import Standing
+from analyze.vocabulary import Vocabulary
+
+_PART_BYTES = 100_000_000  # of the dump's files
+_MAX_PARTS = 800  # each is an open file
+_DECODED_AT_ONCE = 5_000
+_TOKEN = pl.Struct({"position": pl.Int32, "token": pl.String})
+
+
+@dataclass(frozen=True)
+class _Weigh(Job):
+    columns = COLUMNS
+    judge: Judge = field(repr=False)
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        mined = frame.filter(IS_MINED)
+        if mined.is_empty():
+            return {}
+        return {"weighed": verdicts.weigh(self.judge, read_sightings(mined, self.judge.layout))}
+
+    def merge(self, parts: Frames) -> Frames:
+        return parts
+
+
+class Ranking:
+    """Iterate for frames of examples, in order. `standing` says how far to believe them."""
+
+    def __init__(self, dump: Dump) -> None:
+        usual, *counts = scan_many(
+            dump, [UniformSample(), ExampleSample(), FedSteps(dump.first_step)]
+        )
+        if usual["records"].is_empty():
+            raise RanklensError(
+                f"run {dump.run} has no recorded examples in the train or corpus split"
+                " (with the steps and splits asked for)"
+            )
+        # In the lottery's order, any first rows are a fair sample.
+        seen = read_sightings(usual["records"].sort("ticket", *KEY_COLUMNS), Layout.of(dump))
+        self._dump, self._judge = dump, Judge.fit(seen)
+        self.standing = Standing.of(self._judge, seen, *counts)
+        size = sum(file.entry.size for file in dump.files())
+        self._parts = min(math.ceil(size / _PART_BYTES), _MAX_PARTS)
+        self._cuts = np.empty(0)
+        if self._parts > 1:
+            scores = verdicts.conclude(verdicts.weigh(self._judge, seen))["score"].to_numpy()
+            self._cuts = np.quantile(-scores, np.arange(1, self._parts) / self._parts)
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return (decode(self._dump, part) for part in self.parts())
+
+    def parts(self) -> Iterator[pl.DataFrame]:
+        """The same before decoding, as `verdicts.conclude` gives them."""
+        with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:
+            by_id, by_score = (Spill(Path(folder), name, self._parts) for name in ("id", "score"))
+            for part in stream(self._dump, _Weigh(self._judge)):
+                if part:
+                    by_id.add(part["weighed"], pl.col("example_id").hash() % self._parts)
+            band = pl.lit(pl.Series(self._cuts)).search_sorted(-pl.col("score"))
+            for sightings in track(by_id.drain(), "gathering examples", self._parts):
+                by_score.add(verdicts.conclude(sightings), band)
+            for examples in track(by_score.drain(), "writing", self._parts):
+                yield from verdicts.in_order(examples).iter_slices(_DECODED_AT_ONCE)
+
+
+def rank_suspects(dump: Dump) -> pl.DataFrame:
+    """Every example of the train and corpus splits, most suspect first, as one frame."""
+    ranking = Ranking(dump)
+    for warning in ranking.standing.warnings():
+        warn(warning.en)
+    return pl.concat(ranking)
+
+
+def decode(dump: Dump, examples: pl.DataFrame) -> pl.DataFrame:
+    """Concluded examples as their reader sees them."""
+    words, source = dump.vocabulary, dump.source_vocabulary
+    texts = examples["text_ids"].to_list()
+    places = zip(texts, examples["positions"].to_list(), examples["faults"].to_list(), strict=True)
+    sources = [source.decode(ids).strip() or None for ids in examples["source_ids"].to_list()]
+    return examples.select(
+        "example_id",
+        "score",
+        (pl.col("score") > 0).alias("suspect"),
+        "reason",
+        pl.Series("source", sources, pl.String),
+        pl.Series("text", [words.decode(ids).strip() for ids in texts], pl.String),
+        pl.Series("tokens", [_faults(words, *row) for row in places], pl.List(_TOKEN)),
+        *("step", "split", "sightings", "mean_loss", "confidence", "variability", "forgetting"),
+    )
+
+
+def _faults(
+    words: Vocabulary, ids: list[int], positions: list[int], faults: list[int]
+) -> list[dict[str, int | str]]:
+    shown = words.tokens(ids) if faults else []
+    return [{"position": positions[index], "token": shown[index]} for index in faults]

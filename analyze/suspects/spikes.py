@@ -1,0 +1,138 @@
+"""Jumps in the loss, and the examples and tokens that carry them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from analyze.dump import Dump
+from analyze.suspects import verdicts
+from analyze.suspects.judge import Judge
+from analyze.suspects.ragged import Array, Ragged
+from analyze.suspects.sightings import COLUMNS, Sightings, read_sightings
+from dumper.format import TRAIN
+
+MAX_SHOWN = 5
+_MAX_CARRIERS = 3
+_HISTORY, _MIN_HISTORY = 32, 10
+# The recorder's rule: a jump clears median deviations, a share of the loss, and nats.
+_DEVIATIONS, _SHARE, _NATS = 9.0, 0.3, 0.2
+
+# What singled the carriers out: their loss, their logits not being finite, or only their text.
+Basis = Literal["ranks", "non-finite", "text", "unsaved"]
+
+
+@dataclass(frozen=True)
+class Carrier:
+    key: str
+    example_id: str
+    share: float | None  # of the batch's excess loss
+    positions: tuple[int, ...]  # worst first
+    tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Spike:
+    step: int
+    loss: float | None  # infinite for NaN too
+    usual: float | None
+    basis: Basis
+    examples: int
+    carriers: tuple[Carrier, ...] = ()
+    widespread: bool = False  # most of the batch shares in it
+
+
+def find_jumps(losses: pl.DataFrame, saved: pl.Series) -> pl.DataFrame:
+    """`step`, `loss`, `usual` and `saved` for each spike, the largest first."""
+    loss, usual = pl.col("loss"), pl.col("usual")
+
+    def recent(values: pl.Expr) -> pl.Expr:
+        return values.rolling_median(_HISTORY, min_samples=_MIN_HISTORY).shift()
+
+    finite = pl.when(loss.is_finite()).then(loss)
+    series = losses.sort("step").with_columns(usual=recent(finite).forward_fill())
+    least = pl.max_horizontal(
+        _DEVIATIONS * recent((finite - usual).abs()), _SHARE * usual.abs(), _NATS
+    )
+    jumps = (loss.is_infinite() | (loss - usual > least)).fill_null(False)
+    # A loss that stays up is one event.
+    found = series.filter(jumps & ~jumps.shift(fill_value=False))["step"]
+    steps = pl.concat([found, saved]).unique().sort().to_frame("step")
+    near = steps.join_asof(
+        series.rename({"step": "near"}), left_on="step", right_on="near", strategy="nearest"
+    )
+    return near.select(
+        "step",
+        pl.when(pl.col("near") == pl.col("step")).then(loss).alias("loss"),
+        "usual",
+        saved=pl.col("step").is_in(saved.to_list()),
+    ).sort(loss - usual.fill_null(0), descending=True, nulls_last=True, maintain_order=True)
+
+
+def explain(dump: Dump, judge: Judge, jumps: pl.DataFrame) -> list[Spike]:
+    """The largest spikes whose batches are in the dump, then others if there is room."""
+    tried = pl.concat([jumps.head(2 * MAX_SHOWN), jumps.filter("saved").head(MAX_SHOWN)])
+    tried = tried.unique("step", maintain_order=True)
+    steps = tried["step"].to_list()
+    files = [
+        file
+        for file in dump.files()
+        if any(file.name.first_step <= step <= file.name.last_step for step in steps)
+    ]
+    wanted = pl.col("step").is_in(steps) & (pl.col("split") == TRAIN)
+    frames = [frame.filter(wanted) for frame in dump.read(columns=(*COLUMNS, "loss"), files=files)]
+    spikes = []
+    for step, loss, usual, _ in tried.iter_rows():
+        batch = pl.concat(frames).filter(step=step) if frames else pl.DataFrame()
+        if batch.is_empty():
+            spikes.append(Spike(step, loss, usual, "unsaved", 0))
+        else:
+            loss = batch["loss"].fill_nan(np.inf).max() if loss is None else loss
+            spikes.append(_explain(judge, read_sightings(batch, judge.layout), step, loss, usual))
+    spikes.sort(key=lambda spike: spike.basis == "unsaved")
+    return sorted(spikes[:MAX_SHOWN], key=lambda spike: spike.step)
+
+
+def _explain(
+    judge: Judge, seen: Sightings, step: int, loss: float | None, usual: float | None
+) -> Spike:
+    weighed = verdicts.weigh(judge, seen)
+
+    def carrier(row: int, share: float | None, positions: Array, tokens: Array) -> Carrier:
+        key, name = weighed["key"][int(row)], weighed["example_id"][int(row)]
+        places, ids = (tuple(a[: verdicts.MAX_FAULTS].tolist()) for a in (positions, tokens))
+        return Carrier(key, name, share, places, ids)
+
+    ranks = Ragged.of(seen.frame["label_rank"])
+    broken = ranks.sum(ranks.values == 0) > 0
+    if broken.any():
+        positions, none = Ragged.of(seen.frame["position"]).values, np.empty(0, int)
+        carriers = tuple(
+            carrier(row, None, positions[(ranks.row == row) & (ranks.values == 0)], none)
+            for row in np.flatnonzero(broken)[:_MAX_CARRIERS]
+        )
+        return Spike(step, loss, usual, "non-finite", seen.rows, carriers, broken.mean() > 0.5)
+    labels = seen.labels
+    if not len(labels.row):
+        best = verdicts.conclude(weighed).head(_MAX_CARRIERS)
+        # Only one guess, unless others look wrong too.
+        best = best.filter((pl.col("score") > 0) | (pl.int_range(pl.len()) == 0))
+        guesses = tuple(
+            Carrier(*row, None, (), ()) for row in best.select("key", "example_id").rows()
+        )
+        return Spike(step, loss, usual, "text", seen.rows, guesses)
+
+    # Against the stage's mean over all tokens: rare tokens raise a batch's loss like any others.
+    excess = seen.surprise - judge.model.loss[judge.model.stages.of(seen.frame)][labels.row]
+    load = labels.sum(excess).clip(0)
+    shares = load / max(load.sum(), 1e-9)
+    order = np.argsort(-shares, kind="stable")
+    needed = int(np.searchsorted(np.cumsum(shares[order]), 0.7)) + 1
+    found = []
+    for row in order[: min(needed, _MAX_CARRIERS)]:
+        own = np.flatnonzero((labels.row == row) & (excess > 0))
+        own = own[np.argsort(-excess[own], kind="stable")]
+        found.append(carrier(row, float(shares[row]), seen.position[own], labels.values[own]))
+    widespread = needed > max(_MAX_CARRIERS, seen.rows / 3)
+    return Spike(step, loss, usual, "ranks", seen.rows, tuple(found), widespread)

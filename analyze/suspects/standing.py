@@ -1,0 +1,103 @@
+"""How far a ranking can be believed: how much it saw, and whether the model could judge."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from analyze.scan import Frames
+from analyze.suspects.jobs import count_distinct
+from analyze.suspects.judge import Judge
+from analyze.suspects.sightings import Sightings
+from reports.document import Phrase
+
+FEW_EXAMPLES = 200
+_WEAK_TRUST = 0.45
+_WEAK_SOURCE_USE = 0.15
+
+
+@dataclass(frozen=True)
+class Standing:
+    examples: int  # distinct, among those recorded
+    share_seen: float | None  # of the distinct rows that the run fed; None without that count
+    skill: float  # the share of a frequency table's loss that the model saves
+    # The same at the first word, which only the source can tell. None without sources.
+    source_use: float | None
+    weak: bool
+
+    @classmethod
+    def of(cls, judge: Judge, seen: Sightings, recorded: Frames, fed: Frames) -> Standing:
+        examples, rows_fed = count_distinct(recorded["sketch"]), count_distinct(fed["sketch"])
+        sightings, rows = recorded["seen"].row(0)
+        # Rows are what is counted on unrecorded steps, and a packed one holds several examples.
+        share = min(1.0, examples * rows / sightings / rows_fed) if rows_fed else None
+        trust = judge.trust(seen.frame)
+        skill = judge.model.skill[judge.model.stages.of(seen.frame)]
+        # An example is judged mostly by its best sighting.
+        order = np.argsort(-skill, kind="stable")
+        best = np.zeros(seen.rows, bool)
+        best[order[np.unique(seen.identity[order], return_index=True)[1]]] = True
+        use = _source_use(seen, best) if seen.layout.task == "seq2seq" else None
+        weak = np.median(trust[best]) < _WEAK_TRUST or (use is not None and use < _WEAK_SOURCE_USE)
+        return cls(examples, share, float(np.median(skill[best])), use, bool(weak))
+
+    def coverage(self) -> Phrase:
+        count = f"{self.examples:,}"
+        if self.share_seen is None:
+            return Phrase(
+                f"The dump holds {count} training examples. Their share of the data is unknown.",
+                f"转储中有 {count} 个训练样本，它们占全部数据的比例未知。",
+            )
+        share = (
+            f"{self.share_seen:.0%}" if self.share_seen >= 0.1 else f"{self.share_seen * 100:.2g}%"
+        )
+        en = f"The dump holds {count} training examples: {share} of those that the run fed the model."
+        zh = f"转储中有 {count} 个训练样本，占本次运行输入模型的样本的 {share}。"
+        if self.share_seen < 0.9:
+            en += " To judge all the data, run analyze score over it."
+            zh += "要检查全部数据，请对其运行 analyze score。"
+        return Phrase(en, zh)
+
+    def warnings(self) -> list[Phrase]:
+        found = []
+        if self.weak:
+            found.append(self._weakness())
+        if self.examples < FEW_EXAMPLES:
+            found.append(
+                Phrase(
+                    f"Only {self.examples:,} examples were recorded, too few to learn what is "
+                    "usual, so scores are rough. Record more steps, or run analyze score.",
+                    f"只记录了 {self.examples:,} 个样本，不足以判断什么是常态，分数仅供参考。"
+                    "请记录更多步，或运行 analyze score。",
+                )
+            )
+        return found
+
+    def _weakness(self) -> Phrase:
+        if self.source_use is not None and self.source_use < _WEAK_SOURCE_USE:
+            en, zh = "it barely used its source", "它几乎没有利用源文本"
+        else:
+            saved = f"{max(self.skill, 0):.0%}"
+            en = f"its loss was only {saved} below that of guessing by frequency"
+            zh = f"它的损失只比按词频猜测低 {saved}"
+        return Phrase(
+            f"The model is too weak to judge: when it saw most of these examples, {en}. The "
+            "ranking rests mainly on the text, and will miss more. Train longer, or run analyze "
+            "score with a stronger model.",
+            f"模型太弱，难以判断：在见到其中大多数样本时，{zh}。排序主要依据文本本身，漏检会更多。"
+            "请训练更久，或用更强的模型运行 analyze score。",
+        )
+
+
+def _source_use(seen: Sightings, rows: np.ndarray) -> float | None:
+    """A decoder that ignores its source cannot beat a table of how targets begin."""
+    labels = seen.labels
+    words = np.flatnonzero(~seen.layout.target.is_special(labels.values) & rows[labels.row])
+    first = words[np.unique(labels.row[words], return_index=True)[1]]
+    _, which, counts = np.unique(labels.values[first], return_inverse=True, return_counts=True)
+    table = -np.log(counts[which] / max(len(first), 1))
+    # Where nearly all targets begin alike, the first word tells nothing.
+    if len(first) < FEW_EXAMPLES or table.mean() < 1:
+        return None
+    return float(1 - np.minimum(seen.surprise[first], table + 3).sum() / table.sum())

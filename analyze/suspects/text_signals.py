@@ -1,0 +1,137 @@
+"""What an example's text shows without any model, measured against the rest of the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from analyze.suspects.alphabet import CELLS, Trigrams
+from analyze.suspects.lexicon import Lexicon, affordable
+from analyze.suspects.ragged import Array, Ragged
+from analyze.suspects.sightings import Sightings
+
+LEXICAL_SIGNALS = ("source_odds", "source_shortfall", "target_odds", "target_shortfall")
+_IS_SYMBOL = np.array(
+    [not chr(byte).isalpha() and byte != 32 for byte in range(128)] + [False] * 128
+)
+
+
+@dataclass(frozen=True)
+class TextNorms:
+    learned: Array  # the identities of the examples that were counted, ascending
+    paired: bool  # examples have a source or a prompt
+    lexicon: Lexicon
+    source_spelling: Array  # in how many sources each trigram occurs
+    target_spelling: Array
+    endings: Array  # how many targets end in each byte, without and then with a stop token
+
+    @classmethod
+    def fit(cls, seen: Sightings, wanted: Array) -> TextNorms:
+        """Count the wanted rows, which must be of different examples."""
+        chosen = affordable(seen.source, seen.text, wanted)
+        shared_ids = seen.layout.source is seen.layout.target
+        source, target = (
+            trigrams.cells.where(chosen[trigrams.cells.row]).distinct().values
+            for trigrams in (seen.source_trigrams, seen.text_trigrams)
+        )
+        return cls(
+            learned=np.sort(seen.identity[chosen]),
+            # A plain language model's first token is no target, and no prompt either.
+            paired=bool((seen.source.lengths > 1).mean() > 0.5),
+            lexicon=Lexicon.fit(seen.source, seen.text, chosen, shared_ids),
+            source_spelling=np.bincount(source, minlength=CELLS).astype(np.int32),
+            target_spelling=np.bincount(target, minlength=CELLS).astype(np.int32),
+            endings=np.bincount(_ending(seen)[chosen], minlength=512),
+        )
+
+    def was_learned(self, seen: Sightings) -> Array:
+        if not len(self.learned):
+            return np.zeros(seen.rows, bool)
+        places = np.searchsorted(self.learned, seen.identity).clip(max=len(self.learned) - 1)
+        return self.learned[places] == seen.identity
+
+    def signals(self, seen: Sightings) -> dict[str, Array]:
+        """An array for each signal, with NaN where it does not apply."""
+        own, text = self.was_learned(seen), seen.text_trigrams
+        endings = (self.endings[_ending(seen)] - own).clip(0)
+        found = {
+            "strange": text.cells.mean(self.strangeness(seen)),
+            "symbols": text.cells.mean(_IS_SYMBOL[text.byte]),
+            "repetition": _repetition(seen.text),
+            "ending": -np.log((endings + 1) / (len(self.learned) + 1)).clip(-6),
+        }
+        if self.paired:
+            source = self._without_template(seen)
+            in_source = self._rarity(self.source_spelling, text, own & False)
+            in_target = self._rarity(self.target_spelling, text, own)
+            shared = text.cells.sum(copied(seen))
+            found |= self.pair_signals(seen, source, own) | {
+                "strange_source": seen.source_trigrams.cells.mean(
+                    self._rarity(self.source_spelling, seen.source_trigrams, own)
+                ),
+                "source_like": text.cells.mean((in_target - in_source).clip(-3, 3)),
+                "copied": shared / np.maximum(text.cells.lengths, _bytes(seen, source)).clip(1),
+            }
+        return found
+
+    def pair_signals(self, seen: Sightings, source: Ragged, own: Array) -> dict[str, Array]:
+        of_source, of_target = self.lexicon.gaps(source, seen.text, own)
+        return {
+            "source_odds": of_source.odds,
+            "source_shortfall": of_source.shortfall,
+            "target_odds": of_target.odds,
+            "target_shortfall": of_target.shortfall,
+            "length": np.log((seen.text_trigrams.cells.lengths + 2) / (_bytes(seen, source) + 2)),
+        }
+
+    def mismatched_signals(self, seen: Sightings) -> dict[str, Array]:
+        """The pair signals if each target had the source of the row before it."""
+        source = self._without_template(seen)
+        row = (source.row + 1) % seen.rows
+        order = np.argsort(row, kind="stable")
+        shifted = Ragged(source.values[order], row[order], seen.rows)
+        return self.pair_signals(seen, shifted, self.was_learned(seen))
+
+    def strangeness(self, seen: Sightings) -> Array:
+        """How rare each of the target's trigrams is among other targets."""
+        return self._rarity(self.target_spelling, seen.text_trigrams, self.was_learned(seen))
+
+    def _rarity(self, spelling: Array, trigrams: Trigrams, own: Array) -> Array:
+        others = (spelling[trigrams.cells.values] - own[trigrams.cells.row]).clip(0)
+        return -np.log((others + 0.5) / (len(self.learned) + 1))
+
+    def _without_template(self, seen: Sightings) -> Ragged:
+        # Where a token is a letter, the commonest letters are in every row and are no template.
+        if seen.layout.source.spelled and len(self.lexicon.tokens[0]) < 300:
+            if seen.layout.source.byte_lengths(seen.source.values).mean() < 1.5:
+                return seen.source
+        return seen.source.where(~self.lexicon.is_template(seen.source.values))
+
+
+def copied(seen: Sightings) -> Array:
+    """Whether each of the target's trigrams is also in its source."""
+    source, text = seen.source_trigrams.cells.distinct().keys(), seen.text_trigrams.cells.keys()
+    layout = seen.layout
+    comparable = layout.source is layout.target or (layout.source.spelled and layout.target.spelled)
+    if not len(source) or not comparable:
+        return np.zeros(len(text), bool)
+    return source[np.searchsorted(source, text).clip(max=len(source) - 1)] == text
+
+
+def _bytes(seen: Sightings, source: Ragged) -> Array:
+    return source.sum(seen.layout.source.byte_lengths(source.values))
+
+
+def _ending(seen: Sightings) -> Array:
+    text = seen.text_trigrams
+    written = text.byte > ord(" ")
+    visible = Ragged(text.byte, text.cells.row, seen.rows).where(written)
+    return visible.sum(visible.values * (visible.from_end == 0)).astype(int) + 256 * seen.stopped
+
+
+def _repetition(text: Ragged) -> Array:
+    """The share of adjacent pairs of tokens that have occurred before in their row."""
+    pairs = (text.values * 1_000_003 + np.roll(text.values, 1)) & 0x7FFFFFFF
+    inner = Ragged(pairs, text.row, text.rows).where(text.index > 0)
+    return (inner.lengths - inner.distinct().lengths) / (inner.lengths + 1)

@@ -1,0 +1,134 @@
+"""From sightings to a row per example: score, reason, dynamics and the tokens at fault."""
+
+import numpy as np
+import polars as pl
+
+from analyze.examples import key_column
+from analyze.suspects import reasons
+from analyze.suspects.judge import Judge
+from analyze.suspects.ragged import Array, Ragged, look_up
+from analyze.suspects.sightings import Sightings
+from analyze.suspects.text_signals import copied
+
+MAX_FAULTS = 5
+# A sighting before the model knew anything still has its text.
+_LEAST_WEIGHT = 0.01
+_TRACKED = 64  # the targets of an example that are followed for forgetting: one bit each
+_BLAME = {
+    "misaligned": "surprising",
+    "cut-off": "last",
+    "extra-text": "surprising",
+    "untranslated": "copied",
+    "wrong-language": "strange",
+    "junk": "surprising",
+}
+
+
+def weigh(judge: Judge, seen: Sightings) -> pl.DataFrame:
+    """A row per sighting, for `conclude`."""
+    labels, odds = seen.labels, judge.log_odds(seen)
+    weight = _LEAST_WEIGHT + judge.trust(seen.frame) ** 2 * (labels.lengths > 0)
+    right, wrong = _outcomes(seen)
+    return seen.frame.select("example_id", "step", "split", key_column()).with_columns(
+        *(pl.Series(reason, odds[:, index]) for index, reason in enumerate(reasons.REASONS)),
+        weight=weight,
+        loss=pl.Series(labels.mean(seen.surprise), nan_to_null=True),
+        confidence=pl.Series(labels.mean(np.exp(-seen.surprise)), nan_to_null=True),
+        right=right,
+        wrong=wrong,
+        source_ids=seen.source.where(np.full(len(seen.source.row), judge.text.paired)).lists(),
+        text_ids=seen.text.lists(),
+        positions=Ragged(seen.text_position, seen.text.row, seen.rows).lists(),
+        **{name: _worst(seen.text, blame) for name, blame in _blames(judge, seen).items()},
+    )
+
+
+def conclude(weighed: pl.DataFrame) -> pl.DataFrame:
+    """A row per example, most suspect first. `weighed` must hold all sightings of each."""
+    weight, confidence = pl.col("weight"), pl.col("confidence")
+    ordered = weighed.with_row_index().sort("example_id", "step", "key")
+    again = pl.col("example_id") == pl.col("example_id").shift()
+    was_right = pl.col("right").shift()
+    summary = (
+        ordered.with_columns(
+            pl.col(reasons.REASONS) * weight,
+            lost=pl.when(again).then((was_right & pl.col("wrong")).bitwise_count_ones()),
+            held=pl.when(again).then((was_right & pl.col("right")).bitwise_count_ones()),
+            # The latest of the sightings at which the model was about its best.
+            shown=pl.when(weight >= 0.8 * weight.max().over("example_id")).then("index"),
+        )
+        .group_by("example_id", maintain_order=True)
+        .agg(
+            pl.col(*reasons.REASONS, "weight", "lost", "held").sum(),
+            pl.col("shown").drop_nulls().last(),
+            sightings=pl.len(),
+            mean_loss=pl.col("loss").mean(),
+            confidence=confidence.mean(),
+            variability=confidence.std(ddof=0),
+            scored=confidence.count(),
+        )
+    )
+    odds = summary.select(pl.col(reasons.REASONS) / weight).to_numpy()
+    shown = weighed[summary["shown"]].with_columns(
+        score=reasons.score(odds),
+        reason=pl.Series(reasons.REASONS).gather(odds.argmax(axis=1)),
+    )
+    faults = pl.coalesce(
+        pl.when(pl.col("reason") == reason).then(blame) for reason, blame in _BLAME.items()
+    )
+    lost, followed = pl.col("lost"), pl.col("lost") + pl.col("held")
+    dynamics = summary.select(
+        "sightings",
+        "mean_loss",
+        "confidence",
+        pl.when(pl.col("scored") > 1).then("variability").alias("variability"),
+        forgetting=pl.when(followed > 0).then(lost / followed),
+    )
+    names = ("example_id", "score", "reason", "step", "split", "key")
+    lists = ("source_ids", "text_ids", "positions")
+    return in_order(shown.select(*names, *lists, faults=faults).hstack(dynamics))
+
+
+def in_order(examples: pl.DataFrame) -> pl.DataFrame:
+    return examples.sort("score", "example_id", descending=[True, False])
+
+
+def _outcomes(seen: Sightings) -> tuple[Array, Array]:
+    """Which targets ranked first and which did not, as bits."""
+    labels = seen.labels
+    # A masked LM has other blanks each time, so only their places say which are the same.
+    offset = seen.frame["offset"].to_numpy()[labels.row]
+    place = seen.position - offset if seen.layout.task == "masked" else labels.index
+    masks = np.zeros((2, seen.rows), np.uint64)
+    tracked = place < _TRACKED
+    cells = seen.correct[tracked].astype(int), labels.row[tracked]
+    np.bitwise_or.at(masks, cells, np.uint64(1) << place[tracked].astype(np.uint64))
+    return masks[1], masks[0]
+
+
+def _blames(judge: Judge, seen: Sightings) -> dict[str, Array]:
+    """For each way of going wrong, a number per token of the text that is positive at fault."""
+    text, trigrams = seen.text, seen.text_trigrams
+    bytes_per_token = np.bincount(trigrams.token, minlength=len(text.row)).clip(1)
+
+    def per_token(values: Array) -> Array:
+        return np.bincount(trigrams.token, values, len(text.row)) / bytes_per_token
+
+    rarity = judge.text.strangeness(seen)
+    strange = per_token(rarity) - judge.scales["strange"].stage_centre[0]
+    targets = seen.labels.row << 32 | seen.position
+    surprising = look_up(targets, judge.model.excess(seen)[0], text.row << 32 | seen.text_position)
+    return {
+        "surprising": np.where(seen.labels.lengths[text.row] > 0, surprising, strange),
+        "last": (text.from_end == 0).astype(float),
+        "copied": per_token(copied(seen)) - 0.5,
+        "strange": strange,
+    }
+
+
+def _worst(text: Ragged, blame: Array) -> pl.Series:
+    """The indices of each row's most blamed tokens, worst first."""
+    blamed = np.flatnonzero(blame > 0)
+    order = blamed[np.lexsort((-blame[blamed], text.row[blamed]))]
+    ranked = Ragged(text.index[order], text.row[order], text.rows)
+    return ranked.where(ranked.index < MAX_FAULTS).lists()
