@@ -1,0 +1,1 @@
+"""New training examples, with words swapped for synonyms that the model backed in place."""

@@ -1,0 +1,38 @@
+"""An example, the places where it could change, and what it becomes."""
+
+from dataclasses import dataclass
+
+from analyze.augment.passages import Part
+
+
+@dataclass(frozen=True, slots=True)
+class Swap:
+    """`word`, at `start` in a part of the original, becomes `synonym`."""
+
+    part: int
+    start: int
+    word: str
+    synonym: str
+    score: float  # of the pair
+    probability: float  # of the synonym in this place
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.word)
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str
+    parts: tuple[Part, ...]
+    swaps: tuple[Swap, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Augmented:
+    """A new example: `original` with each of `swaps` made."""
+
+    example_id: str
+    parts: tuple[Part, ...]
+    original: tuple[Part, ...]
+    swaps: tuple[Swap, ...]

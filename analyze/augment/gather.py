@@ -1,0 +1,106 @@
+"""One pass over a dump: its distinct examples, and the swaps that the model backed in each."""
+
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from analyze.augment.examples import Example, Swap
+from analyze.augment.options import Options
+from analyze.augment.passages import Decoder, Part
+from analyze.dump import Dump
+from analyze.scan import Frames, Job, scan
+from analyze.synonyms.mine import Thesaurus
+from analyze.synonyms.substitutions import substitutions
+from analyze.vocabulary import Vocabulary
+from dumper.format import MINED_SPLITS
+
+_TEXTS = pl.List(pl.String)
+_EXAMPLES = pl.Schema({"id": pl.String, "roles": _TEXTS, "texts": _TEXTS, "mined": pl.Boolean})
+_SWAP = ("part", "start", "word", "synonym")
+_SWAPS = pl.Schema(
+    {"record": pl.Int64, "part": pl.Int64, "start": pl.Int64, "word": pl.String}
+    | {"synonym": pl.String, "score": pl.Float64, "probability": pl.Float64}
+)
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """`examples` come from training and corpus passes, `held_out` from every other split."""
+
+    examples: list[Example]
+    held_out: list[Example]
+
+
+def decoder_for(dump: Dump) -> Decoder:
+    header = dump.header
+    return Decoder(
+        dump.task,
+        dump.vocabulary,
+        dump.source_vocabulary,
+        header.ignore_index,
+        str(header.settings.get("prefix") or ""),
+    )
+
+
+def gather(dump: Dump, thesaurus: Thesaurus, options: Options) -> Gathered:
+    decoder = decoder_for(dump)
+    # The result depends on the thesaurus, which no cache key describes.
+    frames = scan(replace(dump, cache=False), _Gather(decoder, dump.vocabulary, thesaurus, options))
+    swaps: dict[int, list[Swap]] = {}
+    found = frames["swaps"].sort(_SWAP).select("key", *_SWAP, "score", "probability")
+    for key, *values in found.iter_rows():
+        swaps.setdefault(key, []).append(Swap(*values))
+    gathered = Gathered([], [])
+    in_order = frames["examples"].sort(pl.col("id").str.len_chars(), "id", "texts", "roles")
+    for id_, roles, texts, mined, key in in_order.iter_rows():
+        example = Example(id_, tuple(map(Part, roles, texts)), tuple(swaps.get(key, ())))
+        (gathered.examples if mined else gathered.held_out).append(example)
+    return gathered
+
+
+@dataclass(frozen=True)
+class _Gather(Job):
+    decoder: Decoder = field(repr=False)
+    vocabulary: Vocabulary = field(repr=False)
+    thesaurus: Thesaurus = field(repr=False)
+    options: Options
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        frame = frame.filter(pl.col("position").list.len() > 0)
+        mined = pl.col("split").is_in(MINED_SPLITS)
+        frame = pl.concat([frame.filter(mined), frame.filter(~mined)])
+        backed = self._backed(frame.filter(mined))
+        examples, swaps = [], []
+        for index, record in enumerate(frame.select(Decoder.COLUMNS).iter_rows(named=True)):
+            passage = self.decoder(record)
+            roles, texts = zip(*((part.role, part.text) for part in passage.parts), strict=True)
+            examples.append((record["example_id"], roles, texts, record["split"] in MINED_SPLITS))
+            for word, position, tokens, *candidate in backed.get(index, ()):
+                if place := passage.locate(word, position - record["offset"], tokens):
+                    swaps.append((index, *place, word, *candidate))
+        table = pl.DataFrame(examples, _EXAMPLES, orient="row")
+        table = table.with_columns(key=pl.concat_list("id", "texts").list.join("\0").hash())
+        found = pl.DataFrame(swaps, _SWAPS, orient="row")
+        found = found.with_columns(
+            key=table["key"].gather(found["record"]), step=frame["step"].gather(found["record"])
+        )
+        return {"examples": table, "swaps": found.drop("record")}
+
+    def _backed(self, records: pl.DataFrame) -> dict[int, list[tuple]]:
+        if records.is_empty():
+            return {}
+        options = self.options
+        found = substitutions(records, self.thesaurus, self.vocabulary, pairs=options.pairs)
+        threshold = options.threshold
+        found = found.filter(
+            pl.col("trusted") if threshold is None else pl.col("score") >= threshold,
+            pl.col("probability") >= options.min_probability,
+            records["step"].gather(found["record"]) >= self.thesaurus.first_step,
+        )
+        columns = ("record", "word", "position", "tokens", "candidate", "score", "probability")
+        return found.select(columns).rows_by_key("record")
+
+    def merge(self, parts: Frames) -> Frames:
+        # Where an example recurs, the latest model that backed a swap speaks for it.
+        swaps = parts["swaps"].sort("step", "probability").unique(["key", *_SWAP], keep="last")
+        return {"examples": parts["examples"].unique(["key", "mined"]), "swaps": swaps}

@@ -1,0 +1,120 @@
+"""What is never replaced, however well the model backs it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from analyze.augment import protected
+from analyze.words import chinese, closed
+from analyze.words.language import Language
+
+_SENTENCE_START = re.compile(r"(\A|[.!?。！？:\n]|\A\s*[-*•])[\s\"'“‘„«(\[]*\Z")
+_TITLE = re.compile(r"\b(Mrs?|Ms|Dr|Prof|St|Mt|Herrn?|Frau|[A-Z])\.?\s+\Z")
+# Code, addresses, markup and special tokens.
+_LITERAL = re.compile(
+    r"```.*?(?:```|\Z)|`[^`\n]*`|<[^<>\n]{1,80}>|\{[^{}\s]*\}|\[[A-Z_\d]+\]|《[^《》]*》"
+    r"|[!-~]*(?:[/\\_@#=$]|\w\.\w|\w\()[!-~]*",
+    re.DOTALL | re.ASCII,
+)
+
+
+@cache
+def _words(table: str) -> frozenset[str]:
+    return frozenset(table.split())
+
+
+def literal_spans(text: str) -> list[tuple[int, int]]:
+    return [match.span() for match in _LITERAL.finditer(text)]
+
+
+@dataclass(frozen=True)
+class Guards:
+    """`names` and `protect` hold keys, as `language.key` gives them."""
+
+    language: Language
+    names: frozenset[str]
+    protect: frozenset[str]
+
+    def allows_pair(self, word: str, synonym: str) -> bool:
+        if self.language.key(word) == self.language.key(synonym):
+            return False
+        return self._is_free(word) and self._is_free(synonym) and not self._opposed(word, synonym)
+
+    def allows_place(self, text: str, start: int, end: int) -> bool:
+        before, word, after = text[max(0, start - 40) : start], text[start:end], text[end:]
+        return not (
+            self._is_name(before, word, after, text)
+            or self._is_unit(before, word)
+            or re.search(r"\w[-'’]\Z", before)
+            or re.match(r"[-'’]\w|\d", after)
+        )
+
+    def _is_free(self, word: str) -> bool:
+        key = self.language.key(word)
+        spellings = {key, chinese.fold_script(word).lower()}
+        if spellings & self.protect or key in self.names or any(map(str.isdigit, word)):
+            return False
+        if spellings & _words(protected.EVERYWHERE.get(self.language.code, "")):
+            return False
+        if chinese.is_han(word):
+            counted_or_named = chinese.part_of_speech(word).startswith(("m", "q", "nr", "ns", "nt"))
+            negated = set(key.replace("非常", "")) & set(closed.NEGATING_CHARACTERS)
+            if negated or (counted_or_named and _is_number_or_name(key)):
+                return False
+        return not self.language.is_function_word(word)
+
+    def _opposed(self, word: str, synonym: str) -> bool:
+        a, b = self.language.key(word), self.language.key(synonym)
+        if chinese.is_han(a):
+            only_a, only_b = set(a) - set(b), set(b) - set(a)
+            return any(frozenset((x, y)) in _opposites("zh") for x in only_a for y in only_b)
+        if frozenset((a, b)) in _opposites(self.language.code):
+            return True
+        return any(_opposed_by_affix(x, y) for x, y in ((a, b), (b, a)))
+
+    def _is_name(self, before: str, word: str, after: str, text: str) -> bool:
+        if not word[0].isupper():
+            return word != word.lower()
+        if word.isupper():
+            return not text.isupper()
+        if _TITLE.search(before):
+            return True
+        if self.language.capitalises_nouns:
+            return False
+        continued = re.match(r" (?!I\b)(\w)", after)
+        return not _SENTENCE_START.search(before) or bool(continued and continued[1].isupper())
+
+    def _is_unit(self, before: str, word: str) -> bool:
+        """Whatever stands right after a figure is counted by it: "5 tablets", "3 例"."""
+        if chinese.is_han(word):
+            return re.search(rf"[\d{closed.CHINESE_NUMERALS}]\s*\Z", before) is not None
+        return re.search(r"[\d%$€£°]\s*\Z", before) is not None
+
+
+def _is_number_or_name(word: str) -> bool:
+    # The segmenter's dictionary tags some adverbs as numbers, such as 十分 ("very").
+    return word not in ("十分", "许多", "很多")
+
+
+@cache
+def _opposites(code: str) -> frozenset[frozenset[str]]:
+    groups = (group.split("/") for group in protected.OPPOSITES.get(code, "").split())
+    return frozenset(
+        frozenset((a, b)) for one, other in groups for a in one.split(",") for b in other.split(",")
+    )
+
+
+def _opposed_by_affix(a: str, b: str) -> bool:
+    if any(a == prefix + b for prefix in closed.NEGATING_PREFIXES):
+        return True
+    if a.endswith(("less", "los")) and b.startswith(a.removesuffix("less").removesuffix("los")):
+        return True
+    return any(
+        a.startswith(x) and b.startswith(y) and a[len(x) :] == b[len(y) :]
+        for x, y in _pairs(protected.OPPOSED_PREFIXES)
+    )
+
+
+def _pairs(table: str) -> Iterable[list[str]]:
+    return (pair.split("/") for pair in table.split())

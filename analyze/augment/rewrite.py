@@ -1,0 +1,70 @@
+"""Choose among an example's swaps, and make them."""
+
+import hashlib
+import random
+from collections.abc import Iterable, Iterator, Sequence
+
+from analyze.augment.examples import Augmented, Example, Swap
+from analyze.augment.grammar import article_before
+from analyze.augment.passages import Part
+
+_TRIES_PER_COPY = 20
+
+
+def fingerprint(parts: Sequence[Part]) -> bytes:
+    return hashlib.blake2b(repr([part.text for part in parts]).encode(), digest_size=12).digest()
+
+
+def rewrite(
+    examples: Iterable[Example],
+    taken: set[bytes],
+    *,
+    copies: int,
+    replacements: int,
+    seed: int,
+    english: bool,
+) -> Iterator[Augmented]:
+    """Up to `copies` of each example, none of them in `taken` or like another."""
+    for example in examples:
+        # Seeded by the example, so that more data leaves the other rows as they were.
+        rng = random.Random(f"{seed} {example.id} {fingerprint(example.parts).hex()}")
+        made = 0
+        for attempt in range(copies * _TRIES_PER_COPY):
+            # When the fullest copies are used up, fewer replacements still give new ones.
+            most = replacements if attempt < 4 * copies else rng.randint(1, replacements)
+            swaps = _draw(example, most, rng, evenly=attempt >= 4 * copies)
+            parts = apply(example.parts, swaps, english)
+            if (key := fingerprint(parts)) in taken:
+                continue
+            taken.add(key)
+            yield Augmented(example.id, parts, example.parts, swaps)
+            if (made := made + 1) == copies:
+                break
+
+
+def _draw(example: Example, most: int, rng: random.Random, evenly: bool) -> tuple[Swap, ...]:
+    def lot(swap: Swap) -> float:
+        return rng.expovariate(1.0 if evenly else max(swap.probability * swap.score, 1e-9))
+
+    chosen: list[Swap] = []
+    for swap in sorted(example.swaps, key=lot):
+        if len(chosen) < most and not any(_clash(swap, other) for other in chosen):
+            chosen.append(swap)
+    return tuple(sorted(chosen, key=lambda swap: (swap.part, swap.start)))
+
+
+def _clash(a: Swap, b: Swap) -> bool:
+    """The model backed each swap beside the original neighbours, not beside another swap."""
+    near = a.start <= b.end + 1 and b.start <= a.end + 1
+    return a.part == b.part and (near or a.synonym.casefold() == b.synonym.casefold())
+
+
+def apply(parts: Sequence[Part], swaps: Sequence[Swap], english: bool) -> tuple[Part, ...]:
+    texts = [part.text for part in parts]
+    for swap in reversed(swaps):
+        text = texts[swap.part]
+        text = text[: swap.start] + swap.synonym + text[swap.end :]
+        if english and (article := article_before(text, swap.start, swap.synonym)):
+            text = text[: article[0]] + article[2] + text[article[1] :]
+        texts[swap.part] = text
+    return tuple(Part(part.role, text) for part, text in zip(parts, texts, strict=True))

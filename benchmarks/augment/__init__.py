@@ -1,0 +1,1 @@
+"""Benchmarks of `analyze augment`. docs/augment.md has their commands and results."""

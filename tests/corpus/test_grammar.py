@@ -1,0 +1,82 @@
+import pytest
+
+from analyze.augment import grammar
+from analyze.augment.context import Contexts
+from analyze.augment.examples import Example, Swap
+from analyze.augment.guards import Guards
+from analyze.augment.passages import Part
+from analyze.augment.rewrite import apply
+from analyze.words.language import Language
+
+ENGLISH = Language("en")
+
+
+@pytest.mark.parametrize(
+    ("before", "word", "synonym", "fits"),
+    [
+        ("I ", "bought", "purchased", True),
+        ("I ", "buy", "purchased", False),
+        ("It has ", "started", "begun", True),
+        ("It ", "started", "begun", False),
+        ("He ", "talks", "speaks", True),
+        ("He ", "talks", "speaking", False),
+        ("The ", "children", "kids", True),
+        ("The ", "children", "kid", False),
+        ("A ", "bigger", "large", False),
+        ("They ", "closed", "shut", True),
+    ],
+)
+def test_english_inflection(before, word, synonym, fits):
+    assert grammar.same_inflection(word, synonym, before, ENGLISH) == fits
+
+
+def test_german_endings():
+    def fits(word, synonym):
+        return grammar.same_inflection(word, synonym, "", Language("de"))
+
+    assert fits("denkst", "glaubst") and fits("Auto", "Wagen") and fits("tut", "macht")
+    assert not (fits("dachte", "glaube") or fits("ärgern", "wütend") or fits("Autos", "Fahrzeug"))
+
+
+@pytest.mark.parametrize(
+    ("before", "synonym", "after"),
+    [
+        ("a ", "honest", "an "),
+        ("An ", "useful", "A "),
+        ("a ", "unimportant", "an "),
+        ("an ", "uniform", "a "),
+        ('a "', "odd", 'an "'),
+        ("A ", "ODD", "AN "),
+        ("vitamin A ", "intake", "vitamin A "),
+    ],
+)
+def test_a_and_an_follow_the_sound(before, synonym, after):
+    swap = Swap(0, len(before), "word", synonym, 1, 1)
+    assert apply([Part("text", before + "word")], [swap], True)[0].text == after + synonym
+
+
+@pytest.mark.parametrize(
+    ("code", "word", "opposite"),
+    [
+        ("en", "likely", "unlikely"),
+        ("en", "useful", "useless"),
+        ("en", "hypertension", "hypotension"),
+        ("en", "increased", "decreased"),
+        ("de", "möglich", "unmöglich"),
+        ("zh", "左边", "右边"),
+        ("zh", "喜欢", "不喜欢"),
+    ],
+)
+def test_opposites_are_refused_both_ways(code, word, opposite):
+    guards = Guards(Language(code), frozenset(), frozenset())
+    assert not guards.allows_pair(word, opposite) and not guards.allows_pair(opposite, word)
+
+
+def test_the_corpus_speaks_against_a_synonym_that_never_takes_the_next_word():
+    nouns = ["sky", "sea", "moon", "road", "map", "door"]
+    texts = [f"We {verb} the {noun}." for verb in ("look at", "see", "stare at") for noun in nouns]
+    swaps = tuple(Swap(0, 3, "look", synonym, 1, 1) for synonym in ("see", "stare"))
+    examples = [Example("", (Part("text", t),), swaps if t == texts[0] else ()) for t in texts]
+    see, stare = (Contexts(examples, ENGLISH, ()).support(texts[0], swap) for swap in swaps)
+    assert see.contradicted and not see.attested
+    assert stare.attested and not stare.contradicted
