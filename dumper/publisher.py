@@ -74,7 +74,9 @@ class Publisher:
                 self._published += item.batches
             else:
                 self._room = 0
-                self._warn("size", f"the run has reached max_bytes at step {steps[0]}, so recording ends")
+                self._warn(
+                    "size", f"the run has reached max_bytes at step {steps[0]}, so recording ends"
+                )
             self._backlog.popleft()
 
     def _open(self) -> Place:

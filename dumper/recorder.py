@@ -6,7 +6,6 @@ import os
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from types import TracebackType
@@ -25,6 +24,7 @@ from dumper.optimizer import OptimizerWatch, fingerprint
 from dumper.publisher import Destination
 from dumper.rows import Layout, Rows
 from dumper.runs import process_identity
+from dumper.schedule import Schedule
 from dumper.shutdown import ShutdownGuard
 from dumper.snapshot import Snapshot, take_scalars
 from dumper.spikes import SpikeWatch
@@ -32,19 +32,6 @@ from dumper.storage import open_storage
 from dumper.targets import check_labels, score_targets
 from dumper.vocabulary import SpecialIds, Vocabulary
 from dumper.writer import Writer
-
-# A fingerprint reads every weight, so a small `every` does not make it more frequent than this.
-_FINGERPRINT_EVERY = 100
-
-
-@dataclass
-class _Cursor:
-    """Where one split stands."""
-
-    first: int
-    step: int
-    calls: int = 0
-    rows: int = 0
 
 
 class Dumper:
@@ -78,9 +65,9 @@ class Dumper:
         storage_options: dict[str, Any] | None = None,
     ) -> None:
         self.task, self.shift = models.alignment(model, task, shift)
-        self._every = _whole("every", every, 1)
         self._top_k = _whole("top_k", top_k, 1, fmt.MAX_TOP_K)
-        self._max_examples = max_examples and _whole("max_examples", max_examples, 1)
+        max_examples = max_examples and _whole("max_examples", max_examples, 1)
+        self._schedule = Schedule(_whole("every", every, 1), max_examples)
         self._max_bytes = max_bytes and _whole("max_bytes", max_bytes, 1)
         if run is not None and not fmt.RUN_NAME.fullmatch(run):
             raise ValueError(
@@ -93,7 +80,6 @@ class Dumper:
         self._layout = Layout(self.task, self.shift, ignore_index, words.pad, words.source_pad)
         self._reporter = Reporter(strict)
         self._spikes = SpikeWatch(_whole("spikes", spikes, 0))
-        self._cursors: dict[str, _Cursor] = {}
         self._writer: Writer | None = None
         self._early: list[Call] = []
         self._closed = False
@@ -123,8 +109,7 @@ class Dumper:
 
     def is_due(self, step: int, split: str = fmt.TRAIN) -> bool:
         """Whether the schedule records this step. Every process gets the same answer."""
-        cursor = self._cursors.get(fmt.TRAIN)
-        return split != fmt.TRAIN or not cursor or _scheduled(step, cursor.first, self._every)
+        return self._schedule.is_due(step, split)
 
     def record(
         self,
@@ -160,21 +145,20 @@ class Dumper:
         scalars = self._scalars({**(metrics or {}), **({} if loss is None else {fmt.LOSS: loss})})
 
         writer = self._writer or self._start(step, split, logits)
-        cursor = self._advance(step, split)
-        call = Call(step, split, scalars, micro_batch=cursor.calls - 1)
+        call = Call(step, split, scalars, micro_batch=self._schedule.advance(step, split))
+        begins_step = split == fmt.TRAIN and call.micro_batch == 0
+        if begins_step:
+            self._watch.begin(step)
         call.training = getattr(self._model, "training", None)
         call.example_ids = batches.take_example_ids(example_ids)
         if generated_ids is not None:
             call.generated_ids = [torch.as_tensor(ids).tolist() for ids in generated_ids]
-        call.kept_rows = len(labels)
-        if self._max_examples:
-            call.kept_rows = min(len(labels), self._max_examples - cursor.rows * due)
+        call.kept_rows = self._schedule.take_rows(split, len(labels))
         if due and call.kept_rows:
             call.reason = fmt.SCHEDULED
-            cursor.rows += call.kept_rows
         self._capture(writer, call, tensors, logits)
-        if split == fmt.TRAIN and due and cursor.calls == 1:
-            self._on_scheduled_step(step, cursor.first)
+        if begins_step and due:
+            self._on_scheduled_step(step)
         self._report()
 
     def log(self, step: int, **scalars: Any) -> None:
@@ -202,7 +186,7 @@ class Dumper:
             return
         self._closed = True
         self._watch.close()
-        last = self._cursors.get(fmt.TRAIN)
+        last = self._schedule.cursors.get(fmt.TRAIN)
         if last and last.step != self._fingerprinted and not abrupt:
             self._fingerprint(last.step)
         if self._writer:
@@ -224,11 +208,7 @@ class Dumper:
         step = _whole("step", step, 0)
         if not isinstance(split, str) or not split:
             raise TypeError(f'split={split!r}: pass a name such as "train" or "eval"')
-        if (cursor := self._cursors.get(split)) and step < cursor.step:
-            raise ValueError(
-                f"step went back from {cursor.step} to {step}: pass the global optimizer step, "
-                "not a counter that restarts with each epoch"
-            )
+        self._schedule.check_order(step, split)
         return step
 
     def _scalars(self, values: Mapping[str, Any]) -> Snapshot:
@@ -240,15 +220,6 @@ class Dumper:
     def _log(self, step: int, scalars: dict[str, Any], ends_step: bool = False) -> None:
         if self._writer:
             self._writer.submit(Call(step, fmt.TRAIN, take_scalars(scalars), ends_step=ends_step))
-
-    def _advance(self, step: int, split: str) -> _Cursor:
-        old = self._cursors.get(split)
-        if old is None or step > old.step:
-            self._cursors[split] = _Cursor(old.first if old else step, step)
-            if split == fmt.TRAIN:
-                self._watch.begin(step)
-        self._cursors[split].calls += 1
-        return self._cursors[split]
 
     def _capture(self, writer: Writer, call: Call, tensors: dict[str, Tensor], logits: Any) -> None:
         try:
@@ -277,8 +248,8 @@ class Dumper:
             return False
         loss = call.scalars.read().get(fmt.LOSS)
         call.judged = loss is not None
-        due = self.is_due(call.step)
-        return loss is not None and self._spikes.should_save(call.step, float(loss), due)
+        unsaveable = self.is_due(call.step) or not call.kept_rows
+        return loss is not None and self._spikes.should_save(call.step, float(loss), unsaveable)
 
     def _lose(self, writer: Writer, call: Call, error: Exception) -> None:
         writer.drop(call.step, call.split)
@@ -309,8 +280,8 @@ class Dumper:
         except Exception as error:
             self._reporter.fail("weights", "cannot fingerprint the weights", error)
 
-    def _on_scheduled_step(self, step: int, first: int) -> None:
-        if _scheduled(step, first, self._every * -(-_FINGERPRINT_EVERY // self._every)):
+    def _on_scheduled_step(self, step: int) -> None:
+        if self._schedule.wants_fingerprint(self._fingerprinted):
             self._fingerprint(step)
         try:
             if self._probes:
@@ -327,7 +298,7 @@ class Dumper:
             shift=self.shift,
             ignore_index=self._layout.ignore_index,
             top_k=self._top_k,
-            every=self._every,
+            every=self._schedule.every,
             first_step=step,
             first_split=split,
             started=time.time(),
@@ -359,10 +330,6 @@ class Dumper:
                 self._reporter.fail(problem.kind, problem.message, problem.error)
             else:
                 self._reporter.warn(problem.kind, problem.message)
-
-
-def _scheduled(step: int, first: int, every: int) -> bool:
-    return step == first or step % every == 0 or (step < every and step & (step - 1) == 0)
 
 
 def _whole(name: str, value: Any, low: int, high: int = 10**18 - 1) -> int:

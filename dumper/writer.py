@@ -118,7 +118,7 @@ class Writer:
             self._bytes_out += call.nbytes
 
     def _keep(self, call: Call, batch: Rows) -> None:
-        if len(batch.labels):
+        if call.kept_rows:
             self._records.add(call.split, records_batch(call, batch))
 
     def _judge(self, call: Call) -> None:
