@@ -153,10 +153,11 @@ def decoder_start_missing(evidence: Evidence) -> Detection | None:
     firsts = Counter(decoder[0] for _, decoder in fed)
     usual = {id_ for id_, count in firsts.items() if count >= 0.6 * len(fed)}
     if not evidence.vocabulary.known:
-        # A tag is frequent, and stands nowhere but at a row's edges.
+        # A tag stands only at a row's edges, and either ends the row too or is one of a few.
         inside = {id_ for row, _ in fed for id_ in row.text[1:-1]}
-        tags = {id_ for id_, count in firsts.items() if count > 1 and id_ not in inside}
-        usual |= tags if sum(firsts[id_] for id_ in tags | usual) >= 0.97 * len(fed) else set()
+        tags = set(firsts) - inside
+        usual |= {decoder[0] for row, decoder in fed if decoder[0] == row.text[-1]} - inside
+        usual |= tags if len(firsts) <= 4 else set()
     words = set(firsts) - usual - evidence.roles.specials
     return in_rows(
         [row for row, _ in fed],

@@ -5,6 +5,7 @@ from collections import Counter
 from statistics import median
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.findings import Severity
 from analyze.checks.rows import Row
 from analyze.checks.rule import GENERATIVE, CannotRun, Detection, Marks, check, in_rows
 from reports.document import Phrase
@@ -90,8 +91,8 @@ def loss_mask_misplaced(evidence: Evidence) -> Detection | None:
         return {"text": stray} if stray else None
 
     proven = not separators.isdisjoint(roles.specials)
-    severity = "error" if proven else "warning"
-    return in_rows(rows, against_separator, message, severity=severity, proven=proven, floor=0.03)  # type: ignore[arg-type]
+    severity: Severity = "error" if proven else "warning"
+    return in_rows(rows, against_separator, message, severity=severity, proven=proven, floor=0.03)
 
 
 def _against_turns(evidence: Evidence, row: Row) -> Marks | None:

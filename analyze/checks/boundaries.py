@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.findings import Side
-from analyze.checks.masks import need_stop, packed_edges
 from analyze.checks.rows import Row
 from analyze.checks.rule import GENERATIVE, CannotRun, Detection, Marks, check, in_rows
 from analyze.checks.text import covering
@@ -114,7 +113,8 @@ def bos_missing(evidence: Evidence) -> Detection | None:
 
 def _cut_rows(evidence: Evidence) -> tuple[set[int], int]:
     """The numbers of the rows that end unfinished at one length, and that length."""
-    rows = [row for row in evidence.rows if not evidence.is_finished(row)]
+    edges = evidence.packed_edges
+    rows = [r for r in evidence.rows if not evidence.is_finished(r) and r.number not in edges]
     measures: list[Callable[[Row], int]] = [lambda row: row.length, lambda row: sum(row.supervised)]
     for measure in measures:
         lengths = Counter(map(measure, rows))
@@ -138,11 +138,11 @@ def eos_missing(evidence: Evidence) -> Detection | None:
 
     Silent on long documents that are cut at the cap, and on packed or chunked text.
     """
-    need_stop(evidence)
+    evidence.need_stop()
     if evidence.is_stream:
         return None
     longest = max(row.length for row in evidence.rows)
-    excused = _cut_rows(evidence)[0] | packed_edges(evidence)
+    excused = _cut_rows(evidence)[0] | evidence.packed_edges
     proven = not evidence.roles.stops <= evidence.roles.guessed
     return in_rows(
         [row for row in evidence.rows if row.number not in excused and row.length < longest],
@@ -229,13 +229,13 @@ def targets_truncated(evidence: Evidence) -> Detection | None:
 
     Silent on packing, on chunked text, and on documents that are all longer than the cap.
     """
-    need_stop(evidence)
+    evidence.need_stop()
     rows = evidence.rows
-    if evidence.is_stream or packed_edges(evidence):
+    if evidence.is_stream:
         return None
     cut, cap = _cut_rows(evidence)
     answers = evidence.task == "seq2seq" or evidence.has_prompts or any(evidence.turns)
-    if len(cut) > 0.75 * len(rows) and not answers:
+    if not answers and (len(cut) > 0.75 * len(rows) or _continuations(evidence) > len(cut) / 3):
         return None
     if len(cut) == len(rows) and not evidence.vocabulary.known:
         raise CannotRun(
@@ -257,6 +257,15 @@ def targets_truncated(evidence: Evidence) -> Detection | None:
         proven=proven,
         floor=0.03,
     )
+
+
+def _continuations(evidence: Evidence) -> int:
+    """How many rows start in mid-text, as all but the first chunk of a document do."""
+    rows, starts = evidence.rows, evidence.roles.starts
+    opened = sum(row.tokens[row.start] in starts for row in rows)
+    if opened > len(rows) / 10 or not evidence.vocabulary.known:
+        return len(rows) - opened
+    return sum("".join(evidence.spans[row.number][:2]).lstrip()[:1].islower() for row in rows)
 
 
 def _closed_early(evidence: Evidence) -> tuple[set[int], int]:

@@ -81,7 +81,9 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "weights-frozen": _POOR_LEARNING,
     "masked-lm-targets": ("padding-in-loss", "loss-mismatch"),
     "padding-in-loss": ("attention-mask-wrong", "loss-mismatch", *_POOR_LEARNING),
-    "special-token-as-text": ("eos-missing", "unknown-tokens", "targets-truncated", "tokenizer-mismatch"),
+    "special-token-as-text": (
+        "eos-missing", "unknown-tokens", "targets-truncated", "tokenizer-mismatch",
+    ),
     "loss-mask-misplaced": ("eos-masked", "prompt-in-loss"),
     "eos-masked": ("eos-missing",),
     "eos-missing": ("targets-truncated",),
@@ -94,8 +96,8 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "tokenizer-mismatch": (
         *_POOR_LEARNING, "unknown-tokens", "eos-missing", "bos-missing", "pairs-unrelated",
     ),
+    "template-debris": ("pairs-unrelated", "unknown-tokens"),
     "unknown-tokens": ("pairs-unrelated", "source-ignored"),
-    "template-debris": ("pairs-unrelated",),
     "targets-truncated": ("pairs-unrelated",),
     "pairs-unrelated": ("source-ignored",),
     "data-repeated": ("answer-visible", "data-not-shuffled"),

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import polars as pl
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.lexicon import fit_percentiles
@@ -13,6 +14,7 @@ from analyze.checks.targets import Targets, advantage
 from reports.document import Phrase
 
 _LEAST_TOKENS = 60
+_MOST_EPOCHS = 1.5  # rows that were seen more often may be memorised
 _PATIENCE = 400  # steps that a translator from scratch may take to turn to its source
 
 
@@ -58,20 +60,21 @@ def answer_visible(evidence: Evidence) -> Detection | None:
 
 
 def _too_good(evidence: Evidence, targets: Targets) -> Detection | None:
-    steps = np.unique(targets.step, return_inverse=True)[1]
+    distinct, steps = np.unique(targets.step, return_inverse=True)
     easy = np.bincount(steps, targets.rank == 1) > 0.8 * np.bincount(steps)
     if not easy.any():
         return None
-    rows = evidence.all_rows
+    epochs = _epochs_done(evidence, distinct)
+    # A model that was good from its first step may have met these rows before it.
+    easy &= (epochs.max() if easy[0] else epochs) <= _MOST_EPOCHS
     texts: dict[tuple[int, ...], int] = {}
-    for row in rows:
-        texts.setdefault(tuple(row.text), row.number)
-    hashes = evidence.hashes["row_hashes"].explode()
-    if hashes.n_unique() < 0.25 * len(hashes) or len(texts) < 0.5 * len(rows):
+    for row in evidence.all_rows:
+        texts.setdefault((*evidence.source(row), *row.text), row.number)
+    if not easy.any():
         return None
     numbers = np.array(list(texts.values()))
-    chosen = np.flatnonzero(easy[steps] & np.isin(targets.row, numbers))[-3000:]
-    hard = chosen[_unforeseeable(evidence, targets[chosen], numbers[-4000:])]
+    chosen = np.flatnonzero(easy[steps] & np.isin(targets.row, numbers))[-1500:]
+    hard = chosen[_unforeseeable(evidence, targets[chosen], numbers[-2000:])]
     if len(hard) < _LEAST_TOKENS or len(set(targets.label[hard].tolist())) < 30:
         return None
     right = targets.rank[hard] == 1
@@ -85,6 +88,17 @@ def _too_good(evidence: Evidence, targets: Targets) -> Detection | None:
     first, last = targets.step[easy[steps]][[0, -1]].tolist()
     spread = Spread(first, last, int(right.sum()), len(hard), "tokens")
     return Detection(message, spread, "warning", False, **shown(evidence, targets, hard[right][-1]))
+
+
+def _epochs_done(evidence: Evidence, steps: np.ndarray) -> np.ndarray:
+    """About how often the rows of each step had been trained on before."""
+    rows = evidence.hashes.explode("row_hashes")
+    if rows.is_empty():
+        return np.zeros(len(steps))
+    seen = rows.select("step", before=pl.int_range(pl.len()).over("row_hashes"))
+    at, before = seen.group_by("step").mean().sort("step").to_numpy().T
+    # Hashes are kept for only some of a long run's steps.
+    return np.interp(steps, at, before * at / np.arange(1, len(at) + 1))
 
 
 def _unforeseeable(evidence: Evidence, targets: Targets, numbers: np.ndarray) -> np.ndarray:

@@ -128,6 +128,21 @@ class Evidence:
         if self.split != fmt.TRAIN:
             raise CannotRun("there are no training steps", "没有训练步")
 
+    def need_stop(self) -> None:
+        if self.rows and not self.roles.stops:
+            raise CannotRun(
+                'no stop token is known: pass a tokenizer or special_ids={"eos": ...}',
+                '不知道哪个是结束词元：请传入分词器或 special_ids={"eos": ...}',
+            )
+
+    @cached_property
+    def packed_edges(self) -> set[int]:
+        """The numbers of the examples that end a packed row, and may be cut anywhere."""
+        rows = self._rows
+        if not any(row.offset for row in rows):
+            return set()
+        return {a.number for a, b in zip(rows, [*rows[1:], rows[0]], strict=True) if not b.offset}
+
     def is_finished(self, row: Row) -> bool:
         """Whether the row ends in a stop token, or in a marker that may serve as one."""
         roles = self.roles
@@ -185,13 +200,13 @@ class Evidence:
     def is_stream(self) -> bool:
         """Whether rows are packed or chunked, so that their edges mean nothing."""
         rows, stops = self.rows, self.roles.stops
-        if self.task == "seq2seq":
+        if self.task == "seq2seq" or any(row.offset for row in rows):
             return False
         full = sum(row.length >= len(row.tokens) - 1 for row in rows)
         unfinished = sum(not self.is_finished(row) for row in rows)
         widths = Counter(len(row.tokens) for row in rows)
         even = widths.most_common(1)[0][1] > len(rows) / 2 or len(rows) >= 3 * len(self.calls)
-        joined = sum(any(id_ in stops for id_ in row.text[:-3]) for row in rows)
+        joined = sum(not stops.isdisjoint(row.labels[1:-4]) for row in rows)
         openings = Counter(row.tokens[row.start] for row in rows)
         anywhere = openings.most_common(1)[0][1] < len(rows) / 2 and not self.has_prompts
         return (

@@ -133,8 +133,7 @@ def language_tag(evidence: Evidence) -> Detection | None:
         for id_ in list(evidence.source_roles.tags)[:3]
     )
     own_tag = sum(_contradicts(s.language, t.text) for s, t in sides.values()) > len(rows) / 4
-    piece = evidence.vocabulary.decode(list(tags)[:1], special=True)
-    needs_tag = "_" in piece and (not slots[0] or (own_tag and not asking))
+    needs_tag = any(row.inputs for row in rows) and (not slots[0] or (own_tag and not asking))
 
     def missing(row: Row) -> Marks | None:
         source, target = sides[row.number]

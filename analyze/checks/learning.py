@@ -48,27 +48,34 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
     frequent = (counts >= enough) & (counts >= 0.002 * len(late))
     for label in labels[frequent][np.argsort(-counts[frequent])].tolist():
         marker = label in evidence.roles.specials
-        if label not in evidence.roles.unknowns and _is_stuck(late, label, marker):
+        steps = targets.step[targets.label == label]
+        # A word that the data has only just turned to has had no time to be learned.
+        familiar = steps[-1] - steps[0] >= _LEAST_STEPS and (
+            marker or len(steps) / len(targets) > 0.6 * np.mean(late.label == label)
+        )
+        if familiar and label not in evidence.roles.unknowns and _is_stuck(late, label, marker):
             own = np.flatnonzero(late.label == label)
             chance = float(np.exp(-np.median(late.nll[own])))
             message = Phrase(
                 f"The marked token is {len(own) / len(late):.1%} of the labels, yet its median "
                 f"probability is still {chance:.2g} while other tokens have been learned, as when "
                 "its row of the embeddings is frozen.",
-                f"标出的词元占标签的 {len(own) / len(late):.1%}，其他词元都已学会，它的概率中位数却仍只有 "
-                f"{chance:.2g}，它的嵌入行被冻结时就会如此。",
+                f"标出的词元占标签的 {len(own) / len(late):.1%}，其他词元都已学会，"
+                f"它的概率中位数却仍只有 {chance:.2g}，它的嵌入行被冻结时就会如此。",
             )
-            steps = targets.step[targets.label == label]
             spread = Spread(int(steps[0]), int(steps[-1]), len(steps), len(targets), "tokens")
             return Detection(message, spread, "warning", False, **shown(evidence, late, own[-1]))
     return None
 
 
 def _is_stuck(late: Targets, label: int, marker: bool) -> bool:
-    own, others = late[late.label == label], late[late.label != label]
+    own = late[late.label == label]
+    nll, rarity = np.median(own.nll), -np.log(len(own) / len(late))
+    if nll < 1 or (nll < rarity and np.mean(own.rank == 1) <= 0.6):
+        return False
+    others = late[late.label != label]
     if len(others) < 30 or others.nll.mean() > others.unigram_entropy() + 0.1:
         return False
-    nll, rarity = np.median(own.nll), -np.log(len(own) / len(late))
     middle = np.median(np.unique(own.step))
     before, after = own.nll[own.step < middle], own.nll[own.step > middle]
     if len(before) and len(after) and np.median(before) - np.median(after) > max(1.5, nll / 3):

@@ -90,7 +90,7 @@ def fits_other_alignment(batches: Sequence[Batch]) -> np.ndarray:
         return np.zeros(0, bool)
     loss, own, other = (column(batches, name) for name in ("loss", "nll", "other_nll"))
     own_error, other_error = misfit(batches, "nll"), misfit(batches, "other_nll")
-    if np.mean(other_error) < min(np.mean(own_error) / 5, 0.05):
+    if np.mean(other_error) < min(np.mean(own_error) / 5, 0.05 if len(batches) > 3 else _EXACT):
         return (other_error < own_error) & (own_error > _EXACT)
     if np.mean(own_error) < _HALF / 4 and np.max(own_error) < _HALF:
         return np.zeros(len(batches), bool)

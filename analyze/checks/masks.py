@@ -12,14 +12,6 @@ from analyze.checks.spread import find_spread, surprise
 from reports.document import Phrase
 
 
-def need_stop(evidence: Evidence) -> None:
-    if evidence.rows and not evidence.roles.stops:
-        raise CannotRun(
-            'no stop token is known: pass a tokenizer or special_ids={"eos": ...}',
-            '不知道哪个是结束词元：请传入分词器或 special_ids={"eos": ...}',
-        )
-
-
 @check(
     "eos-masked",
     Phrase("EOS is masked out of the loss", "EOS 被排除在损失之外"),
@@ -36,7 +28,7 @@ def eos_masked(evidence: Evidence) -> Detection | None:
 
     Silent where labels are masked by position, and where another stop token is learned.
     """
-    need_stop(evidence)
+    evidence.need_stop()
     roles, near = evidence.roles, 1 if evidence.vocabulary.known else 0
 
     def find(row: Row) -> Marks | None:
@@ -148,15 +140,13 @@ def no_targets(evidence: Evidence) -> Detection | None:
     rows = evidence.rows
     if evidence.task == "seq2seq":
         rows = [row for row in evidence.all_rows if row.length or evidence.source(row)]
-    # A packed row's first and last pieces are cut where they happen to be.
-    cut = packed_edges(evidence)
-    rows = [row for row in rows if row.number not in cut]
+    rows = [row for row in rows if row.number not in evidence.packed_edges]
     empty = {row.number for row in rows if not any(row.supervised[row.start : row.end])}
     floor, strength = 0.02, 1.2
     if evidence.is_stream and len(empty) < len(rows) / 2:
         return None
     if evidence.task == "masked" and len(empty) < len(rows):
-        floor, strength = floor + _chance_of_no_mask(evidence, empty), 5
+        floor, strength = floor + _chance_of_no_mask(evidence), 5
     longest = max((row.length for row in rows), default=0)
     capped = 2 * sum(row.length == longest for row in rows if row.number in empty) > len(empty)
     cause = Phrase("", "")
@@ -181,19 +171,15 @@ def no_targets(evidence: Evidence) -> Detection | None:
     )
 
 
-def packed_edges(evidence: Evidence) -> set[int]:
-    """The numbers of the examples that end a packed row."""
-    rows = evidence.all_rows
-    if not any(row.offset for row in rows):
-        return set()
-    return {a.number for a, b in zip(rows, [*rows[1:], rows[0]], strict=True) if not b.offset}
-
-
-def _chance_of_no_mask(evidence: Evidence, empty: set[int]) -> float:
+def _chance_of_no_mask(evidence: Evidence) -> float:
     """The share of rows that masking at the run's own rate would leave without a target."""
     words = np.array([sum(map(evidence.roles.is_word, row.text)) for row in evidence.rows]).clip(1)
-    masked = np.array([row.number not in empty for row in evidence.rows])
-    count, rate = sum(sum(row.supervised) for row in evidence.rows), 0.15
+    counts = np.array([sum(row.supervised) for row in evidence.rows])
+    # Rows that are supervised throughout have another fault, and would inflate the rate.
+    masked = (counts > 0) & ((counts < 0.8 * words) | (words < 4))
+    if not masked.any():
+        return 1.0
+    count, rate = counts[masked].sum(), 0.15
     for _ in range(30):  # the rate whose rows with a target have this many, on average
         rate = min(count / (words / (1 - (1 - rate) ** words))[masked].sum(), 0.99)
         rate = max(rate, 0.01)

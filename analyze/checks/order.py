@@ -158,7 +158,8 @@ def _soon_again(evidence: Evidence, calls: pl.DataFrame) -> Repeat | None:
             message = Phrase(
                 "Examples come again within a few batches while new data is still to come, as "
                 "when each worker of a loader reads all of it.",
-                "还有新数据没读，样本却在几个批次内再次出现，加载器的每个 worker 都读全部数据时就会如此。",
+                "还有新数据没读，样本却在几个批次内再次出现，"
+                "加载器的每个 worker 都读全部数据时就会如此。",
             )
             return message, spread, spread.share > 0.9
     return None
@@ -250,9 +251,8 @@ def _jump(evidence: Evidence) -> Detection | None:
             message = Phrase(
                 "The mix of tokens changes at once and the NLL jumps from {} to {}: the data "
                 "seems to come one file or source after another.".format(*rise),
-                "词元的构成突然改变，NLL 从 {} 跳到 {}：数据似乎是一个文件接一个文件读入的。".format(
-                    *rise
-                ),
+                "词元的构成突然改变，NLL 从 {} 跳到 {}："
+                "数据似乎是一个文件接一个文件读入的。".format(*rise),
             )
             count = len(set(targets.row[after].tolist()))
             spread = Spread(row.step, int(targets.step[after.stop - 1]), count, count)

@@ -26,15 +26,23 @@ class Pairs:
 
     def is_translation(self) -> bool:
         """Whether the sides have words of their own, in about the same number."""
-        sources, targets = (
-            Counter(w for t in side for w in t) for side in (self.sources, self.targets)
+        sizes = [sum(map(len, side)) for side in (self.sources, self.targets)]
+        return sizes[0] / 3 < sizes[1] < 3 * sizes[0] and self.likeness() < 0.55
+
+    def likeness(self) -> float:
+        """How alike the two sides' words are, where 1 is as alike as two halves of one side."""
+        a, b, c, d = (
+            Counter(word for text in side[half::2] for word in text)
+            for side in (self.sources, self.targets)
+            for half in (0, 1)
         )
-        if not sources or not targets:
-            return False
-        shared = sum(
-            min(n / sources.total(), targets[w] / targets.total()) for w, n in sources.items()
-        )
-        return shared < 0.35 and 1 / 3 < targets.total() / sources.total() < 3
+        within = _overlap(a, b) + _overlap(c, d)
+        return (_overlap(a, d) + _overlap(b, c)) / within if within else 1.0
+
+
+def _overlap(a: Counter[Hashable], b: Counter[Hashable]) -> float:
+    totals = a.total(), b.total()
+    return sum(min(a[word] / totals[0], b[word] / totals[1]) for word in a.keys() & b.keys())
 
 
 def read_pairs(evidence: Evidence) -> Pairs:
@@ -73,8 +81,8 @@ def read_pairs(evidence: Evidence) -> Pairs:
 def pairs_unrelated(evidence: Evidence) -> Detection | None:
     """Targets fit their own source no better than another row's, by length, names, numbers and a
     lexicon learned from the other pairs. It shows in all rows, from some step on, or in a part of
-    the rows; a tenth shows once about a thousand pairs are recorded, or with a model that
-    already translates.
+    the rows; a tenth shows once several hundred pairs are recorded, or with a model that
+    already translates. A slip by one line in a file that is sorted by length may go unseen.
 
     Silent on summaries and dialogue, whose sides are in one language.
     """
@@ -138,7 +146,9 @@ def _part(steps: np.ndarray, fit: np.ndarray) -> Spread | None:
     """Unrelated pairs reach the very worst fits, where loose translations thin out."""
     worst, poor = (fit < 0.3).sum(), ((fit >= 0.3) & (fit < 0.7)).sum()
     flat = worst / 0.3 > 0.5 * poor / 0.4
-    if np.median(fit) > 0.93 and flat and surprise(worst, len(fit), 0.3 * 0.05) > 3:
+    # The better the other pairs can be told, the smaller the part that shows.
+    floor = 0.015 if np.median(fit) > 0.93 else 0.035
+    if np.median(fit) > 0.8 and flat and surprise(worst, len(fit), floor) > 3:
         return _estimate(steps, fit, 0.3)
     return None
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import polars as pl
 
@@ -55,12 +56,16 @@ def find_roles(
 ) -> Roles:
     """`live` holds, for each row, masks that are true where a token is attended or learned."""
     ids, tags, markers = _declared(vocabulary)
-    padded = Counter(run for row in rows for run in {_edge_run(row), _edge_run(row[:3][::-1])})
+    # A seq2seq row's last token is unknown unless it is a label.
+    ends = [row[-4:-1] if row[-1:] == [IGNORED] else row[-3:] for row in rows]
+    edges = zip(ends, (row[:3] for row in rows), strict=True)
+    padded = Counter(run for pair in edges for run in set(map(_run_of, pair)))
     del padded[None], padded[IGNORED]
     filler = {id_ for id_, count in padded.most_common(1) if count >= max(2, len(rows) / 100)}
+    filler = {id_ for id_ in filler if id_ in markers or _only_pads(id_, rows[:1000])}
     if not vocabulary.known:
         # Such roles may be a model configuration's defaults, which nobody set.
-        ids["pad"] &= {id_ for row in rows for id_ in row[-1:]} | filler
+        ids["pad"] &= filler or {id_ for end in ends for id_ in end[-1:]}
     pads = ids["pad"] | filler | {IGNORED}
     texts = [[id_ for id_ in row if id_ not in pads] for row in rows[:: len(rows) // 1000 + 1]]
     guessed_stops = _pads_that_stop(rows, live, pads)
@@ -117,8 +122,17 @@ def _declared(vocabulary: Vocabulary) -> tuple[dict[str, set[int]], dict[int, st
     return ids, tags, {id_ for id_, _ in bracketed} | set(vocabulary.special_ids)
 
 
-def _edge_run(row: list[int]) -> int | None:
-    return row[-1] if len(row) > 2 and row[-1] == row[-2] == row[-3] else None
+def _run_of(edge: list[int]) -> int | None:
+    return edge[0] if edge.count(edge[0] if edge else IGNORED) == 3 else None
+
+
+def _only_pads(id_: int, rows: Sequence[list[int]]) -> bool:
+    """Whether an id stands mostly at the edges. Indentation runs too, but everywhere."""
+    inside = 0
+    for row in rows:
+        others = [at for at, token in enumerate(row) if token not in (id_, IGNORED)]
+        inside += row[others[0] : others[-1]].count(id_) if others else 0
+    return 2 * inside < sum(row.count(id_) for row in rows)
 
 
 def _pads_that_stop(
@@ -150,7 +164,7 @@ def _usual_ending(vocabulary: Vocabulary, texts: list[list[int]], declared: set[
 
 def _usual_opening(texts: list[list[int]], stops: set[int]) -> set[int]:
     for id_, count in Counter(text[0] for text in texts if text).most_common(1):
-        pairs = (pair for text in texts for pair in zip(text, text[1:], strict=False))
+        pairs = (pair for text in texts for pair in pairwise(text))
         inside = sum(after == id_ != before and before not in stops for before, after in pairs)
         if count >= max(4, 0.8 * len(texts)) and inside <= count / 50:
             return {id_}

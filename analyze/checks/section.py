@@ -23,8 +23,8 @@ from reports.document import (
     Strong,
 )
 
-_REPORT_TARGETS = 50_000
-_UNITS = {"examples": "个样本", "tokens": "个词元", "batches": "个批次", "steps": "步"}
+_REPORT_TARGETS = 30_000
+_UNITS = {"examples": "样本", "tokens": "词元", "batches": "批次", "steps": "训练步"}
 _SIDES = {
     "source": Phrase("Source: ", "源文本："),
     "text": Phrase("Text: ", "文本："),
@@ -108,7 +108,7 @@ def _extent(finding: Finding) -> Inline:
     )
     return Strong(certainty), Phrase(
         f"{count:,} of the {total:,} {unit} examined ({count / total:.0%}), {when}.",
-        f"{zh}，所检查的 {total:,} {_UNITS[unit]}中有 {count:,} {_UNITS[unit][0]}（{count / total:.0%}）。",
+        f"{zh}，所检查的 {total:,} 个{_UNITS[unit]}中有 {count:,} 个（{count / total:.0%}）。",
     )
 
 
@@ -142,7 +142,8 @@ def coverage(diagnosis: Diagnosis, for_more: Phrase) -> Paragraph:
     if read < recorded:
         en = f"The checks read {read:,} of {recorded:,} recorded {split} examples, from all "
         en += f"stages of the run. {for_more.en}"
-        zh = f"检查从训练的各个阶段读取了 {split} 的 {recorded:,} 个已记录样本中的 {read:,} 个。{for_more.zh}"
+        zh = f"检查从训练的各个阶段读取了 {split} 的 {recorded:,} 个已记录样本中的 {read:,} 个。"
+        zh += for_more.zh
     if diagnosis.ignored:
         en += f" Found but ignored: {', '.join(diagnosis.ignored)}."
         zh += f"已发现但被忽略：{'、'.join(diagnosis.ignored)}。"

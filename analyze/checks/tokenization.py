@@ -80,7 +80,8 @@ def _oddly_cut(evidence: Evidence) -> Detection | None:
     message = Phrase(
         "Words are cut into pieces that this tokenizer would have joined, so another one seems "
         "to have made the ids. Subword dropout looks the same.",
-        "单词被切成了这个分词器本会合并的片段，这些 id 似乎出自另一个分词器。子词 dropout 也会有同样的表现。",
+        "单词被切成了这个分词器本会合并的片段，这些 id 似乎出自另一个分词器。"
+        "子词 dropout 也会有同样的表现。",
     )
     # Long texts have the odd such place by chance, so judge by the share of all joins.
     if not (found := in_rows(evidence.rows, find, message, severity="warning", proven=False)):
@@ -94,18 +95,24 @@ def _shattered(evidence: Evidence) -> Detection | None:
     """Labels spelled out byte by byte, beside a source that the same vocabulary covers well."""
     if evidence.task != "seq2seq" or evidence.source_vocabulary is not evidence.vocabulary:
         return None
-    is_word = evidence.roles.is_word
+    table = evidence.vocabulary.table
+    sizes = dict(zip(table["id"], table["bytes"].bin.size() + table["space_before"], strict=True))
+    specials = evidence.roles.specials
 
-    def density(spans: list[str], ids: list[int]) -> float:
-        size = sum(len(s.encode()) for s, id_ in zip(spans, ids, strict=True) if is_word(id_))
-        return size / max(sum(map(is_word, ids)), 1)
+    def density(ids: list[int]) -> float:
+        known = [sizes.get(id_, 0) for id_ in ids if id_ not in specials]
+        return sum(known) / max(len(known), 1)
 
     def find(row: Row) -> Marks | None:
-        target = density(evidence.spans[row.number], row.text)
-        source = density(evidence.source_spans[row.number], evidence.source(row))
+        target = density(row.text)
+        if (
+            row.length <= 6
+            or not 0 < target < 1.75
+            or target > 0.45 * density(evidence.source(row))
+        ):
+            return None
         text = "".join(evidence.spans[row.number])
-        worded = sum(map(str.isalpha, text)) > len(text) / 2 and row.length > 6
-        return {"text": []} if worded and 0 < target < min(1.75, 0.45 * source) else None
+        return {"text": []} if sum(map(str.isalpha, text)) > len(text) / 2 else None
 
     message = Phrase(
         "The labels are cut into single letters or bytes while the sources are not, as when "

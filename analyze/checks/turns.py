@@ -15,8 +15,6 @@ _WELL_KNOWN = (
     ("<|start_header_id|>user<|end_header_id|>", "<|start_header_id|>assistant<|end_header_id|>"),
     ("<start_of_turn>user", "<start_of_turn>model"),
     ("[INST]", "[/INST]"),
-    *((f"<|{user}|>", "<|assistant|>") for user in ("user", "prompter")),
-    *((f"<{user}>", f"<{bot}>") for user, bot in (("user", "assistant"), ("user", "bot"))),
     *(
         (f"{hashes}{user}:", f"{hashes}{assistant}:")
         for hashes in ("### ", "")
@@ -34,6 +32,11 @@ _WELL_KNOWN = (
     ),
     ("用户：", "助手："),
     ("问：", "答："),
+)
+_NAMED = r"[<\[][|｜]?(?:{})[|｜]?[>\]]"
+_SPEAKERS = (
+    "user|usr|human|prompt|prompter|question|instruction",
+    "assistant|asst|bot|model|ai|gpt|answer|response",
 )
 _TRIED_ROWS = 60
 
@@ -60,6 +63,10 @@ def find_markers(chat: Any, texts: Sequence[str], specials: Sequence[str]) -> re
             user = user.removeprefix(special).strip() or user
         if user and (assistant or suffix):
             candidates.insert(0, (user, assistant or suffix))
+    joined = " ".join(texts[:: len(texts) // _TRIED_ROWS + 1])
+    named = [re.search(_NAMED.format(names), joined, re.IGNORECASE) for names in _SPEAKERS]
+    if named[0] and named[1]:
+        candidates.append((named[0][0], named[1][0]))
     tried = [_squeezed(text) for text in texts[:: len(texts) // _TRIED_ROWS + 1]]
     for markers in candidates:
         user, assistant = map(_squeezed, markers)

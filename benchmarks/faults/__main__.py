@@ -6,35 +6,16 @@ Dumps that are already there are kept, so the benchmark can be stopped and taken
 """
 
 import argparse
-import shutil
-import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-import torch
-
 from benchmarks.faults.broken import broken
-from benchmarks.faults.corpora import SUITES, public
+from benchmarks.faults.corpora import SUITES
 from benchmarks.faults.healthy import healthy
-from benchmarks.faults.training import Workshop
-
-
-@cache
-def _workshop(data: Path, suite: str, seed: int) -> Workshop:
-    torch.set_num_threads(1)
-    return Workshop(public(data, suite), seed)
-
-
-def _train(slug: str, data: Path, suite: str, seed: int, dumps: Path) -> None:
-    recipe = next(recipe for recipe in [*broken(), *healthy()] if recipe.slug == slug)
-    unfinished, started = dumps / f"{slug}.part", time.process_time()
-    shutil.rmtree(unfinished, ignore_errors=True)
-    _workshop(data, suite, seed).train(recipe, unfinished)
-    unfinished.rename(dumps / slug)
-    print(f"{time.process_time() - started:5.1f} s  {slug}", file=sys.stderr)
+from benchmarks.faults.table import table
+from benchmarks.faults.training import train_once
 
 
 def main() -> None:
@@ -49,12 +30,13 @@ def main() -> None:
     seed = SUITES.index(options.suite) + 1 if options.seed is None else options.seed
     dumps = options.dumps / f"{options.suite}-{seed}"
     recipes = [recipe for recipe in [*broken(), *healthy()] if options.only in recipe.slug]
-    train = partial(_train, data=options.data, suite=options.suite, seed=seed, dumps=dumps)
+    train = partial(train_once, data=options.data, suite=options.suite, seed=seed, dumps=dumps)
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-        list(pool.map(train, [r.slug for r in recipes if not (dumps / r.slug).exists()]))
-
-    from benchmarks.faults.table import table
-
+        longest_first = sorted(recipes, key=lambda recipe: (not recipe.pretrained, -recipe.steps))
+        waiting = [recipe.slug for recipe in longest_first if not (dumps / recipe.slug).exists()]
+        results = [pool.submit(train, slug) for slug in waiting]
+    for result in results:
+        result.result()
     print(table(recipes, dumps))
 
 

@@ -4,6 +4,7 @@ import html
 from functools import partial
 
 from benchmarks.faults import hooks as h
+from benchmarks.faults import orders
 from benchmarks.faults.recipe import Recipe
 
 GPT2 = partial(Recipe, form="lines", family="gpt2", model="gpt2")
@@ -37,7 +38,7 @@ def _alignment() -> list[Recipe]:
         LOOP(visible, "decoder without a mask", tamper=unmasked, steps=400),
         SEQ(visible, "seq2seq without a target mask", tamper=unmasked, steps=400),
         CHAT(visible, "chat without a mask", model="torch", corpus="german", tamper=unmasked,
-             steps=800, batch=16, rate=5e-3),
+             steps=500, batch=16, rate=5e-3),
     ]  # fmt: skip
 
 
@@ -132,11 +133,12 @@ def _training() -> list[Recipe]:
     repeated, order, zero = "data-repeated", "data-not-shuffled", "learning-rate-zero"
     collapsed, ignored = "predictions-collapsed", "source-ignored"
     return [
-        GPT2(repeated, "four workers", order=h.unsharded_workers),
-        T5(repeated, "two ranks", order=h.from_the_top, processes=2),
-        LLAMA(repeated, "a resume replays", order=h.from_the_top, restart=21),
-        BART(order, "sorted file", order=h.file_order, rows=100_000),
-        GPT2(order, "one file, then another", order=h.one_file_then_another, steps=100, every=1),
+        GPT2(repeated, "four workers", order=orders.unsharded_workers),
+        T5(repeated, "two ranks", order=orders.from_the_top, processes=2),
+        LLAMA(repeated, "a resume replays", order=orders.from_the_top, restart=21),
+        BART(order, "sorted file", order=orders.file_order, rows=100_000),
+        GPT2(order, "one file, then another", order=orders.one_file_then_another,
+             steps=100, every=1),
         LLAMA("non-finite", "logits overflow mid-run", tamper=h.overflow_head, onset=35),
         GPT2("non-finite", "the scale keeps falling", loss=h.overflowing, loss_scale=2.0**16,
              onset=25, batch=4),
@@ -156,7 +158,7 @@ def _training() -> list[Recipe]:
         BART(collapsed, "the rate jumps mid-run", steps=400,
              schedule=lambda step: 1 if step < 150 else 100),
         SEQ(ignored, "no dropout", tamper=h.switch_off("reads_source"), dropout=0),
-        BART(ignored, "zeroed encoder, dropout", tamper=h.zero_encoder, steps=600, every=20),
+        BART(ignored, "zeroed encoder, dropout", tamper=h.zero_encoder, steps=440, every=20),
         LLAMA("loss-mismatch", "divided twice", loss=h.entropy(times=0.25)),
         T5("loss-mismatch", "multiplied, mid-run", loss=h.entropy(times=2), onset=8),
         CHAT("loss-mismatch", "mean over all positions", loss=h.over_all_positions),

@@ -3,6 +3,7 @@
 from functools import partial
 
 from benchmarks.faults import hooks as h
+from benchmarks.faults import orders
 from benchmarks.faults.broken import BART, BERT, CHAT, DISTILGPT2, GPT2, LLAMA, LOOP, NLLB, SEQ, T5
 from benchmarks.faults.recipe import Recipe
 
@@ -34,7 +35,7 @@ def healthy() -> list[Recipe]:
         GPT2(None, "rate 0 at the first and last step", optimizer=True,
              schedule=lambda step: min((step - 1) / 10, (50 - step) / 39)),
         GPT2(None, "summed loss", loss=h.entropy(reduction="sum")),
-        GPT2(None, "curriculum", order=h.by_length, steps=100, every=1),
+        GPT2(None, "curriculum", order=orders.by_length, steps=100, every=1),
         LLAMA(None, "left padding, pad is BOS", family="llama-pad-bos", left_padding=True),
         LLAMA(None, "pad is unk", family="llama-pad-unk"),
         LLAMA(None, "chunked text", form="chunks"),
@@ -42,11 +43,12 @@ def healthy() -> list[Recipe]:
         LLAMA(None, "auxiliary loss", loss=h.with_z_loss),
         LLAMA(None, "banned id at -inf", tamper=h.ban_unknown),
         LLAMA(None, "frozen base", tamper=h.freeze_base, warm_steps=200, steps=100),
-        LLAMA(None, "sampled with replacement", order=h.with_replacement, rows=300),
-        LLAMA(None, "epochs in one order", order=h.one_order, rows=100),
+        LLAMA(None, "sampled with replacement", order=orders.with_replacement, rows=300),
+        LLAMA(None, "epochs in one order", order=orders.one_order, rows=100),
         LLAMA(None, "resumed where it stopped", restart=21),
         LLAMA(None, "two sharded ranks", processes=2),
-        LLAMA(None, "two tensor-parallel groups", processes=4, order=h.tensor_parallel, steps=20),
+        LLAMA(None, "two tensor-parallel groups", processes=4, order=orders.tensor_parallel,
+              steps=20),
         LOOP(None, "a loop that shifts itself", steps=400),
         LOOP(None, "untrained tied embeddings", model="torch-tied"),
         CHAT(None, "ChatML, two turns", turns=2),
@@ -56,15 +58,15 @@ def healthy() -> list[Recipe]:
         CHAT(None, "another stop token", family="chatml-base", example=h.append_eos),
         CHAT(None, "supervised role headers", example=h.supervise_header),
         CHAT(None, "JSON answers", text=h.as_json),
-        CHAT(None, "DPO", order=h.chosen_and_rejected, loss=h.preference),
-        BART(None, "BART: EOS, then a forced BOS", steps=600, every=20),
+        CHAT(None, "DPO", order=orders.chosen_and_rejected, loss=h.preference),
+        BART(None, "BART: EOS, then a forced BOS", steps=440, every=20),
         BART(None, "no dropout", dropout=0),
         BART(None, "a slow translator", rate=5e-4, steps=400),
         BART(None, "English to Chinese", corpus="chinese", every=1, steps=100),
         BART(None, "dialogue", corpus="chat", steps=300, batch=8),
         BART(None, "summaries", corpus="documents", text=h.summary, batch=8, every=1),
         T5(None, "label smoothing", loss=h.entropy(label_smoothing=0.1), steps=200, every=1),
-        T5(None, "length buckets", order=h.length_buckets, every=1),
+        T5(None, "length buckets", order=orders.length_buckets, every=1),
         T5(None, "memorised pairs", rows=48, steps=300, dropout=0),
         SEQ(None, "a loss that ignores the pad id", padded=h.pad_labels, loss=h.ignoring_pad,
             steps=200),

@@ -2,6 +2,9 @@
 
 import os
 import random
+import shutil
+import sys
+import time
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -15,8 +18,10 @@ import transformers
 from torch.nn import functional
 
 from benchmarks.faults.batches import collate, shuffled
-from benchmarks.faults.corpora import Corpora
+from benchmarks.faults.broken import broken
+from benchmarks.faults.corpora import Corpora, public
 from benchmarks.faults.families import FAMILIES, markup, train_tokenizer
+from benchmarks.faults.healthy import healthy
 from benchmarks.faults.models import Handwritten, new_model
 from benchmarks.faults.recipe import Kit, Recipe
 from dumper import Dumper
@@ -66,6 +71,23 @@ class Workshop:
                         run.record(path, steps, every, with_optimizer)
 
 
+@cache
+def _workshop(data: Path, suite: str, seed: int) -> Workshop:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    return Workshop(public(data, suite), seed)
+
+
+def train_once(slug: str, data: Path, suite: str, seed: int, dumps: Path) -> None:
+    """A worker's task. A dump gets its name only when it is whole."""
+    recipe = next(recipe for recipe in [*broken(), *healthy()] if recipe.slug == slug)
+    unfinished, started = dumps / f"{slug}.part", time.process_time()
+    shutil.rmtree(unfinished, ignore_errors=True)
+    _workshop(data, suite, seed).train(recipe, unfinished)
+    unfinished.rename(dumps / slug)
+    print(f"{time.process_time() - started:5.1f} s  {slug}", file=sys.stderr)
+
+
 @contextmanager
 def _as_process(process: int, count: int) -> Iterator[None]:
     """Processes of one launch, played one after another."""
@@ -83,8 +105,8 @@ class _Run:
     def __init__(self, kit: Kit, process: int) -> None:
         self.kit, self.recipe, self.process = kit, kit.recipe, process
         self.model = new_model(kit).train()
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=self.recipe.rate)
-        scale = self.recipe.loss_scale
+        scale, rate = self.recipe.loss_scale, self.recipe.rate
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=rate, fused=not scale)
         self.scaler = torch.amp.GradScaler("cpu", init_scale=scale or 1, enabled=bool(scale))
 
     def _forward(self, batch: dict[str, torch.Tensor], active: bool) -> tuple[Any, Any]:
