@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 _KEY_ORDER = ("step", "attempt", "process", "micro_batch", "row", "offset", "split")
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
+class Candidate(NamedTuple):  # a page makes 100,000, and a frozen dataclass is slow to build
     id: int
     shown: str
     probability: float
@@ -187,10 +186,8 @@ def _targets(vocabulary: Vocabulary, row: dict[str, Any]) -> dict[int, Target]:
     columns = (row[name] or () for name in (*names, "topk_ids", "topk_logprobs"))
     targets = {}
     for position, rank, ties, logprob, entropy, ids, logprobs in zip(*columns, strict=True):
-        candidates = tuple(
-            Candidate(token, vocabulary.token(token), _probability(value) or 0.0)
-            for token, value in zip(ids or (), logprobs or (), strict=False)
-        )
+        shares = [math.exp(p) if p is not None and p <= 0 else 0.0 for p in logprobs or ()]
+        candidates = tuple(map(Candidate, ids or (), map(vocabulary.token, ids or ()), shares))
         targets[position - row["offset"]] = Target(
             position=position,
             rank=None if rank is None else rank + (ties or 0),

@@ -18,6 +18,7 @@ _EDGES = {
 }
 BUCKETS = dict(zip(_EDGES, ("1", "2–3", "4–10", "11–100", "101–1,000", ">1,000"), strict=True))
 _FREQUENT_TOKENS = 10
+_ECHO_SHARE = 0.25
 
 
 def frequent_tokens(tokens: pl.DataFrame) -> pl.DataFrame:
@@ -37,19 +38,36 @@ def text_counts(
     def decode(rows: pl.DataFrame, column: str) -> list[str]:
         return [vocabulary.decode(ids) for ids in rows[column].list.drop_nulls().to_list()]
 
-    references = decode(texts, "label_id")
-    unit = choose_unit(references, segment) if vocabulary.known else "tokens"
     free = texts.filter(pl.col("generated_ids").is_not_null())
+    texts = texts.join(_echoing(texts), on=["split", "point"], how="anti")
+    references, free_references = decode(texts, "label_id"), decode(free, "label_id")
+    unit = choose_unit(references + free_references, segment) if vocabulary.known else "tokens"
     counts = [
         rows.select("split", "point", figure=pl.lit(figure, pl.String)).hstack(
             bleu_counts(labels, decode(rows, column), unit)
         )
         for figure, rows, labels, column in (
             ("bleu", texts, references, "predicted_id"),
-            ("generated_bleu", free, decode(free, "label_id"), "generated_ids"),
+            ("generated_bleu", free, free_references, "generated_ids"),
         )
     ]
     return pl.concat(counts).group_by("split", "point", "figure").sum(), unit
+
+
+def _echoing(texts: pl.DataFrame) -> pl.DataFrame:
+    """Points at which the model repeats its decoder's input, as untrained tied embeddings do.
+
+    That is the label one place late: no token is right, yet BLEU would be near 100.
+    """
+    targets = texts.select("split", "point", "label_id", "predicted_id")
+    label, predicted = pl.col("label_id"), pl.col("predicted_id")
+    shares = (
+        targets.explode("label_id", "predicted_id")
+        .with_columns(echo=predicted == label.shift(), hit=predicted == label)
+        .group_by("split", "point")
+        .agg(pl.col("echo", "hit").mean())
+    )
+    return shares.filter(pl.col("echo") > pl.max_horizontal(_ECHO_SHARE, 2 * pl.col("hit")))
 
 
 def pooled(sums: Frames, frequent: pl.DataFrame, points: pl.DataFrame) -> pl.DataFrame:

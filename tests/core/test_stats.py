@@ -107,6 +107,15 @@ def test_ties_and_nan_do_not_read_as_accurate(tmp_path):
     assert found.scalars.select("value", "non_finite").row(0) == (None, 1)
 
 
+def test_echoing_the_previous_label_earns_no_bleu(tmp_path):
+    labels = torch.arange(2, 22)[None]
+    with open_dumper(tmp_path) as dumper:
+        for step, best in ((1, labels.roll(1)), (2, labels)):
+            logits = torch.nn.functional.one_hot(best, 40).float()
+            dumper.record(step, {"input_ids": labels, "labels": labels}, logits)
+    assert analyze.statistics(analyze.load(tmp_path)).curves["bleu"].to_list() == [None, 100]
+
+
 def test_spikes_stay_out_of_curves(folder):
     rewrite(files(folder)[0], with_column("reason", lambda v: ["spike"] * 4 + v[4:]))
     found = analyze.statistics(analyze.load(folder))
