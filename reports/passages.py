@@ -56,8 +56,8 @@ def marked_line(example: Example, excerpt: Excerpt) -> Line | None:
 def in_brief(
     line: Line, language: Language, marks: Collection[int] = (), limit: int | None = None
 ) -> list[Token]:
-    """A line with its padding folded and, if longer than `limit`, cut to its marks or its ends."""
-    tokens = list(_fold_padding(line.tokens, marks))
+    """A line with repeated padding folded and, if longer than `limit`, cut to its marks or its ends."""
+    tokens = list(_fold_repeats(line.tokens, marks))
     if limit is None or len(tokens) <= limit:
         return tokens
     places = [i for i, token in enumerate(tokens) if token.position in marks]
@@ -74,12 +74,12 @@ def in_brief(
     return brief
 
 
-def _fold_padding(tokens: Sequence[Token], marks: Collection[int]) -> Iterator[Token]:
-    def padding(token: Token) -> tuple[str, bool] | None:
-        idle = token.kind == "padding" and not token.score
+def _fold_repeats(tokens: Sequence[Token], marks: Collection[int]) -> Iterator[Token]:
+    def repeated(token: Token) -> tuple[str, bool] | None:
+        idle = token.kind in ("padding", "special") and not token.score
         return (token.text, token.position in marks) if idle else None
 
-    for key, group in groupby(tokens, padding):
+    for key, group in groupby(tokens, repeated):
         run = list(group)
         if key and len(run) > 1:
             yield replace(run[0], text=f"{run[0].text}×{len(run)}")

@@ -13,15 +13,16 @@ _UNSAFE = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff
 _UNSAFE_IN_TEXT = re.compile(f"[{_UNSAFE}]")
 # Running text needs these spaces and joiners, but a token made of them would look empty.
 _UNSEEN_IN_PIECE = re.compile(
-    f"[{_UNSAFE} \xa0\xad\u061c\u2000-\u200f\u202f\u205f-\u2064\u3000\ufe0f\ufeff]"
+    "⟨(?:id -?[0-9]+|[0-9A-F]{2}(?: [0-9A-F]{2})+)⟩"  # placeholders, whose spaces are not text
+    f"|[{_UNSAFE} \xa0\xad\u061c\u2000-\u200f\u202f\u205f-\u2064\u3000\ufe0f\ufeff]"
 )
 _SYMBOLS = {" ": "␣", "\n": "↵", "\t": "⇥", "\x7f": "␡"}
 
 
 def _symbol(match: re.Match[str]) -> str:
     character = match[0]
-    if character in _SYMBOLS:
-        return _SYMBOLS[character]
+    if len(character) > 1 or character in _SYMBOLS:
+        return _SYMBOLS.get(character, character)
     code = ord(character)
     return chr(0x2400 + code) if code < 0x20 else f"⟨U+{code:04X}⟩"
 

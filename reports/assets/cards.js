@@ -1,6 +1,6 @@
 // An example as a card, and the dialog that a link to an example opens.
 
-const MASKS_SHOWN = 3;
+const MASKS_SHOWN = innerWidth < 640 ? 2 : 4;
 const MASK_CHOICES = 5;
 // Lines that show where each token ends, though they have no ranks.
 const FED_ROLES = ["source", "input", "decoder_input"];

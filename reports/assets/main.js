@@ -70,6 +70,7 @@ mountExamples();
 mountExplorer();
 mountTables();
 mountCharts();
+widenProse(document);
 watchTokens();
 watchLinks();
 watchTheme();

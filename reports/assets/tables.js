@@ -12,8 +12,9 @@ function sparkline({ heights, text }) {
   );
   const [svg, path] = [create("svg"), create("path")];
   svg.setAttribute("viewBox", `-2 -2 ${SPARK.width + 4} ${SPARK.height + 4}`);
-  // The last segment has no length, so that a single point still shows.
-  if (points.length) path.setAttribute("d", `M${points.join("L")}h0`);
+  // A single point is drawn as a dash.
+  const stroke = points.length === 1 ? "m-1.5,0h3" : "";
+  if (points.length) path.setAttribute("d", `M${points.join("L")}${stroke}`);
   svg.append(path);
   return make("span.spark", { title: text, role: "img" }, svg);
 }
@@ -38,6 +39,13 @@ const cellText = (cell) =>
 function sortValue(cell) {
   if (Array.isArray(cell)) return folded(cellText(cell)).trim() || null;
   return cell.heights ? (cell.heights.findLast((height) => height !== null) ?? null) : cell.n;
+}
+
+// A narrow screen would squeeze a sentence into a column of single words.
+function widenProse(root) {
+  for (const cell of root.querySelectorAll("td")) {
+    cell.classList.toggle("prose", cell.textContent.length > 30);
+  }
 }
 
 class LongTable {
@@ -96,6 +104,7 @@ class LongTable {
     const cell = (value, i) => make(this.columns[i][1] ? "td.number" : "td", {}, cellContent(value));
     const rows = this.found.slice(0, shown).map((row) => make("tr", {}, row.map(cell)));
     this.body.replaceChildren(...rows);
+    widenProse(this.body);
     this.foot.replaceChildren(pager(shown, this.found.length, () => this.draw(shown + 4 * ROWS)));
   }
 }

@@ -82,8 +82,8 @@ function tokenElement(token, text) {
 }
 
 function tokenElements(tokens) {
-  const idle = (token) => token.kind === "padding" && !token.score;
-  const same = (a, b) => b && idle(b) && a.text === b.text && a.marked === b.marked;
+  const idle = (token) => ["padding", "special"].includes(token.kind) && !token.score;
+  const same = (a, b) => b && idle(b) && a.text === b.text && a.kind === b.kind && a.marked === b.marked;
   const fragment = document.createDocumentFragment();
   for (let i = 0; i < tokens.length; ) {
     let end = i + 1;

@@ -55,6 +55,7 @@ def test_numbers(value, format, text):
 def test_joiners_stay_in_running_text_and_show_in_a_lone_token():
     assert visible("می\u200cروم\u202e") == "می\u200cروم⟨U+202E⟩"
     assert visible_piece(" \u200c\t\n") == "␣⟨U+200C⟩⇥↵"
+    assert visible_piece(" ⟨E4 B8⟩⟨id 7⟩") == "␣⟨E4 B8⟩⟨id 7⟩"
 
 
 def test_both_languages_have_the_same_blanks():
