@@ -1,7 +1,7 @@
 """The passes over a dump, in order."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -31,13 +31,17 @@ class Evidence:
 
 
 def collect_evidence(
-    run: Runner, reading: Reading, source_vocabulary: Vocabulary, language: Language | None
+    run: Runner,
+    reading: Reading,
+    source_vocabulary: Vocabulary,
+    language: Language | None,
+    known: Sequence[str],
 ) -> Evidence:
     counts = run(CountJob(reading))
     forms, edges, sample = counts["forms"], counts["edges"], counts["sample"]
     language = language or detect_language(forms.sort("count", "word", descending=True)["word"])
     offered = edges.group_by("head").agg(pl.col("count").sum()).filter(pl.col("count") > 1)
-    lexicon = build_lexicon(forms, offered["head"], language)
+    lexicon = build_lexicon(forms, offered["head"], language, known)
     sources = align(sample, lexicon, source_vocabulary)
     if sources:
         lexicon = lexicon.with_names(sources.names)

@@ -32,10 +32,13 @@ class Lexicon:
         return Lexicon(self.language, self.forms, entries)
 
 
-def build_lexicon(forms: pl.DataFrame, heads: Iterable[str], language: Language) -> Lexicon:
-    """From the words that were seen, and those of `heads` that are words in their own right."""
+def build_lexicon(
+    forms: pl.DataFrame, heads: Iterable[str], language: Language, known: Iterable[str]
+) -> Lexicon:
+    """From the words that were seen, those that the user knows, and heads that are words too."""
     seen = set(forms["word"])
     unseen = [head for head in heads if head not in seen and _stands_alone(head, language)]
+    unseen += sorted(set(known) - seen)
     forms = pl.concat(
         [forms, pl.DataFrame({"word": pl.Series(unseen, dtype=pl.String)})], how="diagonal"
     )
@@ -45,17 +48,32 @@ def build_lexicon(forms: pl.DataFrame, heads: Iterable[str], language: Language)
         .sort("count", "word", descending=[True, False])
     )
     words = forms["word"].to_list()
-    lemmas = pl.Series([language.lemma(word) for word in words], dtype=pl.String)
+    lemmas = pl.Series([_lemma(word, seen, language) for word in words], dtype=pl.String)
     forms = forms.with_columns(
         shown=pl.when("term").then("word").otherwise(lemmas),
         key=pl.Series([lemma.casefold() for lemma in lemmas], dtype=pl.String),
         closed=pl.Series([_is_closed(word, language) for word in words], dtype=pl.Boolean),
         capital=pl.col("word").str.contains(_CAPITAL),
     )
-    entries = _entries(forms, language)
+    entries = _entries(_with_headwords(forms, language), language)
     numbers = entries.select("key", "entry")
     forms = forms.join(numbers, on="key", maintain_order="left").select("word", "count", "entry")
     return Lexicon(language, forms, entries)
+
+
+def _lemma(word: str, seen: set[str], language: Language) -> str:
+    """A field's own words are in no dictionary, but the corpus may have their singular."""
+    if language.code == "en" and word.endswith("s") and len(word) > 4 and not language.knows(word):
+        return next((base for base in (word[:-1], word.removesuffix("es")) if base in seen), word)
+    return language.lemma(word)
+
+
+def _with_headwords(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
+    """An entry that is nearly always "tired" is shown so, and not as "tire"."""
+    dominant = pl.col("count") > 0.75 * pl.col("count").sum().over("key")
+    inflected = forms.filter(dominant, pl.col("word").str.to_lowercase() != pl.col("key"))["word"]
+    own = pl.col("word").is_in([word for word in inflected if language.is_headword(word)])
+    return forms.with_columns(shown=pl.when(own & ~pl.col("term")).then("word").otherwise("shown"))
 
 
 def _entries(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
@@ -68,9 +86,11 @@ def _entries(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
         inner_capitals=(inner * capital).sum(),
         always_capital=capital.all(),
     )
-    listed_capital = pl.col("shown").str.contains(_CAPITAL)
-    # Where the corpus cannot tell, as when it is in lower case, the lemmatiser's spelling does.
-    by_use = (inner > 0) & (pl.col("inner_capitals").sum() > 0)
+    # Where the corpus cannot tell, the lemmatiser's spelling does.
+    listed_capital, by_use = pl.col("shown").str.contains(_CAPITAL), inner > 0
+    if not forms["capital"].any():
+        names = [word for word in entries["shown"] if language.is_listed_name(word)]
+        listed_capital, by_use = listed_capital | pl.col("shown").is_in(names), pl.lit(False)
     entries = entries.with_columns(
         capital=pl.when(by_use)
         .then(2 * pl.col("inner_capitals") > inner)

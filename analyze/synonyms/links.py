@@ -10,6 +10,8 @@ from analyze.synonyms.sources import Sources, similarity
 _COMPLETIONS = 30  # the commonest words that a head may lead to
 _UNSEEN_COUNT = 0.5
 _LEAST_AFFINITY = 0.02
+# The claim of all the words that the corpus lacks, on a head that is only a beginning.
+_UNKNOWN_CLAIM = 0.06
 # A completion is safe when the word takes at least this share of its head.
 _SAFE_SHARE = 0.5
 
@@ -37,7 +39,7 @@ def link(
     completions = _completions(heads, lexicon)
     choices = (
         completions.group_by("head", "closed", "b")
-        .agg(uses=pl.col("count").sum())
+        .agg(uses=pl.col("count").sum(), spelled=(pl.col("head") == pl.col("word")).any())
         .with_columns(prior=pl.col("uses") / pl.col("uses").sum().over("head", "closed"))
         .sort("uses", "b", descending=True)
         .group_by("head", "closed")
@@ -46,7 +48,8 @@ def link(
     options = edges.with_row_index("edge").join(choices, on=["head", "closed"])
     options = options.join(_affinities(options, edges, sources), on=["a", "b"])
     claim = pl.col("affinity") * pl.col("uses")
-    options = options.with_columns(share=claim / claim.sum().over("edge")).filter(
+    rivals = claim.sum().over("edge") + _UNKNOWN_CLAIM * ~pl.col("spelled")
+    options = options.with_columns(share=claim / rivals).filter(
         pl.col("a") != pl.col("b"), pl.col("b").is_in(usable)
     )
     backing = options.group_by("a", "b").agg((pl.col("weight", "count") * pl.col("share")).sum())

@@ -35,6 +35,7 @@ class Thesaurus:
 
     pairs: pl.DataFrame
     trust: Trust
+    learning: Learning
     reading: Reading = field(repr=False)
     evidence: Evidence = field(repr=False)
 
@@ -78,13 +79,16 @@ class Thesaurus:
         return _swapped(pairs, pl.col("word_key") != key)
 
 
-def mine(dump: "Dump", terms: Sequence[str] = (), language: str | None = None) -> Thesaurus:
+def mine(
+    dump: "Dump", terms: Sequence[str] = (), language: str | None = None, known: Sequence[str] = ()
+) -> Thesaurus:
     """Near-synonyms from the train and corpus splits, from when the model had learned.
 
     Each of `terms` is kept whole. `language` is a code such as "de", if not the detected one.
+    `known` are words in their own right, even where the corpus lacks them.
     """
     named = named_language(language) if language else None
-    return mine_with(partial(scan, dump), dump, learned(dump), terms, named)
+    return mine_with(partial(scan, dump), dump, learned(dump), terms, named, known)
 
 
 def learned(dump: "Dump") -> Learning:
@@ -108,12 +112,17 @@ def learned(dump: "Dump") -> Learning:
 
 
 def mine_with(
-    run: Runner, dump: "Dump", learning: Learning, terms: Sequence[str], language: Language | None
+    run: Runner,
+    dump: "Dump",
+    learning: Learning,
+    terms: Sequence[str],
+    language: Language | None,
+    known: Sequence[str] = (),
 ) -> Thesaurus:
     reading = Reading(dump.task, learning.first_step, tuple(terms), dump.vocabulary)
-    evidence = collect_evidence(run, reading, dump.source_vocabulary, language)
+    evidence = collect_evidence(run, reading, dump.source_vocabulary, language, known)
     trust = judge_trust(learning, evidence)
-    return Thesaurus(_ranked(evidence, trust), trust, reading, evidence)
+    return Thesaurus(_ranked(evidence, trust), trust, learning, reading, evidence)
 
 
 def _ranked(evidence: Evidence, trust: Trust) -> pl.DataFrame:

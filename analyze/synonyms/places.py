@@ -18,7 +18,7 @@ from analyze.words.split import split_words
 
 COLUMNS = (*layout.COLUMNS, "label_logprob", "topk_ids", "topk_logprobs")
 # Below this, label's probability times candidate's is noise, and most of the rows.
-_LEAST_JOINT = 1e-6
+_LEAST_JOINT = 1e-5
 _HAN = r"^\p{Han}+$"
 _LETTERS = r"^[\p{L}\p{M}]+"
 
@@ -109,7 +109,7 @@ def backed_heads(
         # What a token holds of its neighbours, when it spans several words.
         lead=_slice(data, start, word_start).str.strip_chars(),
         tail=_slice(data, word_end, end),
-        spaced=pieces["space_before"].gather(parts["id"]),
+        spaced=pl.lit(pieces["space_before"]).gather(pl.col("id")),
     ).select(
         "place", "target", "id", "logprob", "earlier", "label_probability", "tokens", "han",
         "prefix", "suffix", "lead", "tail", "spaced",

@@ -122,20 +122,29 @@ def score(weights: Mapping[str, float]) -> pl.Expr:
 
 def trusted(has_source: bool) -> pl.Expr:
     """Safe to substitute. The score cannot rule out a flipped meaning, so this asks for more."""
-    apart = (pl.col("follows") < 0.03 * pl.col("overlap")) & (
-        50 * pl.col("near") < pl.col("support")
+    apart = (pl.col("follows") < 0.05 * pl.col("overlap")) & (
+        30 * pl.col("near") < pl.col("support")
     )
+    # A compound is mostly narrower than its part. Chinese has true pairs of that shape.
+    word, synonym = (pl.col(name).str.to_lowercase() for name in ("word", "synonym"))
+    inside = word.str.contains(synonym, literal=True) | synonym.str.contains(word, literal=True)
+    distinct = (pl.col("relation") == "none") & (~inside | word.str.contains(r"^\p{Han}"))
+    both_ways = pl.min_horizontal("forward", "backward") > 0
     if has_source:
-        agree = (pl.col("same_source") >= 0.6) & (pl.col("score") >= 0.45)
+        attested = (pl.col("support") >= 3) & (both_ways | (pl.col("score") >= 0.65))
+        agree = attested & (pl.col("same_source") >= 0.45) & (pl.col("score") >= 0.5)
     else:
-        both_ways = pl.min_horizontal("forward", "backward") > 0
-        agree = both_ways & (pl.col("rank") <= 2) & (pl.col("score") >= 0.3)
-    sound = (pl.col("relation") == "none") & (pl.col("support") > LEAST_SUPPORT)
-    return (apart & agree & sound).fill_null(False)
+        # Members of a set, such as the units of time, are nearly always offered together.
+        in_a_set = pl.col("lists") > 0.45 * (pl.col("a_lists") * pl.col("b_lists")).sqrt()
+        attested = (pl.col("support") >= 5) & both_ways
+        agree = attested & ~in_a_set & (pl.col("rank") <= 2) & (pl.col("score") >= 0.3)
+    return (apart & distinct & agree).fill_null(False)
 
 
 def relation(word: str, other: str, language: Language) -> str:
-    """What spelling shows: "form" (of one word), "opposite", "kin" (one root) or "none"."""
+    """What spelling shows: "form" (of one word), "opposite", "unlike" (in part of speech),
+    "kin" (one root) or "none".
+    """
     short, long = sorted((word.lower(), other.lower()), key=len)
     if chinese.is_han(short) and chinese.is_han(long):
         negated = [
@@ -146,6 +155,11 @@ def relation(word: str, other: str, language: Language) -> str:
         return "form" if long.rstrip("们了着过的地") == short or long == short * 2 else "none"
     if long.endswith(short) and long.removesuffix(short) in closed.NEGATING_PREFIXES:
         return "opposite"
+    if (ours := language.readings(short)) and (theirs := language.readings(long)):
+        if ours & theirs:
+            return "form"
+        if dict(ours).keys().isdisjoint(dict(theirs)):
+            return "unlike"
     shared = next((n for n, letter in enumerate(short) if letter != long[n]), len(short))
     if shared < 2:
         return "none"

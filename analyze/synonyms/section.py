@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from analyze.dump import Dump
 
 _TITLE = Phrase("Synonyms", "近义词")
-_TARGETS = 60_000
+# A small vocabulary is covered by a small sample.
+_TARGETS_PER_TOKEN, _MOST_TARGETS = 15, 80_000
 _SHOWN, _LINKED = 100, 30
 _LEAST_SCORE = 0.1
 _CONTEXT = 40
@@ -78,7 +79,9 @@ def section(dump: "Dump", options: Options) -> Part:
 def _bounded(records: pl.DataFrame) -> pl.DataFrame:
     shuffled = records.sort(lottery(records, ("step", "process", "micro_batch", "row", "offset")))
     sizes = pl.col("position").list.len().fill_null(0)
-    return shuffled.filter(sizes.cum_sum() - sizes < _TARGETS)
+    tokens = records["label_id"].explode().n_unique()
+    budget = min(max(_TARGETS_PER_TOKEN * tokens, _MOST_TARGETS // 8), _MOST_TARGETS)
+    return shuffled.filter(sizes.cum_sum() - sizes < budget)
 
 
 def pairs_table(pairs: pl.DataFrame, linked: tuple[str, ...] = ()) -> Table:

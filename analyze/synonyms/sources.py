@@ -8,6 +8,7 @@ import polars as pl
 from analyze.synonyms.lexicon import Lexicon
 from analyze.vocabulary import Vocabulary
 from analyze.words import layout
+from analyze.words.language import detect_language
 from analyze.words.split import split_words
 
 _ROUNDS = 4
@@ -63,12 +64,13 @@ def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
 
 
 def _source_words(ids: pl.Series, vocabulary: Vocabulary) -> pl.DataFrame:
-    """line, item, capital and inner (not first in its sentence)."""
+    """line, word, item, capital and inner (not first in its sentence)."""
     words = split_words(layout.texts_of(ids, vocabulary))
     follows = pl.col("line") == pl.col("line").shift()
     stem = pl.col("word").str.to_lowercase().str.head(_STEM_LETTERS)
     return words.select(
         "line",
+        "word",
         item=stem.rank("dense").cast(pl.Int64),
         capital=pl.col("word").str.contains(r"^\p{Lu}\p{Ll}"),
         inner=follows & (pl.col("start") - pl.col("end").shift() <= 1),
@@ -100,8 +102,8 @@ def _names(profiles: pl.DataFrame, source: pl.DataFrame) -> pl.Series:
     items = source.group_by("item").agg(
         name=(pl.col("capital") & pl.col("inner")).any() & (pl.col("capital").mean() > 0.8)
     )
-    # A source that capitalises every noun marks nothing.
-    if items["name"].sum() > 0.3 * items.height:
+    commonest = source.group_by("word").len().sort("len", "word", descending=True)["word"]
+    if detect_language(commonest).capitalises_nouns:
         return profiles["entry"].clear()
     shares = profiles.join(items.filter("name"), on="item").group_by("entry")
     return shares.agg((pl.col("value") ** 2).sum()).filter(pl.col("value") > 0.6)["entry"]

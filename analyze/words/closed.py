@@ -51,6 +51,7 @@ _GERMAN = """
     sein seine seinen seinem seiner seines ihre ihren ihrem ihrer ihres
     unser unsere unseren unserem unserer unseres euer eure euren eurem eurer eures
     wer wen wem wessen was welcher welche welches welchen welchem wo wann wie jemand etwas
+    einige manche manch mancher irgendein irgendeine irgendwelche wohin woher worum worüber wovon
     hier dort da daran darauf darüber davon dazu dafür damit darin dabei
     bin bist ist sind seid war warst waren wart wäre wären sei gewesen
     haben habe hab hast hat habt hatte hattest hatten hätte hätten gehabt

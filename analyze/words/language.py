@@ -35,6 +35,14 @@ class Language:
         """The same for all forms of one word, whatever their case, script or inflection."""
         return self.lemma(word).casefold()
 
+    def is_headword(self, word: str) -> bool:
+        """Whether a form has an entry of its own in a dictionary, as "tired" has beside "tire"."""
+        return not self.readings(word).isdisjoint({("ADJ", word.lower()), ("NOUN", word.lower())})
+
+    def readings(self, word: str) -> frozenset[tuple[str, str]]:
+        """Each part of speech and lemma that `word` may have. Known for English alone."""
+        return _english_readings(word.lower()) if self.code == "en" else frozenset()
+
     def stem(self, word: str) -> str:
         """Cruder than `key`: it also joins words that are derived from one another."""
         return _stemmer(self.code)(chinese.fold_script(word).lower())
@@ -43,11 +51,21 @@ class Language:
         """Whether the lemmatiser or the segmenter holds `word` to be a word."""
         if chinese.is_han(word):
             return chinese.frequency(word) > 0
+        if self.code == "en":
+            return bool(_english_lemmas(word.lower()))
         if not _has_lemmas(self.code):
             return False
         import simplemma
 
         return simplemma.is_known(word, self.code)
+
+    def is_listed_name(self, word: str) -> bool:
+        """Whether the lemmatiser gives a lower-case word a capital, as it does "boston"."""
+        if self.capitalises_nouns or not word.islower() or not _has_lemmas(self.code):
+            return False
+        import simplemma
+
+        return simplemma.lemmatize(word, self.code)[0].isupper()
 
     def is_function_word(self, word: str) -> bool:
         """Pronouns, articles, auxiliaries, prepositions, negations and number words."""
@@ -77,7 +95,7 @@ def detect_language(words_by_frequency: Iterable[str]) -> Language:
         for code, words in closed.COMMONEST.items()
     }
     best = max(matches, key=matches.__getitem__)
-    return Language(best if matches[best] >= min(4, 1 + len(commonest) // 15) else UNKNOWN)
+    return Language(best if matches[best] >= min(4, 2 + len(commonest) // 20) else UNKNOWN)
 
 
 @lru_cache(maxsize=500_000)
@@ -85,6 +103,8 @@ def _lemma(word: str, code: str) -> str:
     word = chinese.fold_script(unicodedata.normalize("NFC", word))
     if not word.isalpha() or chinese.is_han(word) or not _has_lemmas(code):
         return word
+    if code == "en":
+        return _english_lemma(word)
     import simplemma
 
     lemma = simplemma.lemmatize(word, code)
@@ -93,10 +113,32 @@ def _lemma(word: str, code: str) -> str:
     return f"{lemma}d" if participle else lemma
 
 
+def _english_lemma(word: str) -> str:
+    lemmas = _english_lemmas(word.lower())
+    if word.endswith("ing") and word.lower() in lemmas.get("NOUN", ()):
+        return word.lower()  # "evening", "building"
+    # In this order "number" is no comparative.
+    return next((lemmas[part][0] for part in ("VERB", "NOUN", "ADJ") if part in lemmas), word)
+
+
+def _english_lemmas(word: str) -> dict[str, tuple[str, ...]]:
+    """By part of speech. simplemma's English is less sure: it takes "gone" to "gan"."""
+    from lemminflect import getAllLemmas
+
+    return dict(getAllLemmas(word))
+
+
+@lru_cache(maxsize=100_000)
+def _english_readings(word: str) -> frozenset[tuple[str, str]]:
+    return frozenset(
+        (part, one) for part, lemmas in _english_lemmas(word).items() for one in lemmas
+    )
+
+
 @cache
 def _has_lemmas(code: str) -> bool:
-    if code in ("zh", UNKNOWN):
-        return False
+    if code in ("en", "zh", UNKNOWN):
+        return code == "en"
     from simplemma.strategies.dictionaries.dictionary_factory import SUPPORTED_LANGUAGES
 
     return code in SUPPORTED_LANGUAGES

@@ -42,18 +42,18 @@ def find_terms(texts: Sequence[str], terms: Sequence[str]) -> pl.DataFrame:
         )
         .explode("start", "match")
         .drop_nulls()
-        .with_columns(end=pl.col("start") + pl.col("match").str.len_bytes())
+        .with_columns(end=pl.col("start") + pl.col("match").str.len_chars())
         .sort("line", "start", "end", descending=[False, False, True])
     )
     found, reached = [], (-1, 0)
     for line, start, match, end in matches.iter_rows():
         if (line, start) < reached:
             continue
-        data = texts[line].encode()
-        before = data[max(start - 4, 0) : start].decode(errors="ignore")[-1:]
-        after = data[end : end + 4].decode(errors="ignore")[:1]
-        if not (_joined(before, match[0]) or _joined(match[-1], after)):
-            found.append((line, start, end, spellings[_fold_ascii(match)]))
+        before, after = texts[line][:start], texts[line][end : end + 1]
+        if not (_joined(before[-1:], match[0]) or _joined(match[-1], after)):
+            # The search counts characters, and everything after it counts bytes.
+            first = len(before.encode())
+            found.append((line, first, first + len(match.encode()), spellings[_fold_ascii(match)]))
             reached = (line, end)
     return pl.DataFrame(found, schema=_FOUND, orient="row")
 
