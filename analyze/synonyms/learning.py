@@ -10,8 +10,9 @@ from analyze.sampling import significant
 from analyze.scan import Frames, Job
 from dumper.format import MINED_SPLITS, TRAIN
 
-# The model has learned once it is this near its best top-1 accuracy.
-_SHARE_OF_BEST = 0.85
+# The model has learned once it is this near its best top-1 accuracy. A language model's depends
+# more on the text, so it has more room.
+_SHARE_OF_BEST = {"seq2seq": 0.85, "causal": 0.75, "masked": 0.75}
 _WINDOW_TARGETS = 2_000
 _SPAN_BITS = 6
 
@@ -53,7 +54,7 @@ class AccuracyJob(Job):
         return {"spans": spans.agg(pl.col("first").min(), pl.col("last").max(), sums)}
 
 
-def judge_learning(accuracy: Frames) -> Learning:
+def judge_learning(accuracy: Frames, task: str) -> Learning:
     spans = accuracy["spans"].sort("first")
     if spans.is_empty():
         return Learning(0, 0, 0, 0, 0.0, False)
@@ -62,7 +63,7 @@ def judge_learning(accuracy: Frames) -> Learning:
     # A dump of a corpus pass alone has one fixed model, so none of its steps is early.
     if trained.height > 1:
         level = _smoothed(trained["hits"].to_numpy(), trained["targets"].to_numpy())
-        start = int(np.argmax(level >= _SHARE_OF_BEST * level.max()))
+        start = int(np.argmax(level >= _SHARE_OF_BEST[task] * level.max()))
         rising = bool(trained["first"][start] > 0.6 * trained["last"][-1]) and start > 0
         first = trained["first"][start] if start else first
     kept = spans.filter(pl.col("last") >= first)
@@ -80,6 +81,6 @@ def judge_learning(accuracy: Frames) -> Learning:
 def _smoothed(hits: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Each span's accuracy. One that is too small to judge borrows from those before it."""
     all_hits, all_targets = np.append(0, hits.cumsum()), np.append(0, targets.cumsum())
-    window = min(_WINDOW_TARGETS, all_targets[-1] // 8)
+    window = min(max(_WINDOW_TARGETS, all_targets[-1] // 30), all_targets[-1] // 8)
     start = (np.searchsorted(all_targets, all_targets[1:] - max(window, 1), "right") - 1).clip(0)
     return (all_hits[1:] - all_hits[start]) / (all_targets[1:] - all_targets[start])

@@ -100,7 +100,7 @@ def learned(dump: "Dump") -> Learning:
                 "记录中没有词表，无法得知词语：请把 tokenizer 传给 Dumper",
             )
         )
-    learning = judge_learning(scan(dump, AccuracyJob(dump.first_step)))
+    learning = judge_learning(scan(dump, AccuracyJob(dump.first_step)), dump.task)
     if not learning.targets:
         raise NothingToMineError(
             Phrase(

@@ -121,7 +121,7 @@ def score(weights: Mapping[str, float]) -> pl.Expr:
 
 
 def trusted(has_source: bool) -> pl.Expr:
-    """Safe to substitute. The score cannot rule out a flipped meaning, so this asks for more."""
+    """Fit to substitute. The score cannot rule out a flipped meaning, so this asks for more."""
     apart = (pl.col("follows") < 0.05 * pl.col("overlap")) & (
         30 * pl.col("near") < pl.col("support")
     )

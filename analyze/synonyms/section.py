@@ -65,8 +65,8 @@ def section(dump: "Dump", options: Options) -> Part:
     blocks.append(_small_print(int(records["position"].list.len().sum()), learning.targets))
     trusted = int(pairs["trusted"].sum())
     pointer = Phrase(
-        f"{trusted:,} pairs of near-synonyms are safe to substitute.",
-        f"有 {trusted:,} 对近义词可以放心替换。",
+        f"{trusted:,} pairs of near-synonyms are trusted enough for analyze augment.",
+        f"有 {trusted:,} 对近义词可用于 analyze augment。",
     )
     return Part(
         Section("synonyms", _TITLE, blocks),

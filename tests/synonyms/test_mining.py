@@ -181,10 +181,10 @@ def test_what_spelling_shows(word, other, code, expected):
 
 def test_capitals_in_the_source_mark_names_that_the_target_cannot(tmp_path):
     sentences = [
-        Sentence(f"▁the ▁{who} ▁and ▁{source}", f"▁{who} ▁und ▁{word}", {2: {f"▁{other}": 0.4}})
+        Sentence(f"▁{person} ▁and ▁{source}", f"▁{who} ▁und ▁{word}", {2: {f"▁{other}": 0.4}})
         for source, words in (("Mary", ("Maria", "Marie")), ("car", ("Auto", "Wagen")))
         for word, other in (words, words[::-1])
-        for who in ("ich", "du", "sie", "das")
+        for who, person in (("ich", "I"), ("du", "you"), ("sie", "she"), ("das", "that"))
     ]
     thesaurus = mine(write_dump(tmp_path, [sentences]))
     assert unordered(thesaurus.pairs) == {pair("Auto", "Wagen")}
