@@ -52,7 +52,9 @@ def build(options: argparse.Namespace) -> tuple[SFTTrainer, Probes]:
         processing_class=tokenizer,
         peft_config=LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, lora_dropout=0.05),
     )
-    pairs = [(row.source, row.target) for row in sorted(held_out, key=length)[:3]]
+    # Answers of about one sentence: quick to generate, and long enough for BLEU.
+    held_out.sort(key=lambda row: abs(len(row.target.split()) - 12))
+    pairs = [(row.source, row.target) for row in held_out[:3]]
     return trainer, Probes(pairs, generate=True, max_new_tokens=32)
 
 

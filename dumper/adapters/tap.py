@@ -20,6 +20,10 @@ class Tap:
     place before the first compiled call.
     """
 
+    _hidden: Tensor | None
+    _autocast: torch.dtype | None
+    _head: Head | Exception | None
+
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._inner = unwrap(model)
@@ -65,9 +69,7 @@ class Tap:
         self._args: tuple[Any, ...] = ()
         self._kwargs: Batch = {}
         self._column: Tensor | None = None
-        self._hidden: Tensor | None = None
-        self._autocast: torch.dtype | None = None
-        self._head: Head | Exception | None = None
+        self._hidden = self._autocast = self._head = None
 
     def remove(self) -> None:
         self.release()

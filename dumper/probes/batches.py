@@ -43,7 +43,7 @@ def as_batches(
     probes: Probes, tokenizer: Any, task: str, shift: bool, ignore_index: int
 ) -> list[Batch]:
     given = probes.examples
-    examples = [given] if isinstance(given, Mapping | str) else list(given)
+    examples: list[Any] = [given] if isinstance(given, Mapping | str) else list(given)
     if not examples:
         raise ValueError("probes is empty: give at least one example, or leave it out")
     if all(isinstance(example, Mapping) for example in examples):
