@@ -25,7 +25,7 @@ _LOWEST, _HIGHEST = -2.0, 10.0
 # translator gets a long way as a mere language model; a language model has nothing else.
 _SKILL = {"seq2seq": (0.25, 0.8), "causal": (0.05, 0.5), "masked": (0.05, 0.5)}
 # Pair signals count in full where mismatched pairs lie this many deviations from real ones.
-_SEPARATION = 2.0
+_SEPARATION = 2.5
 _MISMATCHED_ROWS = 600
 _HESITATIONS = ("doubt", "unfinished")
 _MAX_SET_ASIDE = 0.25

@@ -40,8 +40,8 @@ def write_ranking(
 def _tally(reasons: Counter[str], total: int) -> str:
     if not reasons:
         return "None looks wrong."
-    counts = (f"{n:,} {wording.REASONS[r].en}" for r, n in reasons.most_common())
-    return f"Likely to be wrong: {reasons.total():,} ({reasons.total() / total:.1%}): {', '.join(counts)}."
+    counts = ", ".join(f"{n:,} {wording.REASONS[r].en}" for r, n in reasons.most_common())
+    return f"Likely to be wrong: {reasons.total():,} ({reasons.total() / total:.1%}): {counts}."
 
 
 def _for_spreadsheets(examples: pl.DataFrame) -> pl.DataFrame:

@@ -52,7 +52,7 @@ class Standing:
         share = (
             f"{self.share_seen:.0%}" if self.share_seen >= 0.1 else f"{self.share_seen * 100:.2g}%"
         )
-        en = f"The dump holds {count} training examples: {share} of those that the run fed the model."
+        en = f"The dump holds {count} training examples: {share} of those that the run used."
         zh = f"转储中有 {count} 个训练样本，占本次运行输入模型的样本的 {share}。"
         if self.share_seen < 0.9:
             en += " To judge all the data, run analyze score over it."

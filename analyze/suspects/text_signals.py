@@ -21,6 +21,7 @@ _IS_SYMBOL = np.array(
 class TextNorms:
     learned: Array  # the identities of the examples that were counted, ascending
     paired: bool  # examples have a source or a prompt
+    by_letter: bool  # the source's tokens are single letters or bytes
     lexicon: Lexicon
     source_spelling: Array  # in how many sources each trigram occurs
     target_spelling: Array
@@ -39,6 +40,8 @@ class TextNorms:
             learned=np.sort(seen.identity[chosen]),
             # A plain language model's first token is no target, and no prompt either.
             paired=bool((seen.source.lengths > 1).mean() > 0.5),
+            by_letter=seen.layout.source.spelled
+            and len(seen.source_trigrams.byte) < 1.5 * len(seen.source.row),
             lexicon=Lexicon.fit(seen.source, seen.text, chosen, shared_ids),
             source_spelling=np.bincount(source, minlength=CELLS).astype(np.int32),
             target_spelling=np.bincount(target, minlength=CELLS).astype(np.int32),
@@ -103,9 +106,8 @@ class TextNorms:
 
     def _without_template(self, seen: Sightings) -> Ragged:
         # Where a token is a letter, the commonest letters are in every row and are no template.
-        if seen.layout.source.spelled and len(self.lexicon.tokens[0]) < 300:
-            if seen.layout.source.byte_lengths(seen.source.values).mean() < 1.5:
-                return seen.source
+        if self.by_letter:
+            return seen.source
         return seen.source.where(~self.lexicon.is_template(seen.source.values))
 
 

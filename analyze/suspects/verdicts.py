@@ -131,4 +131,5 @@ def _worst(text: Ragged, blame: Array) -> pl.Series:
     blamed = np.flatnonzero(blame > 0)
     order = blamed[np.lexsort((-blame[blamed], text.row[blamed]))]
     ranked = Ragged(text.index[order], text.row[order], text.rows)
-    return ranked.where(ranked.index < MAX_FAULTS).lists()
+    notable = blame[order] >= blame[order][ranked.starts[ranked.row]] / 3
+    return ranked.where(notable & (ranked.index < MAX_FAULTS)).lists()

@@ -1,6 +1,7 @@
 """Suspects and spikes as blocks of a document."""
 
 import math
+from itertools import groupby
 from typing import Any
 
 import polars as pl
@@ -66,10 +67,10 @@ def _marked(dump: Dump, row: dict[str, Any]) -> Inline:
     start = max(0, min(centre - _SHOWN_TOKENS // 2, len(spans) - _SHOWN_TOKENS))
     end = min(start + _SHOWN_TOKENS, len(spans))
     parts: list[Span] = ["…"] * (start > 0)
-    for index in range(start, end):
-        word = spans[index].lstrip(" ")
-        space = spans[index][: len(spans[index]) - len(word)]
-        parts += [space, Marked(word)] if index in faults and word else [spans[index]]
+    for at_fault, indices in groupby(range(start, end), faults.__contains__):
+        run = "".join(spans[index] for index in indices)
+        words = run.lstrip(" ")
+        parts += [run[: -len(words)], Marked(words)] if at_fault and words else [run]
     return (*parts, *["…"] * (end < len(spans)))
 
 
@@ -106,8 +107,9 @@ def data_map(examples: pl.DataFrame, linked: set[str], text: bool) -> list[Block
                 "between sightings. Easy examples lie at the top, those being learned to the "
                 "right, and those never learned, often wrong ones, at the bottom left. Of the "
                 f"tokens that were right at one sighting, {forgetting:.0%} were wrong at the next.",
-                f"{points.height:,} 个被多次记录的样本。置信度是样本标签的平均概率，波动是它在各次记录"
-                "之间的变化。容易的样本在上方，正在学的在右侧，始终没学会的（往往有错）在左下角。"
+                f"{points.height:,} 个被多次记录的样本。置信度是样本标签的平均概率，"
+                "波动是它在各次记录之间的变化。"
+                "容易的样本在上方，正在学的在右侧，始终没学会的（往往有错）在左下角。"
                 f"某次预测正确的词元中，有 {forgetting:.0%} 在下一次被预测错。",
             ),
         )
@@ -164,7 +166,8 @@ def _spike_summary(spike: Spike) -> Phrase:
         return Phrase(
             f"The excess is spread over its {count} examples: the whole batch is unusual, or an "
             "update hurt the model. The largest shares:",
-            f"超出的损失分散在 {count} 个样本上：要么整个批次都反常，要么某次更新损害了模型。占比最大的是：",
+            f"超出的损失分散在 {count} 个样本上：要么整个批次都反常，"
+            "要么某次更新损害了模型。占比最大的是：",
         )
     return Phrase(
         f"A few of its {count} examples carry it.", f"该批次 {count} 个样本中的少数几个造成了突增。"

@@ -34,7 +34,8 @@ def read_trial(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     records, layout = scan(dump, UniformSample())["records"].sort("ticket"), Layout.of(dump)
     # A dump may be rich in corruptions, to have many of each. The judge sees the usual share.
     bad = [name for name, kind in kinds.items() if kind != CLEAN]
-    surplus = random.Random(0).sample(bad, max(0, len(bad) - round(SHARE * len(kinds))))
+    room = round(SHARE / (1 - SHARE) * (len(kinds) - len(bad)))
+    surplus = random.Random(0).sample(bad, max(0, len(bad) - room))
     judge = Judge.fit(read_sightings(records.filter(~records["example_id"].is_in(surplus)), layout))
     last = records.sort("step").unique("example_id", keep="last", maintain_order=True)
     evidence = judge.evidence(read_sightings(last, layout))

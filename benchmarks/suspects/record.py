@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from benchmarks.suspects.corruptions import CLEAN, KINDS, SHARE, corrupt
+from benchmarks.suspects.corruptions import CLEAN, KINDS, SHARE, Translate, corrupt
 from dumper import Dumper
 from dumper import format as fmt
 from examples.translator import training
@@ -85,7 +85,13 @@ def _copy_examples(dump: Path, copy: Path, ids: Collection[str]) -> None:
 
 
 def record_from_scratch(
-    pairs: Sequence[Pair], rows: int, steps: int, seed: int, kind: str, folder: Path
+    pairs: Sequence[Pair],
+    rows: int,
+    steps: int,
+    seed: int,
+    kind: str,
+    folder: Path,
+    foreign: Translate = _french,
 ) -> None:
     """Train the example translator on short pairs, recording every step."""
     short = [pair for pair in pairs if len(pair.source.split()) <= 8][:rows]
@@ -93,7 +99,7 @@ def record_from_scratch(
     kinds = [KINDS[i % len(KINDS)] if kind == "mixture" else kind for i in range(bad)]
     kinds += [CLEAN] * (len(short) - bad)
     random.Random(seed).shuffle(kinds)
-    spoiled = corrupt(short, kinds, seed, _french)
+    spoiled = corrupt(short, kinds, seed, foreign)
     torch.manual_seed(seed)
     tokenizer = train_tokenizer((text for p in spoiled for text in (p.source, p.target)), 4000)
     model = new_model(tokenizer)

@@ -1,0 +1,63 @@
+"""`analyze compare`."""
+
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from analyze.cli.options import Source, selection_options
+from analyze.cli.report import bleu_option, language_option
+from analyze.errors import RanklensError
+
+
+@click.command("compare", short_help="Set two or more runs side by side.")
+@click.argument("dumps", metavar="DUMP DUMP...", nargs=-1, required=True)
+@selection_options
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    metavar="FILE",
+    multiple=True,
+    help="A file ending in .html, .md or .json. Repeatable.  [default: print]",
+)
+@language_option
+@click.option("--no-text", is_flag=True, help="Leave out all text, tokens and ids, for sharing.")
+@bleu_option
+def command(
+    dumps: tuple[str, ...],
+    source: Source,
+    outputs: tuple[str, ...],
+    lang: Literal["en", "zh"],
+    no_text: bool,
+    bleu_unit: Literal["characters", "words"],
+) -> None:
+    """Compare runs with the first one. A DUMP may be one run's folder inside a dump.
+
+    \b
+    Examples:
+      analyze compare runs/a runs/b
+      analyze compare runs/a runs/b runs/c -o compare.html
+      analyze compare dumps/first dumps/second --steps :2000 --split eval
+    """
+    if len(dumps) < 2:
+        raise RanklensError("name two or more dumps, or two runs' folders in one: DUMP/RUN")
+    from analyze.compare.build import build_comparison
+    from analyze.output import write_atomic
+    from analyze.progress import printable
+    from analyze.report.build import check_destination
+    from reports import print_blocks, print_document, render_files
+    from reports.document import Section
+
+    for output in outputs:
+        check_destination(output, dumps)
+    loaded = [source.load(path) for path in dumps]
+    document = build_comparison(loaded, lang=lang, text=not no_text, bleu_unit=bleu_unit)
+    if not outputs:
+        print_document(document)
+        return
+    for output in outputs:
+        for file, content in render_files(document, Path(output)).items():
+            write_atomic(file, content, dumps)
+    print_blocks([b for b in document.blocks if not isinstance(b, Section)], language=lang)
+    click.echo(f"wrote {printable(', '.join(outputs))}", err=True)

@@ -1,0 +1,123 @@
+"""The runs to compare: their names, what they have in common, and how they were set up."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+import polars as pl
+
+from analyze import stats
+from analyze.checks.diagnosis import diagnose
+from analyze.checks.findings import Diagnosis
+from analyze.dump import Dump
+from analyze.errors import RanklensError
+from analyze.report.settings import shareable
+from dumper import format as fmt
+
+# Held-out examples in eval mode say most about a model.
+_BY_MERIT = (fmt.EVAL, None, fmt.CORPUS, fmt.TRAIN, fmt.PROBE)
+_CHECKED_TARGETS = 50_000  # as in the report
+_HEADER_FIELDS = ("task", "shift", "ignore_index", "every", "top_k", "world_size")
+_HEADER_GROUPS = ("model", "optimizer", "tokenizer", "source_tokenizer", "settings", "versions")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    name: str
+    dump: Dump
+    statistics: stats.Statistics
+    diagnosis: Diagnosis
+
+    @property
+    def splits(self) -> list[str]:
+        """Those with ranks, the most telling first."""
+        found = set(self.statistics.curves["split"]) - {fmt.PROBE_TRAIN_MODE}
+        return sorted(found, key=lambda s: (_BY_MERIT.index(s if s in _BY_MERIT else None), s))
+
+    def steps(self, split: str) -> list[int]:
+        points = self.statistics.curves.filter(split=split)
+        return [*points["first_step"], *points["step"]]
+
+
+def read_runs(dumps: Sequence[Dump], text: bool, segment: bool) -> list[Run]:
+    names = _names(dumps) if text else [f"#{number}" for number in range(1, len(dumps) + 1)]
+    runs = [
+        Run(name, dump, stats.statistics(dump, segment), diagnose(dump, (), _CHECKED_TARGETS))
+        for name, dump in zip(names, dumps, strict=True)
+    ]
+    for run in runs:
+        if not run.splits:
+            raise RanklensError(
+                f"{run.dump.path} has no recorded ranks in the steps and splits asked for"
+            )
+    return runs
+
+
+def _names(dumps: Sequence[Dump]) -> list[str]:
+    """The parts of the paths that tell them apart."""
+    paths = [
+        (*PurePath(dump.path if "://" in dump.path else os.path.abspath(dump.path)).parts, dump.run)
+        for dump in dumps
+    ]
+    while min(map(len, paths)) > 1 and len({path[-1] for path in paths}) == 1:
+        paths = [path[:-1] for path in paths]
+    while min(map(len, paths)) > 1 and len({path[0] for path in paths}) == 1:
+        paths = [path[1:] for path in paths]
+    if len({path[0] for path in paths}) == len(paths) and os.sep not in {p[0] for p in paths}:
+        paths = [path[:1] for path in paths]
+    names = [str(PurePath(*path)) for path in paths]
+    return [f"{n} ({i})" if names.count(n) > 1 else n for i, n in enumerate(names, 1)]
+
+
+def same_vocabulary(first: Dump, second: Dump) -> bool:
+    """Whether an id means the same in both. A few added tokens do not change that."""
+    if not (first.vocabulary.known and second.vocabulary.known):
+        return first.header.logit_width == second.header.logit_width
+    left, right = (dump.vocabulary.table.select("id", "piece") for dump in (first, second))
+    common = left.join(right, on=("id", "piece"), nulls_equal=True).height
+    return common >= 0.99 * max(left.height, right.height)
+
+
+def comparable_figures(dumps: Sequence[Dump]) -> list[str]:
+    masked = [dump.task == "masked" for dump in dumps]
+    if any(masked) and not all(masked):
+        return []
+    if all(same_vocabulary(dumps[0], dump) for dump in dumps[1:]):
+        return ["top1", "nll"] if all(masked) else ["top1", "nll", "bleu"]
+    # A masked LM's blanks are its own tokens, so not even its bytes match another's.
+    spelled = all(dump.vocabulary.known for dump in dumps)
+    return ["bits_per_byte", "bleu"] if spelled and not any(masked) else []
+
+
+def differing_settings(runs: Sequence[Run], text: bool) -> dict[str, list[Any]]:
+    """Each setting that differs, with its value in every run."""
+    settings = [dict(_settings(run, text)) for run in runs]
+    names = dict.fromkeys(name for own in settings for name in own)
+    values = {name: [own.get(name) for own in settings] for name in names}
+    return {name: row for name, row in values.items() if len(set(map(repr, row))) > 1}
+
+
+def _settings(run: Run, text: bool) -> Iterator[tuple[str, Any]]:
+    header = run.dump.header
+    yield "last step", run.dump.last_step
+    # The header has the rate of the first step, which a warm-up makes tiny.
+    rates = run.statistics.scalars.filter(name=fmt.LEARNING_RATE)
+    peak = rates.select(pl.col("high").max()).item()
+    yield "highest learning rate", peak and float(f"{peak:.4g}")
+    for name in _HEADER_FIELDS:
+        yield name, getattr(header, name)
+    for name in _HEADER_GROUPS:
+        group = getattr(header, name)
+        yield from _flatten(name, group if text or name == "versions" else shareable(group))
+
+
+def _flatten(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping) and depth < 4:
+        for key, item in value.items():
+            yield from _flatten(f"{name}.{key}", item, depth + 1)
+    else:
+        yield name, value
