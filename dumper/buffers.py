@@ -75,12 +75,12 @@ class RecordBuffer:
     def settle(self, pausing: bool = False, stopping: bool = False, abrupt: bool = False) -> None:
         """Release the steps that look complete after a pause, or all if nothing more will come."""
         for split, step in self._open.items():
+            paused = pausing or time.monotonic() - step.touched > IDLE_SECONDS
             if stopping:
                 cut = abrupt and not step.ended and step.calls < (self._usual_calls or 0)
                 self._release(split, cut=cut and split == TRAIN)
-            elif pausing or time.monotonic() - step.touched > IDLE_SECONDS:
-                if split != TRAIN or self._looks_complete(step):
-                    self._release(split)
+            elif paused and (split != TRAIN or self._looks_complete(step)):
+                self._release(split)
 
     def _looks_complete(self, step: _Step) -> bool:
         if self._usual_calls is None:

@@ -201,11 +201,15 @@ def _chat_markers(tokenizer: Any) -> dict[str, str]:
         return re.split(r"TURN\dTEXT", text)
 
     _, to_assistant, to_user, _, ending = gaps(4)
-    user_suffix = os.path.commonprefix([gaps(1)[-1], to_assistant])
-    assistant_suffix = os.path.commonprefix([ending, to_user])
+    user_suffix = _shared_start(gaps(1)[-1], to_assistant)
+    assistant_suffix = _shared_start(ending, to_user)
     return {
         "user_prefix": to_user.removeprefix(assistant_suffix),
         "user_suffix": user_suffix,
         "assistant_prefix": to_assistant.removeprefix(user_suffix),
         "assistant_suffix": assistant_suffix,
     }
+
+
+def _shared_start(one: str, other: str) -> str:
+    return next(one[:end] for end in range(len(one), -1, -1) if other.startswith(one[:end]))
