@@ -152,10 +152,11 @@ class Dump:
     ) -> Iterator[pl.DataFrame]:
         """Stream `records` or `steps`, a few megabytes of files at a time."""
         for group in batches(self.files(kind) if files is None else files):
-            frame, damaged = self._reader.read(kind, group, columns)
-            self._report(damaged, group)
-            if frame.height:
-                yield frame
+            for frame, damaged in self._reader.read(kind, group, columns):
+                self._report(damaged)
+                if frame.height:
+                    yield frame
+            self._report((), group)
 
     def _report(self, damaged: Iterable[Damage], read: Iterable[DumpFile] = ()) -> None:
         for damage in damaged:

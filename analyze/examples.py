@@ -9,6 +9,7 @@ import polars as pl
 
 from analyze.bleu import Unit, choose_unit, sentence_bleu
 from analyze.frames import KEY_COLUMNS, empty_frame
+from analyze.progress import track
 from analyze.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ def fetch_keys(dump: "Dump", keys: Iterable[str]) -> pl.DataFrame:
 def fetch_ids(dump: "Dump", example_ids: Iterable[str | int]) -> pl.DataFrame:
     """Every record of these examples, in order of step."""
     wanted = pl.col("example_id").is_in([str(example_id) for example_id in example_ids])
-    frames = dump.read(columns=(*KEY_COLUMNS, "example_id"))
+    frames = track(dump.read(columns=(*KEY_COLUMNS, "example_id")), "searching batches of files")
     keys = [key for frame in frames for key in frame.filter(wanted).select(key_column())["key"]]
     return fetch_keys(dump, keys).sort(_KEY_ORDER)
 

@@ -1,6 +1,6 @@
 """Files to polars frames: validated, filtered, and with the derived columns added."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,7 @@ _DERIVED = {"label_id": ("labels", "position", "offset"), "predicted_id": ("topk
 _IDS = pa.list_(pa.int32())
 _BATCH_BYTES = 12_000_000
 _BATCH_FILES = 256
+_FRAME_BYTES = 96_000_000
 
 
 def arrow_schema(kind: str) -> pa.Schema:
@@ -72,18 +73,36 @@ class Reader:
 
     def read(
         self, kind: str, files: Sequence[DumpFile], columns: Sequence[str] | None = None
-    ) -> tuple[pl.DataFrame, list[Damage]]:
+    ) -> Iterator[tuple[pl.DataFrame, list[Damage]]]:
+        """The files as one frame, or as several if they unpack to a lot, as padding does."""
         wanted = list(arrow_schema(kind).names if columns is None else columns)
         needed = {"step", "split", *(part for n in wanted for part in _DERIVED.get(n, (n,)))}
         stored = [name for name in fmt.SCHEMAS[kind].names if name in needed]
-        tables, damaged = [], []
+        tables: list[tuple[DumpFile, pa.Table]] = []
+        damaged: list[Damage] = []
+        size = 0
         for file in files:
+            if size > _FRAME_BYTES:
+                yield self._frame(kind, tables, wanted, damaged), damaged
+                tables, damaged, size = [], [], 0
             try:
                 table = _hide_superseded(read_table(self.store, file, stored), file)
-                if table.num_rows:
-                    tables.append((file, table))
             except DamagedFileError as error:
                 damaged.append(Damage(file.path, str(error)))
+                continue
+            if table.num_rows:
+                tables.append((file, table))
+                size += table.get_total_buffer_size()
+        yield self._frame(kind, tables, wanted, damaged), damaged
+
+    def _frame(
+        self,
+        kind: str,
+        tables: list[tuple[DumpFile, pa.Table]],
+        wanted: list[str],
+        damaged: list[Damage],
+    ) -> pl.DataFrame:
+        """Join and filter tables. Those that fail a check are added to `damaged`."""
         try:
             sound = [_derive(pa.concat_tables(t for _, t in tables), wanted)] if tables else []
         except DamagedFileError:
@@ -94,7 +113,7 @@ class Reader:
                 except DamagedFileError as error:
                     damaged.append(Damage(file.path, str(error)))
         if not sound:
-            return empty_frame(kind, wanted), damaged
+            return empty_frame(kind, wanted)
         frame = pl.DataFrame(pa.concat_tables(sound))
         first, last = self.steps
         if first is not None:
@@ -103,7 +122,7 @@ class Reader:
             frame = frame.filter(pl.col("step") <= last)
         if self.splits is not None:
             frame = frame.filter(pl.col("split").is_in(self.splits))
-        return frame.select(wanted), damaged
+        return frame.select(wanted)
 
 
 def _numbers(array: pa.Array) -> np.ndarray:

@@ -86,7 +86,7 @@ def _map(
     size = min(len(groups) // _LEAST_TASKS, _TASK_BATCHES) if merged and dump.scheduler else 1
     size = max(size, 1)
     tasks = [groups[start : start + size] for start in range(0, len(groups), size)]
-    work = _Work(dump._reader, tuple(jobs), bool(dump.scheduler))
+    work = _Work(dump._reader, tuple(jobs), bool(dump.scheduler), merged)
     results = zip(tasks, run_tasks(work, tasks, dump.scheduler), strict=True)
     for task, (parts, damaged) in track(results, "reading batches of files", len(tasks)):
         group = [file for batch in task for file in batch]
@@ -100,6 +100,7 @@ class _Work:
     reader: Reader
     jobs: tuple[Job, ...]
     remote: bool
+    merged: bool
 
     def __call__(self, task: list[list[DumpFile]]) -> tuple[list[Frames], list[Damage]]:
         if self.remote:
@@ -110,28 +111,23 @@ class _Work:
                     f"a Dask worker cannot see {self.reader.store.root}: "
                     "put the dump on a shared file system or in object storage"
                 ) from error
-        if len(task) == 1:
-            return self._map(task[0])
-        mergers, damaged = [_Merger(job) for job in self.jobs], []
-        for parts, found in map(self._map, task):
-            damaged += found
-            for merger, part in zip(mergers, parts, strict=True):
-                merger.add(part)
-        return [merger.result() for merger in mergers], damaged
-
-    def _map(self, files: list[DumpFile]) -> tuple[list[Frames], list[Damage]]:
         columns = None
         if all(job.columns is not None for job in self.jobs):
             columns = list(dict.fromkeys(name for job in self.jobs for name in job.columns or ()))
-        frame, damaged = self.reader.read(self.jobs[0].kind, files, columns)
-        return [job.map(frame.select(job.columns or pl.all())) for job in self.jobs], damaged
+        mergers, damaged = [_Merger(job, self.merged) for job in self.jobs], []
+        for files in task:
+            for frame, found in self.reader.read(self.jobs[0].kind, files, columns):
+                damaged += found
+                for job, merger in zip(self.jobs, mergers, strict=True):
+                    merger.add(job.map(frame.select(job.columns or pl.all())))
+        return [merger.result() if self.remote else merger.joined() for merger in mergers], damaged
 
 
 class _Merger:
     """Merges when the waiting parts outweigh the result, which keeps the cost linear."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, merged: bool = True) -> None:
+        self._job, self._merged = job, merged
         self._parts: list[Frames] = []
         self._merged_bytes = self._waiting_bytes = 0
 
@@ -142,11 +138,12 @@ class _Merger:
         if heavy or len(self._parts) > _MERGE_PARTS:
             self.result()
 
+    def joined(self) -> Frames:
+        parts = self._parts or [self._job.map(empty_frame(self._job.kind, self._job.columns))]
+        return {n: pl.concat([p[n] for p in parts], how="vertical_relaxed") for n in parts[0]}
+
     def result(self) -> Frames:
-        job = self._job
-        parts = self._parts or [job.map(empty_frame(job.kind, job.columns))]
-        joined = {n: pl.concat([p[n] for p in parts], how="vertical_relaxed") for n in parts[0]}
-        merged = job.merge(joined)
+        merged = self._job.merge(self.joined()) if self._merged else self.joined()
         self._parts, self._merged_bytes, self._waiting_bytes = [merged], _size(merged), 0
         return merged
 

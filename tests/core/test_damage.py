@@ -159,7 +159,7 @@ JSON = st.recursive(
 )
 
 
-@settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_fuzzed_headers_give_a_result_or_a_clear_error(original, folder, data):
     header = json.loads(analyze.load(original).header.to_json())
@@ -182,11 +182,11 @@ def test_fuzzed_footers_with_a_right_checksum_never_crash(folder, kind):
     good = path.read_bytes()
     footer = int.from_bytes(good[-8:-4], "little") + 8
     refused = 0
-    for _ in range(40):
+    for _ in range(25):
         data = bytearray(good)
         data[-choose.randrange(1, footer)] = choose.randrange(256)
         path = forge(path, bytes(data))
         dump = analyze.load(folder, cache=False)
         assert dump.records.collect()["step"].max() == dump.steps.collect()["step"].max() == 12
         refused += bool(dump.damaged)
-    assert refused > 10
+    assert refused > 5

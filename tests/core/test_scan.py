@@ -34,6 +34,13 @@ def test_results_do_not_depend_on_how_files_are_grouped(tmp_path, monkeypatch, r
     assert sample(analyze.load(path), 400).equals(chosen)
 
 
+def test_files_that_unpack_to_a_lot_are_read_apart(original, monkeypatch):
+    whole = fresh(original)
+    monkeypatch.setattr(frames, "_FRAME_BYTES", 1)
+    assert len(list(analyze.load(original).read())) == 3
+    assert_same_statistics(fresh(original), whole)
+
+
 def test_a_grown_run_reads_only_its_new_files(tmp_path, reads):
     path = tmp_path / "d"
     with open_dumper(path) as dumper:
