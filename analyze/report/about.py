@@ -148,7 +148,7 @@ def _method(evidence: Evidence) -> list[Inline]:
             f"BLEU counts {unit.en}, up to 4-grams, with exponential smoothing: corpus BLEU in the "
             "charts, and nltk’s sentence BLEU beside an example.",
             f"BLEU {unit.zh}计算，最高 4-gram，采用指数平滑："
-            "图表为语料级 BLEU，样例旁为 nltk 的句子级 BLEU。",
+            "图表为语料级 BLEU，样本旁为 nltk 的句子级 BLEU。",
         )
         sampled = Phrase("The charts’ BLEU is from a sample.", "图表中的 BLEU 来自抽样。")
         items.append(w.sentences([text, sampled if stats.bleu_sampled else None]))
@@ -177,7 +177,7 @@ def _splits(evidence: Evidence) -> Table:
         Column(w.SPLIT),
         Column(Phrase("First step", "首步"), "integer"),
         Column(Phrase("Last step", "末步"), "integer"),
-        Column(Phrase("Examples", "样例数"), "integer"),
+        Column(Phrase("Examples", "样本数"), "integer"),
         Column(w.TARGETS, "integer"),
     ]
     names = ("split", "first_step", "step", "examples", "targets")

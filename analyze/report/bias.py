@@ -45,7 +45,7 @@ def bias(evidence: Evidence) -> Phrase:
             notes.append(
                 Phrase(
                     "Record with probes= to follow fixed examples in eval mode.",
-                    "记录时传入 probes=，即可在评估模式下跟踪固定样例。",
+                    "记录时传入 probes=，即可在评估模式下跟踪固定样本。",
                 )
             )
     return w.sentences(notes)

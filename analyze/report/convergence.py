@@ -29,9 +29,6 @@ from reports.document import (
 from reports.text import format_number
 
 _TABLE_ROWS = 40
-# An untrained model with tied embeddings predicts the labels one place late: every token is
-# wrong, and nearly every n-gram is right. Otherwise BLEU stays near or below the accuracy.
-_ECHO = 0.2
 _RANKS = Phrase("Where the label ranks", "标签的排名分布")
 
 
@@ -60,14 +57,13 @@ def line(curve: pl.DataFrame, column: str, name: Text, dashed: bool = False) -> 
 def bleu_chart(evidence: Evidence, curve: pl.DataFrame) -> list[Chart]:
     if not curve["bleu"].count():
         return []
-    echo = pl.col("bleu") / 100 > pl.col("top1") + _ECHO
     caption: Text = ""
-    if curve.select(echo.any()).item():
+    if curve["bleu"].count() < curve["top1"].count():
         caption = Phrase(
             "Left blank where the model only repeats the token it was fed, which BLEU rewards.",
             "模型只是重复刚输入的词元时，BLEU 会虚高，这些步留空。",
         )
-    series = [line(curve.with_columns(pl.when(~echo).then("bleu")), "bleu", w.TEACHER_FORCED)]
+    series = [line(curve, "bleu", w.TEACHER_FORCED)]
     unit = w.UNITS[evidence.stats.bleu_unit]
     title = Phrase(f"Teacher-forced BLEU ({unit.en})", f"教师强制 BLEU（{unit.zh}）")
     if curve["generated_bleu"].count():
@@ -142,7 +138,7 @@ def _figures(evidence: Evidence, split: str) -> Figures:
 
 
 def _charts(evidence: Evidence, split: str) -> list[Chart]:
-    curve, marks = evidence.curve(split), events(evidence)
+    curve = evidence.curve(split)
     names = w.figure_names(evidence.stats.top_k, evidence.stats.bleu_unit)
 
     def lines(*columns: str) -> Sequence[Series]:
@@ -156,7 +152,6 @@ def _charts(evidence: Evidence, split: str) -> list[Chart]:
             [line(curve, column, name) for column, name in BUCKETS.items()],
             "areas",
             format="percent",
-            events=marks,
             caption=Phrase(
                 "The share of targets at each rank. Rank 1 is the model’s first choice.",
                 "各排名区间的目标占比。排名为 1 表示标签正是模型的首选。",
@@ -169,6 +164,7 @@ def _charts(evidence: Evidence, split: str) -> list[Chart]:
             Phrase("NLL and entropy", "NLL 与熵"),
             lines("nll", "entropy"),
             y_title=Phrase("nats", "奈特"),
+            events=events(evidence),
             caption=Phrase(
                 "NLL above entropy means that the model is surer than it should be.",
                 "NLL 高于熵，说明模型过于自信。",
@@ -182,8 +178,8 @@ def _charts(evidence: Evidence, split: str) -> list[Chart]:
             ],
             format="percent",
             caption=Phrase(
-                "Early in training a model predicts little else.",
-                "训练初期，模型几乎只预测这些词元。",
+                "A model that starts from scratch predicts little else at first.",
+                "从头训练的模型起初几乎只预测这些词元。",
             ),
         ),
     ]

@@ -69,9 +69,9 @@ def featured(evidence: Evidence, records: pl.DataFrame) -> list[str]:
 
 
 def section(evidence: Evidence, records: pl.DataFrame) -> Part:
-    title = Phrase("Examples", "样例")
+    title = Phrase("Examples", "样本")
     if records.is_empty() and not evidence.splits:
-        nothing = Phrase("No example was recorded in these steps.", "这些步中没有记录样例。")
+        nothing = Phrase("No example was recorded in these steps.", "这些步中没有记录样本。")
         return Part(Section("examples", title, [Paragraph(nothing)]))
     blocks: list[Block] = [Explorer(featured(evidence, records))]
     if not evidence.options.text:
@@ -91,10 +91,10 @@ def section(evidence: Evidence, records: pl.DataFrame) -> Part:
         Phrase(
             f"The page holds a sample of {w.counted(size, 'example')}, and those that other "
             "sections link to. ",
-            f"页面包含抽样的 {size:,} 个样例，以及其他部分链接到的样例。",
+            f"页面包含抽样的 {size:,} 个样本，以及其他部分链接到的样本。",
         ),
         Code("analyze show --id ID"),
-        Phrase(" shows any recorded example.", " 可查看任何已记录的样例。"),
+        Phrase(" shows any recorded example.", " 可查看任何已记录的样本。"),
     )
     blocks.append(Paragraph(note, muted=True))
     pointer = Phrase("Read what the model was fed and what it said.", "看看模型的输入和它的预测。")

@@ -58,15 +58,11 @@ def judge(evidence: Evidence) -> Learning:
     own = trend(evidence, evidence.split)
     if own is None:
         return _snapshot(evidence)
-    held_out = next(
-        (
-            (split, found)
-            for split in evidence.other_splits
-            if evidence.split == fmt.TRAIN and (found := trend(evidence, split))
-        ),
-        None,
-    )
-    status, comment = _status(evidence, own, held_out)
+    splits = (*evidence.other_splits, fmt.PROBE) if evidence.split == fmt.TRAIN else ()
+    others = [found for split in splits if (found := trend(evidence, split))]
+    if own.overall == "unclear" and not own.best:
+        return _from_other_splits(own, others)
+    status, comment = _status(evidence, own, [o for o in others if o.split != fmt.PROBE])
     text = w.sentences([_accuracy(own), comment])
     return Learning(status, text, own.start.figures, own.end.figures)
 
@@ -83,6 +79,8 @@ def headline(evidence: Evidence, learning: Learning) -> list[Figure]:
         if learning.start and learning.start[name] is not None:
             before = format_number(learning.start[name], format)
             note = Phrase(f"from {before}", f"起初为 {before}")
+            if (split := learning.end["split"]) != evidence.split:
+                note = Phrase(f"{note.en} ({split})", f"{note.zh}（{split}）")
         figures.append(Figure(title, learning.end[name], format, note))
     return figures
 
@@ -122,29 +120,42 @@ def _accuracy(own: Trend) -> Phrase:
     )
 
 
-def _status(
-    evidence: Evidence, own: Trend, held_out: tuple[str, Trend] | None
-) -> tuple[str, Phrase | None]:
-    if own.overall == "worse":
-        return "worse", _setback(own)
-    if own.best:
-        return "setback", _setback(own)
-    if held_out:
-        split, other = held_out
-        if own.overall == "better" and other.best:
+def _from_other_splits(own: Trend, others: list[Trend]) -> Learning:
+    """A fine-tune's gain drowns in the noise of its batches, and shows on fixed examples."""
+    for other in others:
+        if other.overall != "unclear":
+            before, after = format_number(other.start.nll), format_number(other.end.nll)
+            start, end = (w.steps(x.first_step, x.step) for x in (other.start, other.end))
+            text = Phrase(
+                f"On “{other.split}”, NLL went from {before} at {start.en} to {after} at {end.en}. "
+                "Training batches vary too much to show it.",
+                f"“{other.split}”上的 NLL 从{start.zh}的 {before} 变为{end.zh}的 {after}。"
+                "训练批次波动太大，看不出这一变化。",
+            )
+            status = "learning" if other.overall == "better" else "worse"
+            return Learning(status, text, other.start.figures, other.end.figures)
+    level = Phrase(
+        "NLL has moved no more than it varies between examples.",
+        "NLL 的变化没有超出样本之间的正常波动。",
+    )
+    remedy = Phrase("Probes would show a smaller change.", "使用探针可以看出更小的变化。")
+    wanting = own.split == fmt.TRAIN and not others
+    text = w.sentences([_accuracy(own), level, remedy if wanting else None])
+    return Learning("unclear", text, own.start.figures, own.end.figures)
+
+
+def _status(evidence: Evidence, own: Trend, held_out: list[Trend]) -> tuple[str, Phrase | None]:
+    if own.overall == "worse" or own.best:
+        return "worse" if own.overall == "worse" else "setback", _setback(own)
+    for other in held_out:
+        if other.best:
             low, now = format_number(other.best.nll), format_number(other.end.nll)
             return "overfitting", Phrase(
-                f"On “{split}”, NLL was lowest at step {other.best.step:,} ({low}) "
+                f"On “{other.split}”, NLL was lowest at step {other.best.step:,} ({low}) "
                 f"and has risen to {now}.",
-                f"“{split}”上的 NLL 在第 {other.best.step:,} 步最低（{low}），现已升至 {now}。",
+                f"“{other.split}”上的 NLL 在第 {other.best.step:,} 步最低（{low}），"
+                f"现已升至 {now}。",
             )
-        if own.overall == "unclear" and other.overall != "unclear":
-            return "learning" if other.overall == "better" else "worse", _held_out(split, other)
-    if own.overall == "unclear":
-        return "unclear", Phrase(
-            "NLL has moved no more than it varies between batches.",
-            "NLL 的变化没有超出批次之间的正常波动。",
-        )
     predicted = own.end.figures["frequent_share"]
     labels = evidence.stats.frequent.filter(split=evidence.split)["share"].sum()
     if predicted > max(_FREQUENT_SHARE, labels + _FREQUENT_EXCESS):
@@ -153,7 +164,7 @@ def _status(
             f"but {labels:.0%} of the labels.",
             f"它大多在猜最常见的 10 个词元：占预测的 {predicted:.0%}，却只占标签的 {labels:.0%}。",
         )
-    return "learning", _lately(own, held_out[1] if held_out else None)
+    return "learning", _lately(own, held_out)
 
 
 def _setback(own: Trend) -> Phrase:
@@ -165,20 +176,11 @@ def _setback(own: Trend) -> Phrase:
     )
 
 
-def _held_out(split: str, other: Trend) -> Phrase:
-    before, after = format_number(other.start.nll), format_number(other.end.nll)
-    return Phrase(
-        f"Training batches vary too much to tell, but on “{split}” NLL went from {before} "
-        f"to {after}.",
-        f"训练批次波动太大，难以判断，但“{split}”上的 NLL 从 {before} 变为 {after}。",
-    )
-
-
-def _lately(own: Trend, held_out: Trend | None) -> Phrase | None:
+def _lately(own: Trend, held_out: list[Trend]) -> Phrase | None:
     if own.middle is None:
         return None
     step = own.middle.step
-    if own.lately == "better" or (held_out and held_out.lately == "better"):
+    if any(found.lately == "better" for found in (own, *held_out)):
         return Phrase(
             "NLL was still falling in the second half of the run.", "训练后半程 NLL 仍在下降。"
         )

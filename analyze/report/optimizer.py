@@ -228,6 +228,8 @@ def _settings(optimizer: Mapping[str, Any]) -> list[Block]:
     groups = [g for g in groups if isinstance(g, dict)] if isinstance(groups, list) else []
     shown = groups[:_MAX_LINES]
     names = dict.fromkeys(name for group in shown for name in group if group[name] is not None)
+    if "initial_lr" in names:
+        names.pop("lr", None)  # a scheduler's first value, which is often 0
     columns = [Column(Phrase("Setting", "设置"))]
     columns += [Column(Phrase(f"Group {i}", f"参数组 {i}")) for i in range(len(shown))]
     rows = [[Code(name), *(readable(group.get(name)) for group in shown)] for name in names]

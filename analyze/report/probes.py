@@ -84,7 +84,7 @@ def section(evidence: Evidence, records: pl.DataFrame) -> Part | None:
     }
     intro = Phrase(
         "The same examples at every recorded step, in eval mode.",
-        "每个记录步都在评估模式下对同一批样例评分。",
+        "每个记录步都在评估模式下对同一批样本评分。",
     )
     mode_gap = _mode_gap(data["nll"], data["train_mode_nll"])
     bleu_gap = _bleu_gap(data["bleu"], data["generated_bleu"])

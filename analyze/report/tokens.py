@@ -20,7 +20,6 @@ from reports.document import (
 )
 
 _LISTED = 10
-_NEAR_MISS = 3  # a token that now comes second has more likely lost to a synonym
 _POSITION_TARGETS = 30  # a bar over fewer is noise
 _POSITION_BARS = 24
 
@@ -145,7 +144,10 @@ def _hardest(hardest: pl.DataFrame) -> list[Table]:
     ]
     listed = hardest.head(_LISTED).select("token", "count", "mean_rank", "top1")
     rows = [[Piece(token), *figures] for token, *figures in listed.rows()]
-    return [Table(columns, rows, Phrase("The hardest tokens", "最难的词元"))] if rows else []
+    title = Phrase(
+        "The hardest tokens, of those seen 5 times or more", "最难的词元（至少出现 5 次）"
+    )
+    return [Table(columns, rows, title)] if rows else []
 
 
 def _confusions(confusions: pl.DataFrame) -> list[Table]:
@@ -155,21 +157,27 @@ def _confusions(confusions: pl.DataFrame) -> list[Table]:
         Column(w.COUNT, "integer"),
         Column(Phrase("Share of that label", "占该标签的比例"), "percent"),
     ]
-    listed = confusions.head(_LISTED).select("label", "predicted", "count", "share")
+    repeated = confusions.filter(pl.col("count") > 1)
+    listed = (
+        (repeated if repeated.height else confusions)
+        .head(_LISTED)
+        .select("label", "predicted", "count", "share")
+    )
     rows = [[Piece(label), Piece(other), *figures] for label, other, *figures in listed.rows()]
     title = Phrase("The commonest confusions", "最常见的混淆")
     return [Table(columns, rows, title)] if rows else []
 
 
 def _pointer(hardest: pl.DataFrame, entries: pl.DataFrame) -> Phrase | None:
-    forgotten = entries.filter("forgotten", pl.col("mean_rank") > _NEAR_MISS, kind="token")["text"]
+    forgotten = entries.filter("forgotten", kind="token")["text"]
     if count := len(forgotten):
         return Phrase(
             f"It learned, then forgot, {w.counted(count, 'token')}: {_quoted(forgotten).en}.",
             f"有 {count:,} 个词元学会后又被遗忘：{_quoted(forgotten).zh}。",
         )
-    if hardest.height > 1:
-        names = _quoted(hardest["token"].head(3))
+    # In a small dump, only the easiest tokens are seen often enough to be listed.
+    if (missed := hardest.filter(pl.col("top1") < 1 / 3)).height > 1:
+        names = _quoted(missed["token"].head(3))
         return Phrase(f"The hardest are {names.en}.", f"最难的是{names.zh}。")
     return None
 
@@ -177,4 +185,4 @@ def _pointer(hardest: pl.DataFrame, entries: pl.DataFrame) -> Phrase | None:
 def _quoted(tokens: pl.Series) -> Phrase:
     names = [f"“{token.strip('␣')[:24] or token}”" for token in tokens.head(3)]
     more = len(tokens) > len(names)
-    return Phrase(", ".join(names) + " and others" * more, "".join(names) + "等" * more)
+    return Phrase(", ".join(names) + " and others" * more, "、".join(names) + "等" * more)

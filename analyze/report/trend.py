@@ -1,4 +1,4 @@
-"""Whether a split's NLL has fallen, by more than its batches differ among themselves."""
+"""Whether a split's NLL has changed, by more than its examples differ among themselves."""
 
 import math
 from dataclasses import dataclass
@@ -16,16 +16,18 @@ _WINDOW_SHARE = 5
 _STANDARD_ERRORS = 2.5
 _LEAST_CHANGE = 0.02
 _SETBACK = 0.1
+_SPREAD_EXAMPLES = 30
+_LEAST_PAIRS = 3
 
 Direction = Literal["better", "worse", "unclear"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Window:
     """Neighbouring points of a curve, pooled."""
 
     figures: dict[str, Any]  # a row of the curves
-    error: float  # the standard error of its NLL
+    examples: pl.DataFrame  # a sample: step, example_id, size in targets, summed loss
 
     @property
     def first_step(self) -> int:
@@ -42,6 +44,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Trend:
+    split: str
     start: Window
     end: Window
     overall: Direction
@@ -55,13 +58,19 @@ def trend(evidence: Evidence, split: str) -> Trend | None:
     points = evidence.curve(split).filter(pl.col("nll").is_not_null())
     if not evidence.moves(split) or points.height < 2:
         return None
-    size = min(_points_needed(points.reverse()), max(points.height // _WINDOW_SHARE, 1))
+    needed = 1 + sum(seen < _WINDOW_TARGETS for seen in accumulate(points["targets"].reverse()))
+    size = min(needed, max(points.height // _WINDOW_SHARE, 1))
+    losses = _losses(evidence, split)
 
     def window(last: int, length: int = size) -> Window:
-        first = points["first_step"][max(last - length + 1, 0)]
-        return _window(evidence, split, first, points["step"][last])
+        first_step, last_step = points["first_step"][last - length + 1], points["step"][last]
+        figures = evidence.stats.pooled(split, first_step, last_step).row(0, named=True)
+        # A long run's sample may hold few examples of these very steps: borrow their neighbours.
+        distance = (pl.col("step").clip(first_step, last_step) - pl.col("step")).abs()
+        near = distance.rank("min") <= min(figures["examples"], _SPREAD_EXAMPLES)
+        return Window(figures, losses.filter(near))
 
-    start, end = window(0), window(points.height - 1)
+    start, end = window(0, 1), window(points.height - 1)
     # A model from scratch moves so fast that its first step must stand alone.
     if size > 1 and start.nll < 2 * end.nll:
         start = window(size - 1)
@@ -74,38 +83,58 @@ def trend(evidence: Evidence, split: str) -> Trend | None:
     if best and (_direction(best, end, 1.5) != "worse" or end.nll < best.nll * (1 + _SETBACK)):
         best = None
     lately = _direction(middle, end) if middle else "unclear"
-    return Trend(start, end, _direction(start, end), middle, lately, best)
+    return Trend(split, start, end, _direction(start, end), middle, lately, best)
 
 
-def _points_needed(points: pl.DataFrame) -> int:
-    return 1 + sum(seen < _WINDOW_TARGETS for seen in accumulate(points["targets"]))
-
-
-def _window(evidence: Evidence, split: str, first: int, last: int) -> Window:
-    figures = evidence.stats.pooled(split, first, last).row(0, named=True)
-    return Window(figures, _standard_error(evidence, figures))
-
-
-def _standard_error(evidence: Evidence, figures: dict[str, Any]) -> float:
-    """Between examples, whose targets are not independent. Their spread comes from the sample."""
+def _losses(evidence: Evidence, split: str) -> pl.DataFrame:
     logprobs = pl.col("label_logprob").list.eval(pl.element().filter(pl.element().is_finite()))
-    rows = evidence.sample.filter(split=figures["split"], reason=SCHEDULED)
-    distance = (pl.col("step").clip(figures["first_step"], figures["step"]) - pl.col("step")).abs()
-    # A long run's sample may hold few examples of these very steps: borrow their neighbours.
-    rows = rows.filter(distance.rank("min") <= min(figures["examples"], 30))
-    sums = rows.select(loss=-logprobs.list.sum().cast(pl.Float64), size=logprobs.list.len())
-    loss, size = sums.filter(pl.col("size") > 0).to_numpy().T
-    if len(loss) < 2:
-        return figures["nll"] / math.sqrt(figures["targets"])
+    return (
+        evidence.sample.lazy()
+        .filter(split=split, reason=SCHEDULED)
+        .select(
+            "step",
+            "example_id",
+            size=logprobs.list.len(),
+            loss=-logprobs.list.sum().cast(pl.Float64),
+        )
+        .filter(pl.col("size") > 0)
+        .collect()
+    )
+
+
+def _standard_error(examples: pl.DataFrame, count: int) -> float:
+    """Of the NLL of `count` examples like these. One example's targets are not independent."""
+    loss, size = examples.select("loss", "size").to_numpy().T
     residuals = loss - size * loss.sum() / size.sum()
-    return float(residuals.std(ddof=1) / size.mean() / math.sqrt(figures["examples"]))
+    return float(residuals.std(ddof=1) / size.mean() / math.sqrt(count))
+
+
+def _noise(before: Window, after: Window) -> float:
+    """The standard error of the change in NLL: far smaller where the examples are the same."""
+    first, second = (
+        window.examples.filter(pl.col("step").is_between(window.first_step, window.step))
+        .group_by("example_id")
+        .agg(pl.col("size", "loss").mean())
+        for window in (before, after)
+    )
+    pairs = first.join(second, on=("example_id", "size"))
+    if pairs.height >= _LEAST_PAIRS and pairs.height == first.height == second.height:
+        changes = pairs.with_columns(loss=pl.col("loss_right") - pl.col("loss"))
+        return _standard_error(changes, pairs.height)
+    errors = (
+        _standard_error(window.examples, window.figures["examples"])
+        if window.examples.height > 1
+        else window.nll / math.sqrt(window.figures["targets"])
+        for window in (before, after)
+    )
+    return math.hypot(*errors)
 
 
 def _direction(before: Window, after: Window, caution: float = 1.0) -> Direction:
     change = after.nll - before.nll
     if not math.isfinite(change):
         return "unclear" if math.isnan(change) else "worse" if change > 0 else "better"
-    noise = caution * _STANDARD_ERRORS * math.hypot(before.error, after.error)
+    noise = caution * _STANDARD_ERRORS * _noise(before, after)
     if abs(change) <= max(noise, _LEAST_CHANGE * before.nll):
         return "unclear"
     return "worse" if change > 0 else "better"

@@ -6,7 +6,7 @@ from analyze.report.evidence import Evidence
 from analyze.report.learning import judge
 from analyze.report.part import Options
 from reports.document import plain
-from tests.story.helpers import PIECES, batch, charts, logits, recorder, run
+from tests.story.helpers import PIECES, batch, charts, logits, record, recorder, run
 
 RISING = [step / 2 for step in range(10)]
 
@@ -25,7 +25,7 @@ def learning(path):
         (RISING[::-1], (), "worse", "NLL has risen"),
         ([0, 3, 6, 6, 6, 6, 6, 2, 2, 2], (), "setback", "NLL has risen"),
         (RISING, [0, 2, 4, 5, 4, 3, 2, 2, 1, 1], "overfitting", "On “eval”, NLL was lowest"),
-        ([2] * 10, RISING, "learning", "on “eval” NLL went from"),
+        ([2] * 10, RISING, "learning", "On “eval”, NLL went from"),
         ([1, 2, float("nan"), float("nan")], (), "non-finite", "From step 3 on"),
         ([2], (), "snapshot", "of 96 targets"),
     ],
@@ -34,6 +34,17 @@ def test_the_verdict_follows_the_numbers(tmp_path, skills, held_out, status, say
     found = learning(run(tmp_path, skills, held_out))
     assert found.status == status
     assert says in found.text.en
+
+
+def test_a_gain_too_small_for_changing_batches_shows_on_the_same_examples(tmp_path):
+    probe = batch(99)
+    with recorder(tmp_path) as dump:
+        for step in range(1, 5):
+            skill = 2 + step / 30
+            record(dump, step, skill)
+            dump.record(step, probe, logits(probe["labels"], skill), split="probe")
+    found = learning(tmp_path)
+    assert (found.status, found.end["split"]) == ("learning", "probe")
 
 
 def test_guessing_the_commonest_token_is_only_a_beginning(tmp_path):
@@ -77,7 +88,8 @@ def test_bleu_that_an_echo_inflates_is_not_drawn(tmp_path):
             fed = batch(step, length=20)
             dump.record(step, fed, logits(fed["labels"].roll(lag, 1), 20))
     found = analyze.build_report(tmp_path)
-    assert found.data["curves"]["train"][0]["bleu"] > 80
-    assert charts(found, "convergence")["Teacher-forced BLEU (words)"].series[0].y == [None, 100]
+    chart = charts(found, "convergence")["Teacher-forced BLEU (words)"]
+    assert chart.series[0].y == [None, 100]
+    assert "repeats the token" in chart.caption.en
     early = next(example for example in found._document.examples if example.step == 1)
     assert "repeats the token" in early.note.en
