@@ -90,7 +90,7 @@ def _what_to_look_at(parts: Mapping[str, Part], learning: Learning) -> Answer:
         leads.insert(0, (parts["convergence"], turn))
     if parts["findings"].severity in ("error", "warning"):
         fix = Phrase(
-            "Each has its evidence and the usual fix.", "每一项都附有证据和常见的修复方法。"
+            "The evidence, and the usual fix.", "证据和常见的修复方法。"
         )
         leads.insert(0, (parts["findings"], fix))
     items: list[Inline] = [

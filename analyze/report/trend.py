@@ -120,7 +120,8 @@ def _noise(before: Window, after: Window) -> float:
     pairs = first.join(second, on=("example_id", "size"))
     if pairs.height >= _LEAST_PAIRS and pairs.height == first.height == second.height:
         changes = pairs.with_columns(loss=pl.col("loss_right") - pl.col("loss"))
-        return _standard_error(changes, pairs.height)
+        # Three probes give a poor error, but a gain on every one of them is plain.
+        return 0.0 if (changes["loss"] < 0).all() else _standard_error(changes, pairs.height)
     errors = (
         _standard_error(window.examples, window.figures["examples"])
         if window.examples.height > 1
