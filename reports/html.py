@@ -21,7 +21,7 @@ _SLACK_BYTES = 50_000
 # Text, charts and tables may take this share of the room that the scripts leave.
 _BODY_SHARE = 0.6
 
-_STYLES = ("page", "charts", "tables", "examples")
+_STYLES = ("page", "answers", "charts", "tables", "examples", "choices", "explorer")
 # In the order in which they use each other. They share one scope.
 _SCRIPTS = ("base", "tokens", "choices", "cards", "explorer", "tables", "plots", "charts", "main")
 # Whatever a script may try, the page fetches nothing.

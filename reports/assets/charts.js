@@ -5,7 +5,13 @@ const DOUBLE_CLICK_MS = 300;
 // Under a finger, dragging must scroll and a tap must show values.
 const touch = matchMedia("(pointer: coarse)").matches;
 const charts = [];
-const stepAxis = { log: false, zoom: null, first: Infinity, firstPositive: Infinity, last: -Infinity };
+const stepAxis = {
+  log: false,
+  zoom: null,
+  first: Infinity,
+  firstPositive: Infinity,
+  last: -Infinity,
+};
 
 function stepRange() {
   const { log, zoom, first, firstPositive, last } = stepAxis;
@@ -144,7 +150,9 @@ function mountCharts() {
     if (step > 0) stepAxis.firstPositive = Math.min(stepAxis.firstPositive, step);
   }
   if (explorer && !touch) {
-    stepCharts()[0]?.slot.closest(".charts").after(make("p.muted", {}, word("chart_help")));
+    stepCharts()[0]
+      ?.slot.closest(".charts")
+      .after(make("p.muted", {}, word("chart_help")));
   }
   const approach = (entries) => {
     for (const { target, isIntersecting } of entries) {

@@ -32,7 +32,11 @@ class Explorer {
       () => this.listSteps(this.step),
     );
     this.split.hidden = splits.length < 2;
-    this.order = selectBox("order", orders.map((name) => [name, word(name)]), update);
+    this.order = selectBox(
+      "order",
+      orders.map((name) => [name, word(name)]),
+      update,
+    );
     this.search = searchBox("search_examples", () => {
       this.allSteps.checked = Boolean(this.query);
       update();
@@ -100,7 +104,8 @@ class Explorer {
 
   sorted(items, exampleOf = (item) => item) {
     const sign = { worst_first: -1, best_first: 1 }[this.order.value];
-    const key = (example) => (!sign ? example.step : example.loss === null ? 1e9 : sign * example.loss);
+    const key = (example) =>
+      !sign ? example.step : example.loss === null ? 1e9 : sign * example.loss;
     return items.sort((a, b) => key(exampleOf(a)) - key(exampleOf(b)));
   }
 

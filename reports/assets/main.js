@@ -12,7 +12,7 @@ function follow(hash) {
   if (target.startsWith(EXAMPLE_HASH)) return openExample(target.slice(EXAMPLE_HASH.length));
   dialog.close();
   const element = document.getElementById(target.slice(1));
-  for (let fold = element; (fold = fold?.parentElement.closest("details")); ) fold.open = true;
+  for (let fold = element; (fold = fold?.parentElement.closest("details"));) fold.open = true;
   element?.scrollIntoView();
 }
 

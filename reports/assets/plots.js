@@ -59,7 +59,10 @@ function seriesTraces(chart, series, index) {
     { ...edge, y: series.low },
     { ...edge, y: series.high, fill: "tonexty", fillcolor: `${color}28` },
   ];
-  return [...(series.low.length ? interval : []), { ...trace, mode, line, marker: { color, size: 4 } }];
+  return [
+    ...(series.low.length ? interval : []),
+    { ...trace, mode, line, marker: { color, size: 4 } },
+  ];
 }
 
 function plotTraces(chart, hidden) {
@@ -79,7 +82,8 @@ function plotTraces(chart, hidden) {
 }
 
 // Plotly would label every digit of a decade, and the labels would collide.
-const logTicks = (decades) => (decades > 2.5 ? Math.ceil(decades / 6) : decades > 0.6 ? "D2" : undefined);
+const logTicks = (decades) =>
+  decades > 2.5 ? Math.ceil(decades / 6) : decades > 0.6 ? "D2" : undefined;
 
 function yAxis(chart, { logY, yRange }) {
   const values = chart.series.flatMap((series) => series.y).filter((y) => y > 0);
@@ -92,7 +96,9 @@ function yAxis(chart, { logY, yRange }) {
     type: logY ? "log" : "linear",
     range: range && [...range],
     autorange: !range,
-    dtick: logY ? logTicks(yRange ? yRange[1] - yRange[0] : Math.log10(highest / lowest)) : undefined,
+    dtick: logY
+      ? logTicks(yRange ? yRange[1] - yRange[0] : Math.log10(highest / lowest))
+      : undefined,
     tickformat: chart.percent ? ".3~%" : extreme ? ".2~e" : ",.6~r",
     labelalias: { "0e+0": "0" },
     hoverformat: chart.percent ? ".1%" : extreme ? ".3~e" : ",.4~r",

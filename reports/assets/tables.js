@@ -34,7 +34,9 @@ function cellContent(cell) {
 }
 
 const cellText = (cell) =>
-  Array.isArray(cell) ? cell.map((span) => (typeof span === "string" ? span : span[1])).join("") : "";
+  Array.isArray(cell)
+    ? cell.map((span) => (typeof span === "string" ? span : span[1])).join("")
+    : "";
 
 function sortValue(cell) {
   if (Array.isArray(cell)) return folded(cellText(cell)).trim() || null;
@@ -101,7 +103,8 @@ class LongTable {
   }
 
   draw(shown) {
-    const cell = (value, i) => make(this.columns[i][1] ? "td.number" : "td", {}, cellContent(value));
+    const cell = (value, i) =>
+      make(this.columns[i][1] ? "td.number" : "td", {}, cellContent(value));
     const rows = this.found.slice(0, shown).map((row) => make("tr", {}, row.map(cell)));
     this.body.replaceChildren(...rows);
     widenProse(this.body);

@@ -83,9 +83,10 @@ function tokenElement(token, text) {
 
 function tokenElements(tokens) {
   const idle = (token) => ["padding", "special"].includes(token.kind) && !token.score;
-  const same = (a, b) => b && idle(b) && a.text === b.text && a.kind === b.kind && a.marked === b.marked;
+  const same = (a, b) =>
+    b && idle(b) && a.text === b.text && a.kind === b.kind && a.marked === b.marked;
   const fragment = document.createDocumentFragment();
-  for (let i = 0; i < tokens.length; ) {
+  for (let i = 0; i < tokens.length;) {
     let end = i + 1;
     while (idle(tokens[i]) && same(tokens[i], tokens[end])) end++;
     const text = tokens[i].text + (end - i > 1 ? ` ×${count(end - i)}` : "");
@@ -128,7 +129,7 @@ function foldButton(tokens) {
 function lineElement(tokens, { cut = 0, brief = false }) {
   const line = make(tokens.some(({ text }) => JOINING.test(text)) ? "div.line.joined" : "div.line");
   const kept = keptTokens(tokens, brief);
-  for (let start = 0; start < tokens.length; ) {
+  for (let start = 0; start < tokens.length;) {
     let end = start;
     while (end < tokens.length && kept[end] === kept[start]) end++;
     const run = tokens.slice(start, end);
