@@ -36,7 +36,6 @@ from reports.files import SUFFIXES, render_files
 
 # Raised when a key of the JSON report changes its meaning or goes away.
 _JSON_VERSION = 1
-_AT_THE_TOP = ("findings", "convergence")
 
 
 @dataclass(frozen=True, repr=False)
@@ -165,8 +164,11 @@ def _data(
         "totals": {},
     }
     for name, part in parts.items():
-        if name in _AT_THE_TOP:
+        if name == "convergence":
             data |= part.data
+        elif name == "findings":
+            data["checks"] = checks = dict(part.data)
+            data |= {key: checks.pop(key) for key in ("findings", "skipped")}
         elif part.data:
             data[name] = part.data
     return data

@@ -1,26 +1,42 @@
 """The examples that a report holds: a bounded sample over the steps, and those linked to."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
 import polars as pl
 
-from analyze.examples import fetch_keys, key_column
+from analyze.examples import key_column
 from analyze.frames import KEY_COLUMNS
 from analyze.report import wording as w
 from analyze.report.display import display
 from analyze.report.evidence import PROBE_SPLITS, Evidence
 from analyze.report.part import Part
 from analyze.sampling import lottery
+from analyze.scan import Frames, Job, scan_many
 from dumper.format import SCHEDULED
 from reports.document import Block, Code, Example, Explorer, Paragraph, Phrase, Section
 
-_MAX_EXAMPLES, _MAX_TARGETS = 320, 12_000
-_STEPS = 40
+_MAX_EXAMPLES, _MAX_TARGETS = 240, 10_000
+_STEPS = 30
 _PER_STEP = 4  # long examples leave room for few: fewer steps, then, and not one example each
 _OTHER_SPLITS_SHARE = 0.25
 _INPUTS_PER_TARGET = 8  # a token without a top-k takes far less room
 _FEATURED_TARGETS = 40
 _MAX_TOKENS = 8_192
+
+
+@dataclass(frozen=True)
+class _Record(Job):
+    """One record, as a job so that it is cached: a second report opens no old file."""
+
+    key: str
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        return {"records": frame.filter(key_column() == self.key)}
+
+    def merge(self, parts: Frames) -> Frames:
+        return parts
 
 
 def choose(evidence: Evidence) -> pl.DataFrame:
@@ -108,8 +124,10 @@ def pool(
     columns = evidence.sample.columns
     found = pl.concat(frame.select(columns) for frame in (evidence.sample, *at_hand))
     found = found.filter(key_column().is_in(keys), key_column().is_first_distinct())
-    if missing := set(keys) - set(found.select(key_column())["key"]):
-        found = pl.concat([found, fetch_keys(evidence.dump, missing).select(columns)])
+    missing = sorted(set(keys) - set(found.select(key_column())["key"]))
+    for step, own in groupby(missing, lambda key: int(key.partition("-")[0])):
+        fetched = scan_many(evidence.dump.select(steps=step), [_Record(key) for key in own])
+        found = pl.concat([found, *(frames["records"].select(columns) for frames in fetched)])
     options = evidence.options
     examples = display(
         evidence.dump,

@@ -58,11 +58,14 @@ def judge(evidence: Evidence) -> Learning:
     own = trend(evidence, evidence.split)
     if own is None:
         return _snapshot(evidence)
-    splits = (*evidence.other_splits, fmt.PROBE) if evidence.split == fmt.TRAIN else ()
-    others = [found for split in splits if (found := trend(evidence, split))]
+
+    def trends(*splits: str) -> list[Trend]:
+        trained = evidence.split == fmt.TRAIN
+        return [found for split in splits if trained and (found := trend(evidence, split))]
+
     if own.overall == "unclear" and not own.best:
-        return _from_other_splits(own, others)
-    status, comment = _status(evidence, own, [o for o in others if o.split != fmt.PROBE])
+        return _from_other_splits(own, trends(*evidence.other_splits, fmt.PROBE))
+    status, comment = _status(evidence, own, trends(*evidence.other_splits))
     text = w.sentences([_accuracy(own), comment])
     return Learning(status, text, own.start.figures, own.end.figures)
 

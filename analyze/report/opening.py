@@ -89,9 +89,7 @@ def _what_to_look_at(parts: Mapping[str, Part], learning: Learning) -> Answer:
         turn = Phrase("See where the curves turn.", "查看曲线在何处转折。")
         leads.insert(0, (parts["convergence"], turn))
     if parts["findings"].severity in ("error", "warning"):
-        fix = Phrase(
-            "The evidence, and the usual fix.", "证据和常见的修复方法。"
-        )
+        fix = Phrase("The evidence, and the usual fix.", "证据和常见的修复方法。")
         leads.insert(0, (parts["findings"], fix))
     items: list[Inline] = [
         (SectionLink(part.section.id, part.section.title), Phrase(": ", "："), text)

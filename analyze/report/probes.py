@@ -32,7 +32,7 @@ from reports.document import (
 from reports.text import format_number
 
 _SPAN_BITS = 5  # sixteen steps are kept each time the step doubles
-_MAX_PROBES, _MAX_TARGETS, _MAX_STEPS = 16, 6_000, 30
+_MAX_PROBES, _MAX_TARGETS, _MAX_STEPS = 16, 5_000, 20
 _TABLE_STEPS, _TABLE_TOKENS = 6, 60
 _NOTABLE_GAP = 10  # points of BLEU
 _ORDER = ("process", "micro_batch", "row", "offset")

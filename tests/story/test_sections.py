@@ -3,8 +3,11 @@ import pytest
 import torch
 
 import analyze
+from analyze.examples import key_column
 from analyze.report import examples
 from analyze.report.display import display
+from analyze.report.evidence import Evidence
+from analyze.report.part import Options
 from reports.document import Explorer, Paragraph, linked_keys, plain, say, walk
 from tests.story.helpers import batch, charts, logits, record, recorder, section, tables
 
@@ -141,3 +144,18 @@ def test_a_very_long_row_is_cut_and_says_so(tmp_path):
     example = shown(tmp_path, fed, logits(torch.tensor([fed["labels"]]), 3), limit=10)
     assert [len(line.tokens) for line in example.lines] == [10, 10, 10]
     assert say(example.note, "en") == "Cut after 10 tokens."
+
+
+def test_a_linked_example_outside_the_sample_is_read_once(full, monkeypatch):
+    def held(key):
+        dump = analyze.load(full)
+        evidence = Evidence(dump, analyze.statistics(dump), Options())
+        vars(evidence)["sample"] = evidence.sample.clear()
+        return [example.example_id for example in examples.pool(evidence, [key], [], [])]
+
+    key, example_id = (
+        analyze.load(full).records.select(key_column(), "example_id").collect().row(99)
+    )
+    assert held(key) == [example_id]
+    monkeypatch.delattr("analyze.frames.read_table")
+    assert held(key) == [example_id]
