@@ -11,15 +11,20 @@ from pathlib import Path
 
 import click
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import analyze
 from analyze.corpus import read_corpus
 from dumper import Dumper
+from dumper.format import Stamp
+from dumper.tables import encode
 
 MODEL, PREFIX = "google-t5/t5-small", "translate English to German: "
 WARM_UP = 2
+STEPS_PER_FILE = (1, 3, 5, 10, 30)
 
 
 def writer_seconds() -> float:
@@ -74,11 +79,23 @@ def weigh(folder: Path) -> None:
     targets = analyze.load(folder).tokens.select(pl.len()).collect().item()
     size = sum(path.stat().st_size for path in files)
     print(f"{targets:,} targets in {len(files)} files: {size / targets:.1f} bytes a target")
+    # A file holds about 7 seconds of steps, so the size depends on the speed of training.
+    stamp = Stamp("seq2seq", -100)
+    records, steps = (
+        pa.concat_tables(pq.read_table(path) for path in sorted(folder.rglob(f"{kind}-*.parquet")))
+        for kind in ("records", "steps")
+    )
+    others = len(encode(steps, stamp)) + next(folder.rglob("header-*")).stat().st_size
+    numbers = records["step"].to_numpy()
+    for count in STEPS_PER_FILE:
+        groups = (numbers - 1) // count
+        size = sum(len(encode(records.filter(groups == n), stamp)) for n in set(groups))
+        print(f"the same records, {count} steps a file: {(size + others) / targets:.1f} bytes")
 
 
 @click.command(help=__doc__)
 @click.argument("corpus", type=click.Path(exists=True, path_type=Path))
-@click.option("--steps", default=50, type=click.IntRange(WARM_UP + 1))
+@click.option("--steps", default=30, type=click.IntRange(WARM_UP + 1))
 @click.option("--batch-size", default=32)
 @click.option("--device", default="cpu")
 @click.option("--keep", type=click.Path(path_type=Path), help="Leave the dump in this folder.")

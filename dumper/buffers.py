@@ -15,7 +15,7 @@ from dumper.tables import steps_table
 RECORD_SECONDS = 7.0
 IDLE_SECONDS = 5.0
 # Scalars wait a quarter of the run's age, within these bounds: few files, but an early first one.
-SCALAR_SECONDS = (7.0, 240.0)
+SCALAR_SECONDS = (30.0, 240.0)
 FILE_BYTES = 24 << 20
 _STEP_ROW_BYTES = 1024
 

@@ -12,10 +12,12 @@ from dumper.rows import Rows
 from dumper.snapshot import Snapshot
 from dumper.targets import Targets
 
-_SPLIT_BYTES = ("label_logprob.list.element", "entropy.list.element")
-_ENCODINGS = dict.fromkeys(
-    (*_SPLIT_BYTES, "topk_logprobs.list.element.list.element"), "BYTE_STREAM_SPLIT"
-)
+_SPLIT_BYTES = [
+    *(f"{name}.list.element" for name in ("input_ids", "label_rank", "label_logprob", "entropy")),
+    *(f"{name}.list.element.list.element" for name in ("topk_ids", "topk_logprobs")),
+]
+# A small table needs zstd's slow levels; for a large one they would hold the writer up.
+_SMALL_TABLE_BYTES = 1 << 20
 
 
 def records_batch(call: Call, batch: Rows) -> pa.RecordBatch:
@@ -118,14 +120,16 @@ def steps_table(rows: list[dict[str, Any]]) -> pa.Table:
 
 def encode(table: pa.Table, stamp: Stamp) -> bytes:
     """Files are small and many, so the footer holds no statistics and no second schema."""
-    sink = pa.BufferOutputStream()
+    sink, is_records = pa.BufferOutputStream(), "entropy" in table.column_names
     with pq.ParquetWriter(
         sink,
         table.schema,
         compression="zstd",
-        compression_level=6,
+        compression_level=16 if is_records and table.nbytes < _SMALL_TABLE_BYTES else 6,
         use_dictionary=False,
-        column_encoding=_ENCODINGS if "entropy" in table.column_names else None,
+        column_encoding=dict.fromkeys(_SPLIT_BYTES, "BYTE_STREAM_SPLIT") if is_records else None,
+        # Version 2 leaves the lists' structure uncompressed, which costs 6 bytes a target.
+        data_page_version="1.0",
         write_statistics=False,
         store_schema=False,
     ) as writer:
