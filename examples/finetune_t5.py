@@ -51,7 +51,13 @@ def build(options: argparse.Namespace) -> tuple[Seq2SeqTrainer, Probes]:
 def main() -> None:
     options = parse()
     trainer, probes = build(options)
-    callback = DumperCallback(options.output, every=options.every, id_column="row", probes=probes)
+    callback = DumperCallback(
+        options.output,
+        every=options.every,
+        id_column="row",
+        probes=probes,
+        settings={"prefix": options.prefix},  # `analyze augment` takes it off its sources again
+    )
     callback.attach(trainer)
     trainer.train()
 
