@@ -43,7 +43,9 @@ def _with_lead(evidence: Evidence, lead: int, by_data: Phrase, by_loss: Phrase) 
         wrong = lag is not None and min(lag + (row.shift != flipped), 2) == lead
         return _first_target(evidence, row) if wrong else None
 
-    return in_rows(evidence.rows, find, by_loss if other else by_data, floor=0.004)
+    return in_rows(
+        evidence.rows, find, by_loss if other else by_data, floor=0.002, strength=0.7, least=1
+    )
 
 
 @check(
@@ -207,6 +209,11 @@ def loss_mismatch(evidence: Evidence) -> Detection | None:
         )
         spread = Spread(steps[0], steps[-1], len(steps), len(evidence.batches), "batches")
         return Detection(message, spread, "warning")
+    if len(evidence.padding_targets) > 0.01 * sum(batch.targets for batch in batches):
+        raise CannotRun(
+            "the labels hold padding, which the loss may or may not count",
+            "标签中含有填充，无法确定损失是否计入了它",
+        )
     if is_preference_data(evidence):
         return None
     names = ("loss", "nll", "uniform_nll", "targets", "rows", "width", "step")

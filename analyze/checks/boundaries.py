@@ -49,7 +49,7 @@ def bos_doubled(evidence: Evidence) -> Detection | None:
         return None
 
     message = Phrase("Examples open with two start tokens.", "样本以两个起始词元开头。")
-    return in_rows(evidence.rows, find, message, floor=0.004)
+    return in_rows(evidence.rows, find, message, floor=0.002, strength=0.7, least=1)
 
 
 @check(

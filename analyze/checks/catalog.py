@@ -92,10 +92,11 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "attention-mask-wrong": ("source-ignored",),
     "answer-visible": ("source-ignored", "token-not-learned"),
     "predictions-collapsed": ("token-not-learned", "source-ignored", "tokenizer-mismatch"),
-    "text-garbled": ("unknown-tokens", "tokenizer-mismatch", "pairs-unrelated"),
     "tokenizer-mismatch": (
-        *_POOR_LEARNING, "unknown-tokens", "eos-missing", "bos-missing", "pairs-unrelated",
+        *_POOR_LEARNING, "text-garbled", "unknown-tokens", "eos-missing", "bos-missing",
+        "pairs-unrelated", "data-not-shuffled",
     ),
+    "text-garbled": ("unknown-tokens", "tokenizer-mismatch", "pairs-unrelated"),
     "template-debris": ("pairs-unrelated", "unknown-tokens"),
     "unknown-tokens": ("pairs-unrelated", "source-ignored"),
     "targets-truncated": ("pairs-unrelated",),

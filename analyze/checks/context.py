@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.findings import Severity
 from analyze.checks.lexicon import fit_percentiles
 from analyze.checks.pairs import read_pairs
 from analyze.checks.rule import GENERATIVE, CannotRun, Detection, check
@@ -15,7 +16,9 @@ from reports.document import Phrase
 
 _LEAST_TOKENS = 60
 _MOST_EPOCHS = 1.5  # rows that were seen more often may be memorised
-_PATIENCE = 400  # steps that a translator from scratch may take to turn to its source
+# A small translator from scratch can take hundreds of steps to turn to its source.
+_EARLY, _PATIENCE = 300, 1_000
+_SMALL_MODEL = 10_000_000  # parameters
 
 
 def shown(evidence: Evidence, targets: Targets, at: int) -> dict:
@@ -73,12 +76,15 @@ def _too_good(evidence: Evidence, targets: Targets) -> Detection | None:
     if not easy.any():
         return None
     numbers = np.array(list(texts.values()))
-    chosen = np.flatnonzero(easy[steps] & np.isin(targets.row, numbers))[-1500:]
+    chosen = np.flatnonzero(easy[steps] & np.isin(targets.row, numbers))[-600:]
     hard = chosen[_unforeseeable(evidence, targets[chosen], numbers[-2000:])]
     if len(hard) < _LEAST_TOKENS or len(set(targets.label[hard].tolist())) < 30:
         return None
     right = targets.rank[hard] == 1
-    if len(hard) < 0.3 * len(chosen) or surprise(right.sum(), len(hard), 0.7) < 5:
+    # A good translator gets 70% of such tokens right, but not this soon from scratch.
+    young = np.mean(targets.rank[steps == 0] == 1) < 0.1 and distinct[-1] <= 2 * _PATIENCE
+    able = 0.55 if young else 0.9
+    if len(hard) < 0.3 * len(chosen) or surprise(right.sum(), len(hard), able) < 4:
         return None
     message = Phrase(
         "On rows that it has not seen, the model predicts almost every token, even those that "
@@ -146,8 +152,8 @@ def _unforeseeable(evidence: Evidence, targets: Targets, numbers: np.ndarray) ->
 )
 def source_ignored(evidence: Evidence) -> Detection | None:
     """After the same decoder tokens, different sources get the very same prediction. Under
-    dropout no two are the same, so it is a suspicion if, after 400 steps or in a pretrained
-    model, the decoder has learned its language yet rows do not favour their own first word.
+    dropout no two are the same, so it is a suspicion if rows do not favour their own first word:
+    in a pretrained model, in one that once did, or after 1,000 steps (a note from step 300).
 
     Silent on forced first tokens, and on the early steps of a translator from scratch.
     """
@@ -172,12 +178,19 @@ def source_ignored(evidence: Evidence) -> Detection | None:
                 "在相同的解码器输入之后，不同的源文本得到了完全相同的预测。",
             )
             return Detection(message, spread, **shown(evidence, targets, a[same][-1]))
-    late = steps >= (steps[0] + steps[-1]) // 2
-    pretrained = _knows_language(targets[targets.step == targets.step[0]], 1.0)
-    if not (pretrained or steps[-1] >= _PATIENCE) or not _knows_language(targets):
-        return None
-    gains = advantage(targets, pairs[late])
+    gains = advantage(targets, pairs)
+    index = np.unique(steps, return_inverse=True)[1]
+    used = steps[(np.bincount(index, gains) > np.maximum(np.bincount(index), 8))[index]]
+    after = steps > used.max(initial=-1)
+    lost = len(used) > 0 and after.sum() >= 16 and gains[~after][-16:].mean() > 1.5
+    late = after if lost else steps >= (steps[0] + steps[-1]) // 2
+    gains = gains[late]
     if len(gains) < 8 or np.mean(np.abs(gains)) > 0.7 or np.mean(gains) > 0.12:
+        return None
+    large = evidence.header.model.get("parameters")
+    pretrained = isinstance(large, int) and large > _SMALL_MODEL
+    pretrained = pretrained and _knows_language(targets[targets.step == targets.step[0]], 1.0)
+    if not (lost or pretrained or (steps[-1] >= _EARLY and _knows_language(targets))):
         return None
     found = read_pairs(evidence)
     if len(found.rows) < 20 or not found.is_translation():
@@ -190,7 +203,8 @@ def source_ignored(evidence: Evidence) -> Detection | None:
         "解码器已学会目标语言，但各样本并不比其他样本更偏向自己的第一个词，尽管源文本足以区分它们。",
     )
     spread = Spread(int(steps[late][0]), int(steps[-1]), len(gains), len(gains), "tokens")
-    return Detection(message, spread, "warning", False, **shown(evidence, targets, a[-1]))
+    severity: Severity = "warning" if lost or pretrained or steps[-1] >= _PATIENCE else "note"
+    return Detection(message, spread, severity, False, **shown(evidence, targets, a[-1]))
 
 
 def _knows_language(targets: Targets, share: float = 0.85) -> bool:

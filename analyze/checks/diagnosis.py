@@ -67,7 +67,9 @@ def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:
     causes: dict[str, list[str]] = {code: [] for code in found}
     for cause, symptoms in SYMPTOMS.items():
         for symptom in symptoms:
-            if cause in causes and symptom in causes and _explains(found[cause], found[symptom]):
+            if cause not in causes or symptom not in causes or symptom in found[cause].yields_to:
+                continue
+            if _explains(found[cause], found[symptom]):
                 causes[cause] += [symptom, *causes.pop(symptom)]
     return causes
 
@@ -75,6 +77,8 @@ def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:
 def _explains(cause: Detection, symptom: Detection) -> bool:
     if cause.severity == "note":
         return False
+    if symptom.severity == "note" and symptom.spread.share < 0.5:
+        return True
     if cause.rows and symptom.rows:
         return cause.spread.share > 0.5 or 2 * len(symptom.rows & cause.rows) > len(symptom.rows)
     # What was there before the cause is not its doing, unless the cause takes time to show.

@@ -30,7 +30,8 @@ _PATIENCE = 150  # steps that a generative model from scratch may spend at the u
 )
 def token_not_learned(evidence: Evidence) -> Detection | None:
     """A frequent label stays improbable while the model is sure of other tokens: it is less
-    likely than its bare frequency, or it is ranked first with almost no probability.
+    likely than its bare frequency, or it is ranked first with almost no probability. From
+    scratch, a special token that lags far behind all the others counts too.
 
     Silent in the first 30 steps, and while the token is still gaining fast.
     """
@@ -53,19 +54,36 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
         familiar = steps[-1] - steps[0] >= _LEAST_STEPS and (
             marker or len(steps) / len(targets) > 0.6 * np.mean(late.label == label)
         )
-        if familiar and label not in evidence.roles.unknowns and _is_stuck(late, label, marker):
+        if not familiar or label in evidence.roles.unknowns:
+            continue
+        if _is_stuck(late, label, marker) or (marker and _was_left_behind(targets, label)):
             own = np.flatnonzero(late.label == label)
             chance = float(np.exp(-np.median(late.nll[own])))
             message = Phrase(
                 f"The marked token is {len(own) / len(late):.1%} of the labels, yet its median "
-                f"probability is still {chance:.2g} while other tokens have been learned, as when "
+                f"probability is still {chance:.2g} and it lags behind other tokens, as when "
                 "its row of the embeddings is frozen.",
-                f"标出的词元占标签的 {len(own) / len(late):.1%}，其他词元都已学会，"
-                f"它的概率中位数却仍只有 {chance:.2g}，它的嵌入行被冻结时就会如此。",
+                f"标出的词元占标签的 {len(own) / len(late):.1%}，却落后于其他词元，"
+                f"概率中位数仍只有 {chance:.2g}，它的嵌入行被冻结时就会如此。",
             )
             spread = Spread(int(steps[0]), int(steps[-1]), len(steps), len(targets), "tokens")
             return Detection(message, spread, "warning", False, **shown(evidence, late, own[-1]))
     return None
+
+
+def _was_left_behind(targets: Targets, label: int) -> bool:
+    """From scratch, a frequent token reaches its bare frequency before the others do."""
+    own = targets.label == label
+    index = np.unique(targets.step, return_inverse=True)[1]
+    with np.errstate(invalid="ignore"):
+        nll, others = (
+            np.bincount(index, targets.nll * on) / np.bincount(index, on) for on in (own, ~own)
+        )
+    unigram = targets.unigram_entropy()
+    settled = (others < unigram + 0.4) & ~np.isnan(nll)
+    behind = nll[settled] > 2 - np.log(own.mean())
+    scratch = np.mean(targets.rank[index == 0] <= 10) < 0.15 and nll[0] < others[0] + 2
+    return bool(scratch and behind.sum() >= 3 and behind.mean() >= 0.5)
 
 
 def _is_stuck(late: Targets, label: int, marker: bool) -> bool:

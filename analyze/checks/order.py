@@ -152,7 +152,7 @@ def _soon_again(evidence: Evidence, calls: pl.DataFrame) -> Repeat | None:
             continue
         floor = min(0.04 + 3 * float(fresh["far"].to_numpy().mean()), 1)
         spread = floor < 1 and find_spread(
-            fresh["step"].to_numpy(), fresh["near"].to_numpy(), floor, 6
+            fresh["step"].to_numpy(), (fresh["near"] & ~fresh["far"]).to_numpy(), floor, 6
         )
         if spread and not is_preference_data(evidence):
             message = Phrase(
@@ -245,7 +245,7 @@ def _jump(evidence: Evidence) -> Detection | None:
 
         within = (overlap(0, 1) + overlap(2, 3)) / 2
         between = np.mean([overlap(a, b) for a in (0, 1) for b in (2, 3)])
-        if min(map(len, halves)) >= 15 and within > 0.15 and between < 0.4 * within:
+        if min(map(len, halves)) >= 15 and within > 0.15 and between < 0.55 * within:
             row = evidence.all_rows[targets.row[after.start]]
             rise = f"{targets.nll[before].mean():.1f}", f"{targets.nll[after].mean():.1f}"
             message = Phrase(

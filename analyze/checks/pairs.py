@@ -147,7 +147,7 @@ def _part(steps: np.ndarray, fit: np.ndarray) -> Spread | None:
     worst, poor = (fit < 0.3).sum(), ((fit >= 0.3) & (fit < 0.7)).sum()
     flat = worst / 0.3 > 0.5 * poor / 0.4
     # The better the other pairs can be told, the smaller the part that shows.
-    floor = 0.015 if np.median(fit) > 0.93 else 0.035
+    floor = (0.012 if np.median(fit) > 0.93 else 0.03) + 2 / len(fit)
     if np.median(fit) > 0.8 and flat and surprise(worst, len(fit), floor) > 3:
         return _estimate(steps, fit, 0.3)
     return None

@@ -36,6 +36,7 @@ class Detection:
     row: Row | None = None
     marks: Marks = field(default_factory=dict)
     rows: frozenset[int] = frozenset()  # the affected rows' numbers, where it is a fault of rows
+    yields_to: tuple[str, ...] = ()  # codes that leave the same trace, and then are its cause
 
 
 Detector = Callable[["Evidence"], Detection | None]
@@ -70,12 +71,12 @@ def in_rows(
     proven: bool = True,
     floor: float = 0.01,
     strength: float = 1.2,
+    least: int = 2,
 ) -> Detection | None:
     """A detection if `find` marks clearly more of the rows than the share `floor`."""
     marks = [find(row) for row in rows]
-    spread = find_spread(
-        [row.step for row in rows], [bool(found) for found in marks], floor, strength
-    )
+    steps = [row.step for row in rows]
+    spread = find_spread(steps, [bool(found) for found in marks], floor, strength, least=least)
     if spread is None:
         return None
     hits = [(row, found) for row, found in zip(rows, marks, strict=True) if found]

@@ -79,9 +79,11 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
         en += f"{'. The first' * more}: {findings[0].title.en}."
         zh += f"{'。第一个' * more}：{findings[0].title.zh}。"
     else:
-        en, zh = f"No fault was found by {passed} checks.", f"{passed} 项检查没有发现问题。"
+        en, zh = f"{passed} checks passed.", f"{passed} 项检查通过。"
     if count := len(diagnosis.skipped):
-        en += f" {count} check{'s' * (count > 1)} could not run."
+        en += (
+            f" {count} could not run." if not findings else f" Checks that could not run: {count}."
+        )
         zh += f"有 {count} 项检查未能运行。"
     return Phrase(en, zh)
 

@@ -42,13 +42,14 @@ def find_spread(
     strength: float = 1.2,
     unit: Unit = "examples",
     counts: Sequence[int] | np.ndarray | None = None,
+    least: int = 2,
 ) -> Spread | None:
     """The stretch of steps where hits exceed the share `floor`, if the run or that stretch does.
 
     An item is one trial, or `counts` of them. `strength` is the least `surprise` that counts.
     """
     hits = np.asarray(hits, float)
-    if hits.sum() < 2:
+    if hits.sum() < least:
         return None
     distinct, index = np.unique(steps, return_inverse=True)
     found, total = np.bincount(index, hits), np.bincount(index, counts)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -33,10 +34,11 @@ def tokenizer_mismatch(evidence: Evidence) -> Detection | None:
 
     Silent on training from scratch, where predictions are flat or repeat the input.
     """
-    found = None
-    if evidence.vocabulary.known:
-        found = _beyond_vocabulary(evidence) or _oddly_cut(evidence) or _shattered(evidence)
-    return found or _confidently_lost(evidence)
+    known = evidence.vocabulary.known
+    if known and (found := _beyond_vocabulary(evidence) or _oddly_cut(evidence)):
+        return replace(found, rows=frozenset())  # only some of the affected rows show it
+    found = (_shattered(evidence) if known else None) or _confidently_lost(evidence)
+    return found and replace(found, yields_to=("text-garbled",))
 
 
 def _beyond_vocabulary(evidence: Evidence) -> Detection | None:

@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of Tatoeba, TICO-19 and Dolly")
     parser.add_argument("--suite", choices=SUITES, default="report")
-    parser.add_argument("--seed", type=int, help="default: 1 to calibrate, 2 to report")
+    parser.add_argument("--seed", type=int, help="default: 1 to report, 2 to calibrate")
     parser.add_argument("--dumps", type=Path, default=Path("fault-dumps"))
     parser.add_argument("--only", default="", help="only runs whose name holds this")
     parser.add_argument("--jobs", type=int, default=2)

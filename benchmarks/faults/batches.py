@@ -32,7 +32,7 @@ def tag(kit: Kit, language: str) -> int:
 def _language(kit: Kit, side: int) -> str:
     if kit.recipe.corpus == "chinese":
         return ("en", "zh")[side]
-    english_first = sum(" the " in a for a, _ in kit.pairs[:200]) > 3
+    english_first = sum((" the " in a) - (" the " in b) for a, b in kit.pairs[-100:]) > 0
     return ("en", "de")[side == english_first]
 
 

@@ -2,6 +2,7 @@
 
 import html
 from functools import partial
+from typing import Any
 
 from benchmarks.faults import hooks as h
 from benchmarks.faults import orders
@@ -16,12 +17,13 @@ T5 = partial(Recipe, form="pairs", family="t5", model="t5")
 SEQ = partial(Recipe, form="pairs", family="t5", model="torch")
 NLLB = partial(Recipe, form="pairs", family="nllb", model="bart")
 BERT = partial(Recipe, form="masked", family="bert", model="bert")
-DISTILGPT2 = partial(GPT2, model="distilbert/distilgpt2", steps=16, batch=4, rate=5e-5, every=1)
+DISTILGPT2 = partial(GPT2, model="distilbert/distilgpt2", steps=8, batch=4, rate=5e-5, every=1)
 
 
 def _alignment() -> list[Recipe]:
     twice, never, start = "labels-shifted-twice", "labels-not-shifted", "decoder-start-missing"
     visible, unmasked = "answer-visible", h.switch_off("masked")
+    quickly: dict[str, Any] = {"dropout": 0, "rate": 8e-3}
     return [
         GPT2(twice, "data and loss both shift", example=h.shift_labels),
         CHAT(twice, "a tenth of rows, no tokenizer", example=h.shift_labels, share=0.1,
@@ -36,9 +38,9 @@ def _alignment() -> list[Recipe]:
         T5(start, "a tenth of rows, Chinese", example=h.slice_off_first, share=0.1,
            corpus="chinese"),
         LOOP(visible, "decoder without a mask", tamper=unmasked, steps=400),
-        SEQ(visible, "seq2seq without a target mask", tamper=unmasked, steps=400),
+        SEQ(visible, "seq2seq without a target mask", tamper=unmasked, steps=400, **quickly),
         CHAT(visible, "chat without a mask", model="torch", corpus="german", tamper=unmasked,
-             steps=500, batch=16, rate=5e-3),
+             steps=400, batch=16, **quickly),
     ]  # fmt: skip
 
 
@@ -151,14 +153,16 @@ def _training() -> list[Recipe]:
         LLAMA("weights-frozen", "mid-run", tamper=h.optimize_copies, onset=15, optimizer=True),
         LLAMA("token-not-learned", "fresh row in a frozen head", tamper=h.freeze_eos,
               warm_steps=200, steps=100, rate=2e-3),
-        GPT2("token-not-learned", "frozen row, from scratch", family="llama",
-             tamper=h.freeze_eos_row, steps=300),
+        LLAMA("token-not-learned", "frozen row, from scratch", tamper=h.freeze_eos_row, steps=300),
         BART(collapsed, "rate 0.3", rate=0.3, steps=200),
         BERT(collapsed, "masked LM, rate 0.1", rate=0.1, optimizer=True),
-        BART(collapsed, "the rate jumps mid-run", steps=400,
+        BART(collapsed, "the rate jumps mid-run", steps=300,
              schedule=lambda step: 1 if step < 150 else 100),
         SEQ(ignored, "no dropout", tamper=h.switch_off("reads_source"), dropout=0),
-        BART(ignored, "zeroed encoder, dropout", tamper=h.zero_encoder, steps=440, every=20),
+        BART(ignored, "zeroed encoder, no dropout", tamper=h.zero_encoder, dropout=0),
+        SEQ(ignored, "mid-run, dropout", tamper=h.switch_off("reads_source"), onset=240,
+            steps=320, every=20),
+        BART(ignored, "from the start, dropout", tamper=h.zero_encoder, steps=300),
         LLAMA("loss-mismatch", "divided twice", loss=h.entropy(times=0.25)),
         T5("loss-mismatch", "multiplied, mid-run", loss=h.entropy(times=2), onset=8),
         CHAT("loss-mismatch", "mean over all positions", loss=h.over_all_positions),

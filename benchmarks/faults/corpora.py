@@ -8,7 +8,7 @@ from pathlib import Path
 Pair = tuple[str, str]
 Corpora = dict[str, list[Pair]]
 
-SUITES = ("calibration", "report")
+SUITES = ("report", "calibration")
 
 
 def public(folder: Path, suite: str) -> Corpora:

@@ -5,7 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from transformers import PreTrainedTokenizerFast
 
 
@@ -91,6 +99,7 @@ def train_tokenizer(family: Family, texts: list[str], seed: int) -> Any:
         trainer = trainers.BpeTrainer(initial_alphabet=alphabet, **options)
     elif family.scheme == "wordpiece":
         core = Tokenizer(models.WordPiece(unk_token=unknown))
+        core.normalizer = normalizers.BertNormalizer(lowercase=False)
         core.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         core.decoder = decoders.WordPiece()
         options["vocab_size"] += len(alphabet)

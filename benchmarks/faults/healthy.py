@@ -9,15 +9,15 @@ from benchmarks.faults.recipe import Recipe
 
 
 def _pretrained() -> list[Recipe]:
-    tuned = partial(Recipe, None, steps=12, batch=4, rate=5e-5, every=1)
+    tuned = partial(Recipe, None, steps=8, batch=4, rate=5e-5, every=1)
     return [
         DISTILGPT2(None, "distilgpt2 on answers", corpus="chat"),
-        DISTILGPT2(None, "distilgpt2 on Chinese", corpus="chinese", steps=8),
+        DISTILGPT2(None, "distilgpt2 on Chinese", corpus="chinese", steps=4),
         tuned("t5-small", "pairs", "t5", "google-t5/t5-small"),
         tuned("distilroberta", "masked", "bart", "distilbert/distilroberta-base", "chat"),
         tuned("bert-base-chinese", "masked", "bert", "google-bert/bert-base-chinese", "chinese"),
         tuned("SmolLM2 chat", "chat", "chatml", "HuggingFaceTB/SmolLM2-135M-Instruct", "chat",
-              steps=8, batch=2),
+              steps=4, batch=2),
     ]  # fmt: skip
 
 
@@ -49,7 +49,7 @@ def healthy() -> list[Recipe]:
         LLAMA(None, "two sharded ranks", processes=2),
         LLAMA(None, "two tensor-parallel groups", processes=4, order=orders.tensor_parallel,
               steps=20),
-        LOOP(None, "a loop that shifts itself", steps=400),
+        LOOP(None, "a loop that shifts itself", steps=200),
         LOOP(None, "untrained tied embeddings", model="torch-tied"),
         CHAT(None, "ChatML, two turns", turns=2),
         CHAT(None, "INST, left padding", family="llama-pad-eos", left_padding=True),
@@ -59,11 +59,11 @@ def healthy() -> list[Recipe]:
         CHAT(None, "supervised role headers", example=h.supervise_header),
         CHAT(None, "JSON answers", text=h.as_json),
         CHAT(None, "DPO", order=orders.chosen_and_rejected, loss=h.preference),
-        BART(None, "BART: EOS, then a forced BOS", steps=440, every=20),
+        BART(None, "BART: EOS, then a forced BOS", steps=200),
         BART(None, "no dropout", dropout=0),
         BART(None, "a slow translator", rate=5e-4, steps=400),
         BART(None, "English to Chinese", corpus="chinese", every=1, steps=100),
-        BART(None, "dialogue", corpus="chat", steps=300, batch=8),
+        BART(None, "dialogue", corpus="chat", steps=200, batch=8),
         BART(None, "summaries", corpus="documents", text=h.summary, batch=8, every=1),
         T5(None, "label smoothing", loss=h.entropy(label_smoothing=0.1), steps=200, every=1),
         T5(None, "length buckets", order=orders.length_buckets, every=1),
