@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from analyze.frames import KEY_COLUMNS
 from analyze.sampling import lottery, significant, thin
 from analyze.scan import Frames, Job, sum_by
 from analyze.stats.axis import finest_stage, point, restage, stage_widths
+from analyze.stats.targets import Arrays, exact, flatten, tally, where
 from dumper.format import SCHEDULED, SPIKE
 
 BLEU_TARGETS = 300_000
@@ -20,28 +20,6 @@ _MAX_SPIKES = 1_000
 _STAGE = ("split", "stage", "width")
 _SUMS = ("hit", "nll", "log_rank")
 _LISTS = ("position", "label_id", "predicted_id", "label_rank", "label_ties", "label_logprob")
-
-
-def _exact(value: pl.Expr) -> pl.Expr:
-    """On a grid of 2**-20, float sums do not depend on their order: nor on cache or cluster."""
-    return (value.cast(pl.Float64).fill_nan(None) * 2**20).round() / 2**20
-
-
-def _tally(targets: pl.DataFrame, code: str, value: str, *sums: str) -> pl.DataFrame:
-    """Count and sum by two 32-bit columns, packed into one: a single key groups much faster."""
-    key = pl.col(code).cast(pl.Int64) * 2**32 + pl.col(value) + 2**31
-    packed = targets.select(*sums, key=key)
-    if sums:
-        groups = packed.group_by("key").agg(pl.all().sum(), count=pl.len())
-    else:  # numpy's sort is four times as fast again
-        keys, counts = np.unique(packed["key"].to_numpy(), return_counts=True)
-        groups = pl.DataFrame({"key": keys, "count": counts})
-    return groups.select(
-        (pl.col("key") // 2**32).cast(pl.UInt32).alias(code),
-        (pl.col("key") % 2**32 - 2**31).cast(pl.Int32).alias(value),
-        pl.col("count").cast(pl.Int64),
-        *sums,
-    )
 
 
 @dataclass(frozen=True)
@@ -62,8 +40,10 @@ class RankSums(Job):
             at=pl.struct("split", "point").rank("dense"),
             during=pl.struct("split", "stage").rank("dense"),
         )
-        targets = self._targets(records)
-        labels = _tally(targets, "during", "label_id", *_SUMS)
+        # Counted from the first target, a position does not depend on padding or prompt.
+        start = pl.col("offset") if self.task == "masked" else pl.col("position").list.first()
+        targets = flatten(records, ("at", "during", "late"), start)
+        labels = tally(targets, ("during", "label_id"), _SUMS)
         return {
             **self._by_point(records, targets, labels),
             **self._by_stage(records, targets, labels),
@@ -71,32 +51,7 @@ class RankSums(Job):
             "spikes": spikes,
         }
 
-    def _targets(self, records: pl.DataFrame) -> pl.DataFrame:
-        # Counted from the first target, a position does not depend on padding or prompt.
-        start = pl.col("offset") if self.task == "masked" else pl.col("position").list.first()
-        lists = [*_LISTS, "entropy"]
-        flat = records.select("at", "during", "late", *lists, start=start).explode(lists)
-        return (
-            flat.drop_nulls("label_rank")
-            .with_columns(rank=(pl.col("label_rank") + pl.col("label_ties").fill_null(0)).clip(1))
-            .select(
-                "at",
-                "during",
-                "late",
-                "label_id",
-                "rank",
-                pl.col("predicted_id").fill_null(-1),
-                position=pl.col("position") - pl.col("start"),
-                hit=(pl.col("rank") == 1).cast(pl.Int64),
-                nll=_exact(-pl.col("label_logprob")),
-                entropy=_exact(pl.col("entropy")),
-                log_rank=_exact(pl.col("rank").log()),
-            )
-        )
-
-    def _by_point(
-        self, records: pl.DataFrame, targets: pl.DataFrame, labels: pl.DataFrame
-    ) -> Frames:
+    def _by_point(self, records: pl.DataFrame, targets: Arrays, labels: pl.DataFrame) -> Frames:
         names = records.select("at", "split", "point").unique()
         seen = records.group_by("at").agg(
             first_step=pl.col("step").min(),
@@ -107,46 +62,42 @@ class RankSums(Job):
             targets=pl.col("position").list.len().cast(pl.Int64).sum(),
         )
         rank, count = pl.col("rank"), pl.col("count")
-        ranks = _tally(targets, "at", "rank", "nll", "entropy").with_columns(
+        ranks = tally(targets, ("at", "rank"))
+        ranks = ranks.with_columns(
             cell=significant(rank - 1, _RANK_BITS),
             topk=count * (rank <= self.top_k),
-            mrr=count * _exact(1 / rank),
+            mrr=count * pl.Series(exact(1 / ranks["rank"].to_numpy())),
         )
-        sums = ranks.group_by("at").agg(
-            pl.col("nll", "entropy", "topk", "mrr").sum(), ranked=count.sum()
-        )
+        sums = tally(targets, ("at",), ("nll", "entropy")).rename({"count": "ranked"})
+        sums = sums.join(ranks.group_by("at").agg(pl.col("topk", "mrr").sum()), on="at")
         # Which labels are commonest is known only at the end. Keep those that could be.
         common = labels.filter(
             count.rank("min", descending=True).over("during") <= _LIKELY_FREQUENT
         )
-        predicted = _tally(targets, "at", "predicted_id").filter(
+        predicted = tally(targets, ("at", "predicted_id")).filter(
             pl.col("predicted_id").is_in(common["label_id"].unique().implode())
             | (count * _LIKELY_FREQUENT >= count.sum().over("at"))
         )
         frames = {
             "points": seen.join(sums, on="at", how="left").fill_null(0),
-            "ranks": ranks.group_by("at", "cell").agg(rank.cast(pl.Int64).max(), count.sum()),
+            "ranks": ranks.group_by("at", "cell").agg(rank.max(), count.sum()),
             "predicted": predicted,
         }
         return {name: names.join(frame, on="at").drop("at") for name, frame in frames.items()}
 
-    def _by_stage(
-        self, records: pl.DataFrame, targets: pl.DataFrame, labels: pl.DataFrame
-    ) -> Frames:
+    def _by_stage(self, records: pl.DataFrame, targets: Arrays, labels: pl.DataFrame) -> Frames:
         names = records.select("during", *_STAGE).unique()
-        late = targets.filter("late")
-        wrong = late.select("during", "label_id", "predicted_id").filter(
-            pl.col("predicted_id") != pl.col("label_id"), pl.col("predicted_id") >= 0
-        )
+        late = where(targets, targets["late"])
+        pairs = tally(late, ("during", "label_id", "predicted_id"))
         frames = {
             "stages": records.group_by("during").agg(
                 first_step=pl.col("step").min(), step=pl.col("step").max()
             ),
             "tokens": labels,
-            "positions": _tally(late, "during", "position", *_SUMS).with_columns(
+            "positions": tally(late, ("during", "position"), _SUMS).with_columns(
                 position=significant(pl.col("position"), POSITION_BITS)
             ),
-            "confusions": wrong.group_by(pl.all()).agg(count=pl.len().cast(pl.Int64)),
+            "confusions": pairs.filter(pl.col("predicted_id") != pl.col("label_id")),
         }
         return {n: names.join(frame, on="during").drop("during") for n, frame in frames.items()}
 
