@@ -126,7 +126,7 @@ def mine_with(
 
 
 def _ranked(evidence: Evidence, trust: Trust) -> pl.DataFrame:
-    weights = scoring.WITH_SOURCE if evidence.has_source else scoring.WITHOUT_SOURCE
+    weights = scoring.choose_weights(evidence.pairs, evidence.has_source)
     entries = evidence.lexicon.entries
     pairs = (
         evidence.pairs.with_columns(score=scoring.score(weights).round(4))

@@ -19,6 +19,7 @@ from analyze.words.split import split_words
 COLUMNS = (*layout.COLUMNS, "label_logprob", "topk_ids", "topk_logprobs")
 # Below this, label's probability times candidate's is noise, and most of the rows.
 _LEAST_JOINT = 1e-5
+_LEAST_LABEL = 1e-3  # so that likely candidates still count where the label is a surprise
 _HAN = r"^\p{Han}+$"
 _LETTERS = r"^[\p{L}\p{M}]+"
 
@@ -129,7 +130,8 @@ def _options(parts: pl.DataFrame, records: pl.DataFrame, pieces: pl.DataFrame) -
     other = flat(ids.filter(agree)).to_numpy()
     logprob = flat(logprobs.filter(agree)).cast(pl.Float64).to_numpy()
     probability = np.exp(np.minimum(logprob, 0) + parts["earlier"].to_numpy()[part])
-    keep = (probability * parts["label_probability"].to_numpy()[part] >= _LEAST_JOINT) & (
+    label = parts["label_probability"].to_numpy()[part]
+    keep = (np.exp(logprob.clip(max=0)) * label.clip(_LEAST_LABEL) >= _LEAST_JOINT) & (
         (other != parts["id"].to_numpy()[part]) & (other >= 0) & (other < pieces.height)
     )
     options = pl.concat([parts[part[keep]], pieces[other[keep]]], how="horizontal")

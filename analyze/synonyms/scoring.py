@@ -13,6 +13,7 @@ from analyze.words.language import Language
 
 LEAST_SUPPORT = 2
 _PARTNERS = 30
+_BEST_PAIRS = 100
 # Added to each word's total, so that two rare words need more than one meeting.
 _PRIOR_WEIGHT = 2.0
 _PRIOR_MASS = 0.3
@@ -113,6 +114,25 @@ def features() -> dict[str, pl.Expr]:
         "source": (pl.col("same_source").fill_null(0.1) + 0.05).log(),
         "kin": (pl.col("relation") == "kin").cast(pl.Float64),
     }
+
+
+def source_agreement(pairs: pl.DataFrame) -> float | None:
+    """The share of the pairs that the model confuses most which translate the same words."""
+    best = pairs.drop_nulls("same_source").top_k(_BEST_PAIRS, by=["mutual", "a", "b"])
+    # A small vocabulary has few synonyms, and after them come pairs that are barely confused.
+    weights = best["mutual"]
+    if not weights.sum():
+        return None
+    return float(weights.filter(best["same_source"] >= 0.3).sum()) / float(weights.sum())
+
+
+def choose_weights(pairs: pl.DataFrame, has_source: bool) -> Mapping[str, float]:
+    """The less a translator heeds its source, the more the alignment must make up for it."""
+    if not has_source:
+        return WITHOUT_SOURCE
+    agreement = source_agreement(pairs)
+    neglect = 0.0 if agreement is None else max(0.7 - agreement, 0)
+    return WITH_SOURCE | {"source": WITH_SOURCE["source"] + 1.5 * neglect}
 
 
 def score(weights: Mapping[str, float]) -> pl.Expr:

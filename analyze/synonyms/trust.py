@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import polars as pl
-
 from analyze.synonyms.evidence import Evidence
 from analyze.synonyms.learning import Learning
+from analyze.synonyms.scoring import source_agreement
 from analyze.words.language import UNKNOWN
 from reports.document import Phrase
 
@@ -18,9 +17,7 @@ _LEVELS_ZH = {"good": "高", "fair": "一般", "poor": "低"}
 _WEAK_TRANSLATOR, _WEAK_LANGUAGE_MODEL = 0.45, 0.2
 _MEMORISED = 0.97
 _TINY, _SMALL = 5_000, 50_000  # targets, not counting repeats
-# The share of the pairs that the model confuses most which also translate the same words.
-_SOURCE_IGNORED, _SOURCE_USED = 0.25, 0.5
-_BEST_PAIRS = 100
+_SOURCE_IGNORED, _SOURCE_USED = 0.25, 0.5  # of `source_agreement`
 
 _SCORE = "analyze score MODEL DATA -o DUMP"
 
@@ -121,13 +118,3 @@ def _about_data(learning: Learning, evidence: Evidence) -> list[tuple[Level, Phr
         )
         doubts.append(("fair", note))
     return doubts
-
-
-def source_agreement(pairs: pl.DataFrame) -> float | None:
-    """Judged on the model's own confusions, since the score already favours a shared source."""
-    best = pairs.drop_nulls("same_source").top_k(_BEST_PAIRS, by=["mutual", "a", "b"])
-    # A small vocabulary has few synonyms, and after them come pairs that are barely confused.
-    weights = best["mutual"]
-    if not weights.sum():
-        return None
-    return float(weights.filter(best["same_source"] >= 0.3).sum()) / float(weights.sum())

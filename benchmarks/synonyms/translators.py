@@ -1,5 +1,6 @@
 """Dumps of the examples' one-layer BART translator, recorded while it trains. They resume."""
 
+import random
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,25 @@ from benchmarks.synonyms.rows import Row, read_pairs
 from dumper import Dumper
 from examples.translator.data import Pair, batches, collate, encode
 from examples.translator.model import new_model, train_tokenizer
-from examples.translator.training import from_scratch
+from examples.translator.training import from_scratch, record_pass
 
 
 def record_bart(data: Path, part: str, output: Path) -> None:
     """German to English on 60,000 short Tatoeba pairs, for 2,500 steps."""
-    short = sorted(read_pairs(data / "tatoeba-en-de.tsv", part), key=lambda row: len(row.source))
-    rows = [Row(row.number, row.target, row.source) for row in short[:60_000]]
-    tokenizer = train_tokenizer(text for row in rows for text in (row.source, row.target))
+    rows = _short_pairs(data, part)
+    tokenizer = train_tokenizer((t for row in rows for t in (row.source, row.target)), 6000)
     torch.manual_seed(0)
     _train(new_model(tokenizer), tokenizer, rows, output, steps=2500, recorded=900)
+
+
+def record_bart_pass(data: Path, part: str, translator: Path, output: Path) -> None:
+    """That translator over the rows of another part: a dump to tune on, at little cost."""
+    tokenizer = AutoTokenizer.from_pretrained(translator)
+    model = AutoModelForSeq2SeqLM.from_pretrained(translator)
+    rows = random.Random(0).sample(_short_pairs(data, part), 40_000)
+    examples = encode(tokenizer, [Pair(str(row.number), row.source, row.target) for row in rows])
+    with Dumper(output, tokenizer, model=model) as dump:
+        record_pass(model, examples, dump, 1, "corpus")
 
 
 def record_medical(data: Path, translator: Path, output: Path) -> None:
@@ -34,11 +44,16 @@ def record_medical(data: Path, translator: Path, output: Path) -> None:
     characters = {character for row in rows for character in row.target if is_han(character)}
     tokenizer.add_tokens(sorted(characters - tokenizer.get_vocab().keys()))
     model.resize_token_embeddings(len(tokenizer))
-    _train(model, tokenizer, rows, output, steps=1000, recorded=384, batch_size=16)
+    _train(model, tokenizer, rows, output, steps=900, recorded=384, batch_size=16)
 
 
 def weights_of(dump: Path) -> Path:
     return dump.with_name(f"{dump.name}-model")
+
+
+def _short_pairs(data: Path, part: str) -> list[Row]:
+    rows = sorted(read_pairs(data / "tatoeba-en-de.tsv", part), key=lambda row: len(row.source))
+    return [Row(row.number, row.target, row.source) for row in rows[:60_000]]
 
 
 def _train(
@@ -52,6 +67,7 @@ def _train(
 ) -> None:
     # Batches this small gain little from a second thread, and lose much on a busy machine.
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
     examples = encode(tokenizer, [Pair(str(row.number), row.source, row.target) for row in rows])
     settings = from_scratch(steps)
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), fused=True)

@@ -31,7 +31,7 @@ def fit(features: np.ndarray, hits: np.ndarray) -> np.ndarray:
 def main(dump: str) -> None:
     thesaurus = mine(analyze.load(dump))
     evidence = thesaurus.evidence
-    current = scoring.WITH_SOURCE if evidence.has_source else scoring.WITHOUT_SOURCE
+    current = scoring.choose_weights(evidence.pairs, evidence.has_source)
     pairs = evidence.pairs.top_k(_PAIRS, by=["mutual", "a", "b"])
     hits = np.array(listed(pairs["word", "synonym"].rows(), thesaurus.language.code), float)
     fitted = fit(pairs.select(**scoring.features()).select(*current).to_numpy(), hits)
