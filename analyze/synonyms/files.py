@@ -108,12 +108,14 @@ def _json_pair(path: Path, number: int, line: str) -> tuple[str, str]:
 def _table_pairs(path: Path) -> list[tuple[str, str]]:
     rows, columns = read_rows(path), [0, 1]
     # Whatever stands above the header is a title.
-    for index, (_, cells) in enumerate(rows):
+    for index, (number, cells) in enumerate(rows):
         names = [cell.lower() for cell in cells]
         if "word" in names and "synonym" in names:
             rows, columns = rows[index + 1 :], [names.index("word"), names.index("synonym")]
             rows = [row for row in rows if row[1] != cells]
             break
+        if index == 0 and "score" in names and ("word" in names or "synonym" in names):
+            raise RanklensError(f"{path}: line {number} needs both columns, word and synonym")
     pairs = []
     for number, cells in rows:
         if len(cells) <= max(columns) or not all(cells[column] for column in columns):

@@ -98,7 +98,13 @@ def test_an_edited_list_reads_as_it_was_saved(tmp_path, name, data):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("a.tsv", "a\tb\nc\n"), ("a.txt", "a, b\nc"), ("a.jsonl", '\n{"word": 1}')]
+    ("name", "text"),
+    [
+        ("a.tsv", "a\tb\nc\n"),
+        ("a.tsv", "\nsynonym\tscore\na\t1"),
+        ("a.txt", "a, b\nc"),
+        ("a.jsonl", '\n{"word": 1}'),
+    ],
 )
 def test_a_broken_list_names_its_line(tmp_path, name, text):
     (tmp_path / name).write_text(text)
