@@ -132,9 +132,10 @@ def _document(evidence: Evidence, language: Language) -> Document:
     parts = {part.section.id: part for part in made if part}
     learning = judge(evidence)
     sections = [part.section for part in parts.values()]
-    # Last in the pool is the first to go from a page that is too large.
-    by_need = sorted(parts.values(), key=lambda part: part.section.id == "examples")
-    keys = dict.fromkeys([*linked_keys(sections), *(k for p in by_need for k in p.example_keys)])
+    # The fair sample precedes suspects and synonyms, since the page lists examples in this order.
+    keys = dict.fromkeys(
+        key for part in parts.values() for key in (*linked_keys([part.section]), *part.example_keys)
+    )
     whole = [b.key for b in walk(sections) if isinstance(b, Excerpt) and b.role == "decoder_input"]
     return Document(
         title=about.title(evidence),

@@ -24,6 +24,7 @@ _OTHER_SPLITS_SHARE = 0.25
 _INPUTS_PER_TARGET = 8  # a token without a top-k takes far less room
 _FEATURED_TARGETS = 40
 _MAX_TOKENS = 8_192
+_POOL_TARGETS = 60_000  # about what a page has room for
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def section(evidence: Evidence, records: pl.DataFrame) -> Part:
         Phrase(
             f"The page holds a sample of {w.counted(size, 'example')}, and those that other "
             "sections link to. ",
-            f"页面包含抽样的 {size:,} 个样本，以及其他部分链接到的样本。",
+            f"页面包含抽取的 {size:,} 个样本，以及其他部分链接到的样本。",
         ),
         Code("analyze show --id ID"),
         Phrase(" shows any recorded example.", " 可查看任何已记录的样本。"),
@@ -120,7 +121,7 @@ def section(evidence: Evidence, records: pl.DataFrame) -> Part:
 def pool(
     evidence: Evidence, keys: Sequence[str], at_hand: Sequence[pl.DataFrame], whole: Sequence[str]
 ) -> list[Example]:
-    """The examples with these keys, in order. Files are opened only for those not at hand."""
+    """The examples with these keys, in order, while there is room."""
     columns = evidence.sample.columns
     found = pl.concat(frame.select(columns) for frame in (evidence.sample, *at_hand))
     found = found.filter(key_column().is_in(keys), key_column().is_first_distinct())
@@ -128,8 +129,13 @@ def pool(
     for step, own in groupby(missing, lambda key: int(key.partition("-")[0])):
         fetched = scan_many(evidence.dump.select(steps=step), [_Record(key) for key in own])
         found = pl.concat([found, *(frames["records"].select(columns) for frames in fetched)])
+    order = key_column().replace_strict(
+        {key: place for place, key in enumerate(keys)}, default=None
+    )
+    targets = pl.col("position").list.len().fill_null(0).clip(0, _MAX_TOKENS)
+    found = found.sort(order).filter(targets.cum_sum() <= _POOL_TARGETS) if keys else found
     options = evidence.options
-    examples = display(
+    return display(
         evidence.dump,
         found,
         text=options.text,
@@ -137,5 +143,3 @@ def pool(
         whole=whole,
         limit=_MAX_TOKENS,
     )
-    by_key = {example.key: example for example in examples}
-    return [by_key[key] for key in keys if key in by_key]

@@ -32,7 +32,11 @@ def describe(evidence: Evidence, table: pl.DataFrame, kind: str) -> pl.DataFrame
     """Rows of `Statistics.tokens` or `word_table`, with text in the place of ids."""
     name = evidence.dump.vocabulary.token
     labels = table["label_id"].to_list()
-    others = [[name(token) for token in ids] for ids in table["confused_with"].to_list()]
+    # A word can be missed for a token that spells it, where the label runs on into the next.
+    others = [
+        [name(token) for token in ids if name(token) != label]
+        for label, ids in table["label_id", "confused_with"].rows()
+    ]
     return table.select(
         pl.Series("text", list(map(name, labels)) if kind == "token" else labels, pl.String),
         pl.lit(kind).alias("kind"),

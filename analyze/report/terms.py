@@ -76,8 +76,8 @@ def _standing(staged: pl.DataFrame) -> Phrase | None:
         return None
     share = format_number(hits / count, "percent")
     return Phrase(
-        f"At the end, the model gets every token of a term right {share} of the time.",
-        f"到最后，术语的全部词元都预测正确的比例为 {share}。",
+        f"The model now gets all the tokens of a term right {share} of the time.",
+        f"目前术语的全部词元都预测正确的比例为 {share}。",
     )
 
 

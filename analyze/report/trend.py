@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from analyze.report.evidence import Evidence
@@ -18,6 +19,7 @@ _LEAST_CHANGE = 0.02
 _SETBACK = 0.1
 _SPREAD_EXAMPLES = 30
 _LEAST_PAIRS = 3
+_SCATTER_POINTS, _LEAST_BENDS = 8, 3
 
 Direction = Literal["better", "worse", "unclear"]
 
@@ -28,6 +30,7 @@ class Window:
 
     figures: dict[str, Any]  # a row of the curves
     examples: pl.DataFrame  # a sample: step, example_id, size in targets, summed loss
+    scatter: float  # the standard error that the curve's own zigzag implies
 
     @property
     def first_step(self) -> int:
@@ -60,7 +63,7 @@ def trend(evidence: Evidence, split: str) -> Trend | None:
         return None
     needed = 1 + sum(seen < _WINDOW_TARGETS for seen in accumulate(points["targets"].reverse()))
     size = min(needed, max(points.height // _WINDOW_SHARE, 1))
-    losses = _losses(evidence, split)
+    losses, scatter = _losses(evidence, split), _scatter(points["nll"])
 
     def window(last: int, length: int = size) -> Window:
         first_step, last_step = points["first_step"][last - length + 1], points["step"][last]
@@ -68,7 +71,7 @@ def trend(evidence: Evidence, split: str) -> Trend | None:
         # A long run's sample may hold few examples of these very steps: borrow their neighbours.
         distance = (pl.col("step").clip(first_step, last_step) - pl.col("step")).abs()
         near = distance.rank("min") <= min(figures["examples"], _SPREAD_EXAMPLES)
-        return Window(figures, losses.filter(near))
+        return Window(figures, losses.filter(near), scatter / math.sqrt(length))
 
     start, end = window(0, 1), window(points.height - 1)
     # A model from scratch moves so fast that its first step must stand alone.
@@ -84,6 +87,15 @@ def trend(evidence: Evidence, split: str) -> Trend | None:
         best = None
     lately = _direction(middle, end) if middle else "unclear"
     return Trend(split, start, end, _direction(start, end), middle, lately, best)
+
+
+def _scatter(curve: pl.Series) -> float:
+    """How far late points stray from their neighbours. Batches grouped by length stray widely."""
+    late = curve.tail(max(len(curve) // 2, _SCATTER_POINTS))
+    bends = late.diff().diff().abs().to_numpy()
+    bends = bends[np.isfinite(bends)]
+    # For normal noise, the median of a second difference is 1.65 standard deviations.
+    return float(np.median(bends)) / 1.65 if len(bends) >= _LEAST_BENDS else 0.0
 
 
 def _losses(evidence: Evidence, split: str) -> pl.DataFrame:
@@ -128,7 +140,7 @@ def _noise(before: Window, after: Window) -> float:
         else window.nll / math.sqrt(window.figures["targets"])
         for window in (before, after)
     )
-    return math.hypot(*errors)
+    return max(math.hypot(*errors), math.hypot(before.scatter, after.scatter))
 
 
 def _direction(before: Window, after: Window, caution: float = 1.0) -> Direction:

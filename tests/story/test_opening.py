@@ -21,6 +21,7 @@ def learning(path):
     [
         (RISING, (), "learning", "still falling"),
         ([0, 2, *[4] * 12], (), "learning", "no clear gain since step"),
+        ([0, *[7, 5] * 4], (), "learning", "no clear gain"),
         ([2] * 10, (), "unclear", "no more than it varies"),
         (RISING[::-1], (), "worse", "NLL has risen"),
         ([0, 3, 6, 6, 6, 6, 6, 2, 2, 2], (), "setback", "NLL has risen"),
