@@ -5,11 +5,10 @@ from collections import Counter
 import numpy as np
 
 from analyze.checks.evidence import Evidence
-from analyze.checks.losses import column, fits_other_alignment, misfit
-from analyze.checks.order import is_preference_data
+from analyze.checks.losses import fits_other_alignment, misfit
 from analyze.checks.rows import IGNORED, Row
 from analyze.checks.rule import GENERATIVE, CannotRun, Detection, Marks, check, in_rows
-from analyze.checks.spread import Spread, find_spread
+from analyze.checks.spread import find_spread
 from reports.document import Phrase
 
 
@@ -20,14 +19,15 @@ def _first_target(evidence: Evidence, row: Row) -> Marks:
     return {"decoder_input": [at], "labels": [at]} if row.decoder else {"labels": [at]}
 
 
-def _other_alignment(evidence: Evidence) -> set[int]:
+def other_alignment(evidence: Evidence) -> set[int]:
+    """The calls whose loss uses the alignment that was not declared."""
     fits = fits_other_alignment(evidence.batches)
     return {batch.call for batch, other in zip(evidence.batches, fits, strict=True) if other}
 
 
 def _with_lead(evidence: Evidence, lead: int, by_data: Phrase, by_loss: Phrase) -> Detection | None:
     """Rows where the token that is scored lies `lead` places after the last one fed."""
-    other = _other_alignment(evidence)
+    other = other_alignment(evidence)
     compared = {batch.call for batch in evidence.batches}
     # A batch whose loss is unknown is taken to be like most.
     usually = 2 * len(other) > len(compared)
@@ -174,96 +174,3 @@ def decoder_start_missing(evidence: Evidence) -> Detection | None:
             "解码器的第一个输入是目标的第一个词而不是起始词元，模型永远学不会如何开头。",
         ),
     )
-
-
-@check(
-    "loss-mismatch",
-    Phrase("The loss is not what the labels imply", "损失与标签对不上"),
-    Phrase(
-        "Check the loss's denominator: a second division for gradient accumulation, a factor for "
-        "the number of processes, or a mean over padding too. Give record() the loss before any "
-        "division for accumulation.",
-        "检查损失的分母：是否为梯度累积多除了一次、乘了进程数，或把填充也计入了平均。"
-        "传给 record() 的损失应是为梯度累积做除法之前的值。",
-    ),
-)
-def loss_mismatch(evidence: Evidence) -> Detection | None:
-    """The loss is a steady multiple of the NLL of the recorded labels, or is averaged over
-    positions that have no label. It also names a loop that shifts its own labels without saying
-    `shift=False`, which makes every recorded rank wrong.
-
-    Silent on label smoothing, added terms, summed losses and preference losses.
-    """
-    batches = [batch for batch in evidence.batches if batch.nll > 0.02]
-    if len(batches) < 2:
-        raise CannotRun(
-            "fewer than two whole batches were recorded with their loss",
-            "带有损失的完整批次不足两个",
-        )
-    if other := _other_alignment(evidence):
-        steps = [batch.step for batch in evidence.batches if batch.call in other]
-        message = Phrase(
-            "The loss uses the other alignment than the one that Dumper was given, so the "
-            "recorded ranks are those of the wrong labels. Correct its shift= argument.",
-            "损失所用的对齐方式与告知 Dumper 的相反，记录的排名对应的是错误的标签。请改正 shift=。",
-        )
-        spread = Spread(steps[0], steps[-1], len(steps), len(evidence.batches), "batches")
-        return Detection(message, spread, "warning")
-    if len(evidence.padding_targets) > 0.01 * sum(batch.targets for batch in batches):
-        raise CannotRun(
-            "the labels hold padding, which the loss may or may not count",
-            "标签中含有填充，无法确定损失是否计入了它",
-        )
-    if is_preference_data(evidence):
-        return None
-    names = ("loss", "nll", "uniform_nll", "targets", "rows", "width", "step")
-    loss, nll, uniform, count, rows, width, step = (column(batches, name) for name in names)
-    ratio = loss / nll
-    # From the end backwards, as the fault may have started mid-run.
-    sums = [_near(ratio, factor, 0.02) for factor in (count, count / rows)]
-    sums.append(_near(ratio, rows, 0.15) & (np.ptp(ratio / rows) > 0.01))
-    excused = _near(ratio, 1, 0.08) | max(sums, key=np.sum) * (max(map(np.mean, sums)) > 0.8)
-    steady = _lasting(_near(ratio, np.median(ratio[-2:]), 0.02) & ~excused)
-    diluted = _lasting(
-        (
-            _near(ratio, count / (rows * width), 0.01)
-            | _near(ratio * rows * (width - 1), count, 0.01)
-        )
-        & (ratio < 0.995)
-    )
-    factor = float(np.median(ratio[-2:]))
-    if factor > 1 and steady.sum() > 1:
-        # Smoothing or an added term looks like a factor for as long as the NLL barely moves.
-        error = np.std(ratio[steady]) * np.mean(nll[steady])
-        gap = (loss - nll)[steady]
-        with np.errstate(all="ignore"):
-            smoothed = np.std(gap / (uniform - nll)[steady]) * np.mean((uniform - nll)[steady])
-        steady &= 5 * error < np.fmin(np.std(gap), abs(smoothed))
-    if diluted.sum() >= 3 and np.median(ratio[diluted]) < 0.95:
-        hits = diluted
-        message = Phrase(
-            "The loss is averaged over all positions, those without a label too, so it reads "
-            f"{np.median(ratio[diluted]):.2g} times the labels' NLL and varies with the padding.",
-            "损失对所有位置（包括没有标签的位置）取平均，"
-            f"因此是标签 NLL 的 {np.median(ratio[diluted]):.2g} 倍，并随填充量变化。",
-        )
-    elif steady.sum() >= 3 or (steady.sum() == 2 and np.ptp(ratio[steady]) < 1e-3 * factor):
-        hits = steady
-        message = Phrase(
-            f"The loss is steadily {factor:.3g} times the NLL of the labels. Smoothing, an added "
-            "term or a sum does not explain that.",
-            f"损失稳定地是标签 NLL 的 {factor:.3g} 倍，标签平滑、附加项或求和都无法解释。",
-        )
-    else:
-        return None
-    spread = Spread(int(step[hits][0]), int(step[-1]), int(hits.sum()), len(batches), "batches")
-    return Detection(message, spread, "warning")
-
-
-def _near(values: np.ndarray, target: np.ndarray | float, tolerance: float) -> np.ndarray:
-    return np.abs(values - target) <= tolerance * np.abs(target)
-
-
-def _lasting(flags: np.ndarray) -> np.ndarray:
-    """The flags that hold from some point to the end."""
-    return np.logical_and.accumulate(flags[::-1])[::-1]

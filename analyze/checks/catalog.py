@@ -11,6 +11,7 @@ from analyze.checks import (
     optimizer,
     order,
     pairs,
+    scaling,
     text,
     tokenization,
 )
@@ -22,7 +23,7 @@ SUBJECTS: dict[str, tuple[Check, ...]] = {
         alignment.labels_not_shifted,
         alignment.decoder_start_missing,
         context.answer_visible,
-        alignment.loss_mismatch,
+        scaling.loss_mismatch,
     ),
     "Masks": (
         masks.eos_masked,

@@ -75,7 +75,7 @@ def _falling_scale(scale: pl.DataFrame) -> Detection | None:
         np.flatnonzero(np.convolve(falls[1:], np.ones(3), "valid") == 0) if len(falls) > 3 else []
     )
     settled = int(calm[0]) if len(calm) else 0
-    lost = values[-1] * 2**_HALVINGS <= values[settled] and len(calm) > 0
+    lost = values[-1] * 2**_HALVINGS <= values[settled] and (len(calm) > 0 or len(values) >= 30)
     ongoing = falls[-max(len(falls) // 4, 1) :].any()
     if not falls.any() or not (values[-1] < min(1, values[0]) or (lost and ongoing)):
         return None
