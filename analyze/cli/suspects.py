@@ -29,7 +29,7 @@ def command(source: Source, output: str | None, top: int) -> None:
       analyze suspects --steps 2000: --top 50
     """
     from analyze.output import atomic_path, check_output
-    from analyze.progress import printable, warn
+    from analyze.progress import printable
     from analyze.suspects.output import write_ranking
     from analyze.suspects.ranking import Ranking
     from reports import print_blocks
@@ -38,8 +38,7 @@ def command(source: Source, output: str | None, top: int) -> None:
         check_output(output, [source.path])
     dump = source.load()
     ranking = Ranking(dump)
-    for warning in ranking.standing.warnings():
-        warn(warning.en)
+    ranking.standing.warn()
     if not output:
         print_blocks(write_ranking(dump, ranking, None, "", top))
         return

@@ -121,7 +121,11 @@ def settings(runs: Sequence[Run], differing: dict[str, list[Any]]) -> Block:
     if not differing:
         return Paragraph(Phrase("The recorded settings are the same.", "记录下来的设置相同。"))
     columns = [Column(Phrase("Setting", "设置")), *(Column(run.name) for run in runs)]
-    return Table(columns, [[name, *map(readable, row)] for name, row in differing.items()])
+    return Table(columns, [[name, *map(_setting, row)] for name, row in differing.items()])
+
+
+def _setting(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else readable(value)
 
 
 def findings(runs: Sequence[Run]) -> Block:

@@ -47,7 +47,7 @@ def verdict(runs: Sequence[Run], contrast: Contrast) -> Callout:
             f"与 {baseline} 相比，{name} 的指标有好有坏",
         )
     elif "better" in outcomes:
-        level, title = "ok", Phrase(f"{name} is better than {baseline}", f"{name} 优于 {baseline}")
+        title = Phrase(f"{name} is better than {baseline}", f"{name} 优于 {baseline}")
     elif "worse" in outcomes:
         level = "warning"
         title = Phrase(f"{name} is worse than {baseline}", f"{name} 不如 {baseline}")

@@ -35,37 +35,55 @@ class ExampleSample(Job):
     """Whole examples with their recurrences, which a sample of single records would miss."""
 
     columns = COLUMNS
-    tokens: int = 250_000
-    sightings: int = 12
+    tokens: int = 80_000
+    sightings: int = 6
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        frame = frame.filter(IS_MINED)
-        size = pl.sum_horizontal(pl.col("input_ids", "labels").list.len().cast(pl.Int64), 1)
-        records = frame.with_columns(
-            lottery(frame, KEY_COLUMNS), lot=pl.col("example_id").hash(), size=size
+        mined = frame.select(
+            *KEY_COLUMNS,
+            "reason",
+            lot=pl.col("example_id").hash(),
+            size=pl.sum_horizontal(pl.col("input_ids", "labels").list.len().cast(pl.Int64), 1),
         )
-        spikes = frame.filter(reason=fmt.SPIKE).select("step").unique()
-        seen = records.select(
-            examples=pl.len().cast(pl.Int64), rows=(pl.col("offset") == 0).sum().cast(pl.Int64)
-        )
-        parts = {"records": records, "spikes": spikes, "seen": seen}
-        return self.merge(parts | {"sketch": records.select(hash="lot")})
+        mined = mined.with_row_index().filter(IS_MINED)
+        kept = self._choose(mined.with_columns(lottery(mined, KEY_COLUMNS)))
+        return {
+            "records": _take(frame, kept).hstack(kept.select("lot", "ticket", "size")),
+            "spikes": mined.filter(reason=fmt.SPIKE).select("step").unique(),
+            "seen": mined.select(
+                examples=pl.len().cast(pl.Int64), rows=(pl.col("offset") == 0).sum().cast(pl.Int64)
+            ),
+            "sketch": _lowest(mined.select(hash="lot")),
+        }
 
     def merge(self, parts: Frames) -> Frames:
-        kept = (
-            parts["records"]
-            .select("lot", "ticket", "size")
-            .with_row_index()
-            .sort("lot", "ticket")
-            .filter(pl.int_range(pl.len()).over("lot") < self.sightings)
-            .filter((pl.col("size").cum_sum() - pl.col("size")).first().over("lot") < self.tokens)
-        )
+        kept = self._choose(parts["records"].select("lot", "ticket", "size").with_row_index())
         return {
-            "records": parts["records"][kept["index"]],
+            "records": _take(parts["records"], kept),
             "spikes": parts["spikes"].unique().top_k(_MAX_SPIKES, by="step"),
             "seen": parts["seen"].sum(),
             "sketch": _lowest(parts["sketch"]),
         }
+
+    def _choose(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The lowest lots that fill the budget, and the lowest tickets of each."""
+
+        def at_first(value: pl.Expr) -> pl.Expr:
+            return pl.when(pl.col("lot").is_first_distinct()).then(value).forward_fill()
+
+        place = pl.int_range(pl.len())
+        return (
+            rows.select("index", "lot", "ticket", "size")
+            .sort("lot", "ticket")
+            .filter(place - at_first(place) < self.sightings)
+            .filter(at_first(pl.col("size").cum_sum() - pl.col("size")) < self.tokens)
+            .sort("index")
+        )
+
+
+def _take(frame: pl.DataFrame, chosen: pl.DataFrame) -> pl.DataFrame:
+    # A filter, since a gather would first copy every list into one chunk.
+    return frame.filter(pl.repeat(False, frame.height, eager=True).scatter(chosen["index"], True))
 
 
 @dataclass(frozen=True)

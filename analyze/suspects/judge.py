@@ -16,14 +16,14 @@ from analyze.suspects.text_signals import LEXICAL_SIGNALS, TextNorms
 from dumper.format import SPIKE
 
 # The least spread of each signal, in its own unit.
-_FLOORS = {"copied": 0.08, "symbols": 0.04, "repetition": 0.05, "ending": 1.0, "length": 0.1}
+_FLOORS = {"copied": 0.15, "repetition": 0.05, "ending": 1.0, "length": 0.1}
 _FLOORS |= {"unfinished": 0.7, "abrupt": 0.7, "surprise": 0.3, "doubt": 0.15}
 _FLOOR = 0.1
 # Far out, a signal says no more. Being better than usual excuses only so much.
 _LOWEST, _HIGHEST = -2.0, 10.0
 # The skill at which a model's opinion starts to count, and at which it counts in full. A
 # translator gets a long way as a mere language model; a language model has nothing else.
-_SKILL = {"seq2seq": (0.25, 0.8), "causal": (0.05, 0.5), "masked": (0.05, 0.5)}
+_SKILL = {"seq2seq": (0.25, 0.8), "causal": (0.05, 0.35), "masked": (0.05, 0.35)}
 # Pair signals count in full where mismatched pairs lie this many deviations from real ones.
 _SEPARATION = 2.5
 _MISMATCHED_ROWS = 600
@@ -40,11 +40,13 @@ class Judge:
     reliability: dict[str, float]  # of the pair signals
 
     @classmethod
-    def fit(cls, seen: Sightings) -> Judge:
-        """Twice: the second time without the suspects, which would make their like seem usual."""
+    def fit(cls, seen: Sightings, refit: bool = True) -> Judge:
+        """A refit leaves out the suspects, which would make their like seem usual."""
         ordinary = (seen.frame["reason"] != SPIKE).fill_null(True).to_numpy(writable=True)
         ordinary |= not ordinary.any()
         first = cls._fit(seen, ordinary)
+        if not refit:
+            return first
         scores = reasons.score(first.log_odds(seen))
         limit = max(0.0, np.quantile(scores[ordinary], 1 - _MAX_SET_ASIDE))
         return cls._fit(seen, ordinary & (scores <= limit))
@@ -116,12 +118,12 @@ def _reliability(
     length, stage = _length(text, seen), np.zeros(seen.rows, int)
     z = {
         name: scales[name].z(values, length, stage)
-        for name, values in text.mismatched_signals(seen).items()
+        for name, values in text.pair_signals(seen, shift=1).items()
     }
+    gaps = {name: z[name].mean() for name in LEXICAL_SIGNALS}
     # Real pairs have a mean |z| of 0.8.
-    apart = {name: z[name].mean() for name in LEXICAL_SIGNALS}
-    apart["length"] = 3 * (np.abs(z["length"]).mean() - 0.8)
-    return {name: float(np.clip(value / _SEPARATION, 0, 1)) for name, value in apart.items()}
+    gaps["length"] = 3 * (np.abs(z["length"]).mean() - 0.8)
+    return {name: float(np.clip(value / _SEPARATION, 0, 1)) for name, value in gaps.items()}
 
 
 def _agreement(z: dict[str, Array]) -> dict[str, float]:

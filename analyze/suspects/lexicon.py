@@ -13,7 +13,7 @@ import numpy as np
 from analyze.suspects.ragged import Array, Ragged, look_up, spread
 
 # A long text is represented by its opening: pairs grow with the square of the length.
-MAX_TOKENS = 64
+MAX_TOKENS = 48
 MAX_PAIRS = 8_000_000
 PAIRS_AT_ONCE = 500_000
 # A token in this share of the sources is a task prefix or a chat template.

@@ -33,8 +33,13 @@ def write_ranking(
             first.append(part.head(top - total))
         reasons.update(part.filter(pl.col("score") > 0)["reason"])
         total += part.height
+    advice = " To judge all the data, run analyze score over it." * ranking.standing.partial
     table = [wording.suspects_table(dump, pl.concat(first), text=True)] if first else []
-    return [Paragraph(ranking.standing.coverage()), Paragraph(_tally(reasons, total)), *table]
+    return [
+        Paragraph((ranking.standing.coverage(), advice)),
+        Paragraph(_tally(reasons, total)),
+        *table,
+    ]
 
 
 def _tally(reasons: Counter[str], total: int) -> str:

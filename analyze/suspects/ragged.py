@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray
@@ -52,6 +53,14 @@ class Ragged:
     def where(self, keep: Array) -> Ragged:
         return Ragged(self.values[keep], self.row[keep], self.rows)
 
+    def rolled(self, shift: int) -> Ragged:
+        """Each row moved down, and the last ones to the top."""
+        if not shift:
+            return self
+        row = (self.row + shift) % self.rows
+        order = np.argsort(row, kind="stable")
+        return Ragged(self.values[order], row[order], self.rows)
+
     def keys(self) -> Array:
         """A number for each value that is equal only for equal values in one row."""
         return self.row << 32 | self.values
@@ -62,11 +71,13 @@ class Ragged:
         keys = keys[np.diff(keys, prepend=-1) != 0]
         return Ragged(keys & 0xFFFFFFFF, keys >> 32, self.rows)
 
-    def lists(self, dtype: type[pl.DataType] = pl.Int32) -> pl.Series:
-        import pyarrow as pa
-
-        offsets = np.append(self.starts, len(self.row))
-        return pl.Series(pa.LargeListArray.from_arrays(offsets, self.values)).cast(pl.List(dtype))
+    def lists(self) -> pl.Series:
+        # From buffers, since pyarrow imports pandas to convert an array.
+        offsets = pa.py_buffer(np.append(self.starts, len(self.row)).astype(np.int64))
+        data = pa.py_buffer(self.values.astype(np.int32))
+        items = pa.Array.from_buffers(pa.int32(), len(self.row), [None, data])
+        kind = pa.large_list(pa.int32())
+        return pl.Series(pa.Array.from_buffers(kind, self.rows, [None, offsets], children=[items]))
 
 
 def spread(starts: Array, lengths: Array) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.frames import KEY_COLUMNS
-from analyze.progress import track, warn
+from analyze.progress import track
 from analyze.scan import Frames, Job, scan_many, stream
 from analyze.suspects import verdicts
 from analyze.suspects.jobs import IS_MINED, ExampleSample, FedSteps, UniformSample
@@ -86,8 +86,7 @@ class Ranking:
 def rank_suspects(dump: Dump) -> pl.DataFrame:
     """Every example of the train and corpus splits, most suspect first, as one frame."""
     ranking = Ranking(dump)
-    for warning in ranking.standing.warnings():
-        warn(warning.en)
+    ranking.standing.warn()
     return pl.concat(ranking)
 
 

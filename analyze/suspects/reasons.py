@@ -8,54 +8,34 @@ from analyze.suspects.ragged import Array
 # `python -m benchmarks.suspects.calibrate` fits them.
 WEIGHTS: dict[str, dict[str, float]] = {
     "misaligned": {
-        "bias": -9.5,
-        "surprise": 0.2,
-        "doubt": 0.0,
-        "unfinished": 0.3,
-        "source_odds": 1.2,
-        "source_shortfall": 0.6,
-        "target_odds": 1.0,
-        "target_shortfall": 0.6,
-        "short": 0.0,
+        "bias": -6.7,
+        "surprise": 0.7,
+        "unfinished": 0.2,
+        "source_odds": 0.4,
+        "source_shortfall": 0.5,
+        "target_odds": 0.7,
+        "target_shortfall": 0.7,
     },
-    "cut-off": {
-        "bias": -8.0,
-        "abrupt": 0.3,
-        "unfinished": 0.0,
-        "ending": 0.4,
-        "short": 1.4,
-        "source_shortfall": 0.3,
-        "source_odds": 0.0,
-    },
-    "extra-text": {
-        "bias": -9.1,
-        "long": 1.9,
-        "target_shortfall": 1.0,
-        "target_odds": 0.0,
-        "surprise": 0.3,
-        "doubt": 0.0,
-    },
-    "untranslated": {"bias": -11.2, "copied": 1.1, "source_like": 1.1},
+    "cut-off": {"bias": -7.4, "abrupt": 0.3, "ending": 0.4, "short": 1.1, "source_shortfall": 0.2},
+    "extra-text": {"bias": -9.1, "long": 1.8, "target_shortfall": 0.9, "surprise": 0.4},
+    "untranslated": {"bias": -10.1, "copied": 1.1, "source_like": 0.6},
     "wrong-language": {
-        "bias": -9.9,
-        "strange": 0.9,
+        "bias": -9.5,
+        "strange": 0.8,
         "source_like": 0.9,
         "strange_source": 0.3,
-        "doubt": 0.4,
-        "surprise": 0.4,
-        "source_odds": 1.1,
-        "target_odds": 0.2,
+        "doubt": 0.3,
+        "surprise": 0.7,
+        "source_odds": 0.9,
+        "target_odds": 0.1,
     },
     "junk": {
-        "bias": -9.0,
-        "surprise": 1.5,
-        "doubt": 0.0,
-        "abrupt": 0.0,
+        "bias": -8.7,
+        "surprise": 1.8,
+        "abrupt": 0.1,
         "strange": 0.9,
-        "symbols": 0.0,
-        "repetition": 0.5,
-        "long": 0.2,
-        "ending": 1.2,
+        "repetition": 0.9,
+        "ending": 0.5,
     },
 }
 REASONS = tuple(WEIGHTS)
@@ -71,6 +51,12 @@ def log_odds(evidence: dict[str, Array], rows: int) -> Array:
         ],
         axis=1,
     )
+
+
+def likeliest(odds: Array) -> Array:
+    """Each row's reason, as an index. A copy of the source also looks foreign, and like junk."""
+    copy = REASONS.index("untranslated")
+    return np.where(odds[:, copy] > 0, copy, odds.argmax(axis=1))
 
 
 def score(odds: Array) -> Array:

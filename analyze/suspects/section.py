@@ -35,8 +35,8 @@ def section(dump: Dump, options: Options) -> Part:
             "没有记录 train 或 corpus 划分的样本，因此无从判断。",
         )
         return Part(Section("suspects", _TITLE, [Paragraph(nothing)]))
-    seen = read_sightings(recorded["records"], Layout.of(dump))
-    judge = Judge.fit(seen)
+    seen = read_sightings(recorded["records"].sort("lot", "ticket"), Layout.of(dump))
+    judge = Judge.fit(seen, refit=False)
     standing = Standing.of(judge, seen, recorded, fed)
     examples = verdicts.conclude(verdicts.weigh(judge, seen))
     flagged = int((examples["score"] > 0).sum())
@@ -44,27 +44,25 @@ def section(dump: Dump, options: Options) -> Part:
     jumps = spikes.find_jumps(fed["losses"], recorded["spikes"]["step"])
     explained = spikes.explain(dump, judge, jumps)
 
-    blocks: list[Block] = [Callout("warning", warning) for warning in standing.warnings()]
+    blocks: list[Block] = [
+        Callout("warning", title, [Paragraph(text)]) for title, text in standing.warnings()
+    ]
     blocks += [
         Paragraph((standing.coverage(), " ", _outcome(flagged, examples.height, standing))),
         wording.suspects_table(dump, shown, options.text),
-        Paragraph(_METHOD, muted=True),
+        Paragraph(_METHOD + _SCORE * standing.partial, muted=True),
         *wording.data_map(examples, set(shown["key"]), options.text),
     ]
-    if explained:
-        callouts: list[Block] = [wording.spike_callout(dump, s, options.text) for s in explained]
-        if jumps.height > len(explained):
-            of = (
-                f"{len(explained)} of {jumps.height:,}",
-                f"{jumps.height:,} 次中的 {len(explained)} 次",
-            )
-            more = Phrase(f"These are {of[0]} spikes.", f"以上是 {of[1]}突增。")
-            callouts.append(Paragraph(more, muted=True))
-        blocks.append(Section("spikes", Phrase("Spikes in the loss", "损失突增"), callouts))
+    if jumps.height:
+        listed: list[Block] = [wording.spike_callout(dump, s, options.text) for s in explained]
+        if others := [step for step in jumps["step"] if step not in {s.step for s in explained}]:
+            listed.append(Paragraph(_other_spikes(others), muted=True))
+        blocks.append(Section("spikes", Phrase("Spikes in the loss", "损失突增"), listed))
     data = asdict(standing) | {
         "judged": examples.height,
         "flagged": flagged,
         "first": _rows(dump, shown, options.text),
+        "spike_steps": sorted(jumps["step"]),
         "spikes": [_spike_data(spike, options.text) for spike in explained],
     }
     pointer = _pointer(flagged, examples.height, explained)
@@ -80,6 +78,20 @@ _METHOD = (
     ),
     Code("analyze suspects -o suspects.jsonl"),
 )
+_SCORE = (
+    Phrase(". To judge the data that was not recorded, run ", "。要检查未被记录的数据，请运行 "),
+    Code("analyze score"),
+)
+
+
+def _other_spikes(steps: list[int]) -> Phrase:
+    """`steps` has the largest first."""
+    listed = "; ".join(f"{step:,}" for step in sorted(steps[:_SHOWN]))
+    listed += "…" * (len(steps) > _SHOWN)
+    return Phrase(
+        f"Spikes that are smaller, or whose batches are not in the dump, by step: {listed}",
+        f"较小的或批次不在转储中的突增，所在步数：{listed}",
+    )
 
 
 def _outcome(flagged: int, judged: int, standing: Standing) -> Phrase:

@@ -20,7 +20,7 @@ _HISTORY, _MIN_HISTORY = 32, 10
 _DEVIATIONS, _SHARE, _NATS = 9.0, 0.3, 0.2
 
 # What singled the carriers out: their loss, their logits not being finite, or only their text.
-Basis = Literal["ranks", "non-finite", "text", "unsaved"]
+Basis = Literal["ranks", "non-finite", "text"]
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,15 @@ def find_jumps(losses: pl.DataFrame, saved: pl.Series) -> pl.DataFrame:
     """`step`, `loss`, `usual` and `saved` for each spike, the largest first."""
     loss, usual = pl.col("loss"), pl.col("usual")
 
-    def recent(values: pl.Expr) -> pl.Expr:
-        return values.rolling_median(_HISTORY, min_samples=_MIN_HISTORY).shift()
-
     finite = pl.when(loss.is_finite()).then(loss)
-    series = losses.sort("step").with_columns(usual=recent(finite).forward_fill())
-    least = pl.max_horizontal(
-        _DEVIATIONS * recent((finite - usual).abs()), _SHARE * usual.abs(), _NATS
-    )
+
+    def recent(quantile: float) -> pl.Expr:
+        window = finite.rolling_quantile(quantile, "linear", _HISTORY, min_samples=_MIN_HISTORY)
+        return window.shift().forward_fill()
+
+    series = losses.sort("step").with_columns(usual=recent(0.5))
+    deviation = (recent(0.75) - recent(0.25)) / 2
+    least = pl.max_horizontal(_DEVIATIONS * deviation, _SHARE * usual.abs(), _NATS)
     jumps = (loss.is_infinite() | (loss - usual > least)).fill_null(False)
     # A loss that stays up is one event.
     found = series.filter(jumps & ~jumps.shift(fill_value=False))["step"]
@@ -71,7 +72,7 @@ def find_jumps(losses: pl.DataFrame, saved: pl.Series) -> pl.DataFrame:
 
 
 def explain(dump: Dump, judge: Judge, jumps: pl.DataFrame) -> list[Spike]:
-    """The largest spikes whose batches are in the dump, then others if there is room."""
+    """The largest spikes whose batches are in the dump, in order of step."""
     tried = pl.concat([jumps.head(2 * MAX_SHOWN), jumps.filter("saved").head(MAX_SHOWN)])
     tried = tried.unique("step", maintain_order=True)
     steps = tried["step"].to_list()
@@ -82,16 +83,13 @@ def explain(dump: Dump, judge: Judge, jumps: pl.DataFrame) -> list[Spike]:
     ]
     wanted = pl.col("step").is_in(steps) & (pl.col("split") == TRAIN)
     frames = [frame.filter(wanted) for frame in dump.read(columns=(*COLUMNS, "loss"), files=files)]
-    spikes = []
+    spikes: list[Spike] = []
     for step, loss, usual, _ in tried.iter_rows():
         batch = pl.concat(frames).filter(step=step) if frames else pl.DataFrame()
-        if batch.is_empty():
-            spikes.append(Spike(step, loss, usual, "unsaved", 0))
-        else:
+        if batch.height and len(spikes) < MAX_SHOWN:
             loss = batch["loss"].fill_nan(np.inf).max() if loss is None else loss
             spikes.append(_explain(judge, read_sightings(batch, judge.layout), step, loss, usual))
-    spikes.sort(key=lambda spike: spike.basis == "unsaved")
-    return sorted(spikes[:MAX_SHOWN], key=lambda spike: spike.step)
+    return sorted(spikes, key=lambda spike: spike.step)
 
 
 def _explain(

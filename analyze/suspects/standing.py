@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from analyze.progress import warn
 from analyze.scan import Frames
 from analyze.suspects.jobs import count_distinct
 from analyze.suspects.judge import Judge
@@ -52,27 +53,34 @@ class Standing:
         share = (
             f"{self.share_seen:.0%}" if self.share_seen >= 0.1 else f"{self.share_seen * 100:.2g}%"
         )
-        en = f"The dump holds {count} training examples: {share} of those that the run used."
-        zh = f"转储中有 {count} 个训练样本，占本次运行输入模型的样本的 {share}。"
-        if self.share_seen < 0.9:
-            en += " To judge all the data, run analyze score over it."
-            zh += "要检查全部数据，请对其运行 analyze score。"
-        return Phrase(en, zh)
+        return Phrase(
+            f"The dump holds {count} training examples, {share} of those that the run used.",
+            f"转储中有 {count} 个训练样本，占本次运行所用样本的 {share}。",
+        )
 
-    def warnings(self) -> list[Phrase]:
+    @property
+    def partial(self) -> bool:
+        return self.share_seen is not None and self.share_seen < 0.9
+
+    def warnings(self) -> list[tuple[Phrase, Phrase]]:
+        """Each one's title and text."""
         found = []
         if self.weak:
-            found.append(self._weakness())
+            title = Phrase("The model is too weak to judge", "模型太弱，难以判断")
+            found.append((title, self._weakness()))
         if self.examples < FEW_EXAMPLES:
-            found.append(
-                Phrase(
-                    f"Only {self.examples:,} examples were recorded, too few to learn what is "
-                    "usual, so scores are rough. Record more steps, or run analyze score.",
-                    f"只记录了 {self.examples:,} 个样本，不足以判断什么是常态，分数仅供参考。"
-                    "请记录更多步，或运行 analyze score。",
-                )
+            text = Phrase(
+                f"{self.examples:,} is too few to learn what is usual, so scores are rough. "
+                "Record more steps, or run analyze score.",
+                f"{self.examples:,} 个样本不足以判断什么是常态，分数仅供参考。"
+                "请记录更多步，或运行 analyze score。",
             )
+            found.append((Phrase("Few examples", "样本太少"), text))
         return found
+
+    def warn(self) -> None:
+        for title, text in self.warnings():
+            warn(f"{title.en}. {text.en}")
 
     def _weakness(self) -> Phrase:
         if self.source_use is not None and self.source_use < _WEAK_SOURCE_USE:
@@ -82,10 +90,10 @@ class Standing:
             en = f"its loss was only {saved} below that of guessing by frequency"
             zh = f"它的损失只比按词频猜测低 {saved}"
         return Phrase(
-            f"The model is too weak to judge: when it saw most of these examples, {en}. The "
+            f"When it saw most of these examples, {en}. The "
             "ranking rests mainly on the text, and will miss more. Train longer, or run analyze "
             "score with a stronger model.",
-            f"模型太弱，难以判断：在见到其中大多数样本时，{zh}。排序主要依据文本本身，漏检会更多。"
+            f"在见到其中大多数样本时，{zh}。排序主要依据文本本身，漏检会更多。"
             "请训练更久，或用更强的模型运行 analyze score。",
         )
 

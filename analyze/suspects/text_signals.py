@@ -12,9 +12,7 @@ from analyze.suspects.ragged import Array, Ragged
 from analyze.suspects.sightings import Sightings
 
 LEXICAL_SIGNALS = ("source_odds", "source_shortfall", "target_odds", "target_shortfall")
-_IS_SYMBOL = np.array(
-    [not chr(byte).isalpha() and byte != 32 for byte in range(128)] + [False] * 128
-)
+_IS_ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,6 @@ class TextNorms:
         endings = (self.endings[_ending(seen)] - own).clip(0)
         found = {
             "strange": text.cells.mean(self.strangeness(seen)),
-            "symbols": text.cells.mean(_IS_SYMBOL[text.byte]),
             "repetition": _repetition(seen.text),
             "ending": -np.log((endings + 1) / (len(self.learned) + 1)).clip(-6),
         }
@@ -68,33 +65,29 @@ class TextNorms:
             source = self._without_template(seen)
             in_source = self._rarity(self.source_spelling, text, own & False)
             in_target = self._rarity(self.target_spelling, text, own)
-            shared = text.cells.sum(copied(seen))
-            found |= self.pair_signals(seen, source, own) | {
+            longer = np.maximum(text.cells.lengths, _bytes(seen, source)).clip(1)
+            shared = text.cells.sum(copied(seen)) / longer
+            found |= self.pair_signals(seen) | {
                 "strange_source": seen.source_trigrams.cells.mean(
                     self._rarity(self.source_spelling, seen.source_trigrams, own)
                 ),
                 "source_like": text.cells.mean((in_target - in_source).clip(-3, 3)),
-                "copied": shared / np.maximum(text.cells.lengths, _bytes(seen, source)).clip(1),
+                # An answer may well repeat half of its question, but not all of it.
+                "copied": -np.log(1.05 - shared),
             }
         return found
 
-    def pair_signals(self, seen: Sightings, source: Ragged, own: Array) -> dict[str, Array]:
-        of_source, of_target = self.lexicon.gaps(source, seen.text, own)
+    def pair_signals(self, seen: Sightings, shift: int = 0) -> dict[str, Array]:
+        """How the two sides fit. With a `shift`, each target gets an earlier row's source."""
+        source, text = self._without_template(seen).rolled(shift), seen.text_trigrams.cells
+        of_source, of_target = self.lexicon.gaps(source, seen.text, self.was_learned(seen))
         return {
             "source_odds": of_source.odds,
             "source_shortfall": of_source.shortfall,
             "target_odds": of_target.odds,
             "target_shortfall": of_target.shortfall,
-            "length": np.log((seen.text_trigrams.cells.lengths + 2) / (_bytes(seen, source) + 2)),
+            "length": np.log((text.lengths + 2) / (_bytes(seen, source) + 2)),
         }
-
-    def mismatched_signals(self, seen: Sightings) -> dict[str, Array]:
-        """The pair signals if each target had the source of the row before it."""
-        source = self._without_template(seen)
-        row = (source.row + 1) % seen.rows
-        order = np.argsort(row, kind="stable")
-        shifted = Ragged(source.values[order], row[order], seen.rows)
-        return self.pair_signals(seen, shifted, self.was_learned(seen))
 
     def strangeness(self, seen: Sightings) -> Array:
         """How rare each of the target's trigrams is among other targets."""
@@ -113,7 +106,8 @@ class TextNorms:
 
 def copied(seen: Sightings) -> Array:
     """Whether each of the target's trigrams is also in its source."""
-    source, text = seen.source_trigrams.cells.distinct().keys(), seen.text_trigrams.cells.keys()
+    source = seen.source_trigrams.cells.distinct().keys()
+    text = seen.text_trigrams.cells.keys()
     layout = seen.layout
     comparable = layout.source is layout.target or (layout.source.spelled and layout.target.spelled)
     if not len(source) or not comparable:
@@ -129,7 +123,9 @@ def _ending(seen: Sightings) -> Array:
     text = seen.text_trigrams
     written = text.byte > ord(" ")
     visible = Ragged(text.byte, text.cells.row, seen.rows).where(written)
-    return visible.sum(visible.values * (visible.from_end == 0)).astype(int) + 256 * seen.stopped
+    last = visible.sum(visible.values * (visible.from_end == 0)).astype(int)
+    # Which letter or digit a text ends in is chance.
+    return np.where(_IS_ALPHANUMERIC[last], ord("a"), last) + 256 * seen.stopped
 
 
 def _repetition(text: Ragged) -> Array:

@@ -71,7 +71,7 @@ def conclude(weighed: pl.DataFrame) -> pl.DataFrame:
     odds = summary.select(pl.col(reasons.REASONS) / weight).to_numpy()
     shown = weighed[summary["shown"]].with_columns(
         score=reasons.score(odds),
-        reason=pl.Series(reasons.REASONS).gather(odds.argmax(axis=1)),
+        reason=pl.Series(reasons.REASONS).gather(reasons.likeliest(odds)),
     )
     faults = pl.coalesce(
         pl.when(pl.col("reason") == reason).then(blame) for reason, blame in _BLAME.items()

@@ -33,6 +33,8 @@ REASONS = {
     "wrong-language": Phrase("wrong language", "语言不对"),
     "junk": Phrase("junk", "无意义内容"),
 }
+# Below this score, a reason would be a wild guess.
+_DOUBTFUL = -2
 _SHOWN_TOKENS = 40
 _SHOWN_CHARACTERS = 160
 _MIN_MAPPED, _MAX_MAPPED = 20, 1_500
@@ -41,7 +43,7 @@ _MIN_MAPPED, _MAX_MAPPED = 20, 1_500
 def suspects_table(dump: Dump, examples: pl.DataFrame, text: bool) -> Table:
     """Concluded examples, with the tokens at fault marked."""
     sourced = text and bool(examples["source_ids"].list.len().max())
-    columns = [Column(Phrase("Example", "样本")), Column(Phrase("Score", "分数"), "number")]
+    columns = [Column(Phrase("Example", "样本")), Column(Phrase("Score", "分数"))]
     columns += [Column(Phrase("Likeliest reason", "最可能的原因"))]
     if sourced:
         prompt = Phrase("Prompt", "提示")
@@ -50,7 +52,8 @@ def suspects_table(dump: Dump, examples: pl.DataFrame, text: bool) -> Table:
     rows = []
     for number, row in enumerate(examples.iter_rows(named=True), 1):
         name = row["example_id"] if text else f"#{number}"
-        cells = [ExampleLink(row["key"], name), round(row["score"], 1), REASONS[row["reason"]]]
+        cells = [ExampleLink(row["key"], name), f"{row['score']:.1f}"]
+        cells.append(REASONS[row["reason"]] if row["score"] > _DOUBTFUL else None)
         if sourced:
             source = dump.source_vocabulary.decode(row["source_ids"]).strip()
             cut = len(source) > _SHOWN_CHARACTERS
@@ -146,11 +149,6 @@ def _spike_title(spike: Spike) -> Phrase:
 
 def _spike_summary(spike: Spike) -> Phrase:
     count = f"{spike.examples:,}"
-    if spike.basis == "unsaved":
-        return Phrase(
-            "Its batch is not in the dump. The recorder's spikes option sets how many it saves.",
-            "该批次不在转储中。记录器的 spikes 选项决定最多保存多少个。",
-        )
     if spike.basis == "text":
         return Phrase(
             f"Its {count} examples were saved without ranks, so this is a guess from their text.",

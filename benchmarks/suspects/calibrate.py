@@ -25,6 +25,8 @@ from benchmarks.suspects.corruptions import CLEAN, SHARE
 SIGNALS = sorted({name for weights in WEIGHTS.values() for name in weights} - {"bias"})
 # Keeps the weight spread over several signals, which holds up better on unseen corruptions.
 RIDGE = 1e-3
+# Misaligned pairs are the commonest fault in real corpora, and the hardest to see.
+MISALIGNED = 3.0
 
 
 def read_trial(folder: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +65,10 @@ def fit(trials: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, dict[str, floa
             logs = odds.log_softmax(1)
             named = logs.gather(1, truth[:, None])[:, 0]
             found = 0.7 * logs[:, 1:].logsumexp(1) + 0.3 * named
-            total = total - 0.95 * named[clean].mean() - 0.05 * found[~clean].mean()
+            counts = torch.where(truth == 1 + REASONS.index("misaligned"), MISALIGNED, 1.0) * ~clean
+            total = (
+                total - 0.95 * named[clean].mean() - 0.05 * (found * counts).sum() / counts.sum()
+            )
         total.backward()
         return total
 
