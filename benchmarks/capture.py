@@ -60,7 +60,7 @@ def recorder(dump: Dumper, logits: Tensor, labels: Tensor) -> Callable[[], None]
 def compare(width: int, device: str, repeats: int) -> None:
     logits, labels = make_batch(1024, width, device)
     with tempfile.TemporaryDirectory() as folder, open_dumper(folder) as dump:
-        ways = {
+        ways: dict[str, Callable[[], object]] = {
             "capture": recorder(dump, logits, labels),
             "whole": partial(whole_tensor, logits, labels),
             "read": partial(logits.amax, -1),

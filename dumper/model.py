@@ -19,12 +19,11 @@ def unwrap(model: Any) -> Any:
         children = dict(model.named_children())
         names = ("_orig_mod", "_fsdp_wrapped_module", "module")
         inner = next((children[name] for name in names if name in children), None)
-        if inner is not None and len(children) == 1:
-            model = inner
-        elif hasattr(type(model), "get_base_model") and model.get_base_model() is not model:
-            model = model.get_base_model()
-        else:
+        if inner is None or len(children) > 1:
+            inner = getattr(type(model), "get_base_model", lambda same: same)(model)
+        if inner is model:
             break
+        model = inner
     return model
 
 

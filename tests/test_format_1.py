@@ -1,0 +1,38 @@
+"""`format-1/` was written by the first release. It never changes, and must always open whole."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+import analyze
+from analyze.cli import main
+
+DUMP = Path(__file__).parent / "format-1"
+
+
+def test_every_record_and_scalar_is_read():
+    dump = analyze.load(DUMP)
+    tokens = dump.tokens.collect()
+    assert not dump.damaged
+    assert [attempt.number for attempt in dump.attempts] == [1, 2]
+    assert dict(tokens.group_by("split").len().iter_rows()) == {"train": 6 * 7, "eval": 7}
+    assert tokens["label_rank"].sum() == 79
+    assert tokens["label_logprob"].mean() == pytest.approx(-0.8497, abs=1e-4)
+    losses = dump.scalars.filter(pl.col("name") == "loss", pl.col("split") == "train").collect()
+    assert sorted(losses["step"]) == list(range(1, 13))
+
+
+def test_its_text_is_decoded():
+    dump = analyze.load(DUMP)
+    row = dump.records.filter(example_id="cat").collect().row(0, named=True)
+    assert dump.source_vocabulary.decode(row["input_ids"]) == "the cat sleeps"
+    assert dump.vocabulary.decode(row["label_id"]) == "猫 在 睡觉"
+
+
+def test_it_gives_a_report(tmp_path):
+    result = CliRunner().invoke(main, ["report", str(DUMP), "-o", str(tmp_path / "report.json")])
+    assert result.exit_code == 0
+    assert json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
