@@ -63,7 +63,7 @@ def command(
     from analyze.synonyms.mine import mine
     from analyze.words.terms import read_terms
 
-    inputs = [source.path, *filter(None, [terms])]
+    inputs = [source.path, str(terms)] if terms else [source.path]
     if output:
         check_output(output, inputs)
         kind = kind or files.format_of(output)

@@ -88,7 +88,8 @@ def _expected_counts(target: pl.DataFrame, source: pl.DataFrame) -> pl.DataFrame
     code = pl.col("entry").cast(pl.Int64) * 2**32 + pl.col("item")
     codes, link = np.unique(cells.select(code).to_series().to_numpy(), return_inverse=True)
     place, item = cells["place"].to_numpy().astype(np.intp), codes % 2**32
-    chance = counts = np.ones(len(codes))
+    counts: np.ndarray = np.ones(len(codes))
+    chance = counts
     for _ in range(_ROUNDS):
         share = chance[link]
         counts = np.bincount(link, share / np.bincount(place, share)[place], len(codes))
