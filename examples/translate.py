@@ -123,10 +123,10 @@ def train_and_record(run: Run) -> None:
             dump=dump,
             held_out=held_out,
         )
+        if run.save:
+            model.save_pretrained(run.save)
+            tokenizer.save_pretrained(run.save)
         training.record_pass(model, examples[: run.corpus_pass], dump, steps, "corpus")
-    if run.save:
-        model.save_pretrained(run.save)
-        tokenizer.save_pretrained(run.save)
 
 
 def _count(name: str, default: int | None, text: str, least: int = 1) -> Any:
@@ -162,6 +162,8 @@ def main(**options: Any) -> None:
     if run.width % 4:
         raise click.BadParameter("must be a multiple of 4", param_hint="--width")
     disable_progress_bar()
+    # A confident model's gradients hold denormal numbers, which a CPU is slow at.
+    torch.set_flush_denormal(True)
     try:
         train_and_record(run)
     except RanklensError as error:

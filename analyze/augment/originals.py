@@ -28,16 +28,20 @@ def _skeleton(text: str) -> str:
     return "".join(map(_fold, text))
 
 
-def _align(recorded: str, original: str) -> list[int] | None:
-    """Where each character of one skeleton lies in the other, or -1. None if they disagree."""
-    if recorded == original or (len(recorded) >= _SHORTEST_CUT and original.startswith(recorded)):
+def _align(recorded: str, original: str, whole: bool) -> list[int] | None:
+    """Where each character of one skeleton lies in the other, or -1. None if they disagree.
+
+    Unless it is known to be `whole`, the recording may have been cut short.
+    """
+    whole = whole or len(recorded) < _SHORTEST_CUT
+    if recorded == original or (not whole and original.startswith(recorded)):
         return list(range(len(recorded)))
     if LOST not in recorded:
         return None
     places: list[int] = []
     chunks, reached = recorded.split(LOST), 0
     for number, chunk in enumerate(chunks):
-        last = number == len(chunks) - 1 and len(recorded) < _SHORTEST_CUT
+        last = number == len(chunks) - 1 and whole
         at = len(original) - len(chunk) if last else original.find(chunk, reached)
         if at < reached or (number == 0 and at) or not original.startswith(chunk, at):
             return None
@@ -46,19 +50,22 @@ def _align(recorded: str, original: str) -> list[int] | None:
     return places[:-1]
 
 
-def _align_end(recorded: str, original: str) -> list[int] | None:
+def _align_end(recorded: str, original: str, whole: bool) -> list[int] | None:
     """The same where the recording has more in front: a task prefix, or a prompt in the loss."""
-    if (places := _align(recorded, original)) is not None:
+    if (places := _align(recorded, original, whole)) is not None:
         return places
     opening = original[:1] + LOST
     for match in islice(re.finditer(f"[{re.escape(opening)}]", recorded), 2000):
-        if (places := _align(recorded[match.start() :], original)) is not None:
+        if (places := _align(recorded[match.start() :], original, whole)) is not None:
             return [-1] * match.start() + places
     return None
 
 
 class Originals:
-    """A corpus, in which recorded examples are found by their row number or their text."""
+    """A corpus, in which recorded examples are found by their row number or their text.
+
+    `numbered` says that `analyze score` made the dump: ids are row numbers, and no row was cut.
+    """
 
     def __init__(self, corpus: Corpus, task: str, numbered: bool) -> None:
         self._task, self._numbered = task, numbered
@@ -102,7 +109,7 @@ class Originals:
         swaps: list[Swap] = []
         for old, new in zip(recorded, editable, strict=False):
             before, after = example.parts[old].text, parts[new].text
-            places = align(_skeleton(before), _skeleton(after))
+            places = align(_skeleton(before), _skeleton(after), self._numbered)
             if places is None:
                 return None
             moved = (_move(s, before, after, places) for s in example.swaps if s.part == old)
@@ -116,7 +123,8 @@ class Originals:
             return True
         # A long prompt may have been cut at either end.
         cut = len(recorded) >= _SHORTEST_CUT and recorded[-_SHORTEST_CUT // 2 :] in original
-        return cut or _align_end(recorded, original) is not None
+        found = _align_end(recorded, original, self._numbered)
+        return found is not None or (cut and not self._numbered)
 
 
 def _keys(row: Row, task: str) -> set[str]:

@@ -50,7 +50,8 @@ class Plan:
 def plan(dump: Dump, options: Options, corpus: Corpus | None = None) -> Plan:
     if not dump.vocabulary.known:
         raise RanklensError("this dump has no vocabulary: record it again with a tokenizer")
-    thesaurus = mine(dump, terms=options.terms, language=options.language)
+    listed = [word for pair in options.pairs or () for word in pair]
+    thesaurus = mine(dump, options.terms, options.language, known=listed)
     gathered = gather(dump, thesaurus, options)
     if not gathered.examples:
         raise RanklensError(

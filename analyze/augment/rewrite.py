@@ -8,7 +8,7 @@ from analyze.augment.examples import Augmented, Example, Swap
 from analyze.augment.grammar import article_before
 from analyze.augment.passages import Part
 
-_TRIES_PER_COPY = 20
+_MOST_MISSES = 40
 
 
 def fingerprint(parts: Sequence[Part]) -> bytes:
@@ -28,18 +28,19 @@ def rewrite(
     for example in examples:
         # Seeded by the example, so that more data leaves the other rows as they were.
         rng = random.Random(f"{seed} {example.id} {fingerprint(example.parts).hex()}")
-        made = 0
-        for attempt in range(copies * _TRIES_PER_COPY):
-            # When the fullest copies are used up, fewer replacements still give new ones.
-            most = replacements if attempt < 4 * copies else rng.randint(1, replacements)
-            swaps = _draw(example, most, rng, evenly=attempt >= 4 * copies)
+        made = misses = 0
+        while made < copies and misses < _MOST_MISSES:
+            # When the best and fullest copies are used up, others are still new.
+            evenly = misses >= _MOST_MISSES // 10
+            most = rng.randint(1, replacements) if evenly else replacements
+            swaps = _draw(example, most, rng, evenly)
             parts = apply(example.parts, swaps, english)
             if (key := fingerprint(parts)) in taken:
+                misses += 1
                 continue
             taken.add(key)
+            made, misses = made + 1, 0
             yield Augmented(example.id, parts, example.parts, swaps)
-            if (made := made + 1) == copies:
-                break
 
 
 def _draw(example: Example, most: int, rng: random.Random, evenly: bool) -> tuple[Swap, ...]:

@@ -52,10 +52,7 @@ def load_model(name: str, options: Options) -> Loaded:
         model, loading = getattr(transformers, _CLASSES[task]).from_pretrained(
             name, dtype=dtype, output_loading_info=True, **safe
         )
-        own = not path.is_dir() or any(path.glob("tokenizer*")) or any(path.glob("vocab*"))
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            name if own else _base_of(name), **safe
-        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(_tokenizer_of(name), **safe)
     except Exception as error:  # the hub, safetensors and each model raise their own kinds
         cause = (str(error).strip() or repr(error)).splitlines()[0][:300].rstrip(".")
         raise RanklensError(f"cannot load {name}: {cause}; {_OTHERWISE}") from error
@@ -63,17 +60,9 @@ def load_model(name: str, options: Options) -> Loaded:
         raise RanklensError(
             f"{name} has no trained {task} head: {missing[0]} would be random. Try another --task"
         )
-    if len(tokenizer) < 2 * len(tokenizer.all_special_ids) and tokenizer.unk_token_id is not None:
-        _check_vocabulary(name, tokenizer, config)
     _set_languages(tokenizer, options)
     limit = _max_length(model.config, tokenizer, options.max_length)
     return Loaded(model.to(device).eval(), tokenizer, task, limit)
-
-
-def _check_vocabulary(name: str, tokenizer: Any, config: Any) -> None:
-    # From a folder without tokenizer files, transformers builds one of special tokens alone.
-    if 2 * len(tokenizer) < getattr(config, "vocab_size", 0):
-        raise RanklensError(f"{name} holds no tokenizer: save it there with save_pretrained")
 
 
 def _base_of(name: str) -> str:
@@ -82,6 +71,16 @@ def _base_of(name: str) -> str:
     if adapter.is_file() and not adapter.with_name("config.json").exists():
         return str(json.loads(adapter.read_bytes())["base_model_name_or_path"])
     return name
+
+
+def _tokenizer_of(name: str) -> str:
+    path = Path(name)
+    if not path.is_dir() or any(any(path.glob(f)) for f in ("tokenizer*", "vocab*", "*.model")):
+        return name
+    if _base_of(name) == name:
+        # For some models transformers would go on with a tokenizer of special tokens alone.
+        raise FileNotFoundError("it holds no tokenizer, so save one there with save_pretrained")
+    return _base_of(name)
 
 
 def _task_of(config: Any) -> str:

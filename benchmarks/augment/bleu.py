@@ -25,8 +25,8 @@ from examples.translator.data import Pair
 from examples.translator.model import new_model, train_tokenizer
 from examples.translator.optimization import Updater
 
-PAIRS, HELD_OUT, MAX_WORDS, VOCABULARY = 15_000, 2000, 7, 3000
-STEPS, BATCH = 1000, 64
+PAIRS, HELD_OUT, MAX_WORDS, VOCABULARY = 10_000, 1000, 5, 2000
+STEPS, BATCH = 700, 64
 ARMS = ("copies", "wordnet", "ranklens")
 
 
@@ -64,6 +64,7 @@ def added(arm: str, ours: list[Pair], pairs: list[Pair], seed: int) -> list[Pair
 @click.option("--seeds", default="1,2,3")
 @click.option("--arms", default=",".join(ARMS))
 def main(tatoeba: str, folder: Path, seeds: str, arms: str) -> None:
+    torch.set_flush_denormal(True)
     short = [p for p in data.load_pairs(tatoeba, reverse=True) if p.target.count(" ") < MAX_WORDS]
     pairs, held = data.hold_out(short, HELD_OUT, seed=0)
     pairs = pairs[:PAIRS]

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import click
-from analyze.synonyms.mine import mine
 
 from analyze import load
 from analyze.augment.gather import decoder_for
@@ -22,6 +21,7 @@ from analyze.dump import Dump
 from analyze.scoring import options as scoring
 from analyze.scoring.model import load_model
 from analyze.scoring.run import score
+from analyze.synonyms.mine import mine
 from analyze.words.language import Language
 from benchmarks.augment.wordnet import WordNet
 
@@ -77,8 +77,9 @@ def raw_top_k(dump: Dump, targets: list[Target]) -> list[list[str]]:
     for record in dump.records.collect().iter_rows(named=True):
         index, passage = int(record["example_id"]) - 1, decoder(record)
         target = targets[index]
+        start = passage.bounds[0][1] + target.start
         for position, top in zip(record["position"], record["topk_ids"], strict=True):
-            if passage.starts[position] <= target.start < passage.starts[position + 1]:
+            if passage.starts[position] <= start < passage.starts[position + 1]:
                 words = (dump.vocabulary.decode([token]).strip() for token in top)
                 others = [w for w in words if ENGLISH.key(w) != ENGLISH.key(target.word)]
                 found[index] = [word for word in others if word.isalpha()][:1]
