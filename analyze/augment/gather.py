@@ -15,11 +15,18 @@ from analyze.vocabulary import Vocabulary
 from dumper.format import MINED_SPLITS
 
 _TEXTS = pl.List(pl.String)
-_EXAMPLES = pl.Schema({"id": pl.String, "roles": _TEXTS, "texts": _TEXTS, "mined": pl.Boolean})
+_EXAMPLES = pl.Schema({"id": pl.String(), "roles": _TEXTS, "texts": _TEXTS, "mined": pl.Boolean()})
 _SWAP = ("part", "start", "word", "synonym")
 _SWAPS = pl.Schema(
-    {"record": pl.Int64, "part": pl.Int64, "start": pl.Int64, "word": pl.String}
-    | {"synonym": pl.String, "score": pl.Float64, "probability": pl.Float64}
+    {
+        "record": pl.Int64,
+        "part": pl.Int64,
+        "start": pl.Int64,
+        "word": pl.String,
+        "synonym": pl.String,
+        "score": pl.Float64,
+        "probability": pl.Float64,
+    }
 )
 
 

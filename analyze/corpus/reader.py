@@ -135,7 +135,8 @@ def _to_row(number: int, line: int, cells: list[object], layout: Layout) -> Row:
         return _to_chat(number, line, [*source, *target] if isinstance(source, list) else target)
     if layout.source is None:
         return Row(number, line, None, _text(target))
-    context = _text(cells[layout.context]) if layout.context in range(len(cells)) else ""
+    has_context = layout.context is not None and layout.context < len(cells)
+    context = _text(cells[layout.context or 0]) if has_context else ""
     prompt = f"{_text(source)}\n\n{context}" if context.strip() else _text(source)
     return Row(number, line, prompt, _text(target))
 

@@ -33,7 +33,11 @@ class Optimization:
         for field in fields(self):
             value = getattr(self, field.name)
             if type(value) is not field.type and (type(value), field.type) != (int, float):
-                kinds = {int: "a whole number", float: "a number", bool: "true or false"}
+                kinds: dict[object, str] = {
+                    int: "a whole number",
+                    float: "a number",
+                    bool: "true or false",
+                }
                 self._refuse(field.name, kinds.get(field.type, "text"))
             if field.type in (int, float) and not 0 <= value < 1e38:
                 self._refuse(field.name, "finite and not negative")

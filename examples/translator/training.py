@@ -72,7 +72,7 @@ def translate(
     """Greedy translations, in the order given."""
     model.eval()
     order = sorted(range(len(sources)), key=lambda i: len(sources[i]))
-    translations = {}
+    translations: dict[int, str] = {}
     for start in range(0, len(order), 128):
         chosen = order[start : start + 128]
         inputs = tokenizer([sources[i] for i in chosen], padding=True, return_tensors="pt")
