@@ -56,7 +56,7 @@ def marked_line(example: Example, excerpt: Excerpt) -> Line | None:
 def in_brief(
     line: Line, language: Language, marks: Collection[int] = (), limit: int | None = None
 ) -> list[Token]:
-    """A line with repeated padding folded and, if longer than `limit`, cut to its marks or its ends."""
+    """A line with repeats folded and, if longer than `limit`, cut to its marks or its ends."""
     tokens = list(_fold_repeats(line.tokens, marks))
     if limit is None or len(tokens) <= limit:
         return tokens

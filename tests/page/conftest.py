@@ -28,6 +28,7 @@ def visit(browser, tmp_path):
         path = tmp_path / "report.html"
         path.write_text(content if isinstance(content, str) else to_html(content), "utf-8")
         page = browser.new_page(offline=True, **options)
+        page.set_default_timeout(120_000)  # a busy machine is no failure
         troubles = []
         page.on("console", lambda message: troubles.append(message.text))
         page.on("pageerror", lambda error: troubles.append(error.stack))

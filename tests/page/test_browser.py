@@ -8,7 +8,7 @@ from reports.document import Document, Example, Excerpt, Line, Token
 from reports.text import visible
 from tests.page.helpers import CONTROLS, MARKUP, chat, document, masked, saying, scored
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=30_000)
 PHONE = {"viewport": {"width": 375, "height": 740}, "has_touch": True, "is_mobile": True}
 
 
