@@ -41,7 +41,7 @@ def subtitle(evidence: Evidence) -> Inline:
     dump = evidence.dump
     model = _model(evidence)
     targets = evidence.total()["targets"] if evidence.splits else 0
-    facts = [
+    facts: list[Text] = [
         readable(model.get("name") or model.get("class") or ""),
         w.TASKS[dump.task],
         w.steps(dump.first_step, dump.last_step),

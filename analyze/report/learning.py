@@ -160,7 +160,7 @@ def _status(evidence: Evidence, own: Trend, held_out: list[Trend]) -> tuple[str,
                 f"现已升至 {now}。",
             )
     predicted = own.end.figures["frequent_share"]
-    labels = evidence.stats.frequent.filter(split=evidence.split)["share"].sum()
+    labels = float(evidence.stats.frequent.filter(split=evidence.split)["share"].sum())
     if predicted > max(_FREQUENT_SHARE, labels + _FREQUENT_EXCESS):
         return "early", Phrase(
             f"It mostly guesses the 10 commonest tokens: {predicted:.0%} of its predictions, "

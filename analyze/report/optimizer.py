@@ -12,6 +12,7 @@ from analyze.report.settings import readable, shareable
 from dumper import format as fmt
 from reports.document import (
     Block,
+    Cell,
     Chart,
     Code,
     Column,
@@ -134,7 +135,7 @@ def _account(evidence: Evidence, scalars: pl.DataFrame) -> Phrase | None:
 def _lines(frame: pl.DataFrame, name: Text) -> list[Series]:
     """A line for each split. Where a point pools several values, their range is drawn too."""
     splits = frame.partition_by("split", maintain_order=True)
-    lines = []
+    lines: list[Series] = []
     for part in sorted(splits, key=lambda part: part["split"][0] != fmt.TRAIN):
         pooled = (part["low"] != part["high"]).any()
         lines.append(
@@ -232,7 +233,9 @@ def _settings(optimizer: Mapping[str, Any]) -> list[Block]:
         names.pop("lr", None)  # a scheduler's first value, which is often 0
     columns = [Column(Phrase("Setting", "设置"))]
     columns += [Column(Phrase(f"Group {i}", f"参数组 {i}")) for i in range(len(shown))]
-    rows = [[Code(name), *(readable(group.get(name)) for group in shown)] for name in names]
+    rows: list[list[Cell]] = [
+        [Code(name), *(readable(group.get(name)) for group in shown)] for name in names
+    ]
     kind = readable(optimizer.get("class"))
     title = Phrase(f"Settings of {kind}", f"{kind} 的设置")
     if len(groups) > len(shown):

@@ -157,7 +157,10 @@ def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], view: View) -> bool
     for step, split in sorted(keys, key=lambda key: (key[0], key[1] != fmt.TRAIN, key[1])):
         batch = found[step, split]
         shown = pl.concat(batch.shown)
-        blocks = [_heading(step, split, batch), *display(dump, shown, segment=view.segment)]
+        blocks: list[Block] = [
+            _heading(step, split, batch),
+            *display(dump, shown, segment=view.segment),
+        ]
         print_blocks([*blocks, *_more(shown.height, batch.examples)], language=view.language)
     return bool(found)
 
