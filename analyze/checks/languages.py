@@ -10,6 +10,7 @@ from analyze.checks.rows import Row
 from analyze.checks.rule import Detection, Marks, check, in_rows
 from reports.document import Phrase
 
+_SIDES: tuple[Side, ...] = ("source", "text")
 _LETTERS = {
     "Latn": "A-Za-zÀ-ɏ", "Hani": "\u3040-\u30ff\u3400-\u9fff", "Hang": "\uac00-\ud7af",
     "Cyrl": "\u0400-\u04ff", "Arab": "\u0600-\u06ff", "Deva": "\u0900-\u097f",
@@ -122,7 +123,7 @@ def language_tag(evidence: Evidence) -> Detection | None:
         or next(
             (slot for slot, count in counts.most_common() if slot and count > len(rows) / 20), None
         )
-        for side, counts in zip(("source", "text"), usual, strict=True)
+        for side, counts in zip(_SIDES, usual, strict=True)
     ]
     # A tag in the source that is not the source's own language asks for the target's.
     asking = sum(_contradicts(s.language, s.text) for s, _ in sides.values()) > sum(

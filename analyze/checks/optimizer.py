@@ -71,9 +71,7 @@ def _falling_scale(scale: pl.DataFrame) -> Detection | None:
     values = scale["low"].fill_null(0).to_numpy()
     falls = np.append(False, values[1:] < values[:-1])
     # The scaler has found its scale once three steps in a row have gone through.
-    calm = (
-        np.flatnonzero(np.convolve(falls[1:], np.ones(3), "valid") == 0) if len(falls) > 3 else []
-    )
+    calm = np.flatnonzero(~(falls[1:-2] | falls[2:-1] | falls[3:]))
     settled = int(calm[0]) if len(calm) else 0
     lost = values[-1] * 2**_HALVINGS <= values[settled] and (len(calm) > 0 or len(values) >= 30)
     ongoing = falls[-max(len(falls) // 4, 1) :].any()

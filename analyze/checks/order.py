@@ -210,14 +210,14 @@ def _sorted_rows(evidence: Evidence, steps: list[list[Row]]) -> Detection | None
             for a, b in pairwise(step)
         ]
         at, same = [step for step, _ in pairs], [equal for _, equal in pairs]
-        if chance < 0.5 and np.mean(same or [0]) > 0.25 + chance:
-            spread = find_spread(at, same, 0.1 + chance, 6)
+        clustered = chance < 0.5 and sum(same) > (0.25 + chance) * len(same)
+        if clustered and (spread := find_spread(at, same, 0.1 + chance, 6)):
             message = Phrase(
                 "Neighbouring examples open with the same word far more often than chance has "
                 "it: the data seems to come in the order of a sorted file.",
                 "相邻样本以同一个词开头的频率远高于随机水平：数据似乎按已排序文件的顺序读入。",
             )
-            return spread and Detection(message, spread, "note", False, steps[0][0], {"text": []})
+            return Detection(message, spread, "note", False, steps[0][0], {"text": []})
     return None
 
 

@@ -60,7 +60,7 @@ def find_roles(
     ends = [row[-4:-1] if row[-1:] == [IGNORED] else row[-3:] for row in rows]
     edges = zip(ends, (row[:3] for row in rows), strict=True)
     padded = Counter(run for pair in edges for run in set(map(_run_of, pair)))
-    del padded[None], padded[IGNORED]
+    del padded[IGNORED]
     filler = {id_ for id_, count in padded.most_common(1) if count >= max(2, len(rows) / 100)}
     filler = {id_ for id_ in filler if id_ in markers or _only_pads(id_, rows[:1000])}
     if not vocabulary.known:
@@ -122,8 +122,8 @@ def _declared(vocabulary: Vocabulary) -> tuple[dict[str, set[int]], dict[int, st
     return ids, tags, {id_ for id_, _ in bracketed} | set(vocabulary.special_ids)
 
 
-def _run_of(edge: list[int]) -> int | None:
-    return edge[0] if edge.count(edge[0] if edge else IGNORED) == 3 else None
+def _run_of(edge: list[int]) -> int:
+    return edge[0] if len(edge) == 3 and len(set(edge)) == 1 else IGNORED
 
 
 def _only_pads(id_: int, rows: Sequence[list[int]]) -> bool:

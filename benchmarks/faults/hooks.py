@@ -172,7 +172,7 @@ def retokenize(row: Row, kit: Kit) -> None:
 def source_pieces(row: Row, kit: Kit) -> None:
     """Segment as another language's model would, then look the pieces up in this vocabulary."""
     known = kit.tokenizer.convert_tokens_to_ids
-    ids = []
+    ids: list[int] = []
     for piece in kit.other_tokenizer().tokenize(kit.tokenizer.decode(row.labels[:-1])):
         ids += [known(piece)] if known(piece) != kit.id("unk") else known(list(piece))
     row.labels = [*ids, kit.id("eos")]
