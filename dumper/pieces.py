@@ -7,6 +7,7 @@ from dataclasses import dataclass
 Spelling = tuple[bytes, bool, bool]  # bytes, space before, space after
 
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_HAN = re.compile(r"[\u4e00-\u9fff]+")
 # Byte-level BPE writes printable bytes as themselves, and the rest in order from U+0100.
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 _TO_BYTES = {0x100 + n: byte for n, byte in enumerate(sorted(set(range(256)) - _PRINTABLE))}
@@ -96,4 +97,8 @@ def choose_scheme(
         return scheme
     if any(piece.startswith(" ") for piece in pieces):
         return Scheme("characters", _sentencepiece)
+    han = [piece for piece in pieces if _HAN.fullmatch(piece)]
+    if han and all(len(piece) == 1 for piece in han):
+        # Split as BERT splits: no space between Chinese characters, one between other words.
+        return _wordpiece("##")
     return Scheme("words", lambda piece: (_utf8(piece), True, False))

@@ -48,6 +48,12 @@ def test_a_list_of_pieces_shows_its_scheme(pieces, tmp_path):
     assert stored(tmp_path, pieces).vocabulary.decode([0, 1, 2]) == "unseen words"
 
 
+def test_a_list_of_chinese_characters_has_no_spaces(tmp_path):
+    assert (
+        stored(tmp_path, ["你", "好", "New", "York"]).vocabulary.decode(range(4)) == "你好New York"
+    )
+
+
 def test_two_lists_with_their_own_roles(tmp_path):
     options = {"source_tokenizer": ["<pad>", "Hund"], "special_ids": {"pad": 1, "eos": 0}}
     dump = stored(tmp_path, ["END", "FILL", "dog"], **options)
