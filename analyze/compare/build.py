@@ -94,8 +94,8 @@ def _section(runs: list[Run], contrasts: list[Contrast], text: bool) -> Section:
     if text:
         blocks += tables.tokens(names, main, runs[0])
     blocks += tables.examples(names, main, text)
-    title = Phrase("Differences", "差异") if len(runs) == 2 else names[1]
-    return Section(f"run-{main.run + 1}", title, blocks)
+    heading = Phrase("Differences", "差异") if len(runs) == 2 else names[1]
+    return Section(f"run-{main.run + 1}", heading, blocks)
 
 
 def _run_data(run: Run, figures: list[str]) -> dict[str, Any]:

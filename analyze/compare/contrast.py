@@ -104,7 +104,8 @@ def _difference(figure: str, found: Estimate | None, band: str | None = None) ->
 def _band_sums(targets: list[pl.DataFrame]) -> list[pl.DataFrame]:
     counts = pl.concat(targets).group_by("label_id").len()
     places = counts.sort("len", "label_id", descending=[True, False]).with_row_index("place", 1)
-    columns, previous = {}, 0
+    columns: dict[str, pl.Expr] = {}
+    previous = 0
     for edge, band in _BANDS.items():
         inside = pl.col("place").is_between(previous + 1, edge)
         nll = pl.col("nll").filter(inside)

@@ -87,7 +87,8 @@ def explain(dump: Dump, judge: Judge, jumps: pl.DataFrame) -> list[Spike]:
     for step, loss, usual, _ in tried.iter_rows():
         batch = pl.concat(frames).filter(step=step) if frames else pl.DataFrame()
         if batch.height and len(spikes) < MAX_SHOWN:
-            loss = batch["loss"].fill_nan(np.inf).max() if loss is None else loss
+            if loss is None:
+                loss = batch.select(pl.col("loss").fill_nan(np.inf).max()).item()
             spikes.append(_explain(judge, read_sightings(batch, judge.layout), step, loss, usual))
     return sorted(spikes, key=lambda spike: spike.step)
 
@@ -117,7 +118,8 @@ def _explain(
         # Only one guess, unless others look wrong too.
         best = best.filter((pl.col("score") > 0) | (pl.int_range(pl.len()) == 0))
         guesses = tuple(
-            Carrier(*row, None, (), ()) for row in best.select("key", "example_id").rows()
+            Carrier(key, name, None, (), ())
+            for key, name in best.select("key", "example_id").rows()
         )
         return Spike(step, loss, usual, "text", seen.rows, guesses)
 

@@ -8,16 +8,18 @@ import numpy as np
 
 from analyze.suspects.alphabet import CELLS, Trigrams
 from analyze.suspects.lexicon import Lexicon, affordable
-from analyze.suspects.ragged import Array, Ragged
+from analyze.suspects.ragged import Array, Ragged, look_up
 from analyze.suspects.sightings import Sightings
 
 LEXICAL_SIGNALS = ("source_odds", "source_shortfall", "target_odds", "target_shortfall")
+_ROUNDS, _TYPICAL_SHARE = 4, 0.9
 _IS_ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
 
 
 @dataclass(frozen=True)
 class TextNorms:
     learned: Array  # the identities of the examples that were counted, ascending
+    typical: Array  # those of them whose targets were counted for spelling
     paired: bool  # examples have a source or a prompt
     by_letter: bool  # the source's tokens are single letters or bytes
     lexicon: Lexicon
@@ -30,27 +32,23 @@ class TextNorms:
         """Count the wanted rows, which must be of different examples."""
         chosen = affordable(seen.source, seen.text, wanted)
         shared_ids = seen.layout.source is seen.layout.target
-        source, target = (
-            trigrams.cells.where(chosen[trigrams.cells.row]).distinct().values
-            for trigrams in (seen.source_trigrams, seen.text_trigrams)
-        )
+        source = seen.source_trigrams.cells.distinct()
+        typical, target_spelling = _main_language(seen.text_trigrams.cells.distinct(), chosen)
         return cls(
             learned=np.sort(seen.identity[chosen]),
+            typical=np.sort(seen.identity[typical]),
             # A plain language model's first token is no target, and no prompt either.
             paired=bool((seen.source.lengths > 1).mean() > 0.5),
             by_letter=seen.layout.source.spelled
             and len(seen.source_trigrams.byte) < 1.5 * len(seen.source.row),
             lexicon=Lexicon.fit(seen.source, seen.text, chosen, shared_ids),
-            source_spelling=np.bincount(source, minlength=CELLS).astype(np.int32),
-            target_spelling=np.bincount(target, minlength=CELLS).astype(np.int32),
+            source_spelling=_count(source, chosen),
+            target_spelling=target_spelling,
             endings=np.bincount(_ending(seen)[chosen], minlength=512),
         )
 
     def was_learned(self, seen: Sightings) -> Array:
-        if not len(self.learned):
-            return np.zeros(seen.rows, bool)
-        places = np.searchsorted(self.learned, seen.identity).clip(max=len(self.learned) - 1)
-        return self.learned[places] == seen.identity
+        return _among(self.learned, seen.identity)
 
     def signals(self, seen: Sightings) -> dict[str, Array]:
         """An array for each signal, with NaN where it does not apply."""
@@ -64,7 +62,7 @@ class TextNorms:
         if self.paired:
             source = self._without_template(seen)
             in_source = self._rarity(self.source_spelling, text, own & False)
-            in_target = self._rarity(self.target_spelling, text, own)
+            in_target = self.strangeness(seen)
             longer = np.maximum(text.cells.lengths, _bytes(seen, source)).clip(1)
             shared = text.cells.sum(copied(seen)) / longer
             found |= self.pair_signals(seen) | {
@@ -91,7 +89,8 @@ class TextNorms:
 
     def strangeness(self, seen: Sightings) -> Array:
         """How rare each of the target's trigrams is among other targets."""
-        return self._rarity(self.target_spelling, seen.text_trigrams, self.was_learned(seen))
+        own = _among(self.typical, seen.identity)
+        return self._rarity(self.target_spelling, seen.text_trigrams, own)
 
     def _rarity(self, spelling: Array, trigrams: Trigrams, own: Array) -> Array:
         others = (spelling[trigrams.cells.values] - own[trigrams.cells.row]).clip(0)
@@ -104,15 +103,35 @@ class TextNorms:
         return seen.source.where(~self.lexicon.is_template(seen.source.values))
 
 
+def _main_language(cells: Ragged, chosen: Array) -> tuple[Array, Array]:
+    """The rows that are spelled most like the rest, and their trigrams' counts.
+
+    A second language in a twentieth of the rows would vouch for itself. Each round sets more
+    of it aside, which makes the remainder rarer.
+    """
+    typical = chosen
+    for _ in range(_ROUNDS * bool(chosen.any())):
+        others = _count(cells, typical)[cells.values] - typical[cells.row]
+        rarity = np.nan_to_num(cells.mean(-np.log(others + 0.5)))
+        typical = chosen & (rarity <= np.quantile(rarity[chosen], _TYPICAL_SHARE))
+    return typical, _count(cells, typical)
+
+
+def _count(cells: Ragged, rows: Array) -> Array:
+    return np.bincount(cells.values[rows[cells.row]], minlength=CELLS).astype(np.int32)
+
+
+def _among(ordered: Array, wanted: Array) -> Array:
+    return look_up(ordered, np.ones(len(ordered), bool), wanted).astype(bool)
+
+
 def copied(seen: Sightings) -> Array:
     """Whether each of the target's trigrams is also in its source."""
     source = seen.source_trigrams.cells.distinct().keys()
     text = seen.text_trigrams.cells.keys()
     layout = seen.layout
     comparable = layout.source is layout.target or (layout.source.spelled and layout.target.spelled)
-    if not len(source) or not comparable:
-        return np.zeros(len(text), bool)
-    return source[np.searchsorted(source, text).clip(max=len(source) - 1)] == text
+    return _among(source, text) & comparable
 
 
 def _bytes(seen: Sightings, source: Ragged) -> Array:

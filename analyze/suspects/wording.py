@@ -11,6 +11,7 @@ from analyze.suspects.spikes import Spike
 from reports.document import (
     Block,
     Callout,
+    Cell,
     Chart,
     Column,
     ExampleLink,
@@ -52,7 +53,7 @@ def suspects_table(dump: Dump, examples: pl.DataFrame, text: bool) -> Table:
     rows = []
     for number, row in enumerate(examples.iter_rows(named=True), 1):
         name = row["example_id"] if text else f"#{number}"
-        cells = [ExampleLink(row["key"], name), f"{row['score']:.1f}"]
+        cells: list[Cell] = [ExampleLink(row["key"], name), f"{row['score']:.1f}"]
         cells.append(REASONS[row["reason"]] if row["score"] > _DOUBTFUL else None)
         if sourced:
             source = dump.source_vocabulary.decode(row["source_ids"]).strip()

@@ -32,7 +32,7 @@ def _t5() -> tuple[Any, Any]:
 def _french(sources: list[str]) -> list[str]:
     """t5-small's own translations, which it finds easier than any that a person wrote."""
     tokenizer, model = _t5()
-    found = {}
+    found: dict[str, str] = {}
     ordered = sorted(set(sources), key=lambda source: (len(source), source))
     for start in range(0, len(ordered), 64):
         group = ordered[start : start + 64]

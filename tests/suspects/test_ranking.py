@@ -34,7 +34,7 @@ def dump(tmp_path_factory):
 
 @pytest.mark.parametrize("task", ["seq2seq", "causal"])
 def test_each_corruption_comes_first_with_its_reason(tmp_path, task):
-    found = ranked(record(tmp_path, PAIRS, task))
+    found = ranked(record(tmp_path, PAIRS, task, skill=lambda step: 5.0))
     assert sorted(found["example_id"]) == sorted(KIND)
     assert found["score"].is_sorted(descending=True)
     assert precision(found) == 1
