@@ -33,8 +33,8 @@ _CHINESE_SHARE = 0.2
 def choose_unit(references: Sequence[str], segment: bool = False) -> Unit:
     """Words, unless a good part of the text is Chinese."""
     texts = pl.Series(references, dtype=pl.String)
-    chinese = texts.str.count_matches(r"\p{Han}").sum()
-    if chinese > _CHINESE_SHARE * texts.str.count_matches(r"\p{L}").sum():
+    chinese, letters = (int(texts.str.count_matches(p).sum()) for p in (r"\p{Han}", r"\p{L}"))
+    if chinese > _CHINESE_SHARE * letters:
         return "segmented words" if segment else "characters"
     return "words"
 

@@ -41,6 +41,14 @@ def test_results_equal_the_local_ones(address, folder, reads, monkeypatch, least
     assert_same_statistics(found, analyze.statistics(analyze.load(folder, cache=False)))
 
 
+def test_the_whole_report_equals_the_local_one(address, original):
+    remote, local = (
+        analyze.build_report(analyze.load(original, scheduler=scheduler, cache=False))
+        for scheduler in (address, None)
+    )
+    assert remote.data == local.data
+
+
 def test_results_survive_a_killed_worker(address, original, tmp_path):
     mark = tmp_path / "killed"
     job = DieOnce(origin=1, top_k=5, task="seq2seq", mark=str(mark), spared=os.getpid())

@@ -60,6 +60,13 @@ def test_a_grown_run_reads_only_its_new_files(tmp_path, reads):
     assert_same_statistics(grown, fresh(path))
 
 
+def test_a_second_report_opens_no_file(original, reads, tiny_batches):
+    first = analyze.build_report(original)
+    reads.clear()
+    assert analyze.build_report(original).data == first.data
+    assert reads == []
+
+
 def test_a_restart_voids_only_the_segments_that_it_touches(tmp_path, reads, tiny_batches):
     path = write(tmp_path / "d", range(1, 25))
     analyze.statistics(analyze.load(path))
