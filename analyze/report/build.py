@@ -116,7 +116,8 @@ def _gather(dump: Dump, options: Options) -> Evidence:
 
 def _document(evidence: Evidence, language: Language) -> Document:
     dump, options = evidence.dump, evidence.options
-    sampled, probed = examples.choose(evidence), probes.choose(evidence)
+    sampled = examples.choose(evidence)
+    probed = probes.choose(evidence, sampled.filter(split=evidence.split))
     made = [
         findings.section(dump, options),
         convergence.section(evidence),

@@ -18,7 +18,7 @@ from dumper.format import SCHEDULED
 from reports.document import Block, Code, Example, Explorer, Paragraph, Phrase, Section
 
 _MAX_EXAMPLES, _MAX_TARGETS = 240, 10_000
-_STEPS = 30
+_STEPS = 24
 _PER_STEP = 4  # long examples leave room for few: fewer steps, then, and not one example each
 _OTHER_SPLITS_SHARE = 0.25
 _INPUTS_PER_TARGET = 8  # a token without a top-k takes far less room

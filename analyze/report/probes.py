@@ -32,7 +32,7 @@ from reports.document import (
 from reports.text import format_number
 
 _SPAN_BITS = 5  # sixteen steps are kept each time the step doubles
-_MAX_PROBES, _MAX_TARGETS, _MAX_STEPS = 16, 5_000, 20
+_MAX_PROBES, _MAX_TARGETS, _MAX_STEPS = 16, 5_000, 24
 _TABLE_STEPS, _TABLE_TOKENS = 6, 60
 _NOTABLE_GAP = 10  # points of BLEU
 _ORDER = ("process", "micro_batch", "row", "offset")
@@ -56,12 +56,15 @@ class ProbeRecords(Job):
         return {"records": records.filter(pl.int_range(pl.len()).over("step") < _MAX_PROBES)}
 
 
-def choose(evidence: Evidence) -> pl.DataFrame:
+def choose(evidence: Evidence, sampled: pl.DataFrame) -> pl.DataFrame:
     """The probes' records, with their `key`, at as many steps as the page has room for."""
     records = scan(evidence.dump, ProbeRecords(evidence.dump.first_step))["records"]
     steps = records["step"].unique().sort().to_list()
     targets = int(records["position"].list.len().sum())
     room = min(max(_MAX_TARGETS * len(steps) // max(targets, 1), 3), _MAX_STEPS)
+    # Best at the other examples' steps, so that each stop of the slider has both.
+    shared = sorted({*steps[:1], *steps[-1:]} | (set(steps) & set(sampled["step"])))
+    steps = shared if len(shared) >= room else steps
     return records.filter(pl.col("step").is_in(w.evenly(steps, room))).with_columns(key_column())
 
 
