@@ -82,12 +82,12 @@ def open_file(store: Store, file: DumpFile) -> tuple[pq.ParquetFile, fmt.Stamp]:
 def _check_size(footer: pq.FileMetaData, kind: str) -> None:
     if kind == "vocabulary" and footer.num_rows > 2 * fmt.MAX_VOCABULARY:
         raise fmt.FormatError(f"it is over the limit of {fmt.MAX_VOCABULARY:,} tokens")
-    size = 0
-    for index in range(footer.num_row_groups):
-        group = footer.row_group(index)
-        # Run-length coding hides a billion values in a few bytes, so count them too.
-        values = sum(group.column(column).num_values for column in range(group.num_columns))
-        size += max(group.total_byte_size, values * _BYTES_PER_VALUE)
+    # Do not ask for a group's columns: on a bad footer that aborts the process, inside pyarrow.
+    groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+    size = sum(
+        max(group.total_byte_size, abs(group.num_rows) * group.num_columns * _BYTES_PER_VALUE)
+        for group in groups
+    )
     limit = 2 * fmt.MAX_METADATA_BYTES if kind == "header" else fmt.MAX_FILE_BYTES
     if size > limit:
         raise fmt.FormatError(f"it unpacks to more than the limit of {limit:,} bytes")

@@ -1,5 +1,6 @@
 """A real Dask cluster on loopback."""
 
+import gc
 import os
 import socket
 
@@ -66,3 +67,4 @@ def test_no_scheduler_is_a_clear_error(original, monkeypatch):
         dump = analyze.load(original, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(RanklensError, match="no Dask scheduler answers"):
             analyze.statistics(dump)
+    gc.collect()  # a client that failed to start keeps its thread until it is collected

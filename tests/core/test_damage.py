@@ -149,6 +149,15 @@ def test_a_small_file_that_unpacks_hugely_is_refused_unread(folder, monkeypatch)
     assert "unpacks to more" in damage.reason
 
 
+def test_a_footer_whose_schema_and_statistics_disagree_is_refused(folder):
+    # Making a column required once aborted the whole process, inside pyarrow.
+    path = files(folder, "steps")[0]
+    optional, required = b"\x25\x02\x18\x04step", b"\x25\x00\x18\x04step"
+    forge(path, path.read_bytes().replace(optional, required))
+    (damage,) = analyze.load(folder).damaged
+    assert "steps-000000" in damage.path
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
     lambda inner: (
