@@ -37,7 +37,8 @@ def build_comparison(
 
     blocks: list[Block] = [wording.verdict(runs, own[0]) for own in by_run]
     if "nll" not in figures:
-        blocks.append(Callout("note", wording.VOCABULARIES if figures else wording.INCOMPARABLE))
+        why = Paragraph(wording.VOCABULARIES if figures else wording.INCOMPARABLE)
+        blocks.append(Callout("note", Phrase("Not all is comparable", "并非都可比较"), [why]))
     if figures:
         blocks.append(Paragraph(wording.SEEDS))
     if drawn := charts.curves(runs, figures, splits):

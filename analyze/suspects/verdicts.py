@@ -10,7 +10,7 @@ from analyze.suspects.ragged import Array, Ragged, look_up
 from analyze.suspects.sightings import Sightings
 from analyze.suspects.text_signals import copied
 
-MAX_FAULTS = 5
+MAX_FAULTS, _MAX_COPIED = 5, 40
 # A sighting before the model knew anything still has its text.
 _LEAST_WEIGHT = 0.01
 _TRACKED = 64  # the targets of an example that are followed for forgetting: one bit each
@@ -39,7 +39,10 @@ def weigh(judge: Judge, seen: Sightings) -> pl.DataFrame:
         source_ids=seen.source.where(np.full(len(seen.source.row), judge.text.paired)).lists(),
         text_ids=seen.text.lists(),
         positions=Ragged(seen.text_position, seen.text.row, seen.rows).lists(),
-        **{name: _worst(seen.text, blame) for name, blame in _blames(judge, seen).items()},
+        **{
+            name: _worst(seen.text, blame, _MAX_COPIED if name == "copied" else MAX_FAULTS)
+            for name, blame in _blames(judge, seen).items()
+        },
     )
 
 
@@ -126,10 +129,10 @@ def _blames(judge: Judge, seen: Sightings) -> dict[str, Array]:
     }
 
 
-def _worst(text: Ragged, blame: Array) -> pl.Series:
+def _worst(text: Ragged, blame: Array, most: int) -> pl.Series:
     """The indices of each row's most blamed tokens, worst first."""
     blamed = np.flatnonzero(blame > 0)
     order = blamed[np.lexsort((-blame[blamed], text.row[blamed]))]
     ranked = Ragged(text.index[order], text.row[order], text.rows)
     notable = blame[order] >= blame[order][ranked.starts[ranked.row]] / 3
-    return ranked.where(notable & (ranked.index < MAX_FAULTS)).lists()
+    return ranked.where(notable & (ranked.index < most)).lists()

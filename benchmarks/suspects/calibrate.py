@@ -25,7 +25,7 @@ from benchmarks.suspects.corruptions import CLEAN, SHARE
 SIGNALS = sorted({name for weights in WEIGHTS.values() for name in weights} - {"bias"})
 # Keeps the weight spread over several signals, which holds up better on unseen corruptions.
 RIDGE = 1e-3
-# Misaligned pairs are the commonest fault in real corpora, and the hardest to see.
+# Misaligned pairs are fluent, so they are the hardest to see, and count more.
 MISALIGNED = 3.0
 
 

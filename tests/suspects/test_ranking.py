@@ -151,7 +151,7 @@ def test_evaluation_examples_are_never_ranked(tmp_path):
     assert not (tmp_path / "o.jsonl").exists()
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:.*has no 'input_ids'")
 @pytest.mark.parametrize("task", ["seq2seq", "causal", "masked"])
 @pytest.mark.parametrize("oddity", ["one row", "no targets", "no inputs", "nan", "all special"])
 def test_odd_batches_are_still_listed(tmp_path, task, oddity):
