@@ -57,6 +57,7 @@ def main(dump: Path, repeats: int) -> None:
         for _ in range(repeats):
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
             page = browser.new_page()
+            page.wait_for_timeout(2_000)  # the browser is still starting up, on the same cores
             page.goto(report.as_uri(), timeout=300_000)
             times.append(page.evaluate(_MEASURE))
             browser.close()
