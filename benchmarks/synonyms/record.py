@@ -12,13 +12,11 @@ from benchmarks.synonyms.rows import PARTS
 
 
 @click.command()
-@click.argument(
-    "name", type=click.Choice(["t5", "bart", "bart-pass", "gpt2", "medical", "chinese-ls"])
-)
+@click.argument("name", type=click.Choice(["t5", "bart", "gpt2", "medical", "chinese-ls"]))
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option("--part", type=click.Choice(PARTS), default="report")
-@click.option("--init", type=click.Path(path_type=Path), help="The model of bart-pass or medical.")
+@click.option("--init", type=click.Path(path_type=Path), help="The model that medical starts from.")
 def main(name: str, data: Path, output: Path, part: str, init: Path | None) -> None:
     if name == "t5":
         pretrained.record_t5(data, part, output)
@@ -30,8 +28,6 @@ def main(name: str, data: Path, output: Path, part: str, init: Path | None) -> N
         pretrained.record_chinese_ls(data, output)
     elif init is None:
         raise click.UsageError(f"{name} needs --init")
-    elif name == "bart-pass":
-        translators.record_bart_pass(data, part, init, output)
     else:
         translators.record_medical(data, init, output)
 

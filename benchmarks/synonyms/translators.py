@@ -1,6 +1,5 @@
 """Dumps of the examples' one-layer BART translator, recorded while it trains. They resume."""
 
-import random
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from benchmarks.synonyms.rows import Row, read_pairs
 from dumper import Dumper
 from examples.translator.data import Pair, batches, collate, encode
 from examples.translator.model import new_model, train_tokenizer
-from examples.translator.training import from_scratch, record_pass
+from examples.translator.training import from_scratch
 
 
 def record_bart(data: Path, part: str, output: Path) -> None:
@@ -22,16 +21,6 @@ def record_bart(data: Path, part: str, output: Path) -> None:
     tokenizer = train_tokenizer((t for row in rows for t in (row.source, row.target)), 6000)
     torch.manual_seed(0)
     _train(new_model(tokenizer), tokenizer, rows, output, steps=2500, recorded=900)
-
-
-def record_bart_pass(data: Path, part: str, translator: Path, output: Path) -> None:
-    """That translator over the rows of another part: a dump to tune on, at little cost."""
-    tokenizer = AutoTokenizer.from_pretrained(translator)
-    model = AutoModelForSeq2SeqLM.from_pretrained(translator)
-    rows = random.Random(0).sample(_short_pairs(data, part), 40_000)
-    examples = encode(tokenizer, [Pair(str(row.number), row.source, row.target) for row in rows])
-    with Dumper(output, tokenizer, model=model) as dump:
-        record_pass(model, examples, dump, 1, "corpus")
 
 
 def record_medical(data: Path, translator: Path, output: Path) -> None:
