@@ -154,7 +154,6 @@ def eos_missing(evidence: Evidence) -> Detection | None:
         ),
         severity="error" if proven else "warning",
         proven=proven,
-        floor=0.02,
     )
 
 

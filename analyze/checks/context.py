@@ -182,7 +182,8 @@ def source_ignored(evidence: Evidence) -> Detection | None:
     index = np.unique(steps, return_inverse=True)[1]
     used = steps[(np.bincount(index, gains) > np.maximum(np.bincount(index), 8))[index]]
     after = steps > used.max(initial=-1)
-    lost = len(used) > 0 and after.sum() >= 16 and gains[~after][-16:].mean() > 1.5
+    lost = len(used) > 0 and after.sum() >= 24
+    lost = lost and 4 * np.abs(gains[after]).mean() < gains[steps == used[-1]].mean()
     late = after if lost else steps >= (steps[0] + steps[-1]) // 2
     gains = gains[late]
     if len(gains) < 8 or np.mean(np.abs(gains)) > 0.7 or np.mean(gains) > 0.12:

@@ -6,6 +6,7 @@ import numpy as np
 
 from analyze.checks.context import shown
 from analyze.checks.evidence import Evidence
+from analyze.checks.order import is_preference_data
 from analyze.checks.rule import CannotRun, Detection, check
 from analyze.checks.spread import Spread
 from analyze.checks.targets import Targets
@@ -42,6 +43,7 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
             f"the recorded steps span fewer than {_LEAST_STEPS}",
             f"记录的步数跨度不足 {_LEAST_STEPS} 步",
         )
+    _need_likelihood(evidence)
     late = targets[targets.step >= (targets.step[0] + targets.step[-1]) // 2 - 1]
     # At the default `every`, the later half may be a single batch.
     enough = min(_LEAST_OCCURRENCES, max(6, len(set(late.row.tolist())) // 2))
@@ -69,6 +71,14 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
             spread = Spread(int(steps[0]), int(steps[-1]), len(steps), len(targets), "tokens")
             return Detection(message, spread, "warning", False, **shown(evidence, late, own[-1]))
     return None
+
+
+def _need_likelihood(evidence: Evidence) -> None:
+    if is_preference_data(evidence):
+        raise CannotRun(
+            "the batches are preference pairs, whose loss does not seek likely labels",
+            "批次是偏好对，其损失并不追求提高标签的概率",
+        )
 
 
 def _was_left_behind(targets: Targets, label: int) -> bool:
@@ -131,6 +141,7 @@ def predictions_collapsed(evidence: Evidence) -> Detection | None:
     steps, starts = np.unique(targets.step, return_index=True)
     if len(steps) < 3:
         raise CannotRun("fewer than three steps were recorded", "记录的步数不足三步")
+    _need_likelihood(evidence)
     parts = [slice(*pair) for pair in zip(starts, [*starts[1:], len(targets)], strict=True)]
     unigram = targets.unigram_entropy()
     nll = np.array([targets.nll[part].mean() for part in parts])

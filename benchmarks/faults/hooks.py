@@ -41,7 +41,7 @@ def as_latin1(text: str) -> str:
 
 
 def as_ascii(text: str) -> str:
-    return text.encode().decode("ascii", errors="replace")
+    return text.encode()[:60].decode("ascii", errors="replace")
 
 
 def as_html(pair: Pair, kit: Kit) -> Pair:
