@@ -15,8 +15,6 @@ _ROUNDS = 4
 # Keeps a rare source word from explaining everything in its sentence (Moore, 2004).
 _SMOOTHING = 5.0
 _PROFILE_SIZE = 8
-# Source words are compared by their first letters, which joins most inflections in any language.
-_STEM_LETTERS = 6
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,12 @@ class Sources:
 def align(sample: pl.DataFrame, lexicon: Lexicon, vocabulary: Vocabulary) -> Sources | None:
     """IBM model 1 over the sample. None where the dump has no source text."""
     sample = sample.filter(pl.col("cells") > 0)
-    source = _source_words(sample["source"], vocabulary)
-    if source.is_empty():
+    words = split_words(layout.texts_of(sample["source"], vocabulary))
+    if words.is_empty():
         return None
+    commonest = words.group_by("word").len().sort("len", "word", descending=True)["word"]
+    language = detect_language(commonest)
+    source = _source_items(words, {word: language.stem(word) for word in commonest})
     target = (
         sample.select(line=pl.int_range(pl.len()), word="words")
         .explode("word")
@@ -43,7 +44,8 @@ def align(sample: pl.DataFrame, lexicon: Lexicon, vocabulary: Vocabulary) -> Sou
         .head(_PROFILE_SIZE)
         .with_columns(pl.col("value") / (pl.col("value") ** 2).sum().over("entry").sqrt())
     )
-    return Sources(profiles, _names(profiles, source))
+    names = profiles["entry"].clear() if language.capitalises_nouns else _names(profiles, source)
+    return Sources(profiles, names)
 
 
 def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
@@ -63,14 +65,12 @@ def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
     return pl.Series(np.where((items[a, 0] < 0) | (items[b, 0] < 0), np.nan, cosine)).fill_nan(None)
 
 
-def _source_words(ids: pl.Series, vocabulary: Vocabulary) -> pl.DataFrame:
-    """line, word, item, capital and inner (not first in its sentence)."""
-    words = split_words(layout.texts_of(ids, vocabulary))
+def _source_items(words: pl.DataFrame, stems: dict[str, str]) -> pl.DataFrame:
+    """line, item (a number for each stem), capital and inner (not first in its sentence)."""
     follows = pl.col("line") == pl.col("line").shift()
-    stem = pl.col("word").str.to_lowercase().str.head(_STEM_LETTERS)
+    stem = pl.col("word").replace_strict(stems)
     return words.select(
         "line",
-        "word",
         item=stem.rank("dense").cast(pl.Int64),
         capital=pl.col("word").str.contains(r"^\p{Lu}\p{Ll}"),
         inner=follows & (pl.col("start") - pl.col("end").shift() <= 1),
@@ -103,8 +103,5 @@ def _names(profiles: pl.DataFrame, source: pl.DataFrame) -> pl.Series:
     items = source.group_by("item").agg(
         name=(pl.col("capital") & pl.col("inner")).any() & (pl.col("capital").mean() > 0.8)
     )
-    commonest = source.group_by("word").len().sort("len", "word", descending=True)["word"]
-    if detect_language(commonest).capitalises_nouns:
-        return profiles["entry"].clear()
     shares = profiles.join(items.filter("name"), on="item").group_by("entry")
     return shares.agg((pl.col("value") ** 2).sum()).filter(pl.col("value") > 0.6)["entry"]
