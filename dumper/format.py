@@ -26,6 +26,10 @@ MINED_SPLITS = (TRAIN, CORPUS)
 
 # Why a batch was recorded. Only the first belongs in curves.
 SCHEDULED, SPIKE, INTERRUPTED = "scheduled", "spike", "interrupted"
+# A spike lies above the median of the recent losses by all three of: median deviations
+# (9 is about 6 sigma), a share of that median, and nats.
+SPIKE_HISTORY, SPIKE_MIN_HISTORY = 32, 10
+SPIKE_DEVIATIONS, SPIKE_SHARE, SPIKE_NATS = 9.0, 0.3, 0.2
 
 ROLES = ("pad", "bos", "eos", "unk", "mask", "cls", "sep", "decoder_start", "stop", "language")
 

@@ -4,9 +4,8 @@ import math
 from collections import deque
 from statistics import median
 
-_HISTORY, _MIN_HISTORY = 32, 10
-# A jump clears all three: median deviations (9 is about 6 sigma), a share of the loss, and nats.
-_DEVIATIONS, _SHARE, _NATS = 9.0, 0.3, 0.2
+from dumper import format as fmt
+
 _MAX_IN_A_ROW = 3
 _STEPS_PER_REFILL = 1000
 
@@ -17,7 +16,7 @@ class SpikeWatch:
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._left = float(budget)
-        self._recent: deque[float] = deque(maxlen=_HISTORY)
+        self._recent: deque[float] = deque(maxlen=fmt.SPIKE_HISTORY)
         self._in_a_row = 0
         self._step = 0
 
@@ -35,8 +34,10 @@ class SpikeWatch:
     def _jumps(self, loss: float) -> bool:
         if not math.isfinite(loss):
             return True
-        if len(self._recent) < _MIN_HISTORY:
+        if len(self._recent) < fmt.SPIKE_MIN_HISTORY:
             return False
         usual = median(self._recent)
         spread = median(abs(value - usual) for value in self._recent)
-        return loss - usual > max(_DEVIATIONS * spread, _SHARE * abs(usual), _NATS)
+        return loss - usual > max(
+            fmt.SPIKE_DEVIATIONS * spread, fmt.SPIKE_SHARE * abs(usual), fmt.SPIKE_NATS
+        )

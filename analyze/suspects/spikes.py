@@ -11,13 +11,11 @@ from analyze.suspects import verdicts
 from analyze.suspects.judge import Judge
 from analyze.suspects.ragged import Array, Ragged
 from analyze.suspects.sightings import COLUMNS, Sightings, read_sightings
+from dumper import format as fmt
 from dumper.format import TRAIN
 
 MAX_SHOWN = 5
 _MAX_CARRIERS = 3
-_HISTORY, _MIN_HISTORY = 32, 10
-# The recorder's rule: a jump clears median deviations, a share of the loss, and nats.
-_DEVIATIONS, _SHARE, _NATS = 9.0, 0.3, 0.2
 
 # What singled the carriers out: their loss, their logits not being finite, or only their text.
 Basis = Literal["ranks", "non-finite", "text"]
@@ -50,12 +48,16 @@ def find_jumps(losses: pl.DataFrame, saved: pl.Series) -> pl.DataFrame:
     finite = pl.when(loss.is_finite()).then(loss)
 
     def recent(quantile: float) -> pl.Expr:
-        window = finite.rolling_quantile(quantile, "linear", _HISTORY, min_samples=_MIN_HISTORY)
+        window = finite.rolling_quantile(
+            quantile, "linear", fmt.SPIKE_HISTORY, min_samples=fmt.SPIKE_MIN_HISTORY
+        )
         return window.shift().forward_fill()
 
     series = losses.sort("step").with_columns(usual=recent(0.5))
     deviation = (recent(0.75) - recent(0.25)) / 2
-    least = pl.max_horizontal(_DEVIATIONS * deviation, _SHARE * usual.abs(), _NATS)
+    least = pl.max_horizontal(
+        fmt.SPIKE_DEVIATIONS * deviation, fmt.SPIKE_SHARE * usual.abs(), fmt.SPIKE_NATS
+    )
     jumps = (loss.is_infinite() | (loss - usual > least)).fill_null(False)
     # A loss that stays up is one event.
     found = series.filter(jumps & ~jumps.shift(fill_value=False))["step"]
