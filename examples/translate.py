@@ -29,7 +29,7 @@ from examples.translator import data, synthetic, training
 from examples.translator.model import new_model, train_tokenizer
 from examples.translator.optimization import Optimization, Updater
 
-STEPS = 1500
+STEPS = 1200
 SYNTHETIC_ROWS = 60_000
 HELD_OUT = 128
 PROBES = 8

@@ -4,7 +4,8 @@ A left-to-right model backs a word before it has seen what follows: it likes "se
 in "look at", and "difficult" for "hard" in "hard work".
 """
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,9 @@ _CHUNK = 50_000
 _EDGE = ""  # punctuation, or the end of the text
 # A synonym that should have had a neighbour this often, and never had it, does not take it.
 _EXPECTED = 3.0
+# Words that translate alike but are built into sentences differently, such as "say" and "tell"
+# or "good" and "well", share fewer of their frames than this.
+_SHARED_FRAMES = 0.27
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,12 @@ class Support:
     right: int
     expected_left: float
     expected_right: float
+    both: int  # how often it has stood between the two
+    overlap: float  # of all its pairs of neighbours with the word's, from 0 to 1
 
     @property
     def attested(self) -> bool:
-        return self.left > 0 and self.right > 0
+        return self.both > 0 and self.overlap >= _SHARED_FRAMES
 
     @property
     def contradicted(self) -> bool:
@@ -52,10 +58,13 @@ class Contexts:
         texts = sorted({p.text for e in examples for p in e.parts if p.role in EDITABLE})
         self._counts: Counter[str] = Counter()
         self._pairs: Counter[tuple[str, str, str]] = Counter()
+        self._frames: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+        self._overlaps: dict[tuple[str, str], float] = {}
         self._around: dict[tuple[str, int], tuple[str, str]] = {}
         for text, start, word, left, right in self._occurrences(texts, wanted, terms):
             self._counts[word] += 1
             self._pairs.update(((word, "left", left), (word, "right", right)))
+            self._frames[word][left, right] += 1
             if text in edited:
                 self._around[text, start] = (left, right)
 
@@ -70,7 +79,16 @@ class Contexts:
         # This occurrence itself says nothing about the word's habits.
         scale = self._counts[synonym] / max(1, self._counts[word] - 1)
         expected_left, expected_right = ((self._pairs[word, *side] - 1) * scale for side in sides)
-        return Support(left, right, expected_left, expected_right)
+        both, overlap = self._frames[synonym][around], self._overlap(word, synonym)
+        return Support(left, right, expected_left, expected_right, both, overlap)
+
+    def _overlap(self, word: str, synonym: str) -> float:
+        """The Bhattacharyya coefficient of two words' frames."""
+        if (word, synonym) not in self._overlaps:
+            ours, theirs = self._frames[word], self._frames[synonym]
+            shared = math.fsum(math.sqrt(count * theirs[frame]) for frame, count in ours.items())
+            self._overlaps[word, synonym] = shared / math.sqrt(ours.total() * theirs.total() or 1)
+        return self._overlaps[word, synonym]
 
     def _key(self, word: str) -> str:
         # English forms share their neighbours. Elsewhere a form's neighbours agree with it.

@@ -24,6 +24,10 @@ def same_inflection(word: str, synonym: str, before: str, language: Language) ->
     ours, theirs = _forms(word.lower()), _forms(synonym.lower())
     if not ours or not theirs:
         return _ending(word, language) == _ending(synonym, language)
+    if "JJ" not in ours & theirs and any(
+        bool(ours & tags) != bool(theirs & tags) for tags in ({"VBD", "VBN"}, {"VBG"})
+    ):
+        return False  # that "talk" and "spoke" are both nouns too is no agreement
     if {"VBD", "VBN"} <= ours and len({"VBD", "VBN"} & theirs) == 1:
         # "started" is "began" or "begun", and only an auxiliary tells which.
         return ("VBN" if _follows_auxiliary(before) else "VBD") in theirs

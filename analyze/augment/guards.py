@@ -71,7 +71,9 @@ class Guards:
             return any(frozenset((x, y)) in _opposites("zh") for x in only_a for y in only_b)
         if frozenset((a, b)) in _opposites(self.language.code):
             return True
-        return any(_opposed_by_affix(x, y) for x, y in ((a, b), (b, a)))
+        # "unconscious" is the opposite of "aware" as much as of "conscious".
+        negated = [w.startswith("un") and self.language.knows(w[2:]) for w in (a, b)]
+        return negated[0] != negated[1] or any(_opposed_by_affix(x, y) for x, y in ((a, b), (b, a)))
 
     def _is_name(self, before: str, word: str, after: str, text: str) -> bool:
         if not word[0].isupper():

@@ -22,6 +22,7 @@ ENGLISH = Language("en")
         ("He ", "talks", "speaking", False),
         ("The ", "children", "kids", True),
         ("The ", "children", "kid", False),
+        ("Did you ", "talk", "spoke", False),
         ("A ", "bigger", "large", False),
         ("They ", "closed", "shut", True),
     ],
@@ -60,6 +61,7 @@ def test_a_and_an_follow_the_sound(before, synonym, after):
     [
         ("en", "likely", "unlikely"),
         ("en", "useful", "useless"),
+        ("en", "aware", "unconscious"),
         ("en", "hypertension", "hypotension"),
         ("en", "increased", "decreased"),
         ("de", "möglich", "unmöglich"),
