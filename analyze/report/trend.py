@@ -13,7 +13,7 @@ from dumper.format import SCHEDULED
 
 # Small batches are pooled until their figures hold still, but never over much of the run.
 _WINDOW_TARGETS = 2_000
-_WINDOW_SHARE = 5
+_LEAST_SHARE, _WINDOW_SHARE = 50, 5  # a fiftieth to a fifth of the points
 _STANDARD_ERRORS = 2.5
 _LEAST_CHANGE = 0.02
 _SETBACK = 0.1
@@ -62,7 +62,7 @@ def trend(evidence: Evidence, split: str) -> Trend | None:
     if not evidence.moves(split) or points.height < 2:
         return None
     needed = 1 + sum(seen < _WINDOW_TARGETS for seen in accumulate(points["targets"].reverse()))
-    size = min(needed, max(points.height // _WINDOW_SHARE, 1))
+    size = min(max(needed, points.height // _LEAST_SHARE), max(points.height // _WINDOW_SHARE, 1))
     losses, scatter = _losses(evidence, split), _scatter(points["nll"])
 
     def window(last: int, length: int = size) -> Window:
