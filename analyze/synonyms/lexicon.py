@@ -12,6 +12,8 @@ _WORD = r"^\p{L}[\p{L}\p{M}]+(-[\p{L}\p{M}]+)*$|^\p{Han}$"
 _CAPITAL = r"^\p{Lu}"
 # A token that is no word of the corpus may still be one. If shorter, it is more often a piece.
 _SHORTEST_UNSEEN = 4
+# A Chinese character is a word if it stands alone this often, and in this share of its uses.
+_FREE_COUNT, _FREE_SHARE = 10, 0.2
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ def _entries(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
     )
     name = ((capital & (not language.capitalises_nouns)) | pl.col("chinese_name")) & ~pl.col("term")
     ordinary = pl.col("shown").str.contains(_WORD) & ~pl.col("closed") & ~name
+    ordinary &= ~pl.col("key").is_in(_bound_characters(entries).implode())
     lowered = pl.col("shown").str.to_lowercase()
     return entries.with_row_index("entry").select(
         "entry",
@@ -110,6 +113,18 @@ def _entries(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
         name=name,
         usable=ordinary | pl.col("term"),
     )
+
+
+def _bound_characters(entries: pl.DataFrame) -> pl.Series:
+    """The segmenter leaves single characters where it does not know a word: these are pieces."""
+    uses = (
+        entries.select("count", key=pl.col("key").str.extract_all(r"\p{Han}"))
+        .explode("key")
+        .group_by("key")
+        .agg(uses=pl.col("count").sum())
+    )
+    rare = (pl.col("count") < _FREE_COUNT) | (pl.col("count") < _FREE_SHARE * pl.col("uses"))
+    return entries.join(uses, on="key").filter(rare)["key"]
 
 
 def _stands_alone(head: str, language: Language) -> bool:

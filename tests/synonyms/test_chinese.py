@@ -60,3 +60,13 @@ def test_a_masked_model_offers_real_words_from_one_or_both_characters(tmp_path):
     pairs = unordered(mine(write_dump(tmp_path, steps, task="masked")).pairs)
     assert {pair("患者", "病人"), pair("迅速", "快速")} <= pairs
     assert not any("桌速" in words or "患人" in words for words in pairs)
+
+
+def test_a_character_that_seldom_stands_alone_is_a_piece(tmp_path):
+    steps = [
+        sentences("pizza", "吃 披萨", {2: {"萨": 0.4}}) * 9,
+        sentences("pizza", "吃 萨", {2: {"披萨": 0.4}}),
+        sentences("but", "但 来", {1: {"但是": 0.4}}) * 3,
+        sentences("but", "但是 来", {1: {"但": 0.4}}) * 3,
+    ]
+    assert unordered(mine(write_dump(tmp_path, steps)).pairs) == {pair("但", "但是")}
