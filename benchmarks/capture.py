@@ -88,13 +88,19 @@ def extra_bytes(work: Callable[[], None], device: str) -> int:
         work()
         return torch.accelerator.max_memory_allocated() - before
     process = psutil.Process()
-    before = peak = process.memory_info().rss
+
+    def allocated() -> int:
+        # Library code that is paged in on first use is resident too, but shared and evictable.
+        memory = process.memory_info()
+        return int(memory.rss - getattr(memory, "shared", 0))
+
+    before = peak = allocated()
     thread = threading.Thread(target=work)
     thread.start()
     while thread.is_alive():
-        peak = max(peak, process.memory_info().rss)
+        peak = max(peak, allocated())
         time.sleep(0.001)
-    return int(peak - before)
+    return peak - before
 
 
 @click.command(help=__doc__)

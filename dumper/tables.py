@@ -16,8 +16,6 @@ _SPLIT_BYTES = [
     *(f"{name}.list.element" for name in ("input_ids", "label_rank", "label_logprob", "entropy")),
     *(f"{name}.list.element.list.element" for name in ("topk_ids", "topk_logprobs")),
 ]
-# A small table needs zstd's slow levels; for a large one they would hold the writer up.
-_SMALL_TABLE_BYTES = 1 << 20
 
 
 def records_batch(call: Call, batch: Rows) -> pa.RecordBatch:
@@ -125,7 +123,7 @@ def encode(table: pa.Table, stamp: Stamp) -> bytes:
         sink,
         table.schema,
         compression="zstd",
-        compression_level=16 if is_records and table.nbytes < _SMALL_TABLE_BYTES else 6,
+        compression_level=6,
         use_dictionary=False,
         column_encoding=dict.fromkeys(_SPLIT_BYTES, "BYTE_STREAM_SPLIT") if is_records else None,
         # Version 2 leaves the lists' structure uncompressed, which costs 6 bytes a target.
