@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from functools import cache
 from multiprocessing.util import Finalize
 from types import FrameType
 from typing import Any
@@ -10,6 +11,27 @@ from typing import Any
 from dumper.writer import Writer
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@cache
+def _hold_signals_across_forks() -> None:
+    """Python drops a handled signal that reaches a child mid-fork, so terminate() would miss."""
+    masks = threading.local()
+
+    def hold() -> None:
+        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+    def release() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)
+
+    def release_in_child() -> None:
+        for number in _SIGNALS:
+            while isinstance(handler := signal.getsignal(number), ShutdownGuard):
+                signal.signal(number, handler._previous[number])
+        release()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=hold, after_in_parent=release, after_in_child=release_in_child)
 
 
 class ShutdownGuard:
@@ -20,6 +42,7 @@ class ShutdownGuard:
         self._at_exit = Finalize(None, writer.flush, (True, True), exitpriority=10)
         self._previous: dict[int, Any] = {}
         if threading.current_thread() is threading.main_thread():
+            _hold_signals_across_forks()
             for number in _SIGNALS:
                 # None is a handler installed from C, which Python could not call in turn.
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):

@@ -53,6 +53,7 @@ def job(folder, ending):
         child.start()
         child.terminate()
         child.join()
+        assert child.exitcode == -signal.SIGTERM
         run_step(dump, 6)
     elif ending == "idle":
         time.sleep(60)
