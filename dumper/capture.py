@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 # Logits per chunk. On a CPU both buffers stay in cache; a GPU wants few kernel launches.
-CPU_CHUNK = 1 << 20
+CPU_CHUNK = 1 << 21
 DEVICE_CHUNK = 1 << 24
 # Logits per call of a head, whose weights are read once for each call.
 HEAD_CHUNK = 1 << 22
