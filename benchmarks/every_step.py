@@ -5,7 +5,6 @@ python -m benchmarks.every_step $DATA/tatoeba-en-de.tsv
 
 import random
 import tempfile
-import threading
 import time
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import analyze
 from analyze.corpus import read_corpus
+from benchmarks.clocks import writer_seconds
 from dumper import Dumper
 from dumper.format import Stamp
 from dumper.tables import encode
@@ -25,11 +25,6 @@ from dumper.tables import encode
 MODEL, PREFIX = "google-t5/t5-small", "translate English to German: "
 WARM_UP = 2
 STEPS_PER_FILE = (1, 3, 5, 10, 30)
-
-
-def writer_seconds() -> float:
-    [thread] = (thread for thread in threading.enumerate() if "ranklens" in thread.name)
-    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
 
 
 def train(corpus: Path, folder: Path, steps: int, batch_size: int, device: str) -> None:

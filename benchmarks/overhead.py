@@ -13,7 +13,6 @@ import os
 import resource
 import sys
 import tempfile
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -26,6 +25,7 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
+from benchmarks.clocks import writer_seconds
 from dumper import DumperCallback
 from dumper.adapters import ids, trainer
 from dumper.adapters.recording import Recording
@@ -94,11 +94,6 @@ class Clock(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.wall[self.step] = time.perf_counter() - self._began
-
-
-def writer_seconds() -> float:
-    [thread] = (thread for thread in threading.enumerate() if "ranklens" in thread.name)
-    return time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
 
 
 def build(example: ModuleType, corpus: Path, folder: str, steps: int) -> tuple[Any, Any]:

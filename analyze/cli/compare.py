@@ -5,8 +5,13 @@ from typing import Literal
 
 import click
 
-from analyze.cli.options import Source, selection_options
-from analyze.cli.report import bleu_option, language_option
+from analyze.cli.options import (
+    Source,
+    bleu_option,
+    language_option,
+    no_text_option,
+    selection_options,
+)
 from analyze.errors import RanklensError
 
 
@@ -22,7 +27,7 @@ from analyze.errors import RanklensError
     help="A file ending in .html, .md or .json. Repeatable.  [default: print]",
 )
 @language_option
-@click.option("--no-text", is_flag=True, help="Leave out all text, tokens and ids, for sharing.")
+@no_text_option
 @bleu_option
 def command(
     dumps: tuple[str, ...],

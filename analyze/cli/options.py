@@ -13,6 +13,24 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
+language_option = click.option(
+    "--lang",
+    type=click.Choice(["en", "zh"]),
+    default="en",
+    show_default=True,
+    help="The language of the wording.",
+)
+bleu_option = click.option(
+    "--bleu-unit",
+    type=click.Choice(["characters", "words"]),
+    default="characters",
+    show_default=True,
+    help="What BLEU counts in Chinese. Other text is counted in words.",
+)
+no_text_option = click.option(
+    "--no-text", is_flag=True, help="Leave out all text, tokens and ids, for sharing."
+)
+
 
 @dataclass(frozen=True)
 class Source:

@@ -5,24 +5,9 @@ from typing import Literal
 
 import click
 
-from analyze.cli.options import Source, dump_options
+from analyze.cli.options import Source, bleu_option, dump_options, language_option, no_text_option
 
 _GC_THRESHOLD = 500_000
-
-language_option = click.option(
-    "--lang",
-    type=click.Choice(["en", "zh"]),
-    default="en",
-    show_default=True,
-    help="The language of the wording.",
-)
-bleu_option = click.option(
-    "--bleu-unit",
-    type=click.Choice(["characters", "words"]),
-    default="characters",
-    show_default=True,
-    help="What BLEU counts in Chinese. Other text is counted in words.",
-)
 
 
 @click.command("report", short_help="Write the report of a run.")
@@ -38,7 +23,7 @@ bleu_option = click.option(
     help="A file ending in .html, .md or .json. Repeatable.",
 )
 @language_option
-@click.option("--no-text", is_flag=True, help="Leave out all text, tokens and ids, for sharing.")
+@no_text_option
 @click.option("--terms", metavar="FILE", help="Follow the ranks of these terms, one on each line.")
 @bleu_option
 @click.option("--ignore", metavar="CODE", multiple=True, help="Leave out this finding. Repeatable.")

@@ -4,8 +4,7 @@ from typing import Literal
 
 import click
 
-from analyze.cli.options import Source, dump_options
-from analyze.cli.report import bleu_option, language_option
+from analyze.cli.options import Source, bleu_option, dump_options, language_option
 
 
 @click.command("show", short_help="Show examples token by token in the terminal.")
