@@ -7,7 +7,7 @@ in "look at", and "difficult" for "hard" in "hard work".
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -19,32 +19,26 @@ from analyze.words.split import split_words
 
 _CHUNK = 50_000
 _EDGE = ""  # punctuation, or the end of the text
+_CONTENT = "*"  # any neighbour that is no function word
 # A synonym that should have had a neighbour this often, and never had it, does not take it.
 _EXPECTED = 3.0
-# Words that translate alike but are built into sentences differently, such as "say" and "tell"
-# or "good" and "well", share fewer of their frames than this.
-_SHARED_FRAMES = 0.27
+# Words that translate alike but build different sentences, such as "say" and "tell" or "hear"
+# and "listen", share less than this of what follows them.
+_SHARED_SEQUELS = 0.6
 
 
 @dataclass(frozen=True)
 class Support:
-    """How often a synonym has stood beside each neighbour, and how often the word's habits say."""
+    attested: bool  # the corpus uses the synonym in this way
+    contradicted: bool  # it would have, by now, if that were possible
 
-    left: int
-    right: int
-    expected_left: float
-    expected_right: float
-    both: int  # how often it has stood between the two
-    overlap: float  # of all its pairs of neighbours with the word's, from 0 to 1
 
-    @property
-    def attested(self) -> bool:
-        return self.both > 0 and self.overlap >= _SHARED_FRAMES
+@dataclass
+class _Side:
+    """One word's neighbours on one side: as they are, and with content words run together."""
 
-    @property
-    def contradicted(self) -> bool:
-        sides = ((self.left, self.expected_left), (self.right, self.expected_right))
-        return any(expected >= _EXPECTED and seen < expected / 10 for seen, expected in sides)
+    words: Counter[str] = field(default_factory=Counter)
+    kinds: Counter[str] = field(default_factory=Counter)
 
 
 class Contexts:
@@ -57,14 +51,13 @@ class Contexts:
         edited = {e.parts[swap.part].text for e in examples for swap in e.swaps}
         texts = sorted({p.text for e in examples for p in e.parts if p.role in EDITABLE})
         self._counts: Counter[str] = Counter()
-        self._pairs: Counter[tuple[str, str, str]] = Counter()
-        self._frames: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-        self._overlaps: dict[tuple[str, str], float] = {}
+        self._sides: dict[str, tuple[_Side, _Side]] = defaultdict(lambda: (_Side(), _Side()))
         self._around: dict[tuple[str, int], tuple[str, str]] = {}
         for text, start, word, left, right in self._occurrences(texts, wanted, terms):
             self._counts[word] += 1
-            self._pairs.update(((word, "left", left), (word, "right", right)))
-            self._frames[word][left, right] += 1
+            for side, neighbour in zip(self._sides[word], (left, right), strict=True):
+                side.words[neighbour] += 1
+                side.kinds[self._kind(neighbour)] += 1
             if text in edited:
                 self._around[text, start] = (left, right)
 
@@ -74,21 +67,29 @@ class Contexts:
         if around is None:
             return None
         word, synonym = self._key(swap.word), self._key(swap.synonym)
-        sides = list(zip(("left", "right"), around, strict=True))
-        left, right = (self._pairs[synonym, *side] for side in sides)
         # This occurrence itself says nothing about the word's habits.
         scale = self._counts[synonym] / max(1, self._counts[word] - 1)
-        expected_left, expected_right = ((self._pairs[word, *side] - 1) * scale for side in sides)
-        both, overlap = self._frames[synonym][around], self._overlap(word, synonym)
-        return Support(left, right, expected_left, expected_right, both, overlap)
+        sides = list(zip(self._sides[word], self._sides[synonym], around, strict=True))
+        attested = _overlap(sides[1][0].kinds, sides[1][1].kinds) >= _SHARED_SEQUELS
+        contradicted = False
+        for ours, theirs, neighbour in sides:
+            expected, seen = (ours.words[neighbour] - 1) * scale, theirs.words[neighbour]
+            contradicted |= expected >= _EXPECTED and seen < expected / 10
+            kind = self._kind(neighbour)
+            attested &= theirs.kinds[kind] >= max(1, (ours.kinds[kind] - 1) * scale / 3)
+            # A neighbour that the word keeps returning to may make a set phrase with it.
+            attested &= seen > 0 or not (ours.words[neighbour] > 1 or self._may_agree(swap.word))
+        return Support(attested, contradicted)
 
-    def _overlap(self, word: str, synonym: str) -> float:
-        """The Bhattacharyya coefficient of two words' frames."""
-        if (word, synonym) not in self._overlaps:
-            ours, theirs = self._frames[word], self._frames[synonym]
-            shared = math.fsum(math.sqrt(count * theirs[frame]) for frame, count in ours.items())
-            self._overlaps[word, synonym] = shared / math.sqrt(ours.total() * theirs.total() or 1)
-        return self._overlaps[word, synonym]
+    def _kind(self, neighbour: str) -> str:
+        plain = neighbour == _EDGE or self._language.is_function_word(neighbour)
+        return neighbour if plain else _CONTENT
+
+    def _may_agree(self, word: str) -> bool:
+        """Whether its neighbours may show its gender or case, which only the corpus knows."""
+        if self._language.capitalises_nouns:
+            return word[0].isupper()
+        return self._language.code != "en" and not chinese.is_han(word)
 
     def _key(self, word: str) -> str:
         # English forms share their neighbours. Elsewhere a form's neighbours agree with it.
@@ -115,3 +116,9 @@ class Contexts:
             )
             for line, *rest in found.filter(pl.col("word").is_in(wanted)).iter_rows():
                 yield chunk[line], *rest
+
+
+def _overlap(ours: Counter[str], theirs: Counter[str]) -> float:
+    """The Bhattacharyya coefficient, from 0 to 1."""
+    shared = math.fsum(math.sqrt(count * theirs[kind]) for kind, count in ours.items())
+    return shared / math.sqrt(ours.total() * theirs.total() or 1)

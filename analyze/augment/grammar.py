@@ -12,6 +12,8 @@ _CONSONANT_SOUND = re.compile(
     r"eu|ewe|once|one(?![ri])|uni(?!m|n|d[ei]|ss)|unanim|u[bfkrstv][aeiou]|ukr"
 )
 _VOWEL_SOUND = re.compile(r"[aeiou]|heir|honest|hono|hour|x[^aeiouy]")
+_ALWAYS_PLURAL = ("people", "police", "cattle")  # the tables have them as singular too
+_INFINITIVE = ("en", "ln", "rn", "tun")
 _ARTICLE = re.compile(r"(?<![\w'’-])(an?)\s+[\"'“‘(*_]*\Z", re.IGNORECASE)
 
 
@@ -24,7 +26,8 @@ def same_inflection(word: str, synonym: str, before: str, language: Language) ->
     ours, theirs = _forms(word.lower()), _forms(synonym.lower())
     if not ours or not theirs:
         return _ending(word, language) == _ending(synonym, language)
-    if "JJ" not in ours & theirs and any(
+    adjectives = "JJ" in ours & theirs and "VB" not in theirs - ours
+    if not adjectives and any(
         bool(ours & tags) != bool(theirs & tags) for tags in ({"VBD", "VBN"}, {"VBG"})
     ):
         return False  # that "talk" and "spoke" are both nouns too is no agreement
@@ -41,6 +44,8 @@ def _forms(word: str) -> frozenset[str]:
     """The Penn tags that an English word can have."""
     from lemminflect import getAllInflections, getAllLemmas
 
+    if word in _ALWAYS_PLURAL:
+        return frozenset({"NNS"})
     tags = set()
     for kind, lemmas in getAllLemmas(word).items():
         for lemma in lemmas:
@@ -67,7 +72,9 @@ def _ending(word: str, language: Language) -> tuple[bool, str]:
     lemma, form = language.lemma(word).lower(), word.lower()
     if form == lemma:
         # A German infinitive is told from an adjective by its "n".
-        return False, "n" * (language.code == "de" and word.islower() and form.endswith("n"))
+        return False, "n" * (
+            language.code == "de" and word.islower() and form.endswith(_INFINITIVE)
+        )
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(form, lemma, strict=False))))
     return True, form[shared:].removeprefix("e")
 

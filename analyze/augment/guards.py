@@ -1,13 +1,13 @@
 """What is never replaced, however well the model backs it."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
 from analyze.augment import protected
 from analyze.words import chinese, closed
 from analyze.words.language import Language
+from analyze.words.opposites import opposed
 
 _SENTENCE_START = re.compile(r"(\A|[.!?。！？:\n]|\A\s*[-*•])[\s\"'“‘„«(\[]*\Z")
 _TITLE = re.compile(r"\b(Mrs?|Ms|Dr|Prof|St|Mt|Herrn?|Frau|[A-Z])\.?\s+\Z")
@@ -39,7 +39,8 @@ class Guards:
     def allows_pair(self, word: str, synonym: str) -> bool:
         if self.language.key(word) == self.language.key(synonym):
             return False
-        return self._is_free(word) and self._is_free(synonym) and not self._opposed(word, synonym)
+        free = self._is_free(word) and self._is_free(synonym)
+        return free and not opposed(word, synonym, self.language)
 
     def allows_place(self, text: str, start: int, end: int) -> bool:
         before, word, after = text[max(0, start - 40) : start], text[start:end], text[end:]
@@ -62,18 +63,7 @@ class Guards:
             negated = set(key.replace("非常", "")) & set(closed.NEGATING_CHARACTERS)
             if negated or (counted_or_named and _is_number_or_name(key)):
                 return False
-        return not self.language.is_function_word(word)
-
-    def _opposed(self, word: str, synonym: str) -> bool:
-        a, b = self.language.key(word), self.language.key(synonym)
-        if chinese.is_han(a):
-            only_a, only_b = set(a) - set(b), set(b) - set(a)
-            return any(frozenset((x, y)) in _opposites("zh") for x in only_a for y in only_b)
-        if frozenset((a, b)) in _opposites(self.language.code):
-            return True
-        # "unconscious" is the opposite of "aware" as much as of "conscious".
-        negated = [w.startswith("un") and self.language.knows(w[2:]) for w in (a, b)]
-        return negated[0] != negated[1] or any(_opposed_by_affix(x, y) for x, y in ((a, b), (b, a)))
+        return not any(map(self.language.is_function_word, spellings))
 
     def _is_name(self, before: str, word: str, after: str, text: str) -> bool:
         if not word[0].isupper():
@@ -97,26 +87,3 @@ class Guards:
 def _is_number_or_name(word: str) -> bool:
     # The segmenter's dictionary tags some adverbs as numbers, such as 十分 ("very").
     return word not in ("十分", "许多", "很多")
-
-
-@cache
-def _opposites(code: str) -> frozenset[frozenset[str]]:
-    groups = (group.split("/") for group in protected.OPPOSITES.get(code, "").split())
-    return frozenset(
-        frozenset((a, b)) for one, other in groups for a in one.split(",") for b in other.split(",")
-    )
-
-
-def _opposed_by_affix(a: str, b: str) -> bool:
-    if any(a == prefix + b for prefix in closed.NEGATING_PREFIXES):
-        return True
-    if a.endswith(("less", "los")) and b.startswith(a.removesuffix("less").removesuffix("los")):
-        return True
-    return any(
-        a.startswith(x) and b.startswith(y) and a[len(x) :] == b[len(y) :]
-        for x, y in _pairs(protected.OPPOSED_PREFIXES)
-    )
-
-
-def _pairs(table: str) -> Iterable[list[str]]:
-    return (pair.split("/") for pair in table.split())

@@ -34,6 +34,7 @@ _ENGLISH = """
     can could may might must shall should will would ought
     no not nor never none nobody nothing nowhere cannot without yes
     and or but if as so than because while until till unless whether since though although
+    however therefore thus hence whereas whilst otherwise nevertheless moreover furthermore
     about above across after against along among around at before behind below beneath beside
     between beyond by down during for from in inside into near of off on onto out outside over
     per through throughout to toward towards under up upon via with within too also
@@ -41,7 +42,7 @@ _ENGLISH = """
     sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety
     hundred thousand million billion trillion dozen half once twice
     first second third fourth fifth sixth seventh eighth ninth tenth
-    today tomorrow yesterday tonight
+    today tomorrow yesterday tonight don doesn didn isn aren wasn weren couldn wouldn shouldn
 """
 _GERMAN = """
     der die das den dem des ein eine einen einem einer eines eins dieser diese dieses diesen

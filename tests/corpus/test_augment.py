@@ -199,6 +199,7 @@ def test_a_dump_of_evaluation_alone_is_refused(tmp_path):
 
 def test_mined_pairs_serve_and_siblings_do_not(tmp_path):
     synonyms = [("big", "large"), ("sofa", "couch"), ("child", "kid"), ("bought", "purchased")]
+    synonyms += [("buy", "purchase")]
     siblings = [("red", "blue"), ("summer", "winter"), ("man", "woman")]
     pairs = synthetic.generate(1500)
     tokenizer = lossless_tokenizer(text for pair in pairs for text in (pair.source, pair.target))

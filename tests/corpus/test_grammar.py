@@ -25,6 +25,8 @@ ENGLISH = Language("en")
         ("Did you ", "talk", "spoke", False),
         ("A ", "bigger", "large", False),
         ("They ", "closed", "shut", True),
+        ("It is ", "frightening", "scare", False),
+        ("The ", "people", "person", False),
     ],
 )
 def test_english_inflection(before, word, synonym, fits):
@@ -36,6 +38,7 @@ def test_german_endings():
         return grammar.same_inflection(word, synonym, "", Language("de"))
 
     assert fits("denkst", "glaubst") and fits("Auto", "Wagen") and fits("tut", "macht")
+    assert fits("jetzt", "nun")
     assert not (fits("dachte", "glaube") or fits("ärgern", "wütend") or fits("Autos", "Fahrzeug"))
 
 
@@ -64,6 +67,8 @@ def test_a_and_an_follow_the_sound(before, synonym, after):
         ("en", "aware", "unconscious"),
         ("en", "hypertension", "hypotension"),
         ("en", "increased", "decreased"),
+        ("en", "better", "worse"),
+        ("en", "thousands", "hundreds"),
         ("de", "möglich", "unmöglich"),
         ("zh", "左边", "右边"),
         ("zh", "喜欢", "不喜欢"),
@@ -82,3 +87,22 @@ def test_the_corpus_speaks_against_a_synonym_that_never_takes_the_next_word():
     see, stare = (Contexts(examples, ENGLISH, ()).support(texts[0], swap) for swap in swaps)
     assert see.contradicted and not see.attested
     assert stare.attested and not stare.contradicted
+
+
+def attested(texts, word, synonym, language=ENGLISH):
+    """Whether the corpus `texts` allows `synonym` for `word` in the first of them."""
+    swap = Swap(0, texts[0].index(word), word, synonym, 1, 1)
+    examples = [Example("", (Part("text", t),), (swap,) if t == texts[0] else ()) for t in texts]
+    return Contexts(examples, language, ()).support(texts[0], swap).attested
+
+
+def test_a_synonym_may_take_a_new_neighbour_but_not_join_a_set_phrase():
+    large = [f"It is a large {noun}." for noun in ("house", "tree", "town")]
+    assert attested(["It is a big dog.", "What a big fish.", *large], "big", "large")
+    assert not attested(["It is a big deal.", "What a big deal.", *large], "big", "large")
+
+
+def test_a_german_noun_needs_its_very_neighbours():
+    cars = ["Ein neues Auto kam.", "Ein alter Wagen kam."]
+    assert not attested(cars, "Auto", "Wagen", Language("de"))
+    assert attested(["Ein alter Rechner kam.", cars[1]], "Rechner", "Wagen", Language("de"))
