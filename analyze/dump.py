@@ -56,6 +56,11 @@ class Dump:
         return self.header.task
 
     @property
+    def unmasked(self) -> bool:
+        """Whether `analyze score --mask none` made it, so that the model saw every label."""
+        return self.task == "masked" and self.header.settings.get("mask") == "none"
+
+    @property
     def attempts(self) -> tuple[Attempt, ...]:
         return self._run.attempts
 

@@ -33,7 +33,7 @@ class Evidence:
     """A sample of one split: the training batches, where there are any."""
 
     def __init__(self, dump: Dump, targets: int) -> None:
-        self.header, self.task = dump.header, dump.task
+        self.header, self.task, self.unmasked = dump.header, dump.task, dump.unmasked
         self.vocabulary, self.source_vocabulary = dump.vocabulary, dump.source_vocabulary
         sample, self._history = scan_many(dump, jobs(dump, targets))
         counts = dict(sample["counts"].sort("len", "split", descending=True).rows())

@@ -260,6 +260,8 @@ def masked_lm_targets(evidence: Evidence) -> Detection | None:
 
     Silent on the usual tenth of the chosen tokens that are left unchanged.
     """
+    if evidence.unmasked:
+        raise CannotRun("the corpus was scored with --mask none", "语料是用 --mask none 打分的")
     evidence.need_inputs()
     rows = evidence.rows
     visible = {

@@ -39,10 +39,10 @@ def _count(name: str, default: int | None, text: str, most: int | None = None) -
 )
 @click.option(
     "--mask",
-    type=click.Choice(["word", "token"]),
+    type=click.Choice(["word", "token", "none"]),
     default=Options.mask,
     show_default=True,
-    help="What a masked model has hidden at a time.",
+    help="What a masked model has hidden at a time. none gives the best synonyms.",
 )
 @_count("--mask-every", Options.mask_every, "Each copy of a row hides every Nth word.")
 @_count("--copies", None, "Run only the first N masked copies.  [default: all]")

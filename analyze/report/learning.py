@@ -107,6 +107,11 @@ def _snapshot(evidence: Evidence) -> Learning:
         f"The label is the model’s first choice at {top1} of {w.counted(targets, 'target')}.",
         f"在 {targets:,} 个目标中，有 {top1} 的标签是模型的首选。",
     )
+    if evidence.dump.unmasked:
+        seen = Phrase(
+            "It could see every label (--mask none).", "模型能看到每个标签（--mask none）。"
+        )
+        text = w.sentences([text, seen])
     if evidence.split == fmt.CORPUS:
         return Learning("scored", text, end=total)
     more = Phrase("A trend takes two recorded steps.", "至少需要记录两步才能看出趋势。")

@@ -31,7 +31,8 @@ class Encoded:
 
 
 def encode(rows: Sequence[Row], tokenizer: Any, task: str, options: Options) -> Iterator[Encoded]:
-    encoder = {"seq2seq": _seq2seq, "causal": _causal, "masked": _masked}[task]
+    masked = _unmasked if options.mask == "none" else _masked
+    encoder = {"seq2seq": _seq2seq, "causal": _causal, "masked": masked}[task]
     for start in range(0, len(rows), 2000):
         yield from encoder(rows[start : start + 2000], tokenizer, options)
 
@@ -119,6 +120,14 @@ def _shared(part: Sequence[object], whole: Sequence[object]) -> int:
     """How far two sequences agree. A token that straddles a prompt's end thus comes after it."""
     pairs = enumerate(zip(part, whole, strict=False))
     return next((i for i, (a, b) in pairs if a != b), min(len(part), len(whole)))
+
+
+def _unmasked(rows: Sequence[Row], tokenizer: Any, options: Options) -> Iterator[Encoded]:
+    """Each row once, in plain view. A word's runners-up then share its meaning."""
+    batch = tokenizer([row.target for row in rows], return_special_tokens_mask=True, verbose=False)
+    for row, ids, special in zip(rows, batch.input_ids, batch.special_tokens_mask, strict=True):
+        if not all(special):
+            yield Encoded(row.number, _ids(ids), np.where(special, np.int32(IGNORE), _ids(ids)))
 
 
 def _masked(rows: Sequence[Row], tokenizer: Any, options: Options) -> Iterator[Encoded]:

@@ -47,6 +47,11 @@ class Ranking:
     """Iterate for frames of examples, in order. `standing` says how far to believe them."""
 
     def __init__(self, dump: Dump) -> None:
+        if dump.unmasked:
+            raise RanklensError(
+                f"run {dump.run} was scored with --mask none, so the model saw every label and "
+                "cannot judge it: score the corpus again without that option"
+            )
         usual, *counts = scan_many(
             dump, [UniformSample(), ExampleSample(), FedSteps(dump.first_step)]
         )

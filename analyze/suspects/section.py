@@ -28,6 +28,12 @@ def jobs(dump: Dump, options: Options) -> list[Job]:
 
 
 def section(dump: Dump, options: Options) -> Part:
+    if dump.unmasked:
+        unfit = Phrase(
+            "The model saw every label (--mask none), so no example was judged.",
+            "模型能看到每个标签（--mask none），因此未作判断。",
+        )
+        return Part(Section("suspects", _TITLE, [Paragraph(unfit)]))
     recorded, fed = scan_many(dump, jobs(dump, options))
     if recorded["records"].is_empty():
         nothing = Phrase(

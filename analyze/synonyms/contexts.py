@@ -33,7 +33,7 @@ class ContextJob(Job):
     def map(self, frame: pl.DataFrame) -> Frames:
         records = frame.filter(minable(self.reading.first_step))
         found = self.reading.find(records)
-        backed = self.reading.backed(records, found)
+        backed = self.reading.backed(found)
         labels = found.words.join(self.forms, on="word")
         swaps = backed.join(labels.select("place", a="entry"), on="place").join(
             self.links, on=["a", "head", "closed"]

@@ -31,12 +31,12 @@ class Reading:
     def find(self, records: pl.DataFrame) -> places.Places:
         return places.find_places(records, self.vocabulary, self.task, self.terms)
 
-    def backed(self, records: pl.DataFrame, found: places.Places) -> pl.DataFrame:
+    def backed(self, found: places.Places) -> pl.DataFrame:
         """`places.backed_heads`, with each place's line, word, label probability and a weight."""
         words = found.words
         # A masked model may have only part of a word hidden, and still offer another word.
         wanted = words["whole"] | (self.task == "masked")
-        heads = places.backed_heads(found, wanted, records, self.vocabulary, self.task)
+        heads = places.backed_heads(found, wanted, self.vocabulary, self.task)
         return heads.with_columns(
             *words.select("line", "word", "label_probability")[heads["place"]]
         ).with_columns(weight=(pl.col("probability") * pl.col("label_probability")).sqrt())
@@ -59,12 +59,11 @@ class CountJob(Job):
         found = self.reading.find(records)
         heads = places.own_heads(found)
         heads = heads.select("head", word=found.words["word"].gather(heads["place"]), count=1)
-        edges = self.reading.backed(records, found).select(
-            "word", "head", "closed", "weight", count=1
-        )
+        edges = self.reading.backed(found).select("word", "head", "closed", "weight", count=1)
         parts = {"forms": _forms(found), "heads": heads, "edges": edges}
         wide = {name: part.cast({"count": pl.Int64}) for name, part in parts.items()}
-        return self.merge(wide | {"sample": self._sample(records, found)})
+        view = found.targets.select(seen=pl.col("in_view").sum(), targets=pl.len()).cast(pl.Int64)
+        return self.merge(wide | {"sample": self._sample(records, found), "view": view})
 
     def merge(self, parts: Frames) -> Frames:
         edges = sum_by(parts["edges"], "word", "head", "closed")
@@ -82,6 +81,7 @@ class CountJob(Job):
             "forms": sum_by(parts["forms"], "word", "term"),
             "heads": sum_by(parts["heads"], "head", "word"),
             "edges": edges,
+            "view": parts["view"].sum(),
             "sample": sample.filter(within).head(_SAMPLE_ROWS),
         }
 

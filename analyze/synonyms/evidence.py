@@ -11,7 +11,7 @@ from analyze.synonyms.contexts import ContextJob
 from analyze.synonyms.counts import CountJob, Reading
 from analyze.synonyms.lexicon import Lexicon, build_lexicon
 from analyze.synonyms.links import Links, link
-from analyze.synonyms.scoring import gather_evidence, shortlist
+from analyze.synonyms.scoring import Clue, gather_evidence, shortlist
 from analyze.synonyms.sources import align
 from analyze.vocabulary import Vocabulary
 from analyze.words.language import Language, detect_language
@@ -26,7 +26,7 @@ class Evidence:
     examples: pl.DataFrame
     lexicon: Lexicon
     links: Links
-    has_source: bool
+    clue: Clue
     repeats: float  # how many times each example was recorded, on average
 
 
@@ -50,7 +50,9 @@ def collect_evidence(
     pairs = shortlist(links.backing, lexicon, repeats)
     contexts = run(_context_job(reading, lexicon, links, pairs))
     pairs = gather_evidence(pairs, contexts, lexicon, sources, repeats)
-    return Evidence(pairs, contexts["examples"], lexicon, links, sources is not None, repeats)
+    seen, targets = counts["view"].row(0)
+    clue: Clue = "source" if sources else "word" if 2 * seen > targets else "context"
+    return Evidence(pairs, contexts["examples"], lexicon, links, clue, repeats)
 
 
 def _context_job(

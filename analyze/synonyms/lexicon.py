@@ -12,6 +12,8 @@ _WORD = r"^\p{L}[\p{L}\p{M}]+(-[\p{L}\p{M}]+)*$|^\p{Han}$"
 _CAPITAL = r"^\p{Lu}"
 # A token that is no word of the corpus may still be one. If shorter, it is more often a piece.
 _SHORTEST_UNSEEN = 4
+# Nearly any two related characters are somewhere in the segmenter's dictionary. This is its count.
+_RAREST_UNSEEN = 100
 # A Chinese character is a word if it stands alone this often, and in this share of its uses.
 _FREE_COUNT, _FREE_SHARE = 10, 0.2
 
@@ -39,7 +41,7 @@ def build_lexicon(
 ) -> Lexicon:
     """From the words that were seen, those that the user knows, and heads that are words too."""
     seen = set(forms["word"])
-    unseen = [head for head in heads if head not in seen and _stands_alone(head, language)]
+    unseen = [head for head in heads if head not in seen and stands_alone(head, language)]
     unseen += sorted(set(known) - seen)
     forms = pl.concat(
         [forms, pl.DataFrame({"word": pl.Series(unseen, dtype=pl.String)})], how="diagonal"
@@ -127,13 +129,15 @@ def _bound_characters(entries: pl.DataFrame) -> pl.Series:
     return entries.join(uses, on="key").filter(rare)["key"]
 
 
-def _stands_alone(head: str, language: Language) -> bool:
-    shortest = 2 if chinese.is_han(head) else _SHORTEST_UNSEEN
-    return len(head) >= shortest and language.knows(head)
+def stands_alone(head: str, language: Language) -> bool:
+    """Whether a head that the corpus lacks is a word all the same."""
+    if chinese.is_han(head):
+        return len(head) > 1 and chinese.frequency(head) >= _RAREST_UNSEEN
+    return len(head) >= _SHORTEST_UNSEEN and language.knows(head)
 
 
 def _is_closed(word: str, language: Language) -> bool:
-    if language.is_function_word(word):
+    if language.is_function_word(word) or language.is_function_word(language.lemma(word)):
         return True
     if not chinese.is_han(word):
         return False

@@ -121,16 +121,16 @@ def mine_with(
 ) -> Thesaurus:
     reading = Reading(dump.task, learning.first_step, tuple(terms), dump.vocabulary)
     evidence = collect_evidence(run, reading, dump.source_vocabulary, language, known)
-    trust = judge_trust(learning, evidence)
+    trust = judge_trust(learning, evidence, dump.task)
     return Thesaurus(_ranked(evidence, trust), trust, learning, reading, evidence)
 
 
 def _ranked(evidence: Evidence, trust: Trust) -> pl.DataFrame:
-    weights = scoring.choose_weights(evidence.pairs, evidence.has_source)
+    weights = scoring.choose_weights(evidence.pairs, evidence.clue)
     entries = evidence.lexicon.entries
     pairs = (
         evidence.pairs.with_columns(score=scoring.score(weights).round(4))
-        .with_columns(trusted=scoring.trusted(evidence.has_source) & (trust.level != "poor"))
+        .with_columns(trusted=scoring.trusted(evidence.clue) & (trust.level != "poor"))
         .join(_examples(evidence), on=["a", "b"], how="left")
         .sort("score", "support", "word", "synonym", descending=[True, True, False, False])
     )

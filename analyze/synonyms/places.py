@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+from analyze.synonyms.odds import target_odds
 from analyze.vocabulary import Vocabulary
 from analyze.words import layout
 from analyze.words.layout import flat
@@ -29,12 +30,14 @@ class Places:
     """`words` has a row per occurrence, numbered by `place`, with `split_words`' columns and:
 
     `written` (as the text spells it), `position` and `tokens`, `whole` (all its tokens are
-    targets) and `label_probability` (of those that are, or null). `parts` has a row per token.
+    targets) and `label_probability` (of those that are, or null). `parts` has a row per token,
+    and its `target` is a row of `targets`.
     """
 
     texts: list[str]
     words: pl.DataFrame
     parts: pl.DataFrame
+    targets: pl.DataFrame
 
 
 def find_places(
@@ -44,11 +47,9 @@ def find_places(
     words = split_words(text.texts, terms)
     data = pl.Series(text.texts, dtype=pl.String).cast(pl.Binary)
     parts = word_parts(words, text).rename({"word": "place"})
-    # A label with no finite probability counts as impossible.
-    logprobs = flat(records["label_logprob"]).cast(pl.Float64).fill_nan(None).fill_null(-99)
+    targets = target_odds(records, task)
     parts = parts.with_columns(
-        logprob=logprobs.clip(-99, 0).gather(parts["target"]),
-        position=flat(records["position"]).gather(parts["target"]),
+        *targets.select("logprob", "position", "doubt")[parts["target"]],
         data=data.gather(parts["line"]),
         word_start=words["start"].gather(parts["place"]),
         word_end=words["end"].gather(parts["place"]),
@@ -61,7 +62,7 @@ def find_places(
     )
     written = _slice(pl.lit(data.gather(words["line"])), pl.col("start"), pl.col("end"))
     words = words.with_columns(*summary, written=written)
-    return Places(text.texts, words, parts)
+    return Places(text.texts, words, parts, targets)
 
 
 def around(texts: list[str], words: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
@@ -83,7 +84,7 @@ def own_heads(places: Places) -> pl.DataFrame:
 
 
 def backed_heads(
-    places: Places, wanted: pl.Series, records: pl.DataFrame, vocabulary: Vocabulary, task: str
+    places: Places, wanted: pl.Series, vocabulary: Vocabulary, task: str
 ) -> pl.DataFrame:
     """`place`, `head`, `closed` (it is known to end there) and `probability`, at `wanted` words.
 
@@ -113,17 +114,17 @@ def backed_heads(
         spaced=pl.lit(pieces["space_before"]).gather(pl.col("id")),
     ).select(
         "place", "target", "id", "logprob", "earlier", "label_probability", "tokens", "han",
-        "prefix", "suffix", "lead", "tail", "spaced",
+        "doubt", "prefix", "suffix", "lead", "tail", "spaced",
     )  # fmt: skip
-    options = _options(parts, records, pieces)
+    options = _options(parts, places.targets, pieces)
     heads = _masked_heads(options) if task == "masked" else _open_heads(options)
     return heads.select("place", "head", "closed", "probability")
 
 
-def _options(parts: pl.DataFrame, records: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
+def _options(parts: pl.DataFrame, targets: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
     """A row per part and other token that could stand there, cut to its share of the word."""
-    ids = flat(records["topk_ids"]).gather(parts["target"])
-    logprobs = flat(records["topk_logprobs"]).gather(parts["target"])
+    ids = targets["topk_ids"].gather(parts["target"])
+    logprobs = targets["topk_logprobs"].gather(parts["target"])
     sizes = ids.list.len().fill_null(0)
     agree = sizes == logprobs.list.len().fill_null(0)
     part = np.repeat(np.flatnonzero(agree), sizes.filter(agree))
@@ -161,15 +162,20 @@ def _open_heads(options: pl.DataFrame) -> pl.DataFrame:
 def _masked_heads(options: pl.DataFrame) -> pl.DataFrame:
     """One token swapped; and both, for a Chinese word of two, as most synonyms differ in both."""
     head = pl.col("prefix") + pl.col("letters") + pl.col("suffix")
-    single = options.select("place", "probability", head=head)
+    # It also offers a character's neighbour, and the dictionary holds many doubles such as 可可.
+    echo = pl.concat_str("prefix", "suffix").str.contains(pl.col("letters"), literal=True)
+    single = options.filter(~(echo & pl.col("han"))).select("place", "probability", head=head)
     halves = options.filter("han", pl.col("tokens") == 2)
     opening = pl.col("prefix") == ""
+    # Both probabilities hold the rest of the label, and a doubt that is about the whole word.
+    shared = pl.col("label_probability") * pl.max_horizontal("doubt", "doubt_right")
     double = (
         halves.filter(opening)
         .join(halves.filter(~opening), on="place")
+        .filter(pl.col("letters") != pl.col("letters_right"))
         .select(
             "place",
-            pl.col("probability") * pl.col("probability_right") / pl.col("label_probability"),
+            pl.col("probability") * pl.col("probability_right") / shared,
             head=pl.col("letters") + pl.col("letters_right"),
         )
     )

@@ -1,15 +1,20 @@
 """From evidence to one score. benchmarks/synonyms/tune.py fits the weights."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import polars as pl
 
 from analyze.scan import Frames
 from analyze.synonyms.contexts import distinct_examples
 from analyze.synonyms.lexicon import Lexicon
-from analyze.synonyms.sources import Sources, similarity
+from analyze.synonyms.sources import Sources, further_similarity, similarity
 from analyze.words import chinese, closed
 from analyze.words.language import Language
+from analyze.words.opposites import opposed
+
+# What told the model the meaning: a source, the word itself, or only the words around it.
+Clue = Literal["source", "word", "context"]
 
 LEAST_SUPPORT = 2
 _PARTNERS = 30
@@ -27,7 +32,18 @@ WITH_SOURCE = {
     "contrast": -0.35,
     "kin": -0.95,
 }
-WITHOUT_SOURCE = {
+WITH_WORD = {
+    "bias": 0.25,
+    "overlap": 0.7,
+    "lists": -0.7,
+    "spread": 0.65,
+    "contrast": -0.37,
+    "near": -0.17,
+    "rank": -0.17,
+    # Not fitted: WordNet's stems pass leader and leadership for synonyms.
+    "kin": -0.95,
+}
+WITH_CONTEXT = {
     "bias": -0.3,
     "overlap": 0.95,
     "lists": -0.95,
@@ -88,12 +104,15 @@ def gather_evidence(
     )
     entries, language = lexicon.entries, lexicon.language
     words, others = entries["shown"].gather(pairs["a"]), entries["shown"].gather(pairs["b"])
-    kinds = [relation(word, other, language) for word, other in zip(words, others, strict=True)]
+    spelled = list(zip(words, others, strict=True))
+    unknown = pl.lit(None, pl.Float64)
     return pairs.with_columns(
         word=words,
         synonym=others,
-        relation=pl.Series(kinds, dtype=pl.String),
-        same_source=similarity(pairs, sources.profiles) if sources else pl.lit(None, pl.Float64),
+        relation=pl.Series([relation(*pair, language) for pair in spelled], dtype=pl.String),
+        opposed=pl.Series([opposed(*pair, language) for pair in spelled], dtype=pl.Boolean),
+        same_source=similarity(pairs, sources.profiles) if sources else unknown,
+        second_source=further_similarity(pairs, sources.profiles) if sources else unknown,
     ).filter(pl.col("relation").is_in(["none", "kin"]))
 
 
@@ -126,10 +145,10 @@ def source_agreement(pairs: pl.DataFrame) -> float | None:
     return float(weights.filter(best["same_source"] >= 0.3).sum()) / float(weights.sum())
 
 
-def choose_weights(pairs: pl.DataFrame, has_source: bool) -> Mapping[str, float]:
+def choose_weights(pairs: pl.DataFrame, clue: Clue) -> Mapping[str, float]:
     """The less a translator heeds its source, the more the alignment must make up for it."""
-    if not has_source:
-        return WITHOUT_SOURCE
+    if clue != "source":
+        return WITH_WORD if clue == "word" else WITH_CONTEXT
     agreement = source_agreement(pairs)
     neglect = 0.0 if agreement is None else max(0.7 - agreement, 0)
     return WITH_SOURCE | {"source": WITH_SOURCE["source"] + 1.5 * neglect}
@@ -140,7 +159,7 @@ def score(weights: Mapping[str, float]) -> pl.Expr:
     return 1 / (1 + (-pl.sum_horizontal(terms[name] * weights[name] for name in weights)).exp())
 
 
-def trusted(has_source: bool) -> pl.Expr:
+def trusted(clue: Clue) -> pl.Expr:
     """Fit to substitute. The score cannot rule out a flipped meaning, so this asks for more."""
     apart = (pl.col("follows") < 0.05 * pl.col("overlap")) & (
         30 * pl.col("near") < pl.col("support")
@@ -150,15 +169,20 @@ def trusted(has_source: bool) -> pl.Expr:
     inside = word.str.contains(synonym, literal=True) | synonym.str.contains(word, literal=True)
     distinct = (pl.col("relation") == "none") & (~inside | word.str.contains(r"^\p{Han}"))
     both_ways = pl.min_horizontal("forward", "backward") > 0
-    if has_source:
+    if clue == "source":
         attested = (pl.col("support") >= 3) & (both_ways | (pl.col("score") >= 0.65))
-        agree = attested & (pl.col("same_source") >= 0.45) & (pl.col("score") >= 0.5)
+        # Two senses of one source word (clock and watch, from "Uhr") share no second one, and
+        # the model tells from the sentence which is meant. It cannot tell synonyms apart.
+        blurred = pl.col("overlap") / (pl.col("a_mass") * pl.col("b_mass")).sqrt()
+        one_sense = (blurred >= 0.55) | ((blurred >= 0.3) & (pl.col("second_source") >= 0.1))
+        agree = attested & one_sense & (pl.col("same_source") >= 0.45) & (pl.col("score") >= 0.5)
     else:
         # Members of a set, such as the units of time, are nearly always offered together.
         in_a_set = pl.col("lists") > 0.45 * (pl.col("a_lists") * pl.col("b_lists")).sqrt()
         attested = (pl.col("support") >= 5) & both_ways
-        agree = attested & ~in_a_set & (pl.col("rank") <= 2) & (pl.col("score") >= 0.3)
-    return (apart & distinct & agree).fill_null(False)
+        sure = pl.col("score") >= (0.45 if clue == "word" else 0.3)
+        agree = attested & ~in_a_set & (pl.col("rank") <= 2) & sure
+    return (apart & distinct & agree & ~pl.col("opposed")).fill_null(False)
 
 
 def relation(word: str, other: str, language: Language) -> str:
@@ -170,13 +194,13 @@ def relation(word: str, other: str, language: Language) -> str:
         negated = [
             any(mark in text for mark in closed.NEGATING_CHARACTERS) for text in (short, long)
         ]
-        if negated[0] != negated[1]:
+        if negated[0] != negated[1] or opposed(short, long, language):
             return "opposite"
         return "form" if long.rstrip("们了着过的地") == short or long == short * 2 else "none"
     if long.endswith(short) and long.removesuffix(short) in closed.NEGATING_PREFIXES:
         return "opposite"
     if (ours := language.readings(short)) and (theirs := language.readings(long)):
-        if ours & theirs:
+        if ours & theirs or long == f"{short.removesuffix('y')}ily":
             return "form"
         if dict(ours).keys().isdisjoint(dict(theirs)):
             return "unlike"

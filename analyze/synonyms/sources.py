@@ -1,5 +1,6 @@
 """Which source words each target word answers to. Synonyms share them; tea and coffee do not."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,6 +51,17 @@ def align(sample: pl.DataFrame, lexicon: Lexicon, vocabulary: Vocabulary) -> Sou
 
 def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
     """The cosine of the profiles of `a` and `b`, for each row. Null where one has none."""
+    return pl.Series(sum(_shared(pairs, profiles))).fill_nan(None)
+
+
+def further_similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
+    """The part of the cosine that the second most shared source word gives."""
+    terms = np.sort([np.zeros(pairs.height), *_shared(pairs, profiles)], axis=0)
+    return pl.Series(terms[-2]).fill_nan(None)
+
+
+def _shared(pairs: pl.DataFrame, profiles: pl.DataFrame) -> Iterator[np.ndarray]:
+    """The cosine's terms: an array for each of a's source words. NaN without a profile."""
     ranked = profiles.sort("entry", maintain_order=True)
     entry = ranked["entry"].to_numpy()
     a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
@@ -57,12 +69,11 @@ def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
     shape = (max(part.max(initial=0) for part in (entry, a, b)) + 1, slot.max(initial=0) + 1)
     items, values = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
     items[entry, slot], values[entry, slot] = ranked["item"].to_numpy(), ranked["value"].to_numpy()
-    cosine = np.zeros(len(a))
+    unknown = np.where((items[a, 0] < 0) | (items[b, 0] < 0), np.nan, 0)
     other_items, other_values = items[b], values[b]
     for index in range(shape[1]):
         same = other_items == items[a, index][:, None]
-        cosine += np.einsum("ij,ij->i", same, other_values) * values[a, index]
-    return pl.Series(np.where((items[a, 0] < 0) | (items[b, 0] < 0), np.nan, cosine)).fill_nan(None)
+        yield unknown + np.einsum("ij,ij->i", same, other_values) * values[a, index]
 
 
 def _source_items(words: pl.DataFrame, stems: dict[str, str]) -> pl.DataFrame:

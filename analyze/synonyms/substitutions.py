@@ -28,7 +28,7 @@ def substitutions(
     reading = replace(thesaurus.reading, vocabulary=vocabulary)
     found = reading.find(records)
     lexicon, links = thesaurus.evidence.lexicon, thesaurus.evidence.links
-    backed = reading.backed(records, found).join(lexicon.forms.select("word", a="entry"), on="word")
+    backed = reading.backed(found).join(lexicon.forms.select("word", a="entry"), on="word")
     forms = links.completions.select("head", "closed", "b", "count", candidate="word")
     if pairs is None:
         options = (

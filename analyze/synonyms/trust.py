@@ -14,7 +14,7 @@ _LEVELS: tuple[Level, ...] = ("good", "fair", "poor")
 _LEVELS_ZH = {"good": "高", "fair": "一般", "poor": "低"}
 
 # Top-1 accuracy below which a model offers what is frequent, not what fits.
-_WEAK_TRANSLATOR, _WEAK_LANGUAGE_MODEL = 0.45, 0.2
+_WEAK = {"source": 0.45, "word": 0.6, "context": 0.2}
 _MEMORISED = 0.97
 _TINY, _SMALL = 5_000, 50_000  # targets, not counting repeats
 _SOURCE_IGNORED, _SOURCE_USED = 0.25, 0.5  # of `source_agreement`
@@ -35,8 +35,8 @@ class Trust:
         return Phrase(f"Trust in these pairs: {self.level}", f"可信度：{_LEVELS_ZH[self.level]}")
 
 
-def judge_trust(learning: Learning, evidence: Evidence) -> Trust:
-    doubts = [*_about_model(learning, evidence), *_about_data(learning, evidence)]
+def judge_trust(learning: Learning, evidence: Evidence, task: str) -> Trust:
+    doubts = [*_about_model(learning, evidence, task), *_about_data(learning, evidence)]
     level = max((level for level, _ in doubts), key=_LEVELS.index, default=_LEVELS[0])
     return Trust(level, _basis(learning), tuple(note for _, note in doubts))
 
@@ -51,10 +51,10 @@ def _basis(learning: Learning) -> Phrase:
     return Phrase(en, zh)
 
 
-def _about_model(learning: Learning, evidence: Evidence) -> list[tuple[Level, Phrase]]:
+def _about_model(learning: Learning, evidence: Evidence, task: str) -> list[tuple[Level, Phrase]]:
     doubts: list[tuple[Level, Phrase]] = []
-    weak = _WEAK_TRANSLATOR if evidence.has_source else _WEAK_LANGUAGE_MODEL
-    agreement = source_agreement(evidence.pairs) if evidence.has_source else None
+    weak = _WEAK[evidence.clue]
+    agreement = source_agreement(evidence.pairs) if evidence.clue == "source" else None
     if learning.top1 < weak:
         note = Phrase(
             f"It is too early: at {learning.top1:.0%} top-1 the model offers frequent words, "
@@ -85,13 +85,21 @@ def _about_model(learning: Learning, evidence: Evidence) -> list[tuple[Level, Ph
             "请改用较早的步数（--steps），或为它未见过的文本打分。",
         )
         doubts.append(("fair", note))
-    if not evidence.has_source:
+    if evidence.clue != "source":
         note = Phrase(
             "This is a plain language model: no source pins the meaning, so expect siblings and "
             "opposites (tea and coffee, left and right) among its pairs. Read them before use. "
             "A translator's dump gives far better ones.",
             "这是普通的语言模型：没有源文限定意思，词对中会混有同类词和反义词（茶与咖啡、左与右）。"
             "使用前请逐条查看；翻译模型的结果要好得多。",
+        )
+        doubts.append(("fair", note))
+    if evidence.clue == "context" and task == "masked":
+        note = Phrase(
+            "The model had to guess hidden words. A trained masked model gives better pairs, and "
+            f"sooner, when it sees them: {_SCORE} --mask none",
+            "模型只能猜测被遮盖的词。"
+            f"让训练好的掩码模型看到原词，词对更好，也更快：{_SCORE} --mask none",
         )
         doubts.append(("fair", note))
     return doubts

@@ -85,6 +85,20 @@ def test_a_masked_model_has_each_word_hidden_whole_and_once(tmp_path):
         )
 
 
+def test_an_unmasked_pass_shows_each_row_once_and_is_taken_for_no_bug(tmp_path):
+    tokenizer = wordpiece_tokenizer(["the", "doc", "##tor", "came", "."])
+    save_model(tmp_path / "model", "masked", tokenizer)
+    (tmp_path / "text.txt").write_text("The doctor came.\n" * 20, "utf-8")
+    assert score(tmp_path, tmp_path / "text.txt", "--mask", "none").exit_code == 0
+    records = by_id(tmp_path)
+    assert [r["label_id"] for r in records] == [tokenizer.encode("The doctor came.")[1:-1]] * 20
+    assert all(r["input_ids"][1:-1] == r["label_id"] for r in records)
+    assert "Unmasked tokens are targets" not in analyze("check", tmp_path / "dump").stdout
+    assert "--mask none" in analyze("suspects", tmp_path / "dump").stderr
+    assert analyze("report", tmp_path / "dump", "-o", tmp_path / "report.md").exit_code == 0
+    assert "It could see every label" in (tmp_path / "report.md").read_text("utf-8")
+
+
 def test_an_interrupted_pass_resumes(tmp_path, tokenizer, data, monkeypatch):
     save_model(tmp_path / "model", "seq2seq", tokenizer)
     forward, calls = run.forward, []

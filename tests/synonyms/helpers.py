@@ -20,6 +20,7 @@ class Sentence:
     offers: dict = field(default_factory=dict)
     label: float = 0.9
     masked: tuple = ()
+    shown: tuple = ()  # a masked model's targets that stay in its input
 
 
 def write_dump(path, steps, task="seq2seq", split="corpus", extra=()):
@@ -54,7 +55,9 @@ def _tensors(batch, ids, task):
         hidden = [list(enumerate(row)) for row in targets]
         pairs = list(zip(hidden, batch, strict=True))
         inputs = [[2 if at in one.masked else x for at, x in row] for row, one in pairs]
-        labels = [[x if at in one.masked else -100 for at, x in row] for row, one in pairs]
+        labels = [
+            [x if at in one.masked + one.shown else -100 for at, x in row] for row, one in pairs
+        ]
     chances = torch.full((len(batch), max(map(len, labels)), len(ids)), 1e-9)
     for row, one in enumerate(batch):
         first = len(sources[row]) if task == "causal" else 0

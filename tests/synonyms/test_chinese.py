@@ -62,6 +62,15 @@ def test_a_masked_model_offers_real_words_from_one_or_both_characters(tmp_path):
     assert not any("桌速" in words or "患人" in words for words in pairs)
 
 
+def test_a_masked_model_gives_no_doubled_character_and_no_opposite(tmp_path):
+    steps = [
+        sentences("", "很 可 能", {3: {"可": 0.3}}, masked=(3,)),
+        sentences("", "呈 阳 性", {2: {"阴": 0.3}}, masked=(2,)),
+        sentences("", "呈 阴 性", {2: {"阳": 0.3}}, masked=(2,)),
+    ]
+    assert mine(write_dump(tmp_path, steps, task="masked")).pairs.is_empty()
+
+
 def test_a_character_that_seldom_stands_alone_is_a_piece(tmp_path):
     steps = [
         sentences("pizza", "吃 披萨", {2: {"萨": 0.4}}) * 9,

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -115,6 +116,31 @@ def test_a_language_model_is_warned_of_and_listed_words_rank_lower(tmp_path):
     sofa, tea = (thesaurus.look_up(word)["score"][0] for word in ("sofa", "tea"))
     assert sofa > 1.5 * tea
     assert "plain language model" in notes(thesaurus)
+
+
+def test_two_senses_of_one_source_word_are_not_trusted(tmp_path):
+    # The model can tell which is meant, so the other gets little.
+    senses = either({"▁clock": "Uhr", "▁watch": "Uhr"}, 60, chance=0.05)
+    thesaurus = mine(write_dump(tmp_path, [senses, either(SOFA), filler()]))
+    clock, sofa = (thesaurus.look_up(word).row(0, named=True) for word in ("clock", "sofa"))
+    assert clock["same_source"] > 0.9 and clock["score"] > 0.5
+    assert (clock["trusted"], sofa["trusted"]) == (False, True)
+
+
+def test_listed_opposites_are_never_trusted(tmp_path):
+    loans = either({"▁lend": "leihen", "▁borrow": "leihen"})
+    thesaurus = mine(write_dump(tmp_path, [loans, either(SOFA), filler()]))
+    assert unordered(thesaurus.pairs.filter("trusted")) == {pair("sofa", "couch")}
+
+
+def test_the_faint_runners_up_of_a_word_in_view_count(tmp_path):
+    def mined(name, **targets):
+        sentences = [replace(one, label=0.9999, **targets) for one in either(SOFA, chance=1e-6)]
+        return mine(write_dump(tmp_path / name, [sentences], task="masked"))
+
+    shown, hidden = mined("shown", shown=(3,)), mined("hidden", masked=(3,))
+    assert unordered(shown.pairs) == {pair("sofa", "couch")} and hidden.pairs.is_empty()
+    assert "--mask none" in notes(hidden) and "--mask none" not in notes(shown)
 
 
 def test_the_result_is_the_same_however_files_are_grouped(translator, thesaurus):
