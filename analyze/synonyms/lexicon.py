@@ -141,6 +141,8 @@ def _is_closed(word: str, language: Language) -> bool:
         return True
     if not chinese.is_han(word):
         return False
+    if "你" in word or "您" in word:
+        return True  # the segmenter's dictionary holds greetings, such as 祝您 and 谢谢你
     # Numbers, classifiers, pronouns, places such as 上面, particles and interjections.
     return chinese.part_of_speech(word)[:1] in tuple("mqrfuyeo") or all(
         character in closed.CHINESE_NUMERALS for character in chinese.fold_script(word)

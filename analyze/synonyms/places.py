@@ -13,6 +13,7 @@ import polars as pl
 from analyze.synonyms.odds import target_odds
 from analyze.vocabulary import Vocabulary
 from analyze.words import layout
+from analyze.words.chinese import fold_script
 from analyze.words.layout import flat
 from analyze.words.parts import word_parts
 from analyze.words.split import split_words
@@ -162,9 +163,7 @@ def _open_heads(options: pl.DataFrame) -> pl.DataFrame:
 def _masked_heads(options: pl.DataFrame) -> pl.DataFrame:
     """One token swapped; and both, for a Chinese word of two, as most synonyms differ in both."""
     head = pl.col("prefix") + pl.col("letters") + pl.col("suffix")
-    # It also offers a character's neighbour, and the dictionary holds many doubles such as 可可.
-    echo = pl.concat_str("prefix", "suffix").str.contains(pl.col("letters"), literal=True)
-    single = options.filter(~(echo & pl.col("han"))).select("place", "probability", head=head)
+    single = options.select("place", "probability", head=head)
     halves = options.filter("han", pl.col("tokens") == 2)
     opening = pl.col("prefix") == ""
     # Both probabilities hold the rest of the label, and a doubt that is about the whole word.
@@ -172,14 +171,17 @@ def _masked_heads(options: pl.DataFrame) -> pl.DataFrame:
     double = (
         halves.filter(opening)
         .join(halves.filter(~opening), on="place")
-        .filter(pl.col("letters") != pl.col("letters_right"))
         .select(
             "place",
             pl.col("probability") * pl.col("probability_right") / shared,
             head=pl.col("letters") + pl.col("letters_right"),
         )
     )
-    return pl.concat([single, double]).with_columns(closed=True)
+    heads = pl.concat([single, double]).with_columns(closed=True)
+    # It also offers a character's neighbour, and the dictionary holds many doubles such as 可可.
+    twos = heads["head"].filter(heads["head"].str.contains(r"^\p{Han}{2}$")).unique()
+    doubled = [head for head in twos if len(set(fold_script(head))) == 1]
+    return heads.filter(~pl.col("head").is_in(doubled))
 
 
 def _slice(data: pl.Expr, start: pl.Expr, end: pl.Expr) -> pl.Expr:

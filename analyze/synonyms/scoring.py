@@ -33,14 +33,17 @@ WITH_SOURCE = {
     "kin": -0.95,
 }
 WITH_WORD = {
-    "bias": 0.25,
+    "bias": 0.55,
     "overlap": 0.7,
     "lists": -0.7,
     "spread": 0.65,
     "contrast": -0.37,
     "near": -0.17,
     "rank": -0.17,
-    # Not fitted: WordNet's stems pass leader and leadership for synonyms.
+    # Set by reading. WordNet's stems pass leader and leadership for synonyms, and the other two
+    # matter in Chinese alone, where one swapped character makes many a word by chance.
+    "mutual": 0.3,
+    "one_way": -0.7,
     "kin": -0.95,
 }
 WITH_CONTEXT = {
@@ -123,6 +126,7 @@ def features() -> dict[str, pl.Expr]:
     return {
         "bias": pl.lit(1.0),
         "mutual": (pl.col("mutual") + 0.002).log(),
+        "one_way": (pl.min_horizontal("forward", "backward") == 0).cast(pl.Float64),
         "overlap": (pl.col("overlap") / masses.sqrt() + 0.005).log(),
         "lists": (pl.col("lists") / lists.sqrt() + 0.01).log(),
         "spread": (pl.col("shared") / (pl.col("shared") + 30) + 0.01).log(),
@@ -169,18 +173,21 @@ def trusted(clue: Clue) -> pl.Expr:
     inside = word.str.contains(synonym, literal=True) | synonym.str.contains(word, literal=True)
     distinct = (pl.col("relation") == "none") & (~inside | word.str.contains(r"^\p{Han}"))
     both_ways = pl.min_horizontal("forward", "backward") > 0
+    # 1 where the model offers the two in the same proportion everywhere.
+    blurred = pl.col("overlap") / (pl.col("a_mass") * pl.col("b_mass")).sqrt()
     if clue == "source":
         attested = (pl.col("support") >= 3) & (both_ways | (pl.col("score") >= 0.65))
         # Two senses of one source word (clock and watch, from "Uhr") share no second one, and
         # the model tells from the sentence which is meant. It cannot tell synonyms apart.
-        blurred = pl.col("overlap") / (pl.col("a_mass") * pl.col("b_mass")).sqrt()
         one_sense = (blurred >= 0.55) | ((blurred >= 0.3) & (pl.col("second_source") >= 0.1))
         agree = attested & one_sense & (pl.col("same_source") >= 0.45) & (pl.col("score") >= 0.5)
     else:
         # Members of a set, such as the units of time, are nearly always offered together.
         in_a_set = pl.col("lists") > 0.45 * (pl.col("a_lists") * pl.col("b_lists")).sqrt()
         attested = (pl.col("support") >= 5) & both_ways
-        sure = pl.col("score") >= (0.45 if clue == "word" else 0.3)
+        sure = pl.col("score") >= 0.3
+        if clue == "word":
+            sure = (pl.col("score") >= 0.4) & (blurred >= 0.33)
         agree = attested & ~in_a_set & (pl.col("rank") <= 2) & sure
     return (apart & distinct & agree & ~pl.col("opposed")).fill_null(False)
 

@@ -1,7 +1,8 @@
 """How many substitutions did the annotators of Swords accept?
 
-A masked model is run over each target's sentence. Each method then proposes at most one
-substitute for the target. WordNet draws at random, so its figure is the expected one.
+A masked model is run over a corpus: each target's sentence, and half of Dolly's responses, since
+370 sentences support no pair. Each method then proposes at most one substitute for the target.
+WordNet draws at random, so its figure is the expected one.
 """
 
 import json
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import click
+import polars as pl
 
 from analyze import load
 from analyze.augment.gather import decoder_for
@@ -21,11 +23,12 @@ from analyze.dump import Dump
 from analyze.scoring import options as scoring
 from analyze.scoring.model import load_model
 from analyze.scoring.run import score
-from analyze.synonyms.mine import mine
 from analyze.words.language import Language
 from benchmarks.augment.wordnet import WordNet
+from benchmarks.synonyms.rows import read_responses
 
 ENGLISH = Language("en")
+THRESHOLDS = (0.35, 0.25, 0.15)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ def raw_top_k(dump: Dump, targets: list[Target]) -> list[list[str]]:
     """The likeliest entry of the top-k that is a word, and another word than the target."""
     found: list[list[str]] = [[] for _ in targets]
     decoder = decoder_for(dump)
-    for record in dump.records.collect().iter_rows(named=True):
+    asked = dump.records.filter(pl.col("example_id").cast(pl.Int64) <= len(targets))
+    for record in asked.collect().iter_rows(named=True):
         index, passage = int(record["example_id"]) - 1, decoder(record)
         target = targets[index]
         start = passage.bounds[0][1] + target.start
@@ -97,32 +101,39 @@ def row(name: str, targets: Sequence[Target], proposals: Sequence[list[str]]) ->
     return f"| {name} | {coverage} | {share(0.5)} | {share(0)} |"
 
 
+def scored(model: str, texts: list[str], folder: Path, mask: str) -> tuple[Dump, Corpus]:
+    corpus = Corpus(tuple(Row(n, n, None, text) for n, text in enumerate(texts, 1)))
+    options = scoring.Options(mask=mask, batch_tokens=1024)
+    score(load_model(model, options), corpus, str(folder), options)
+    return load(str(folder)), corpus
+
+
 @click.command(help=__doc__)
-@click.argument("swords", type=click.Path(exists=True, path_type=Path))
-@click.argument("folder")
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--model", default="distilbert/distilroberta-base")
-@click.option("--pairs-from", "others", multiple=True, help="A dump whose trusted pairs to use.")
-def main(swords: Path, folder: str, model: str, others: tuple[str, ...]) -> None:
-    targets = read_targets(swords)
-    corpus = Corpus(tuple(Row(n, n, None, t.sentence) for n, t in enumerate(targets, 1)))
-    score(load_model(model, scoring.Options()), corpus, folder, scoring.Options())
-    dump, wordnet = load(folder), WordNet()
-    methods = {"augment, pairs from this dump alone": ours(dump, corpus, targets, Options())}
-    for other in others:
-        pairs = mine(load(other)).pairs.filter("trusted").select("word", "synonym").rows()
-        options = Options(pairs=tuple(pairs))
-        methods[f"augment, pairs from {Path(other).name}"] = ours(dump, corpus, targets, options)
+def main(data: Path, folder: Path, model: str) -> None:
+    targets, wordnet = read_targets(data / "swords-dev.jsonl"), WordNet()
+    sentences = [target.sentence for target in targets]
+    responses = [row.target for row in read_responses(data / "dolly.jsonl", "report")]
+    masked, _ = scored(model, sentences, folder / "masked", "word")
+    dump, corpus = scored(model, sentences + responses, folder / "unmasked", "none")
+    methods = {"augment": ours(dump, corpus, targets, Options())}
+    for threshold in THRESHOLDS:
+        options = Options(threshold=threshold)
+        methods[f"augment --threshold {threshold}"] = ours(dump, corpus, targets, options)
     baselines = {
-        "raw top-k": raw_top_k(dump, targets),
+        "raw top-k, word in view": raw_top_k(dump, targets),
+        "raw top-k, word masked": raw_top_k(masked, targets),
         "WordNet": [wordnet.synonyms(target.word, target.kind) for target in targets],
     }
     click.echo("| method | targets covered | most said yes | anyone said yes |")
     for name, proposals in (methods | baselines).items():
         click.echo(row(name, targets, proposals))
-    last = list(methods.values())[-1]
-    for name, proposals in baselines.items():
-        same = [words if chosen else [] for words, chosen in zip(proposals, last, strict=True)]
-        click.echo(row(f"{name}, where augment substitutes", targets, same))
+    for method, chosen in methods.items():
+        for name, proposals in baselines.items():
+            same = [words if own else [] for words, own in zip(proposals, chosen, strict=True)]
+            click.echo(row(f"{name}, on the targets of {method}", targets, same))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import polars as pl
 
 import analyze
 from analyze.synonyms.counts import Reading
+from analyze.synonyms.lexicon import stands_alone
 from analyze.synonyms.mine import mine
 from analyze.synonyms.scoring import relation
 from analyze.words.language import Language
@@ -48,10 +49,10 @@ def report_in_context(path: str, items: list[HardWord]) -> None:
         spelled = (dump.vocabulary.decode(ids) for ids in zip(*lists, strict=True))
         raw.append((item, next(word for word in spelled if word != item.word)))
     reading = Reading(dump.task, 0, tuple(item.word for item in items), dump.vocabulary)
-    backed = reading.backed(records, reading.find(records)).sort("probability", descending=True)
+    backed = reading.backed(reading.find(records)).sort("probability", descending=True)
     ours: dict[int, tuple[HardWord, str]] = {}
     for line, word, head in backed["line", "word", "head"].iter_rows():
-        whole = word == asked[line].word and _CHINESE.knows(head)
+        whole = word == asked[line].word and stands_alone(head, _CHINESE)
         if whole and relation(word, head, _CHINESE) == "none":
             ours.setdefault(line, (asked[line], head))
     print(f"{path}: the best candidate in each sentence")
@@ -63,13 +64,15 @@ def report_in_context(path: str, items: list[HardWord]) -> None:
 @click.command()
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("dumps", nargs=-1)
-@click.option("--in-context", metavar="DUMP", help="The dump that `record chinese-ls` made.")
-def main(data: Path, dumps: tuple[str, ...], in_context: str | None) -> None:
+@click.option(
+    "--in-context", multiple=True, metavar="DUMP", help="A dump that `record chinese-ls` made."
+)
+def main(data: Path, dumps: tuple[str, ...], in_context: tuple[str, ...]) -> None:
     items = read_chinese_ls(data / "chinese-ls.tsv")
     for path in dumps:
         report_pairs(path, items)
-    if in_context:
-        report_in_context(in_context, items)
+    for path in in_context:
+        report_in_context(path, items)
 
 
 if __name__ == "__main__":

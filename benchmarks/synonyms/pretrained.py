@@ -85,8 +85,8 @@ def record_gpt2(data: Path, part: str, output: Path, tokens: int = 70_000) -> No
 
 
 @torch.no_grad()
-def record_chinese_ls(data: Path, output: Path) -> None:
-    """bert-base-chinese on each sentence of chinese-ls.tsv, with its one hard word masked."""
+def record_chinese_ls(data: Path, output: Path, masked: bool) -> None:
+    """bert-base-chinese on each sentence of chinese-ls.tsv, with its hard word as the target."""
     items = read_chinese_ls(data / "chinese-ls.tsv")
     tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-chinese")
     model = AutoModelForMaskedLM.from_pretrained("google-bert/bert-base-chinese").eval()
@@ -98,9 +98,10 @@ def record_chinese_ls(data: Path, output: Path) -> None:
             starts, ends = batch.pop("offset_mapping").unbind(-1)
             first = torch.tensor([[item.start] for item in chosen])
             last = first + torch.tensor([[len(item.word)] for item in chosen])
-            hidden = (starts >= first) & (ends <= last) & (ends > starts)
-            labels = batch.input_ids.masked_fill(~hidden, IGNORE)
-            batch["input_ids"] = batch.input_ids.masked_fill(hidden, tokenizer.mask_token_id)
+            hard = (starts >= first) & (ends <= last) & (ends > starts)
+            labels = batch.input_ids.masked_fill(~hard, IGNORE)
+            if masked:
+                batch["input_ids"] = batch.input_ids.masked_fill(hard, tokenizer.mask_token_id)
             logits = model(**batch).logits
             dump.record(
                 step, {**batch, "labels": labels}, logits, example_ids=indices, split="corpus"

@@ -17,7 +17,8 @@ from benchmarks.synonyms.rows import PARTS
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option("--part", type=click.Choice(PARTS), default="report")
 @click.option("--init", type=click.Path(path_type=Path), help="The model that medical starts from.")
-def main(name: str, data: Path, output: Path, part: str, init: Path | None) -> None:
+@click.option("--unmasked", is_flag=True, help="For chinese-ls: leave the hard word in view.")
+def main(name: str, data: Path, output: Path, part: str, init: Path | None, unmasked: bool) -> None:
     if name == "t5":
         pretrained.record_t5(data, part, output)
     elif name == "gpt2":
@@ -25,7 +26,7 @@ def main(name: str, data: Path, output: Path, part: str, init: Path | None) -> N
     elif name == "bart":
         translators.record_bart(data, part, output)
     elif name == "chinese-ls":
-        pretrained.record_chinese_ls(data, output)
+        pretrained.record_chinese_ls(data, output, masked=not unmasked)
     elif init is None:
         raise click.UsageError(f"{name} needs --init")
     else:

@@ -33,7 +33,7 @@ def record_medical(data: Path, translator: Path, output: Path) -> None:
     characters = {character for row in rows for character in row.target if is_han(character)}
     tokenizer.add_tokens(sorted(characters - tokenizer.get_vocab().keys()))
     model.resize_token_embeddings(len(tokenizer))
-    _train(model, tokenizer, rows, output, steps=900, recorded=384, batch_size=16)
+    _train(model, tokenizer, rows, output, steps=3000, recorded=600, batch_size=16)
 
 
 def weights_of(dump: Path) -> Path:

@@ -31,7 +31,7 @@ def fit(features: np.ndarray, hits: np.ndarray) -> np.ndarray:
 def main(dump: str) -> None:
     thesaurus = mine(analyze.load(dump))
     evidence = thesaurus.evidence
-    current = scoring.choose_weights(evidence.pairs, evidence.has_source)
+    current = scoring.choose_weights(evidence.pairs, evidence.clue)
     pairs = evidence.pairs.top_k(_PAIRS, by=["mutual", "a", "b"])
     hits = np.array(listed(pairs["word", "synonym"].rows(), thesaurus.language.code), float)
     fitted = fit(pairs.select(**scoring.features()).select(*current).to_numpy(), hits)
