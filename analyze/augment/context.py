@@ -23,8 +23,12 @@ _CONTENT = "*"  # any neighbour that is no function word
 # A synonym that should have had a neighbour this often, and never had it, does not take it.
 _EXPECTED = 3.0
 # Words that translate alike but build different sentences, such as "say" and "tell" or "hear"
-# and "listen", share less than this of what follows them.
-_SHARED_SEQUELS = 0.6
+# and "listen", share less than this of what follows them. Rare words share less by chance.
+_SHARED_SEQUELS, _CHANCE = 0.7, 0.6
+# A word this near that goes with the original, and not with the synonym, picks out a sense that
+# they do not share: "money" in "money in the bank", where the source allows "bench" too.
+_REACH = 5
+_TELLING = 2.0  # a log-likelihood ratio
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,16 @@ class Contexts:
         texts = sorted({p.text for e in examples for p in e.parts if p.role in EDITABLE})
         self._counts: Counter[str] = Counter()
         self._sides: dict[str, tuple[_Side, _Side]] = defaultdict(lambda: (_Side(), _Side()))
-        self._around: dict[tuple[str, int], tuple[str, str]] = {}
-        for text, start, word, left, right in self._occurrences(texts, wanted, terms):
+        self._company: dict[str, Counter[str]] = defaultdict(Counter)
+        self._around: dict[tuple[str, int], tuple[str, str, list[str]]] = {}
+        for text, start, word, left, right, nearby in self._occurrences(texts, wanted, terms):
             self._counts[word] += 1
+            self._company[word].update(nearby)
             for side, neighbour in zip(self._sides[word], (left, right), strict=True):
                 side.words[neighbour] += 1
                 side.kinds[self._kind(neighbour)] += 1
             if text in edited:
-                self._around[text, start] = (left, right)
+                self._around[text, start] = (left, right, nearby)
 
     def support(self, text: str, swap: Swap) -> Support | None:
         """None where the swap's word is no whole word of `text`."""
@@ -69,8 +75,10 @@ class Contexts:
         word, synonym = self._key(swap.word), self._key(swap.synonym)
         # This occurrence itself says nothing about the word's habits.
         scale = self._counts[synonym] / max(1, self._counts[word] - 1)
-        sides = list(zip(self._sides[word], self._sides[synonym], around, strict=True))
-        attested = _overlap(sides[1][0].kinds, sides[1][1].kinds) >= _SHARED_SEQUELS
+        left, right, nearby = around
+        sides = zip(self._sides[word], self._sides[synonym], (left, right), strict=True)
+        attested = _alike(self._sides[word][1].kinds, self._sides[synonym][1].kinds)
+        attested = attested and not any(self._tells(other, word, synonym) for other in nearby)
         contradicted = False
         for ours, theirs, neighbour in sides:
             expected, seen = (ours.words[neighbour] - 1) * scale, theirs.words[neighbour]
@@ -80,6 +88,16 @@ class Contexts:
             # A neighbour that the word keeps returning to may make a set phrase with it.
             attested &= seen > 0 or not (ours.words[neighbour] > 1 or self._may_agree(swap.word))
         return Support(attested, contradicted)
+
+    def _tells(self, other: str, word: str, synonym: str) -> bool:
+        """Whether `other` is near `word`, rather than `synonym`, more often than by chance."""
+        uses = max(1, self._counts[word] - 1)
+        share = uses / (uses + self._counts[synonym])
+        ours, theirs = self._company[word][other] - 1, self._company[synonym][other]
+        total = ours + theirs
+        cells = ((ours, share), (theirs, 1 - share))
+        ratio = sum(count * math.log(count / total / chance) for count, chance in cells if count)
+        return ours > share * total and ratio >= _TELLING
 
     def _kind(self, neighbour: str) -> str:
         plain = neighbour == _EDGE or self._language.is_function_word(neighbour)
@@ -99,7 +117,7 @@ class Contexts:
 
     def _occurrences(
         self, texts: list[str], wanted: set[str], terms: Sequence[str]
-    ) -> Iterator[tuple[str, int, str, str, str]]:
+    ) -> Iterator[tuple[str, int, str, str, str, list[str]]]:
         for first in range(0, len(texts), _CHUNK):
             chunk = texts[first : first + _CHUNK]
             words = split_words(chunk, terms)
@@ -107,18 +125,28 @@ class Contexts:
             key = pl.col("word").replace_strict(keys, return_dtype=pl.String)
             gap = pl.col("start") - pl.col("end").shift()
             joined = ((gap <= 1) & (pl.col("line") == pl.col("line").shift())).fill_null(False)
+            content = pl.when(key.is_in([k for k in keys.values() if self._kind(k) != k])).then(key)
+            nearby = (
+                pl.when(pl.col("line") == pl.col("line").shift(by)).then(content.shift(by))
+                for by in range(-_REACH, _REACH + 1)
+                if by
+            )
             found = words.select(
                 "line",
                 "start",
                 key,
                 left=pl.when(joined).then(key.shift()).otherwise(pl.lit(_EDGE)),
                 right=pl.when(joined.shift(-1)).then(key.shift(-1)).otherwise(pl.lit(_EDGE)),
+                nearby=pl.concat_list(nearby).list.drop_nulls().list.unique(),
             )
             for line, *rest in found.filter(pl.col("word").is_in(wanted)).iter_rows():
                 yield chunk[line], *rest
 
 
-def _overlap(ours: Counter[str], theirs: Counter[str]) -> float:
-    """The Bhattacharyya coefficient, from 0 to 1."""
+def _alike(ours: Counter[str], theirs: Counter[str]) -> bool:
+    """By the Bhattacharyya coefficient."""
+    if not (fewest := min(ours.total(), theirs.total())):
+        return False
     shared = math.fsum(math.sqrt(count * theirs[kind]) for kind, count in ours.items())
-    return shared / math.sqrt(ours.total() * theirs.total() or 1)
+    overlap = shared / math.sqrt(ours.total() * theirs.total())
+    return overlap >= _SHARED_SEQUELS - _CHANCE / math.sqrt(fewest)

@@ -53,7 +53,7 @@ class Language:
             return chinese.frequency(word) > 0
         if self.code == "en":
             return bool(_english_lemmas(word.lower()))
-        if not _has_lemmas(self.code):
+        if not word or not _has_lemmas(self.code):
             return False
         import simplemma
 

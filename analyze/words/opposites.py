@@ -49,7 +49,7 @@ _OPPOSED_PREFIXES = (
 def opposed(word: str, other: str, language: Language) -> bool:
     """Whether two words are opposites: by an affix, by a Chinese character, or by the list."""
     a, b = language.key(word), language.key(other)
-    if chinese.is_han(a):
+    if chinese.is_han(a) or chinese.is_han(b):
         only_a, only_b = set(a) - set(b), set(b) - set(a)
         return any(frozenset((x, y)) in _listed("zh") for x in only_a for y in only_b)
     if {frozenset((a, b)), frozenset((word.lower(), other.lower()))} & _listed(language.code):

@@ -12,11 +12,13 @@ from benchmarks.synonyms.rows import PARTS
 
 
 @click.command()
-@click.argument("name", type=click.Choice(["t5", "bart", "gpt2", "medical", "chinese-ls"]))
+@click.argument(
+    "name", type=click.Choice(["t5", "bart", "gpt2", "longer", "medical", "chinese-ls"])
+)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option("--part", type=click.Choice(PARTS), default="report")
-@click.option("--init", type=click.Path(path_type=Path), help="The model that medical starts from.")
+@click.option("--init", type=click.Path(path_type=Path), help="For longer and medical.")
 @click.option("--unmasked", is_flag=True, help="For chinese-ls: leave the hard word in view.")
 def main(name: str, data: Path, output: Path, part: str, init: Path | None, unmasked: bool) -> None:
     if name == "t5":
@@ -29,6 +31,8 @@ def main(name: str, data: Path, output: Path, part: str, init: Path | None, unma
         pretrained.record_chinese_ls(data, output, masked=not unmasked)
     elif init is None:
         raise click.UsageError(f"{name} needs --init")
+    elif name == "longer":
+        translators.record_longer(data, part, init, output)
     else:
         translators.record_medical(data, init, output)
 

@@ -14,13 +14,23 @@ from examples.translator.data import Pair, batches, collate, encode
 from examples.translator.model import new_model, train_tokenizer
 from examples.translator.training import from_scratch
 
+_SHORT = 60_000
+
 
 def record_bart(data: Path, part: str, output: Path) -> None:
     """German to English on 60,000 short Tatoeba pairs, for 2,500 steps."""
-    rows = _short_pairs(data, part)
+    rows = _by_length(data, part)[:_SHORT]
     tokenizer = train_tokenizer((t for row in rows for t in (row.source, row.target)), 6000)
     torch.manual_seed(0)
     _train(new_model(tokenizer), tokenizer, rows, output, steps=2500, recorded=900)
+
+
+def record_longer(data: Path, part: str, translator: Path, output: Path) -> None:
+    """`record_bart`'s translator, trained further on the longer pairs that it has not seen."""
+    tokenizer = AutoTokenizer.from_pretrained(translator)
+    model = AutoModelForSeq2SeqLM.from_pretrained(translator)
+    torch.manual_seed(0)
+    _train(model, tokenizer, _by_length(data, part)[_SHORT:], output, steps=1200, recorded=780)
 
 
 def record_medical(data: Path, translator: Path, output: Path) -> None:
@@ -40,9 +50,9 @@ def weights_of(dump: Path) -> Path:
     return dump.with_name(f"{dump.name}-model")
 
 
-def _short_pairs(data: Path, part: str) -> list[Row]:
+def _by_length(data: Path, part: str) -> list[Row]:
     rows = sorted(read_pairs(data / "tatoeba-en-de.tsv", part), key=lambda row: len(row.source))
-    return [Row(row.number, row.target, row.source) for row in rows[:60_000]]
+    return [Row(row.number, row.target, row.source) for row in rows]
 
 
 def _train(

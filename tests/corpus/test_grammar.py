@@ -102,6 +102,13 @@ def test_a_synonym_may_take_a_new_neighbour_but_not_join_a_set_phrase():
     assert not attested(["It is a big deal.", "What a big deal.", *large], "big", "large")
 
 
+def test_a_nearby_word_that_goes_with_one_sense_forbids_the_other():
+    benches = [f"{name} is at the bench." for name in ("Ann", "Bob", "Cy", "Di", "Ed")]
+    banks = [f"{owner} money is at the bank." for owner in ("My", "His", "Her", "Our", "Your")]
+    assert not attested([*banks, *benches], "bank", "bench")
+    assert attested(["Flo is at the bank.", *banks, *benches], "bank", "bench")
+
+
 def test_a_german_noun_needs_its_very_neighbours():
     cars = ["Ein neues Auto kam.", "Ein alter Wagen kam."]
     assert not attested(cars, "Auto", "Wagen", Language("de"))

@@ -1,12 +1,13 @@
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from analyze.errors import RanklensError
 from analyze.words.chinese import fold_script, match_script
 from analyze.words.language import Language, detect_language
 from analyze.words.layout import lay_out
+from analyze.words.opposites import opposed
 from analyze.words.ranks import word_ranks
 from analyze.words.split import segment, split_words
 from analyze.words.terms import read_terms
@@ -105,3 +106,11 @@ def test_labels_that_the_loop_shifted_give_the_same_text(tmp_path):
         shift=False,
     )
     assert lay_out(shifted, dump.vocabulary, "causal").texts == ["an automobile"]
+
+
+@pytest.mark.parametrize("code", ["en", "de", "fr", "zh", "und"])
+@given(words=st.lists(st.text("unUNßé阳阴性-'", min_size=1, max_size=4), min_size=2, max_size=2))
+@example(words=["un", "une"])
+@settings(max_examples=30, deadline=None, derandomize=True)
+def test_any_two_words_can_be_compared(code, words):
+    assert opposed(*words, Language(code)) == opposed(*words[::-1], Language(code))
