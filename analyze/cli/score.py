@@ -66,6 +66,7 @@ def command(
       analyze score ./checkpoint train.de --targets train.en -o dumps
       analyze score HuggingFaceTB/SmolLM2-135M-Instruct chats.jsonl -o dumps
       analyze score google-bert/bert-base-chinese notes.txt --terms terms.txt -o dumps
+      analyze score google-bert/bert-base-chinese notes.txt --mask none -o dumps
     """
     if not (find_spec("torch") and find_spec("transformers")):
         raise RanklensError("score needs torch and transformers: install ranklens[transformers]")
