@@ -258,7 +258,8 @@ def attention_mask_wrong(evidence: Evidence) -> Detection | None:
 def masked_lm_targets(evidence: Evidence) -> Detection | None:
     """Most targets of a masked LM are visible in its input, so copying earns a low loss.
 
-    Silent on the usual tenth of the chosen tokens that are left unchanged.
+    Silent on the usual tenth of the chosen tokens that are left unchanged. It does not run on a
+    dump from `analyze score --mask none`.
     """
     if evidence.unmasked:
         raise CannotRun("the corpus was scored with --mask none", "语料是用 --mask none 打分的")
