@@ -67,7 +67,10 @@ class Guards:
 
     def _is_name(self, before: str, word: str, after: str, text: str) -> bool:
         if not word[0].isupper():
-            return word != word.lower()
+            # A particle, as in "Parc de Saint-Cloud".
+            between = re.search(r"\s[A-Z]\w+ \Z", before) and re.match(" [A-Z]", after)
+            particle = between and len(word) <= 3 and not self.language.capitalises_nouns
+            return bool(particle) or word != word.lower()
         if word.isupper():
             return not text.isupper()
         if _TITLE.search(before):

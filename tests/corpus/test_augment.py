@@ -85,6 +85,7 @@ UNCHANGED = [
     "I hardly slept.",
     "The test was positive.",
     "We saw Big Ben.",
+    "We met Jan old Brook.",  # it may be part of the name
     "Call `make big thing` or see example.org/ big/ now.",
     "He gave a quick nod.",  # backed, but not in the list
 ]
