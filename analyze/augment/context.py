@@ -95,9 +95,11 @@ class Contexts:
         share = uses / (uses + self._counts[synonym])
         ours, theirs = self._company[word][other] - 1, self._company[synonym][other]
         total = ours + theirs
+        if ours <= max(0, share * total):
+            return False
         cells = ((ours, share), (theirs, 1 - share))
         ratio = sum(count * math.log(count / total / chance) for count, chance in cells if count)
-        return ours > share * total and ratio >= _TELLING
+        return ratio >= _TELLING
 
     def _kind(self, neighbour: str) -> str:
         plain = neighbour == _EDGE or self._language.is_function_word(neighbour)

@@ -16,18 +16,16 @@ def target_odds(records: pl.DataFrame, task: str) -> pl.DataFrame:
 
     `doubt` is what the runners-up were scaled to share, or 1 where they are as recorded.
     """
+    # A label with no finite probability counts as impossible.
+    logprobs = flat(records["label_logprob"]).cast(pl.Float64).fill_nan(None).fill_null(-99)
     targets = pl.DataFrame(
         {
             "position": flat(records["position"]),
-            # A label with no finite probability counts as impossible.
-            "logprob": flat(records["label_logprob"])
-            .cast(pl.Float64)
-            .fill_nan(None)
-            .fill_null(-99),
+            "logprob": logprobs.clip(-99, 0),
             "topk_ids": flat(records["topk_ids"]),
             "topk_logprobs": flat(records["topk_logprobs"]),
         }
-    ).with_columns(pl.col("logprob").clip(-99, 0))
+    )
     if task != "masked":
         return targets.with_columns(in_view=False, doubt=1.0)
     recorded = pl.col("topk_logprobs").cast(pl.List(pl.Float64))

@@ -51,7 +51,7 @@ def align(sample: pl.DataFrame, lexicon: Lexicon, vocabulary: Vocabulary) -> Sou
 
 def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
     """The cosine of the profiles of `a` and `b`, for each row. Null where one has none."""
-    return pl.Series(sum(_shared(pairs, profiles))).fill_nan(None)
+    return pl.Series(sum(_shared(pairs, profiles), np.zeros(pairs.height))).fill_nan(None)
 
 
 def further_similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:

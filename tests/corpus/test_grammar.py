@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from analyze.augment import grammar
 from analyze.augment.context import Contexts
@@ -113,3 +115,13 @@ def test_a_german_noun_needs_its_very_neighbours():
     cars = ["Ein neues Auto kam.", "Ein alter Wagen kam."]
     assert not attested(cars, "Auto", "Wagen", Language("de"))
     assert attested(["Ein alter Rechner kam.", cars[1]], "Rechner", "Wagen", Language("de"))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.lists(st.lists(st.sampled_from(["big", "large", "the", "dog", "bigger", ","]), max_size=6))
+)
+def test_a_synonym_that_the_corpus_lacks_is_never_attested(lines):
+    texts = ["big", *(" ".join(words) for words in lines)]
+    assert not attested(texts, "big", "huge")
+    assert attested(texts, "big", "large") <= any("large" in text for text in texts)
