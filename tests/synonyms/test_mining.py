@@ -127,6 +127,15 @@ def test_two_senses_of_one_source_word_are_not_trusted(tmp_path):
     assert (clock["trusted"], sofa["trusted"]) == (False, True)
 
 
+def test_a_second_shared_source_word_shows_that_two_words_share_a_sense(tmp_path):
+    steps = [
+        either({"▁strange": source, "▁weird": source}, 30, chance=0.05, seed=seed)
+        for seed, source in enumerate(["seltsam", "komisch"])
+    ]
+    thesaurus = mine(write_dump(tmp_path, [*steps, either(SOFA), filler()]))
+    assert pair("strange", "weird") in unordered(thesaurus.pairs.filter("trusted"))
+
+
 def test_listed_opposites_are_never_trusted(tmp_path):
     loans = either({"▁lend": "leihen", "▁borrow": "leihen"})
     thesaurus = mine(write_dump(tmp_path, [loans, either(SOFA), filler()]))
