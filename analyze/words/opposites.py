@@ -39,11 +39,12 @@ _OPPOSITES = {
     """,
 }
 
-_OPPOSED_PREFIXES = (
-    "hyper/hypo over/under pre/post in/ex in/de in/out im/ex en/de en/dis up/down max/min "
-    "micro/macro intra/extra intra/inter endo/exo tachy/brady ante/post ein/aus auf/zu auf/ab "
-    "an/aus zu/ab über/unter vor/nach"
-)
+_PREFIXES = """
+    hyper/hypo over/under pre/post in/ex in/de in/out im/ex en/de en/dis up/down max/min
+    micro/macro intra/extra intra/inter endo/exo tachy/brady ante/post ein/aus auf/zu auf/ab
+    an/aus zu/ab über/unter vor/nach
+"""
+_OPPOSED_PREFIXES = [pair.split("/") for pair in _PREFIXES.split()]
 
 
 def opposed(word: str, other: str, language: Language) -> bool:
@@ -74,5 +75,5 @@ def _by_affix(a: str, b: str) -> bool:
         return True
     return any(
         a.startswith(x) and b.startswith(y) and a[len(x) :] == b[len(y) :]
-        for x, y in (pair.split("/") for pair in _OPPOSED_PREFIXES.split())
+        for x, y in _OPPOSED_PREFIXES
     )
