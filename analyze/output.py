@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,19 +14,68 @@ from reports.locale import tr
 PathLike = str | os.PathLike[str]
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    """Refuse a path that is a folder, an input, or a Parquet file inside an input folder."""
+def check_output(path: PathLike, inputs: Iterable[PathLike] = (), overwrite: bool = True) -> None:
+    """Refuse an output that would destroy something. Commands call this before they start work.
+
+    Args:
+        path: The file to write. A pipe or a device is always accepted.
+        inputs: The files and folders that the command reads. These, and the files in them, are
+            never replaced.
+        overwrite: Whether any other existing file may be replaced.
+    """
     target = Path(os.path.realpath(path))
     if target.is_dir():
         raise RanklensError(tr("{path} is a folder: name a file to write", path=path))
-    if not target.exists():
+    if not target.is_file():
         return
     for source in filter(os.path.exists, inputs):
-        inside = target.is_relative_to(os.path.realpath(source)) and target.suffix == ".parquet"
-        if inside or target.samefile(source):
+        if target.samefile(source):
             raise RanklensError(
                 tr("{path} is an input of this command: choose another output", path=path)
             )
+        # A file in a folder may be a link to somewhere else, as in a model hub's cache.
+        place = Path(os.path.realpath(Path(path).parent))
+        if any(file.is_relative_to(os.path.realpath(source)) for file in (target, place)):
+            raise RanklensError(
+                tr(
+                    "{path} already exists in {folder}, which this command reads: choose another "
+                    "output",
+                    path=path,
+                    folder=source,
+                )
+            )
+    if not overwrite:
+        raise RanklensError(
+            tr("{path} already exists: choose another name, or pass --overwrite", path=path)
+        )
+
+
+def output_format(path: PathLike, extensions: Sequence[str]) -> str:
+    """The extension of an output, in lower case, if it is one that the command can write.
+
+    Args:
+        path: The file to write.
+        extensions: What the command can write, each with its dot. A pipe or a device, such as
+            /dev/stdout, gets the first.
+    """
+    extension = Path(path).suffix.lower()
+    if extension in extensions:
+        return extension
+    if not extension and (is_stream(path) or Path(path).parent == Path("/dev")):
+        return extensions[0]
+    raise RanklensError(
+        tr(
+            "cannot write {path}: the extension decides the format, so end the name in one of "
+            "{extensions}",
+            path=path,
+            extensions=", ".join(extensions),
+        )
+    )
+
+
+def is_stream(path: PathLike) -> bool:
+    """Whether `path` is a pipe or a device, which is written to and never replaced."""
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
 @contextmanager
@@ -34,8 +83,7 @@ def atomic_path(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Pat
     """Give a temporary path to write. It becomes `path` if the block ends well."""
     check_output(path, inputs)
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            # A pipe or a device must be written to, not replaced.
+        if is_stream(path):
             with tempfile.TemporaryDirectory() as folder:
                 yield Path(folder, "output")
                 with open(Path(folder, "output"), "rb") as source, open(path, "wb") as sink:

@@ -39,6 +39,9 @@ bleu_option = click.option(
     show_default=True,
     help="What BLEU counts in Chinese. Other text is counted in words.",
 )
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace an existing output file. Inputs are never replaced."
+)
 no_text_option = click.option(
     "--no-text", is_flag=True, help="Leave out all text, tokens and ids, for sharing."
 )
