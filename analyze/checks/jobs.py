@@ -48,6 +48,7 @@ class History(Job):
     """Scalars of every training step, and row hashes after each start and in later windows."""
 
     starts: tuple[int, ...]  # each attempt's first step
+    on_disk = True
     kind = "steps"
 
     def map(self, frame: pl.DataFrame) -> Frames:
@@ -112,6 +113,7 @@ class History(Job):
 class Census(Job):
     """How often each row came, and when. Of a large split, the rows with the lowest hashes."""
 
+    on_disk = True
     kind = "steps"
 
     def map(self, frame: pl.DataFrame) -> Frames:

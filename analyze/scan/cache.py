@@ -61,7 +61,6 @@ class Cache:
         try:
             if not self._folder.exists():
                 _evict(self._folder.parent)
-                # Samples hold users' text.
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with zipfile.ZipFile(temporary, "w") as archive:
                 archive.writestr("members.json", json.dumps(list(members)))

@@ -34,6 +34,8 @@ class Job(ABC):
     columns: ClassVar[tuple[str, ...] | None] = None  # None reads all
     merge_bytes: ClassVar[int] = 48_000_000  # of results that may wait for `merge`
     cached: ClassVar[bool] = True  # False where a field is more than a key can describe
+    # True only for sums and counts. Examples and words are the user's text, and stay in memory.
+    on_disk: ClassVar[bool] = False
 
     @abstractmethod
     def map(self, frame: pl.DataFrame) -> Frames:
@@ -59,7 +61,7 @@ def scan_many(dump: Dump, jobs: Sequence[Job]) -> list[Frames]:
     keys = [_cache_key(dump, job) for job in jobs]
     shared: dict[tuple[str, ...], list[_Pass]] = defaultdict(list)
     for key, job in dict(zip(keys, jobs, strict=True)).items():
-        if key in dump._scanned:
+        if key in dump._scanned and dump._scanned[key].files == _identities(dump, job):
             continue
         one = _Pass(dump, job, key)
         shared[(job.kind, *(file.path for file in one.unread))].append(one)
@@ -68,8 +70,20 @@ def scan_many(dump: Dump, jobs: Sequence[Job]) -> list[Frames]:
             for one, part in zip(passes, parts, strict=True):
                 one.add(part, files)
         for one in passes:
-            dump._scanned[one.key] = one.finish()
-    return [dump._scanned[key] for key in keys]
+            dump._scanned[one.key] = _Result(_identities(dump, one.job), one.finish())
+    return [dump._scanned[key].frames for key in keys]
+
+
+@dataclass(frozen=True)
+class _Result:
+    """What a dump remembers of a job. After `reload`, only newer files need to be read."""
+
+    files: frozenset[str]
+    frames: Frames
+
+
+def _identities(dump: Dump, job: Job) -> frozenset[str]:
+    return frozenset(file.identity for file in dump.files(job.kind))
 
 
 def stream(dump: Dump, job: Job) -> Iterator[Frames]:
@@ -157,13 +171,17 @@ class _Pass:
 
     def __init__(self, dump: Dump, job: Job, key: str) -> None:
         self.job, self.key = job, key
-        self._cache = Cache(key) if dump.cache and job.cached else None
+        self._cache = Cache(key) if dump.cache and job.on_disk else None
         self._total, self._open = _Merger(job), _Merger(job)
         self._members: list[str] = []
         self._bytes = 0
         self._extended: Segment | None = None
         self._changed = self._closed = False
         files = {digest(file.identity): file for file in dump.files(job.kind)}
+        earlier = dump._scanned.get(key)
+        if earlier and not self._cache and earlier.files <= _identities(dump, job):
+            self._open.add(earlier.frames)
+            files = {name: f for name, f in files.items() if f.identity not in earlier.files}
         for segment in self._cache.segments(set(files)) if self._cache else ():
             covered = [files.pop(member) for member in segment.members]
             dump._report((), covered)

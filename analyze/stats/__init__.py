@@ -10,7 +10,7 @@ from analyze.scan import Frames, Job, scan_many
 from analyze.stats import curves, scalars, tokens
 from analyze.stats.axis import restage, stage_widths
 from analyze.stats.scalars import Events
-from analyze.stats.sums import BLEU_TARGETS, RankSums
+from analyze.stats.sums import BLEU_TARGETS, BleuSample, RankSums
 from analyze.text.bleu import Unit
 
 __all__ = ["BUCKETS", "Events", "Statistics", "jobs", "statistics"]
@@ -51,16 +51,17 @@ class Statistics:
 
 def jobs(dump: Dump) -> list[Job]:
     top_k = dump.header.top_k or _DEFAULT_TOP_K
-    return [RankSums(dump.first_step, top_k, dump.task), scalars.ScalarSums(dump.first_step)]
+    first, task = dump.first_step, dump.task
+    return [RankSums(first, top_k, task), BleuSample(first, task), scalars.ScalarSums(first)]
 
 
 def statistics(dump: Dump, segment: bool = False) -> Statistics:
     """`segment` counts Chinese BLEU in words, not characters."""
-    sums, scalar_sums = scan_many(dump, jobs(dump))
+    sums, sampled, scalar_sums = scan_many(dump, jobs(dump))
     stages = restage(sums["stages"], stage_widths(sums["stages"]))
     by_token = sums["tokens"].join(stages.drop("width", "first_step"), on=["split", "stage"])
     frequent = curves.frequent_tokens(by_token)
-    bleu, unit = curves.text_counts(sums["texts"], dump.vocabulary, segment)
+    bleu, unit = curves.text_counts(sampled["texts"], dump.vocabulary, segment)
 
     starts = stages.filter("late").group_by("split").agg(start=pl.col("first_step").min())
     late_points = sums["points"].join(starts, on="split").filter(pl.col("step") >= pl.col("start"))
@@ -88,6 +89,6 @@ def statistics(dump: Dump, segment: bool = False) -> Statistics:
         events=scalars.events(scalar_sums, restarts, tuple(sums["spikes"]["step"])),
         top_k=dump.header.top_k or _DEFAULT_TOP_K,
         bleu_unit=unit,
-        bleu_sampled=bool((sums["texts"]["quota"] < BLEU_TARGETS).any()),
+        bleu_sampled=bool((sampled["texts"]["quota"] < BLEU_TARGETS).any()),
         _by_point=by_point,
     )

@@ -27,6 +27,7 @@ def _pooled(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
 class GroupScores(Job):
     origin: int
 
+    on_disk = True
     columns = tuple(
         dict.fromkeys(
             ("step", "split", "reason", "group", "example_id", "label_logprob", *ranks.COLUMNS)
@@ -72,6 +73,7 @@ class GroupMix(Job):
 
     origin: int
 
+    on_disk = True
     kind = "steps"
     columns = ("step", "split", "groups")
 

@@ -26,6 +26,7 @@ class Events:
 class ScalarSums(Job):
     origin: int
 
+    on_disk = True
     kind = "steps"
     columns = ("step", "split", "process", "scalars")
 

@@ -19,6 +19,7 @@ _MAX_CONFUSIONS = 500_000
 _MAX_SPIKES = 1_000
 _STAGE = ("split", "stage", "width")
 _SUMS = ("hit", "nll", "log_rank")
+_TEXTS = ("label_id", "predicted_id", "generated_ids")
 _LISTS = ("position", "label_id", "predicted_id", "label_rank", "label_ties", "label_logprob")
 
 
@@ -28,7 +29,8 @@ class RankSums(Job):
     top_k: int
     task: str
 
-    columns = (*KEY_COLUMNS, *_LISTS, "entropy", "reason", "training", "generated_ids")
+    on_disk = True
+    columns = (*KEY_COLUMNS, *_LISTS, "entropy", "reason", "training")
 
     def map(self, frame: pl.DataFrame) -> Frames:
         spikes = frame.filter(reason=SPIKE).select("step").unique()
@@ -47,7 +49,6 @@ class RankSums(Job):
         return {
             **self._by_point(records, targets, labels),
             **self._by_stage(records, targets, labels),
-            "texts": self._texts(records),
             "spikes": spikes,
         }
 
@@ -101,14 +102,6 @@ class RankSums(Job):
         }
         return {n: names.join(frame, on="during").drop("during") for n, frame in frames.items()}
 
-    def _texts(self, records: pl.DataFrame) -> pl.DataFrame:
-        if self.task not in ("seq2seq", "causal"):
-            records = records.clear()
-        ranked = pl.col("label_rank").list.drop_nulls().list.len() == pl.col("position").list.len()
-        drawn = enrol(records.filter(ranked), pl.col("position").list.len(), BLEU_TARGETS)
-        texts = ("label_id", "predicted_id", "generated_ids")
-        return drawn.select("split", "point", *texts, "ticket", "weight", "quota")
-
     def merge(self, parts: Frames) -> Frames:
         widths = stage_widths(parts["stages"])
         span = (pl.col("first_step").min(), pl.col("step").max())
@@ -132,6 +125,30 @@ class RankSums(Job):
             "tokens": sum_by(staged("tokens"), *_STAGE, "label_id"),
             "positions": sum_by(staged("positions", late_only=True), *_STAGE, "position"),
             "confusions": confusions,
-            "texts": thin(parts["texts"], ("split", "point"), BLEU_TARGETS),
             "spikes": parts["spikes"].unique().sort("step").head(_MAX_SPIKES),
         }
+
+
+@dataclass(frozen=True)
+class BleuSample(Job):
+    """Labels and predictions of some examples at each point of the curves."""
+
+    origin: int
+    task: str
+
+    columns = (*KEY_COLUMNS, *_TEXTS, "reason", "label_rank")
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        size = pl.col("label_rank").list.len()
+        records = frame.filter(
+            pl.lit(self.task in ("seq2seq", "causal")),
+            pl.col("label_rank").list.drop_nulls().list.len() == size,
+            size > 0,
+            reason=SCHEDULED,
+        )
+        drawn = enrol(records, size, BLEU_TARGETS)
+        kept = ("split", point(self.origin), *_TEXTS, "ticket", "weight", "quota")
+        return {"texts": drawn.select(kept)}
+
+    def merge(self, parts: Frames) -> Frames:
+        return {"texts": thin(parts["texts"], ("split", "point"), BLEU_TARGETS)}

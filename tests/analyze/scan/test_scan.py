@@ -43,40 +43,40 @@ def test_files_that_unpack_to_a_lot_are_read_apart(original, monkeypatch):
     assert_same_statistics(fresh(original), whole)
 
 
-def test_a_grown_run_reads_only_its_new_files(tmp_path, reads):
+def cached_sums(path):
+    dump = analyze.load(path)
+    return passes.scan_many(dump, [job for job in jobs(dump) if job.on_disk])
+
+
+def test_the_sums_of_a_grown_run_read_only_its_new_files(tmp_path, reads):
     path = tmp_path / "d"
     with open_dumper(path) as dumper:
         record(dumper, range(1, 9))
-        analyze.statistics(analyze.load(path))
+        cached_sums(path)
         old = set(reads)
         record(dumper, range(9, 41))
     reads.clear()
-    dump = analyze.load(path)
-    grown = analyze.statistics(dump)
-    assert dump.damaged == ()
+    cached_sums(path)
     new = {file.name for file in files(path) + files(path, "steps")} - old
     assert sorted(reads) == sorted(new)
     reads.clear()
-    assert_same_statistics(analyze.statistics(analyze.load(path)), grown)
+    cached_sums(path)
     assert reads == []
-    assert_same_statistics(grown, fresh(path))
+    assert_same_statistics(analyze.statistics(analyze.load(path)), fresh(path))
 
 
-def test_a_second_report_opens_no_file(original, reads, tiny_batches):
-    first = analyze.build_report(original)
-    reads.clear()
-    assert analyze.build_report(original).data == first.data
-    assert reads == []
+def test_a_second_report_is_the_same(original, tiny_batches):
+    assert analyze.build_report(original).data == analyze.build_report(original).data
 
 
 def test_a_restart_voids_only_the_segments_that_it_touches(tmp_path, reads, tiny_batches):
     path = write(tmp_path / "d", range(1, 25))
-    analyze.statistics(analyze.load(path))
+    cached_sums(path)
     write(path, range(22, 26), seed=1)
     reads.clear()
-    resumed = analyze.statistics(analyze.load(path))
+    cached_sums(path)
     assert files(path)[0].name not in reads
-    assert_same_statistics(resumed, fresh(path))
+    assert_same_statistics(analyze.statistics(analyze.load(path)), fresh(path))
 
 
 def test_the_cache_is_never_needed(folder, cache):
