@@ -7,7 +7,23 @@ from reports.html.page import to_html
 from reports.jsontext import to_json
 from reports.markdown.render import to_markdown
 
-SUFFIXES = (".html", ".md", ".json")
+# What each renderer writes into every report, and a user's own file would not contain.
+_SIGNATURES = {
+    ".html": b'<script type="application/json" id="data-examples">',
+    ".md": b'<a id="findings"></a>\n\n## ',
+    ".json": b'"document": {"type": "document", ',
+}
+SUFFIXES = tuple(_SIGNATURES)
+_LARGEST_REPORT_BYTES = 200_000_000
+
+
+def is_report(path: str | Path) -> bool:
+    """Whether `path` is a report that `render_files` made."""
+    path = Path(path)
+    signature = _SIGNATURES.get(path.suffix.lower())
+    if not signature or not path.is_file() or path.stat().st_size > _LARGEST_REPORT_BYTES:
+        return False
+    return signature in path.read_bytes()
 
 
 def render_files(document: Document, path: str | Path) -> dict[Path, bytes]:

@@ -9,10 +9,10 @@ from click.core import ParameterSource
 from analyze.augment.options import Options
 from analyze.cli.corpus_options import corpus_options, open_for
 from analyze.cli.model_options import Model, corpus_alone, model_options
-from analyze.cli.options import Source, dump_options
+from analyze.cli.options import Source, dump_options, overwrite_option
 from analyze.errors import RanklensError
 from analyze.models.substitutes import SAFE
-from analyze.output import check_output, write_atomic
+from analyze.output import check_output, output_format, write_atomic
 from analyze.progress import tell, warn
 from reports.locale import tr
 
@@ -36,6 +36,7 @@ _COUNT, _SHARE = click.IntRange(1, 1000), click.FloatRange(0, 1)
 @click.option(
     "-o", "--output", type=_FILE, required=True, help="A .jsonl, .tsv, .csv or .parquet file."
 )
+@overwrite_option
 @model_options("Ask this masked model or translator: far more rows change, and no dump is needed.")
 @click.option("--rows", type=click.IntRange(1), metavar="N", help="Write the safest N new rows.")
 @click.option(
@@ -84,6 +85,7 @@ _COUNT, _SHARE = click.IntRange(1, 1000), click.FloatRange(0, 1)
 def command(
     source: Source,
     output: Path,
+    overwrite: bool,
     model: Model | None,
     protect: tuple[str, ...],
     synonyms: Path | None,
@@ -112,14 +114,10 @@ def command(
     from analyze.corpus.lists import read_terms
     from analyze.synonyms.files import read_pairs
 
-    suffix = output.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise RanklensError(
-            tr("{output} must end in {names}", output=output, names=" or ".join(SUFFIXES))
-        )
-    named = (source.path, synonyms, terms, corpus, reading["target_path"], *protect)
-    inputs = [path for path in named if path]
-    check_output(output, inputs)
+    suffix = output_format(output, SUFFIXES)
+    named = (source.path, synonyms, terms, corpus, reading["target_path"], model and model.name)
+    inputs = [path for path in (*named, *protect) if path]
+    check_output(output, inputs, overwrite)
     if given["side"] == "source" and not model:
         raise RanklensError(tr("a dump holds no candidates for the source: give --model"))
     context = click.get_current_context()
@@ -133,7 +131,8 @@ def command(
     )
     dump = None if model and corpus_alone(corpus) else source.load()
     file = open_for(dump.task if dump else "", corpus, reading) if corpus else None
-    inputs += [path for path, _ in file.shards] if file else []
+    if file:
+        check_output(output, [path for path, _ in file.shards])
     chats = tr("chats do not fit in a table: write a .jsonl file")
     if suffix in _TABLES and file and any(column.is_chat for column in file.layout.texts):
         raise RanklensError(chats)
@@ -144,7 +143,7 @@ def command(
     rows = list(as_objects(made, file, options.side))
     if suffix in _TABLES and any(isinstance(row.get("messages"), list) for row in rows):
         raise RanklensError(chats)
-    write_atomic(output, export(rows, output), inputs)
+    write_atomic(output, export(rows, output))
     result = outcome(planned, made, options, asked=model is not None)
     for warning in result.warnings:
         warn(warning)

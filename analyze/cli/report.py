@@ -7,7 +7,14 @@ from typing import Literal
 
 import click
 
-from analyze.cli.options import Source, bleu_option, dump_options, language_option, no_text_option
+from analyze.cli.options import (
+    Source,
+    bleu_option,
+    dump_options,
+    language_option,
+    no_text_option,
+    overwrite_option,
+)
 from reports.locale import tr
 
 _GC_THRESHOLD = 500_000
@@ -25,6 +32,7 @@ _GC_THRESHOLD = 500_000
     show_default=True,
     help="A file ending in .html, .md or .json. Repeatable.",
 )
+@overwrite_option
 @click.option("--follow", is_flag=True, help="Keep the report current until the run ends.")
 @language_option
 @no_text_option
@@ -37,6 +45,7 @@ _GC_THRESHOLD = 500_000
 def command(
     source: Source,
     outputs: tuple[str, ...],
+    overwrite: bool,
     follow: bool,
     lang: str,
     no_text: bool,
@@ -62,7 +71,7 @@ def command(
     from analyze.report.tensorboard import check_tensorboard, write_scalars
 
     for output in outputs:
-        check_destination(output, [source.path, *([terms] if terms else [])])
+        check_destination(output, [source.path, *([terms] if terms else [])], overwrite)
     if tensorboard:
         check_tensorboard(tensorboard)
     listed: Sequence[str] = ()
@@ -76,11 +85,11 @@ def command(
     if follow:
         from analyze.report import live
 
-        report = build(live.follow(source.load, build, outputs))
+        report = build(live.follow(source.load, build, outputs, overwrite))
     else:
         report = build(source.load())
     for output in outputs:
-        report.save(output)
+        report.save(output, overwrite=overwrite)
     if tensorboard:
         write_scalars(tensorboard, report.data["curves"])
     click.echo(report)

@@ -8,7 +8,7 @@ import click
 
 from analyze.cli.corpus_options import corpus_options, open_for
 from analyze.cli.model_options import Model, corpus_alone, model_options
-from analyze.cli.options import Source, dump_options
+from analyze.cli.options import Source, dump_options, overwrite_option
 from analyze.errors import RanklensError
 from analyze.progress import tell, warn
 from reports.locale import Phrase, spoken, tr
@@ -27,6 +27,7 @@ _TERMINAL_PAIRS = 50
 @click.command("synonyms")
 @dump_options
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="A .tsv, .jsonl or .txt.")
+@overwrite_option
 @click.option(
     "--format",
     "kind",
@@ -66,6 +67,7 @@ _TERMINAL_PAIRS = 50
 def command(
     source: Source,
     output: Path | None,
+    overwrite: bool,
     kind: str | None,
     word: str | None,
     terms: Path | None,
@@ -93,10 +95,10 @@ def command(
 
     if corpus and not model:
         raise RanklensError(tr("{flag} needs --model", flag="--corpus"))
-    inputs = [path for path in (source.path, terms, corpus, reading["target_path"]) if path]
     if output:
-        check_output(output, inputs)
-        kind = kind or files.format_of(output)
+        kind = files.format_of(output, kind)
+        inputs = (source.path, terms, corpus, reading["target_path"], model and model.name)
+        check_output(output, filter(None, inputs), overwrite)
     kept_whole = read_terms(terms) if terms else ()
     if model:
         texts = _texts(source, corpus, reading)
@@ -110,7 +112,7 @@ def command(
         pairs = pairs.filter("trusted")
     pairs = pairs.filter(pairs["score"] >= (min_score or 0))
     if output:
-        write_atomic(output, files.render(pairs, trust, kind or "tsv"), inputs)
+        write_atomic(output, files.render(pairs, trust, kind or "tsv"))
     elif kind or not sys.stdout.isatty():
         click.echo(files.render(pairs, trust, kind or "tsv").encode(), nl=False)
     elif pairs.height:

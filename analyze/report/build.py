@@ -10,7 +10,7 @@ from analyze import stats
 from analyze.checks.diagnosis import known_codes
 from analyze.dump import Dump, load
 from analyze.errors import RanklensError
-from analyze.output import check_output, write_atomic
+from analyze.output import check_output, output_format, write_atomic
 from analyze.progress import printable
 from analyze.report import opening, story
 from analyze.report.learning import explain
@@ -44,9 +44,9 @@ from reports.document import (
     say,
     walk,
 )
-from reports.files import SUFFIXES, render_files
+from reports.files import SUFFIXES, is_report, render_files
 from reports.html.page import to_notebook
-from reports.locale import languages, tr
+from reports.locale import languages
 
 # In the order of the page. A module's name is its section's id and its key in the JSON.
 SECTIONS = (
@@ -78,12 +78,21 @@ class Report:
         """The report's figures as plain values, under the keys of the JSON report."""
         return self._document.data
 
-    def save(self, path: str | os.PathLike[str] = "report.html", *, live: bool = False) -> None:
-        """Write `.html`, `.json`, or `.md` with its charts in a folder beside it.
+    def save(
+        self,
+        path: str | os.PathLike[str] = "report.html",
+        *,
+        live: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        """Write the report to a file.
 
-        An open page that is `live` takes up whatever report is later saved to its file.
+        Args:
+            path: Ends in `.html`, `.json`, or `.md`, which puts its charts in a folder beside it.
+            live: Whether an open page reloads when a later report is saved to its file.
+            overwrite: Whether to replace a file that is not an earlier report.
         """
-        save_document(replace(self._document, live=live), path, self._inputs)
+        save_document(replace(self._document, live=live), path, self._inputs, overwrite)
 
     def __repr__(self) -> str:
         """The opening, as plain text."""
@@ -93,22 +102,22 @@ class Report:
         return to_notebook(self._document)
 
 
-def check_destination(path: str | os.PathLike[str], inputs: Iterable[str]) -> None:
-    if Path(path).suffix.lower() not in SUFFIXES:
-        raise RanklensError(
-            tr(
-                "cannot tell the format of {path}: end it in {names}",
-                path=path,
-                names=", ".join(SUFFIXES),
-            )
-        )
-    check_output(path, inputs)
+def check_destination(
+    path: str | os.PathLike[str], inputs: Iterable[str], overwrite: bool = False
+) -> None:
+    """A report replaces an earlier report or an empty file, and any other only with `overwrite`."""
+    output_format(path, SUFFIXES)
+    if not is_report(path):
+        is_empty = os.path.isfile(path) and not os.path.getsize(path)
+        check_output(path, inputs, overwrite or is_empty)
 
 
-def save_document(document: Document, path: str | os.PathLike[str], inputs: Sequence[str]) -> None:
-    check_destination(path, inputs)
+def save_document(
+    document: Document, path: str | os.PathLike[str], inputs: Sequence[str], overwrite: bool = False
+) -> None:
+    check_destination(path, inputs, overwrite)
     for file, content in render_files(document, Path(path)).items():
-        write_atomic(file, content, inputs)
+        write_atomic(file, content)
 
 
 def build_report(

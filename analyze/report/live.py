@@ -15,7 +15,10 @@ _REST, _LEAST_PAUSE_SECONDS = 4, 2.0
 
 
 def follow(
-    load: Callable[[], Dump], build: Callable[[Dump], Report], outputs: Sequence[str]
+    load: Callable[[], Dump],
+    build: Callable[[Dump], Report],
+    outputs: Sequence[str],
+    overwrite: bool,
 ) -> Dump:
     """Save a live report whenever the run has new files. Returns the run once it has ended."""
     dump = start_following(load)
@@ -27,7 +30,7 @@ def follow(
             if files != reported:
                 report, reported = build(dump), files
                 for output in outputs:
-                    report.save(output, live=True)
+                    report.save(output, live=True, overwrite=overwrite)
                 names = ", ".join(outputs)
                 tell(tr("wrote {names} to step {step:,}", names=names, step=dump.last_step))
             pause = max(_REST * (time.process_time() - started), _LEAST_PAUSE_SECONDS)

@@ -15,7 +15,7 @@ from analyze.corpus.columns import columns_of
 from analyze.corpus.formats.table import Table
 from analyze.corpus.lists import TERM_NAMES, read_list, tidy
 from analyze.errors import RanklensError
-from analyze.output import safe_cell
+from analyze.output import output_format, safe_cell
 from analyze.progress import printable
 from analyze.synonyms.trust import Trust
 from reports.locale import tr
@@ -27,16 +27,21 @@ _COLUMNS = (
 _SYNONYM_NAMES = ("synonym", "synonyms", "同义词", "近义词")
 
 
-def format_of(path: Path) -> str:
-    if path.suffix.lower() not in SUFFIXES:
+def format_of(path: Path, chosen: str | None = None) -> str:
+    """The format to write: that of the extension, or `chosen` if the extension allows it."""
+    if not chosen:
+        return SUFFIXES[output_format(path, tuple(SUFFIXES))]
+    extension = path.suffix.lower()
+    if extension not in ("", ".txt") and SUFFIXES.get(extension) != chosen:
         raise RanklensError(
             tr(
-                "cannot tell a format from the name {path}: end it in .tsv, .jsonl or .txt "
-                "(Solr), or give --format",
+                "{path} has the extension of another format than --format {format}: rename it, "
+                "or end it in .txt",
                 path=path,
+                format=chosen,
             )
         )
-    return SUFFIXES[path.suffix.lower()]
+    return chosen
 
 
 def render(pairs: pl.DataFrame, trust: Trust, kind: str) -> str:

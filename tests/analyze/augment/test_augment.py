@@ -61,7 +61,9 @@ def record_targets(folder, targets, **options):
 
 def augment(folder, *options, output="new.jsonl"):
     listed = ("--synonyms", folder / "pairs.tsv", "--language", "en")
-    return analyze("augment", folder / "dump", "-o", folder / output, *listed, *options)
+    return analyze(
+        "augment", folder / "dump", "-o", folder / output, "--overwrite", *listed, *options
+    )
 
 
 def rows(folder, *options):

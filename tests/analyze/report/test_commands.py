@@ -79,7 +79,7 @@ def test_a_report_displays_in_a_notebook(report):
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
-        (["report", "-o", "report.pdf"], "end it in .html"),
+        (["report", "-o", "report.pdf"], "one of .html"),
         (["report", "--ignore", "eos-maskd"], "eos-masked"),
         (["report", "--terms", "absent.txt"], "absent.txt"),
         (["report", "--split", "valid"], "eval"),

@@ -62,7 +62,7 @@ def test_wrong_calls_name_the_cause_and_lose_nothing(tmp_path, translator):
     terms.write_text("heart attack\n")
     for arguments, message in (
         (["--terms", terms, "-o", terms], "is an input"),
-        (["-o", tmp_path / "out.xlsx"], "--format"),
+        (["-o", tmp_path / "out.xlsx"], "one of .tsv"),
         (["--terms", tmp_path / "missing.txt"], "missing.txt"),
     ):
         result = run(translator, *arguments)
