@@ -70,5 +70,6 @@ def test_the_cache_holds_no_examples(original, tmp_path, cache):
         with zipfile.ZipFile(path) as archive:
             for name in archive.namelist()[1:]:
                 columns |= pl.read_ipc(archive.read(name)).schema
-    assert {name for name, kind in columns.items() if kind == pl.String} <= {"split", "name"}
+    texts = {name for name, kind in columns.items() if kind == pl.String}
+    assert texts == {"split", "group", "name"}
     assert {name for name, kind in columns.items() if kind.is_nested()} == {"row_hashes"}
