@@ -352,7 +352,7 @@ class _Json:
             )
         known = {item.name: item.type for item in fields(cls) if item.name in data}
         for name, expected in known.items():
-            kind: Any = dict if get_origin(expected) is dict else expected
+            kind: Any = get_origin(expected) if get_origin(expected) in (dict, list) else expected
             if not isinstance(data[name], kind):
                 raise FormatError(f"its {what} has a wrong value for {name!r}")
         if data.get("task") not in (*TASKS, *CLASS_TASKS):
@@ -365,12 +365,16 @@ class _Json:
 
 @dataclass(frozen=True)
 class Stamp(_Json):
-    """What it takes to read a file whose header is lost."""
+    """What it takes to read a file whose header is lost, and to notice other lost files."""
 
     task: str
     ignore_index: int
     format: int = VERSION
     ended: bool = False  # in the steps file that a writer leaves when training is over
+    # For each table, how many files this writer had written before this one.
+    written: dict[str, int] = field(default_factory=dict)
+    # In a steps file: the processes of this attempt that had a folder in the run.
+    processes: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -404,10 +408,18 @@ class Header(_Json):
     versions: dict[str, Any] = field(default_factory=dict)
     format: int = VERSION
     objective: str = SUPERVISED
+    name: str = ""  # given as `run=`; the folder of a second run of that name is "name-2"
 
+
+# A key of `Header.settings`: how many batches `analyze score` set out to record.
+PLANNED_BATCHES = "planned_batches"
 
 RUN_NAME = re.compile(r"\w[\w .+=@,-]{0,99}(?<![ .])")
 _WRITER_NAME = re.compile(r"attempt(\d{1,9})-process(\d{1,9})", re.ASCII)
+# An empty file that follows a writer's last steps file, and counts its steps files. Without it,
+# the loss of that last file would look like a killed job.
+END_MARKER = "ended-{steps_files:06d}"
+END_MARKER_NAME = re.compile(r"ended-(\d{1,18})", re.ASCII)
 _FILE_NAME = re.compile(
     r"([a-z_]+)-(\d{1,18})-s(\d{1,18})-(\d{1,18})-([0-9a-f]{16})\.parquet",
     re.ASCII,

@@ -70,6 +70,7 @@ def diagnose(
         tuple(_promise(name, outcomes, readable) for name in promised),
         dump.lost_files,
         readable,
+        dump.scored_fraction,
     )
 
 

@@ -102,17 +102,20 @@ class Diagnosis:
     promises: tuple[Promise, ...] = ()
     lost_files: int = 0  # damaged or missing
     readable: bool = True  # False if there are no records, or most of a table is lost
+    scored_fraction: float | None = None  # below 1 if `analyze score` has not finished
 
     def has_fault(self, strict: bool = False) -> bool:
         """Whether there is an error or, with `strict`, a warning."""
         return any(finding.severity in SEVERITIES[: 1 + strict] for finding in self.findings)
 
     def fails(self, strict: bool = False) -> bool:
-        """Whether it has a fault, or too little could be read to say that it has none."""
+        """Whether it has a fault, or too much is lost to say that it has none."""
         return self.exit_status(strict) > 0
 
     def exit_status(self, strict: bool = False) -> int:
-        return 1 if self.has_fault(strict) else 0 if self.readable else 2
+        if self.has_fault(strict):
+            return 1
+        return 0 if self.readable and not self.lost_files else 2
 
     def to_data(self, text: bool = True) -> dict[str, Any]:
         return {
@@ -129,4 +132,5 @@ class Diagnosis:
             "promises": [promise.to_data() for promise in self.promises],
             "lost_files": self.lost_files,
             "readable": self.readable,
+            "scored_fraction": self.scored_fraction,
         }

@@ -40,7 +40,7 @@ def command(
     """Name the faults of a training run.
 
     Exits with 1 if there is an error, so it can gate a job after a short trial, and with 2 if
-    too little of the dump can be read.
+    any file of the dump is damaged or missing.
 
     \b
     Examples:

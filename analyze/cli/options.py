@@ -61,7 +61,8 @@ class Source:
 
     def load(self, path: str | None = None, run: str | None = None) -> "Dump":
         from analyze.dump import load
-        from analyze.dump.loading import require_names
+        from analyze.dump.loading import partial_notice, require_names
+        from analyze.progress import tell, warn
 
         dump = load(
             path or self.path,
@@ -72,6 +73,17 @@ class Source:
             scheduler=self.scheduler,
             cache=self.cache,
         )
+        if others := [name for name in dump.runs if name != dump.run]:
+            tell(
+                tr(
+                    "reading run {run} of {path}, which also holds {others} (choose with --run)",
+                    run=dump.run,
+                    path=dump.path,
+                    others=", ".join(others[:10]) + (", …" if others[10:] else ""),
+                )
+            )
+        if notice := partial_notice(dump.scored_fraction):
+            warn(notice)
         require_names(dump)
         return dump
 

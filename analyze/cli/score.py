@@ -1,5 +1,6 @@
 """`analyze score`: a dump of an existing model over a corpus."""
 
+import shlex
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import click
 from analyze.cli.corpus_options import corpus_options
 from analyze.errors import RanklensError
 from analyze.models.options import Options
-from analyze.progress import warn
+from analyze.progress import tell, warn
 from reports.locale import tr
 
 if TYPE_CHECKING:
@@ -46,7 +47,12 @@ def _groups(file: "CorpusFile", column: str) -> dict[int, str]:
 @click.command("score", short_help="Run an existing model over a corpus, and write a dump.")
 @click.argument("model")
 @click.argument("data", type=click.Path(path_type=Path))
-@click.option("-o", "--output", default="dumps", show_default=True, metavar="DUMP")
+@click.option(
+    "-o",
+    "--output",
+    metavar="DUMP",
+    help="The folder to write to.  [default: dumps, or scored if dumps holds a training run]",
+)
 @corpus_options
 @click.option(
     "--group-column", metavar="NAME", help="Each row's group, such as its source or its task."
@@ -93,7 +99,7 @@ def _groups(file: "CorpusFile", column: str) -> dict[int, str]:
 def command(
     model: str,
     data: Path,
-    output: str,
+    output: str | None,
     reading: dict[str, Any],
     terms: Path | None,
     group_column: str | None,
@@ -115,7 +121,7 @@ def command(
         raise RanklensError(
             tr("score needs torch and transformers: install ranklens[transformers]")
         )
-    if Path(output).is_file():
+    if output and Path(output).is_file():
         raise RanklensError(tr("{output} is a file: a dump is a folder", output=output))
     from analyze.corpus import read_corpus
     from analyze.corpus.lists import read_terms
@@ -131,8 +137,9 @@ def command(
     options = Options(terms=read_terms(terms) if terms else (), **given)
 
     from analyze.models.loading import load_model
-    from analyze.models.score import score
+    from analyze.models.score import default_output, score
 
+    output = output or default_output()
     loaded = load_model(model, options)
     needs_source = {"seq2seq": True, "masked": False}.get(loaded.task, corpus.paired)
     if needs_source != corpus.paired:
@@ -154,3 +161,4 @@ def command(
             left_out=left_out,
         )
     )
+    tell(tr("next, for example: analyze report {output}", output=shlex.quote(output)))

@@ -21,6 +21,7 @@ class Damage:
     path: str
     why: Phrase | str = field(compare=False)
     step: int | None = field(default=None, compare=False)  # where the loss begins
+    files: int = field(default=1, compare=False)  # more than 1 for consecutive missing files
 
     @classmethod
     def of(cls, file: "DumpFile", error: "DamagedFileError") -> "Damage":

@@ -1,7 +1,8 @@
 """`load`: a dump as polars frames."""
 
+import math
 import os
-from collections import defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,15 +11,15 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from analyze.dump.files import Damage, DamagedFileError, DumpFile, open_file, read_table
+from analyze.dump.files import Damage, DamagedFileError, DumpFile, read_table
 from analyze.dump.frames import Reader, batches, empty_frame, to_tokens
 from analyze.dump.runs import Attempt, Run, find_runs, latest_run, read_run
 from analyze.dump.storage import open_store
 from analyze.dump.vocabulary import Vocabulary, check_vocabulary
 from analyze.errors import RanklensError
 from analyze.progress import warn
-from dumper.format import Header, step_tables
-from reports.locale import tr
+from dumper.format import PLANNED_BATCHES, Header, step_tables
+from reports.locale import Phrase, tr
 
 Steps = int | range | tuple[int | None, int | None]
 Names = str | Iterable[str]
@@ -80,16 +81,21 @@ class Dump:
     @property
     def ended(self) -> bool:
         """Whether each process of the newest attempt has said that training is over."""
-        newest = self.attempts[-1].number
-        files = [file for file in self._run.files if file.writer.attempt == newest]
-        steps = sorted((f for f in files if f.name.kind == "steps"), key=lambda f: f.name.sequence)
-        last = {file.writer: file for file in steps}
-        try:
-            return len(last) == len({file.writer for file in files}) and all(
-                open_file(self._reader.store, file)[1].ended for file in last.values()
-            )
-        except DamagedFileError:
-            return False
+        return self._run.ended
+
+    @property
+    def scored_fraction(self) -> float | None:
+        """The fraction of its batches that `analyze score` has recorded; None for other runs."""
+        planned = self.header.settings.get(PLANNED_BATCHES)
+        if not isinstance(planned, int) or planned < 1:
+            return None
+        # A batch is a step, and a records file holds every step that its name spans.
+        done = last = 0
+        names = (file.name for file in self._whole().files("records"))
+        for name in sorted(names, key=lambda name: name.first_step):
+            done += max(name.last_step - max(last, name.first_step - 1), 0)
+            last = max(last, name.last_step)
+        return min(done / planned, 1.0)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -160,7 +166,7 @@ class Dump:
             raise RanklensError(
                 tr("run {run} is no longer in {path}", run=self.run, path=self.path)
             )
-        run = read_run(store, self.run, runs[self.run])
+        run = read_run(store, self.run, runs[self.run], self._run)
         dump = replace(self, runs=tuple(runs), _run=run, _scanned={})
         dump._report(run.damaged)
         if self.vocabulary.known:
@@ -179,28 +185,25 @@ class Dump:
             and (last is None or file.name.first_step <= last)
         ]
 
-    def count_files(self, kind: str) -> tuple[int, int]:
-        """How many of a table's selected files are not known to be lost, and how many are."""
-        kept = len(self.files(kind))
-        listed = replace(self, _damage={}).files(kind)
-        numbers = defaultdict(list)
-        for file in listed:
-            numbers[file.writer].append(file.name.sequence)
-        whole = self._reader.steps[0] is None
-        written = sum(max(own) + 1 - (0 if whole else min(own)) for own in numbers.values())
-        return kept, max(written, len(listed)) - kept
+    @property
+    def lost_files(self) -> int:
+        """How many files are damaged or missing. A lost folder counts as one."""
+        return sum(damage.files for damage in self.damaged)
 
     @property
     def mostly_lost(self) -> bool:
-        """Whether over half of the records, the steps or the writers are known to be lost."""
-        counts = [self.count_files(kind) for kind in ("records", "steps")]
-        counts.append((len({file.writer for file in self._run.files}), self._run.lost_folders))
-        return any(lost > kept for kept, lost in counts)
+        """Whether over half of the records, the steps or the writers' folders are lost."""
+        lost = Counter[str]()
+        for damage in self.damaged:
+            lost[damage.path.rpartition("/")[2].partition("-")[0]] += damage.files
+        folders = sum(count for name, count in lost.items() if name.startswith("attempt"))
+        return folders > len({file.writer for file in self._run.files}) or any(
+            lost[kind] > len(self._whole().files(kind)) for kind in ("records", "steps")
+        )
 
-    @property
-    def lost_files(self) -> int:
-        """Of the records and steps, so far as they are known. A lost folder counts as one."""
-        return self._run.lost_folders + sum(self.count_files(k)[1] for k in ("records", "steps"))
+    def _whole(self) -> "Dump":
+        """The run without any selection of steps, splits or groups."""
+        return replace(self, _reader=Reader(self._reader.store))
 
     def read(
         self,
@@ -259,7 +262,8 @@ class Dump:
     @cached_property
     def _vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
         files = [file for file in self._run.files if file.name.kind == "vocabulary"]
-        if not files and self.header.tokenizer.get("class"):
+        is_reported = any("/vocabulary-" in damage.path for damage in self._run.damaged)
+        if not files and not is_reported and self.header.tokenizer.get("class"):
             self._report([Damage(f"{self.run}/*/vocabulary-*.parquet", tr("it is missing"))])
         table = empty_frame("vocabulary")
         sound: set[str] = set()
@@ -350,9 +354,20 @@ def load(
     return dump
 
 
+def partial_notice(fraction: float | None) -> Phrase | None:
+    """What to tell the user about a `Dump.scored_fraction`; None if nothing is left to score."""
+    if fraction is None or fraction == 1:
+        return None
+    return tr(
+        "This run is partial: analyze score has recorded {percent}% of its batches. Run the same "
+        "analyze score command again to finish it.",
+        percent=math.floor(100 * fraction),
+    )
+
+
 def require_names(dump: Dump) -> None:
     """Refuse a split or group that the run lacks: a misspelt one would read as an empty run."""
-    whole = replace(dump, _reader=Reader(dump._reader.store))
+    whole = dump._whole()
     splits = (
         frame["split"] for kind in ("steps", "records") for frame in whole.read(kind, ["split"])
     )

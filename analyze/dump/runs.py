@@ -1,8 +1,7 @@
-"""Finding a run in a dump: its files, its attempts, and what is missing from it."""
+"""Finding a run in a dump: its files and its attempts."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from analyze.dump.files import (
     Damage,
@@ -12,10 +11,11 @@ from analyze.dump.files import (
     open_file,
     read_header,
 )
+from analyze.dump.missing import Listing, Stamps, find_missing
 from analyze.dump.storage import OUTSIDE, Entry, Store
 from analyze.errors import RanklensError
 from dumper import format as fmt
-from reports.locale import Phrase, tr
+from reports.locale import tr
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Run:
     attempts: tuple[Attempt, ...]
     files: tuple[DumpFile, ...]
     damaged: tuple[Damage, ...]
-    lost_folders: int  # of writers, whose files cannot even be counted
+    ended: bool  # each process of the newest attempt has said that training is over
+    stamps: Stamps
 
 
 def find_runs(store: Store, shown: str) -> dict[str, str]:
@@ -71,7 +72,7 @@ def find_runs(store: Store, shown: str) -> dict[str, str]:
 
 def latest_run(store: Store, runs: dict[str, str]) -> str:
     def started(name: str) -> float:
-        files, _ = _list_files(store, runs[name], newest_only=True)
+        files = _list_files(store, runs[name], newest_only=True).files
         for file in files:
             if file.name.kind == "header":
                 try:
@@ -85,13 +86,23 @@ def latest_run(store: Store, runs: dict[str, str]) -> str:
     return max(runs, key=lambda name: (started(name), name)) if len(runs) > 1 else next(iter(runs))
 
 
-def read_run(store: Store, name: str, folder: str) -> Run:
-    files, damaged = _list_files(store, folder)
-    if _gaps(files):
+def read_run(store: Store, name: str, folder: str, earlier: Run | None = None) -> Run:
+    """List a run's files, and find those that are missing.
+
+    Args:
+        store: The dump.
+        name: The run's name.
+        folder: The run's folder in the dump, as `find_runs` gives it.
+        earlier: An earlier result for the same run, so that no footer is read twice.
+    """
+    stamps = earlier.stamps if earlier else Stamps(store)
+    listing = _list_files(store, folder)
+    if damaged := find_missing(listing, stamps):
         # A listing can miss a file that was renamed while it was being made.
-        files, damaged = _list_files(store, folder)
-    lost_folders = damaged + _missing_attempts(store, folder)
-    damaged = lost_folders + _gaps(files)
+        listing = _list_files(store, folder)
+        damaged = find_missing(listing, stamps)
+    files = listing.files
+    damaged += listing.unreadable
     headers: dict[fmt.WriterName, fmt.Header] = {}
     for file in files:
         if file.name.kind == "header":
@@ -111,8 +122,15 @@ def read_run(store: Store, name: str, folder: str) -> Run:
         attempts=attempts,
         files=tuple(_supersede(file, attempts) for file in files),
         damaged=tuple(damaged),
-        lost_folders=len(lost_folders),
+        ended=_has_ended(files, attempts[-1].number, stamps),
+        stamps=stamps,
     )
+
+
+def _has_ended(files: list[DumpFile], attempt: int, stamps: Stamps) -> bool:
+    files = sorted((f for f in files if f.writer.attempt == attempt), key=lambda f: f.name)
+    last = {file.writer: file for file in files if file.name.kind == "steps"}
+    return all(file.writer in last for file in files) and all(map(stamps.ended, last.values()))
 
 
 def _entries(store: Store, folder: str) -> list[Entry]:
@@ -131,62 +149,30 @@ def _writers(entries: list[Entry]) -> list[tuple[fmt.WriterName, Entry]]:
     ]
 
 
-def _list_files(
-    store: Store, run: str, newest_only: bool = False
-) -> tuple[list[DumpFile], list[Damage]]:
-    files, damaged = [], []
+def _list_files(store: Store, run: str, newest_only: bool = False) -> Listing:
+    found = Listing(run)
     for writer, folder in sorted(_writers(_entries(store, run)), key=lambda w: w[0], reverse=True):
         path = f"{run}{folder.name}"
+        found.writers[writer] = 0
         if folder.refusal:
-            damaged.append(Damage(path, folder.refusal))
+            found.unreadable.append(Damage(path, folder.refusal))
             continue
         try:
             entries = store.entries(path)
         except OSError as error:
-            damaged.append(Damage(path, tr("it cannot be listed: {cause}", cause=error.strerror)))
+            why = tr("it cannot be listed: {cause}", cause=error.strerror)
+            found.unreadable.append(Damage(path, why))
             continue
-        for entry in entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
             name = fmt.FileName.parse(entry.name)
             if name and str(name) == entry.name and not entry.folder:
-                files.append(DumpFile(f"{path}/{entry.name}", writer, name, entry))
-        if newest_only and files:
+                found.files.append(DumpFile(f"{path}/{entry.name}", writer, name, entry))
+            elif marker := fmt.END_MARKER_NAME.fullmatch(entry.name):
+                found.writers[writer] = int(marker[1])
+        if newest_only and found.files:
             break
-    files.sort(key=lambda file: (file.writer.attempt, file.name.first_step, file.path))
-    return files, damaged
-
-
-def _gaps(files: list[DumpFile]) -> list[Damage]:
-    names: dict[tuple[str, str], list[fmt.FileName]] = defaultdict(list)
-    for file in files:
-        names[file.path.rpartition("/")[0], file.name.kind].append(file.name)
-    gaps = []
-    for (folder, kind), found in names.items():
-        expected, since = 0, 0
-        for name in sorted(found) if kind in fmt.step_tables() else ():
-            if name.sequence > expected:
-                why = _missing(name.sequence - expected - 1, name.first_step)
-                gaps.append(Damage(f"{folder}/{kind}-{expected:06d}-*.parquet", why, since))
-            expected, since = name.sequence + 1, name.last_step + 1
-    for folder in {folder for folder, kind in names if kind in fmt.step_tables()}:
-        if (folder, "header") not in names:
-            gaps.append(Damage(f"{folder}/header-*.parquet", tr("it is missing")))
-    return gaps
-
-
-def _missing(more: int, step: int) -> Phrase:
-    if not more:
-        return tr("it is missing, up to step {step:,}", step=step)
-    return tr("it is missing, as are the next {more:,}, up to step {step:,}", more=more, step=step)
-
-
-def _missing_attempts(store: Store, folder: str) -> list[Damage]:
-    """The first of each stretch of attempts that have no folder."""
-    numbers = sorted({writer.attempt for writer, _ in _writers(_entries(store, folder))})
-    return [
-        Damage(f"{folder}attempt{before + 1:03d}-*", tr("it is missing"))
-        for before, after in pairwise([0, *numbers])
-        if after > before + 1
-    ]
+    found.files.sort(key=lambda file: (file.writer.attempt, file.name.first_step, file.path))
+    return found
 
 
 def _attempts(

@@ -3,9 +3,9 @@
 import hashlib
 import random
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain, count
 from pathlib import Path
 
 import torch
@@ -18,12 +18,19 @@ from analyze.models.encode import IGNORE, Encoded, encode, warn_of_unknowns
 from analyze.models.forward import collate, forward
 from analyze.models.loading import Loaded
 from analyze.models.options import Options
-from analyze.progress import printable, track, warn
+from analyze.progress import tell, track, warn
 from dumper import Dumper
-from dumper.format import CORPUS
-from reports.locale import tr
+from dumper.format import CORPUS, PLANNED_BATCHES
+from dumper.writing.runs import latest_headers, make_latest
+from dumper.writing.storage import open_storage
+from reports.locale import Phrase, listed, tr
 
 _PREFIX_TRIAL_ROWS = 16
+_DEFAULT_OUTPUTS = ("dumps", "scored")
+# Tokenizing takes about 60 bytes of memory a character, so a text is left out without that if it
+# has more characters than both of these allow. Real text has about 4 characters a token.
+_MAX_CHARACTERS_PER_TOKEN, _ALWAYS_TOKENIZED_CHARACTERS = 16, 100_000
+_TOKENS_WITHOUT_LIMIT = 131_072  # in place of the limit, for a model that has none
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,15 @@ class Scored:
     too_long: int
 
 
+def default_output() -> str:
+    """The folder to use without `-o`: the first one in which no training run would be hidden."""
+    for folder in _DEFAULT_OUTPUTS:
+        headers = latest_headers(open_storage(folder, None)).values()
+        if all(header.first_split == CORPUS for header in headers):
+            return folder
+    raise RanklensError(tr("dumps and scored both hold a training run: name a folder with -o"))
+
+
 def score(
     loaded: Loaded,
     corpus: Corpus,
@@ -47,7 +63,12 @@ def score(
 ) -> Scored:
     """Record `corpus` under the split "corpus", a batch a step, with row numbers as ids.
 
-    `groups` has the rows' groups, by their numbers.
+    Args:
+        loaded: The model and its tokenizer.
+        corpus: The rows to score.
+        output: The dump's folder or URL. This pass becomes its latest run.
+        options: The options of `analyze score`.
+        groups: The rows' groups, by row number.
     """
     if options.chat_template:
         if loaded.task != "causal" or options.chat is False:
@@ -56,29 +77,29 @@ def score(
     rows: Sequence[Row] = corpus.rows
     if options.rows and options.rows < len(rows):
         rows = random.Random(options.seed).sample(rows, options.rows)
+    rows, huge = _without_huge_rows(rows, loaded.max_length)
     if options.prefix is None and loaded.task == "seq2seq":
         options = replace(options, prefix=own_prefix(loaded, rows, options))
     contrast = Contrast.of(loaded, corpus, options) if options.contrast else None
     examples, too_long = _fitting(loaded, rows, options)
+    too_long += huge
     batches = _plan(examples, options)
     names = {row.number: row.id for row in rows if row.id}
-    run = _run_name(loaded, batches, [names, groups], options)
-    done = _steps_done(output, run)
+    run, done = _find_run(output, _run_name(loaded, batches, [names, groups], options))
     if 0 < done < len(batches):
-        _say(f"resuming after batch {done:,} of {len(batches):,}")
-    if done < len(batches):
+        tell(tr("resuming after batch {done:,} of {total:,}", done=done, total=len(batches)))
+    if done == len(batches):
+        make_latest(open_storage(output, None), run)
+    else:
         settings = asdict(options) | {"terms": len(options.terms), "rows_too_long": too_long}
         settings["chat_template"] = bool(options.chat_template)
         settings["example_ids"] = "row numbers"
         settings["row_ids"] = bool(names)
+        settings[PLANNED_BATCHES] = len(batches)
         dumper = _open(loaded, output, run, options, settings)
         _record(loaded, batches, names, groups, done, dumper, contrast)
     targets = sum(int((e.labels != IGNORE).sum()) for e in examples)
     return Scored(run, len({e.row for e in examples}), targets, len(batches), done, too_long)
-
-
-def _say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
 
 
 def own_prefix(loaded: Loaded, rows: Sequence[Row], options: Options) -> str:
@@ -98,8 +119,44 @@ def own_prefix(loaded: Loaded, rows: Sequence[Row], options: Options) -> str:
         return float(loaded.model(**collate(cut, loaded)).loss)
 
     best = min(["", *prefixes], key=loss)
-    _say(f"of the model's own task prefixes, {best!r} fits this corpus best; --prefix sets another")
+    tell(
+        tr(
+            "of the model's own task prefixes, {best!r} fits this corpus best; --prefix sets "
+            "another",
+            best=best,
+        )
+    )
     return str(best)
+
+
+def _without_huge_rows(rows: Sequence[Row], limit: int | None) -> tuple[list[Row], int]:
+    """The rows that are short enough to tokenize, and the number of the others."""
+    tokens = limit or _TOKENS_WITHOUT_LIMIT
+    most = max(tokens * _MAX_CHARACTERS_PER_TOKEN, _ALWAYS_TOKENIZED_CHARACTERS)
+    kept: list[Row] = []
+    huge: list[Row] = []
+    for row in rows:
+        chat = sum(len(turn.text) for turn in row.messages)
+        (huge if max(chat, len(row.source or ""), len(row.target)) > most else kept).append(row)
+    if huge:
+        _report_left_out(huge, len(rows), tr("{n:,} characters", n=most), bool(kept))
+    return kept, len(huge)
+
+
+def _report_left_out(rows: Sequence[Row], total: int, limit: Phrase, any_kept: bool) -> None:
+    """Name the rows that are too long, in a warning or, if no row is left, in an error."""
+    first = sorted(rows, key=lambda row: row.number)[:10]
+    places = [tr("row {row} at line {line}", row=row.number, line=row.line) for row in first]
+    problem = tr(
+        "{count:,} of {total:,} rows are over {limit} ({places})",
+        count=len(rows),
+        total=total,
+        limit=limit,
+        places=listed([*places, "…"] if len(rows) > len(first) else places),
+    )
+    if not any_kept:
+        raise RanklensError(tr("{problem}: split them, or raise --max-length", problem=problem))
+    warn(tr("{problem} and were left out", problem=problem))
 
 
 def _fitting(loaded: Loaded, rows: Sequence[Row], options: Options) -> tuple[list[Encoded], int]:
@@ -112,11 +169,8 @@ def _fitting(loaded: Loaded, rows: Sequence[Row], options: Options) -> tuple[lis
         else:
             kept.append(example)
     if long:
-        named = ", ".join(map(str, sorted(long)[:10])) + (", ..." if len(long) > 10 else "")
-        problem = f"{len(long):,} of {len(rows):,} rows are over {limit:,} tokens (row {named})"
-        if not kept:
-            raise RanklensError(tr("{problem}: split them, or raise --max-length", problem=problem))
-        warn(tr("{problem} and were left out", problem=problem))
+        left_out = [row for row in rows if row.number in long]
+        _report_left_out(left_out, len(rows), tr("{n:,} tokens", n=limit), bool(kept))
     if not kept:
         raise RanklensError(tr("the tokenizer finds nothing to score in this corpus"))
     warn_of_unknowns(kept, loaded.tokenizer, loaded.task)
@@ -152,32 +206,26 @@ def _run_name(
     return f"score-{name}-{digest.hexdigest()[:8]}"
 
 
-def _steps_done(output: str, run: str) -> int:
-    """The steps up to the first that is missing or damaged."""
+def _find_run(output: str, name: str) -> tuple[str, int]:
+    """The run to record into, and how many steps it has before the first that is lost."""
+    used = latest_headers(open_storage(output, None))
+    run = next((run for run in used if run.startswith(name)), name)
     try:
-        dump = load(output, run=run)
+        frames = load(output, run=run).read(columns=["step"])
+        steps = {step for frame in frames for step in frame["step"].unique()}
     except RanklensError:
-        return 0
-    steps = {step for frame in dump.read(columns=["step"]) for step in frame["step"].unique()}
-    return next(step for step in range(len(steps) + 1) if step + 1 not in steps)
+        steps = set()
+    done = next(step for step in range(len(steps) + 1) if step + 1 not in steps)
+    if not done:
+        # A pass that starts again from its first batch is a new run.
+        names = chain([name], (f"{name}-{n}" for n in count(2)))
+        run = next(run for run in names if run not in used)
+    return run, done
 
 
 def _open(
     loaded: Loaded, output: str, run: str, options: Options, settings: dict[str, object]
 ) -> Dumper:
-    try:
-        others = [name for name in load(output).runs if name != run]
-    except RanklensError:
-        others = []
-    if others:
-        warn(
-            tr(
-                "{output} holds other runs: this pass goes beside them as {run}, and is now the "
-                "latest",
-                output=output,
-                run=run,
-            )
-        )
     return Dumper(
         output,
         loaded.tokenizer,

@@ -85,7 +85,7 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
     span = "first_step last_step"
     classes = keys(span, classes=keys("labels precision recall f1"), confusion=keys("count"))
     run = keys(
-        f"task {span} attempts processes every shift findings",
+        f"task {span} attempts processes every shift findings scored_fraction",
         name=name, split=name, splits=name, model=_settings, settings=_settings, curves=by_split,
     )  # fmt: skip
     finding = f"code severity certainty {span} affected examined unit symptoms"
@@ -103,7 +103,9 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
         totals=by_split,
         groups=by_group,
         checks=keys(
-            "passed ignored examples recorded_examples promises lost_files readable", split=name
+            "passed ignored examples recorded_examples promises lost_files readable "
+            "scored_fraction",
+            split=name,
         ),
         findings=keys(finding, example=_nothing, message=wording, title=wording, fix=wording),
         **dict.fromkeys(("preferences", "rewards"), keys("first last", curves=outcomes)),

@@ -10,14 +10,15 @@ import os
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import torch.distributed
 
-from dumper.format import FileName, FormatError, Header, WriterName
+from dumper.format import CORPUS, MINED_SPLITS, FileName, FormatError, Header, WriterName, checksum
 from dumper.writing.lineage import own_run, read_table
 from dumper.writing.storage import Storage
+from dumper.writing.tables import encode_header
 
 # Siblings reach their first step within this many seconds of each other.
 _JOIN_SECONDS = 1800
@@ -49,6 +50,14 @@ class Place:
         return f"{self.run}/{self.writer}"
 
 
+@dataclass
+class JobStart:
+    """What the first steps of a job tell about the run that it belongs to."""
+
+    steps: list[int] = field(default_factory=list)  # the first two training steps
+    weights: pa.Table | None = None  # its first rows of the tensors table
+
+
 @dataclass(frozen=True)
 class _Run:
     """A run's newest attempt that has a header."""
@@ -59,12 +68,18 @@ class _Run:
     processes: frozenset[int]
 
 
-def claim_place(
-    storage: Storage, header: Header, process: int, name: str | None, weights: pa.Table | None
-) -> Place:
+def claim_place(storage: Storage, header: Header, process: int, start: JobStart) -> Place:
+    """Create the folder that one process of a job writes to.
+
+    Args:
+        storage: The dump's folder.
+        header: The job's header. Its `name` is the run name that the user asked for, if any.
+        process: The global rank.
+        start: What is known of the job's first steps.
+    """
     taken: set[str] = set()
     while True:
-        place = _choose(storage, header, process, name, weights, taken)
+        place = _choose(storage, header, process, start, taken)
         if storage.claim(place.folder):
             return place
         taken.add(place.folder)
@@ -72,62 +87,85 @@ def claim_place(
         time.sleep(0.05)
 
 
+def latest_headers(storage: Storage) -> dict[str, Header]:
+    """The newest header of each run in `storage`, with the latest run first."""
+    return {run.name: run.header for run in _read_runs(storage)}
+
+
+def make_latest(storage: Storage, name: str) -> None:
+    """Make the run `name` the latest in `storage`, by adding an attempt with only a header."""
+    runs = _read_runs(storage)
+    run = next(run for run in runs if run.name == name)
+    if run is runs[0]:
+        return
+    folders = (f"{name}/{WriterName(n, 0)}" for n in itertools.count(run.attempt + 1))
+    folder = next(filter(storage.claim, folders))
+    data, step = encode_header(replace(run.header, started=time.time())), run.header.first_step
+    storage.write(f"{folder}/{FileName('header', 0, step, step, checksum(data))}", data)
+
+
 def _choose(
-    storage: Storage,
-    header: Header,
-    process: int,
-    name: str | None,
-    weights: pa.Table | None,
-    taken: set[str],
+    storage: Storage, header: Header, process: int, start: JobStart, taken: set[str]
 ) -> Place:
-    runs = {run.name: run for item in storage.list() if (run := _read_run(storage, item))}
-    family = [
-        run
-        for run in runs.values()
-        if name is None or re.fullmatch(rf"{re.escape(name)}(-\d+)?", run.name)
-    ]
-    family.sort(key=lambda run: (run.header.started, run.name), reverse=True)
-    for run in family:
+    runs, name = _read_runs(storage), header.name
+    family = {run.name: run for run in runs if not name or _has_name(run, name)}
+    for run in family.values():
         place = Place(run.name, WriterName(run.attempt, process))
         if _is_sibling(run, header, process) and place.folder not in taken:
             return place
 
-    alike = {run.name: run.header for run in family if run.header.signature == header.signature}
-    resumes = header.first_step > 1 and bool(alike)
-    if name is None:
-        own = own_run(storage, alike, header, process, weights) if resumes else None
-        resumable = [runs[own]] if own else []
-    else:
-        exact = [run for run in family if run.name == name]
-        resumable = exact + [run for run in family if header.first_step > 1]
-    for run in resumable:
-        if run.header.signature == header.signature:
-            warning = None
-            if header.first_step <= 1:
-                warning = f"run {run.name!r} starts over: its new steps will hide the old ones"
+    resumable = {
+        run.name: run.header for run in family.values() if _can_resume(storage, run, header, start)
+    }
+    if resumable:
+        own = own_run(storage, resumable, header, process, start.weights)
+        if own or name:
+            run = family[own or next(iter(resumable))]
             attempts = itertools.count(run.attempt + 1)
-            places = (Place(run.name, WriterName(n, process), warning) for n in attempts)
+            places = (Place(run.name, WriterName(n, process)) for n in attempts)
             return next(place for place in places if place.folder not in taken)
 
-    if name is None:
-        last = max((int(m[1]) for run in runs if (m := _NUMBERED.fullmatch(run))), default=0)
-        names = (f"run-{n:03d}" for n in itertools.count(last + 1))
-    else:
+    used = {run.name for run in runs}
+    if name:
         names = (name if n == 1 else f"{name}-{n}" for n in itertools.count(1))
+    else:
+        last = max((int(m[1]) for run in used if (m := _NUMBERED.fullmatch(run))), default=0)
+        names = (f"run-{n:03d}" for n in itertools.count(last + 1))
     writer = WriterName(1, process)
-    fresh = next(n for n in names if n not in runs and f"{n}/{writer}" not in taken)
+    fresh = next(n for n in names if n not in used and f"{n}/{writer}" not in taken)
+    if resumable:
+        why = f"nothing tells which of {', '.join(map(repr, resumable))} this job resumes"
+        return Place(fresh, writer, f"{why}, so a new run, {fresh!r}, begins: name it with run=")
     if not family or fresh == name:
         return Place(fresh, writer)
-    if resumes:
-        why = f"nothing tells which of {', '.join(map(repr, alike))} this job resumes"
-        return Place(fresh, writer, f"{why}, so a new run, {fresh!r}, begins: name it with run=")
-    differs = family[0].header.signature != header.signature
-    why = "another vocabulary, task or model" if differs else "a run that this one does not resume"
-    return Place(
-        fresh,
-        writer,
-        f"the folder holds {why} ({family[0].name!r}), so a new run, {fresh!r}, begins beside it",
-    )
+    why = f"this job does not resume the run {next(iter(family))!r}"
+    return Place(fresh, writer, f"{why}, so it is recorded as a new run, {fresh!r}")
+
+
+def _has_name(run: _Run, name: str) -> bool:
+    """A run that the user named "lr-2" is not the second run named "lr"."""
+    numbered = re.fullmatch(rf"{re.escape(name)}-\d+", run.name) is not None
+    return run.name == name or (numbered and run.header.name in ("", name))
+
+
+def _can_resume(storage: Storage, run: _Run, header: Header, start: JobStart) -> bool:
+    """Whether the job is the same kind of work as the run, and starts later than the run did."""
+    if header.first_step <= 1 or run.header.signature != header.signature:
+        return False
+    if (run.header.first_split == CORPUS) != (header.first_split == CORPUS):
+        return False
+    done = _last_step_before(header)
+    if len(start.steps) == 2:
+        # A loop that records steps 50, 100, ... (or 49, 99, ...) has started from the beginning.
+        previous = start.steps[0] - (start.steps[1] - start.steps[0])
+        done = previous if previous in (-1, 0) else done
+    headers = (_read_header(storage, f"{run.name}/{w}") for w in _writers(storage, run.name))
+    return done > _last_step_before(next(filter(None, headers), run.header))
+
+
+def _last_step_before(header: Header) -> int:
+    """An evaluation has the number of the step that was trained before it."""
+    return header.first_step - (header.first_split in MINED_SPLITS)
 
 
 def _is_sibling(run: _Run, header: Header, process: int) -> bool:
@@ -141,8 +179,23 @@ def _is_sibling(run: _Run, header: Header, process: int) -> bool:
     )
 
 
+def _writers(storage: Storage, run: str) -> list[WriterName]:
+    return sorted(filter(None, map(WriterName.parse, storage.list(run))))
+
+
+def processes_of(storage: Storage, place: Place) -> list[int]:
+    """The processes that have a folder in the same run and attempt as `place`."""
+    return [w.process for w in _writers(storage, place.run) if w.attempt == place.writer.attempt]
+
+
+def _read_runs(storage: Storage) -> list[_Run]:
+    """The latest comes first."""
+    runs = (_read_run(storage, name) for name in storage.list())
+    return sorted(filter(None, runs), key=lambda run: (run.header.started, run.name), reverse=True)
+
+
 def _read_run(storage: Storage, name: str) -> _Run | None:
-    writers = [writer for item in storage.list(name) if (writer := WriterName.parse(item))]
+    writers = _writers(storage, name)
     for writer in sorted(writers, key=lambda writer: (-writer.attempt, writer.process)):
         if header := _read_header(storage, f"{name}/{writer}"):
             processes = frozenset(w.process for w in writers if w.attempt == writer.attempt)

@@ -11,6 +11,7 @@ from dumper.capture.rows import Rows
 from dumper.capture.snapshot import Measurement
 from dumper.capture.targets import Targets
 from dumper.format import (
+    HEADER,
     LOSS,
     OUTPUT_COLUMNS,
     RECORDS,
@@ -19,6 +20,7 @@ from dumper.format import (
     STAMP_KEY,
     STEPS,
     TRAIN,
+    Header,
     Stamp,
 )
 from dumper.writing.calls import Call
@@ -160,6 +162,11 @@ def steps_table(rows: list[dict[str, Any]]) -> pa.Table:
 def measured_table(measured: Measurement) -> pa.Table:
     call = {"step": measured.step, "split": TRAIN, "micro_batch": measured.micro_batch}
     return pa.Table.from_pylist([call | row for row in measured.rows()], SCHEMAS[measured.kind])
+
+
+def encode_header(header: Header) -> bytes:
+    table = pa.table([[header.to_json()]], schema=HEADER)
+    return encode(table, Stamp(header.task, header.ignore_index))
 
 
 def encode(table: pa.Table, stamp: Stamp) -> bytes:

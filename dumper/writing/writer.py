@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from dumper.capture.rows import Layout, Rows
 from dumper.capture.snapshot import Measurement
 from dumper.capture.spikes import SpikeWatch
-from dumper.format import LOSS, SPIKE, TRAIN
+from dumper.format import LOSS, MINED_SPLITS, SPIKE, TRAIN
 from dumper.writing.buffers import MeasurementBuffer, RecordBuffer, StepBuffer
 from dumper.writing.calls import Call
 from dumper.writing.outcomes import outcomes_table
@@ -132,6 +132,10 @@ class Writer:
     def _accept(self, call: Call) -> None:
         if call.micro_batch is not None and self._retry_at == math.inf:
             self._retry_at = 0.0
+        first_steps = self._publisher.start.steps
+        is_training = call.micro_batch is not None and call.split in MINED_SPLITS
+        if is_training and len(first_steps) < 2 and call.step not in first_steps:
+            first_steps.append(call.step)
         try:
             self._records.note(call)
             batch = Rows(call.batch.read(), self._layout) if call.batch else None
@@ -153,8 +157,8 @@ class Writer:
         try:
             table = measured_table(item)
             self._measurements.add(item.kind, table)
-            if item.kind == "tensors" and self._publisher.weights is None:
-                self._publisher.weights = table
+            if item.kind == "tensors" and self._publisher.start.weights is None:
+                self._publisher.start.weights = table
         except Exception as error:
             self._tell(item.kind, f"cannot record the {item.kind} of step {item.step}", error)
         finally:
@@ -191,7 +195,8 @@ class Writer:
         ended = bool(request and request.ended)
         if request or self._steps.is_due() or (records and self._judged):
             self._queue_steps(ended)
-        if self._publisher.waiting and (request or time.monotonic() >= self._retry_at):
+        is_due = time.monotonic() >= self._retry_at and not self._publisher.needs_second_step
+        if self._publisher.waiting and (request or is_due):
             self._publisher.publish()
             # Making room or remaking the folder may itself have lost files.
             if request and self._uncounted():

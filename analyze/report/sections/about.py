@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import PurePath
 from typing import Any
 
+from analyze.dump.loading import partial_notice
 from analyze.report.blocks import labels
 from analyze.report.blocks.settings import setting_name, setting_value
 from analyze.report.section import Moment, Part, RunView
@@ -76,6 +77,7 @@ def facts(run: RunView) -> dict[str, Any]:
         "splits": run.splits,
         "attempts": len(dump.attempts),
         "processes": max(attempt.processes for attempt in dump.attempts),
+        "scored_fraction": dump.scored_fraction,
         "every": header.every,
         "shift": header.shift,
         "model": header.model,
@@ -87,7 +89,7 @@ def section(run: RunView) -> Part:
     dump = run.dump
     dropped = run.stats.events.dropped_batches
     damaged = [{"path": item.path, "reason": item.reason} for item in dump.damaged]
-    losses = _losses(_lost(run), dropped)
+    losses = _losses(dump.lost_files, dropped)
     blocks: list[Block] = []
     if losses:
         files = [(Code(item.path), tr(": "), item.why) for item in dump.damaged[:_DAMAGED_LISTED]]
@@ -105,8 +107,11 @@ def _moments(run: RunView) -> list[Moment]:
     if damaged := dump.damaged:
         step = min((item.step for item in damaged if item.step is not None), default=0)
         headline = tr("Part of the run is missing")
-        text = _losses(_lost(run), 0) or headline
+        text = _losses(dump.lost_files, 0) or headline
         moments.append(Moment(max(step, dump.first_step), text, level="warning", headline=headline))
+    if notice := partial_notice(dump.scored_fraction):
+        headline = tr("Only part of the corpus was scored")
+        moments.append(Moment(dump.last_step, notice, level="warning", headline=headline))
     last = max(run.stats.curves["step"], default=dump.last_step)
     silence = dump.last_step - last
     # Other splits are recorded seldom, and a group may have left.
@@ -118,11 +123,6 @@ def _moments(run: RunView) -> list[Moment]:
             Moment(last + 1, text, last_step=dump.last_step, level="warning", headline=headline)
         )
     return moments
-
-
-def _lost(run: RunView) -> int:
-    """One entry may stand for many files that are missing in a row."""
-    return max(len(run.dump.damaged), run.dump.lost_files)
 
 
 def _losses(damaged: int, dropped: int) -> Phrase | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from analyze.checks import evidence
 from analyze.checks.findings import SEVERITIES, Diagnosis, Example, Finding
 from analyze.dump import Dump
+from analyze.dump.loading import partial_notice
 from analyze.report.section import CHECKED_TARGETS, Moment, Options, Part, RunView
 from analyze.scan import Job
 from reports.document import (
@@ -102,6 +103,12 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
         if not diagnosis.examples:
             return tr("No verdict: the dump has no record that can be read.")
         return tr("No verdict: most of the dump's files are damaged or missing.")
+    if diagnosis.lost_files and not diagnosis.has_fault():
+        return trn(
+            "The dump is incomplete: {n:,} file is damaged or missing. The rest shows no error.",
+            "The dump is incomplete: {n:,} files are damaged or missing. The rest shows no error.",
+            diagnosis.lost_files,
+        )
     if not findings:
         passed = tr("{count} checks passed.", count=len(diagnosis.passed))
         return sentences([passed, tr("{count} could not run.", count=unrun) if unrun else None])
@@ -208,6 +215,8 @@ def coverage(diagnosis: Diagnosis, for_more: Phrase) -> Paragraph:
             split=split,
         )
         said = [part, for_more]
+    if notice := partial_notice(diagnosis.scored_fraction):
+        said.append(notice)
     if lost := diagnosis.lost_files:
         said.append(
             trn("{n:,} file is damaged or missing.", "{n:,} files are damaged or missing.", lost)

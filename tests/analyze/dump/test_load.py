@@ -50,7 +50,7 @@ def test_selection_opens_only_the_files_it_needs(original, reads, steps):
         (5, "train"),
         (6, "train"),
     ]
-    assert len(reads) == 1
+    assert len(reads) == 2  # the last steps file says which files the run should have
 
 
 def test_newer_attempt_wins_only_where_it_has_been(folder):

@@ -7,6 +7,7 @@ import torch
 from analyze import load
 from analyze.models import score as run
 from examples.translator.synthetic import generate
+from tests.analyze.helpers import write
 from tests.analyze.models.helpers import (
     analyze,
     lossless_tokenizer,
@@ -116,26 +117,58 @@ def test_an_interrupted_pass_resumes(tmp_path, tokenizer, data, monkeypatch):
 
     monkeypatch.setattr(run, "forward", interrupted)
     assert score(tmp_path, data, "--batch-tokens", 60).exit_code == 130
+    dump = tmp_path / "dump"
+    partial = load(dump)
+    assert partial.scored_fraction == 2 / partial.header.settings["planned_batches"]
+    checked = analyze("check", dump, "--json")
+    assert "partial" in checked.stderr
+    assert json.loads(checked.stdout)["scored_fraction"] == partial.scored_fraction
+    analyze("report", dump, "-o", tmp_path / "report.md")
+    assert "This run is partial" in (tmp_path / "report.md").read_text("utf-8")
     resumed = score(tmp_path, data, "--batch-tokens", 60)
     assert "resuming after batch 2" in resumed.stderr
     assert [r["example_id"] for r in by_id(tmp_path)] == [str(n) for n in range(1, 25)]
     assert len(calls) == load(tmp_path / "dump").last_step + 1
+    assert load(dump).scored_fraction == 1
     assert "already holds" in score(tmp_path, data, "--batch-tokens", 60).stdout
 
 
-def test_other_weights_under_the_same_name_never_resume(tmp_path, tokenizer, data):
-    for seed in (0, 1):
+def test_the_pass_that_was_asked_for_last_is_the_latest_run(tmp_path, tokenizer, data):
+    latest = []
+    for seed in (0, 1, 0):
         save_model(tmp_path / "model", "seq2seq", tokenizer, seed)
-        result = score(tmp_path, data)
-    assert "holds other runs" in result.stderr
-    assert len(load(tmp_path / "dump").runs) == 2
+        score(tmp_path, data)
+        latest.append(load(tmp_path / "dump").run)
+    assert latest[0] == latest[2] != latest[1]
+    dump = load(tmp_path / "dump")
+    assert (len(dump.runs), len(by_id(tmp_path)), dump.damaged, dump.ended) == (2, 24, (), True)
+    assert f"reading run {latest[0]}" in analyze("show", tmp_path / "dump").stderr
 
 
-def test_over_long_rows_are_counted_not_cut(tmp_path, tokenizer):
+def test_the_default_folder_never_hides_a_training_run(tmp_path, tokenizer, data, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     save_model(tmp_path / "model", "seq2seq", tokenizer)
-    (tmp_path / "long.tsv").write_text(f"a\tb\nc\t{'word ' * 300}\ne\tf\n")
+    write(tmp_path / "dumps", [1])
+    assert "scored holds 24 rows" in analyze("score", "model", data).stdout
+    assert load("dumps").runs == ("run-001",)
+    assert load("scored").scored_fraction == 1
+
+
+def test_over_long_rows_are_counted_not_cut(tmp_path, tokenizer, monkeypatch):
+    save_model(tmp_path / "model", "seq2seq", tokenizer)
+    encode, tokenized = run.encode, []
+
+    def watched(rows, *args):
+        tokenized.extend(row.number for row in rows)
+        return encode(rows, *args)
+
+    monkeypatch.setattr(run, "encode", watched)
+    (tmp_path / "long.tsv").write_text(f"a\tb\nc\t{'word ' * 300}\ne\tf\n\ng\t{'word ' * 30_000}\n")
     result = score(tmp_path, tmp_path / "long.tsv")
-    assert "1 of 3 rows are over 256 tokens (row 2)" in result.stderr
+    assert "over 256 tokens (row 2 at line 2)" in result.stderr
+    assert "over 100,000 characters (row 4 at line 5)" in result.stderr
+    assert "2 over-long rows" in result.stdout
+    assert tokenized == [1, 2, 3]
     assert [r["example_id"] for r in by_id(tmp_path)] == ["1", "3"]
 
 

@@ -3,6 +3,7 @@ import warnings
 import pytest
 import torch
 
+import analyze
 from dumper import Dumper, DumperWarning
 from tests.dumper.helpers import random_batch, table, tokens
 
@@ -103,3 +104,79 @@ def test_a_resume_that_cannot_be_placed_begins_a_run_and_says_why(tmp_path):
     with pytest.warns(DumperWarning, match="nothing tells which of 'run-002', 'run-001'"):
         train(tmp_path, [3, 4])
     assert writers(tmp_path)[-1] == "run-003/attempt001-process000"
+
+
+SPARSE = range(10, 61, 10)
+
+
+@pytest.mark.filterwarnings("ignore:.*does not resume")
+@pytest.mark.parametrize("name", [None, "trial"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (range(1, 5), [1, 2]),
+        (range(4), [0, 1]),
+        (range(4), [1, 2]),
+        (SPARSE, [10, 20]),
+        (SPARSE, [10]),
+        (SPARSE, [5, 10]),
+        (SPARSE, [20, 40]),
+        (range(9, 60, 10), [9, 19]),
+        (range(1, 7), [3, 6]),
+        (range(7), [2, 5]),
+    ],
+)
+def test_a_job_that_starts_from_the_beginning_is_a_new_run(tmp_path, name, first, second):
+    train(tmp_path, first, run=name)
+    train(tmp_path, second, seed=1, run=name)
+    dump = analyze.load(tmp_path)
+    assert dump.runs == (("trial", "trial-2") if name else ("run-001", "run-002"))
+    assert dump.records.collect()["step"].unique().sort().to_list() == list(second)
+    earlier = analyze.load(tmp_path, run=dump.runs[0]).records.collect()
+    assert earlier["step"].unique().sort().to_list() == list(first)
+
+
+@pytest.mark.parametrize("name", [None, "trial"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (range(1, 5), [2, 3]),
+        (range(1, 5), [5]),
+        (SPARSE, [20, 30]),
+        (range(0, 30, 10), [10, 20]),
+        ([1, 10], [4, 10, 20]),
+    ],
+)
+def test_a_resume_joins_its_run_however_rarely_it_records(tmp_path, name, first, second):
+    train(tmp_path, first, run=name)
+    train(tmp_path, second, run=name)
+    dump = analyze.load(tmp_path)
+    assert (len(dump.runs), len(dump.attempts)) == (1, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*does not resume")
+def test_a_resume_under_a_reused_name_joins_the_rerun(tmp_path):
+    train(tmp_path, [1, 2], run="lr")
+    train(tmp_path, [1, 2], seed=1, run="lr")
+    train(tmp_path, [1, 2], seed=2, run="lr-7")
+    train(tmp_path, [3, 4], seed=1, run="lr")
+    assert [name for name in writers(tmp_path) if "002" in name] == ["lr-2/attempt002-process000"]
+
+
+@pytest.mark.filterwarnings("ignore:.*does not resume")
+def test_processes_of_a_rerun_share_one_new_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for ranks in ("01", "10"):
+        for rank in ranks:
+            monkeypatch.setenv("RANK", rank)
+            train(tmp_path, [10, 20], run="a")
+    expected = [f"{run}/attempt001-process00{rank}" for run in ("a-2", "a") for rank in "01"]
+    assert writers(tmp_path) == expected
+
+
+def test_training_never_resumes_a_pass_over_a_corpus(tmp_path):
+    train(tmp_path, [1, 2])
+    with Dumper(tmp_path, task="causal", run="scores") as dump:
+        dump.record(1, *random_batch(), split="corpus")
+    train(tmp_path, [3, 4])
+    assert "run-001/attempt002-process000" in writers(tmp_path)
