@@ -9,6 +9,7 @@ from analyze.cli.options import (
     bleu_option,
     language_option,
     no_text_option,
+    overwrite_option,
     selection_options,
 )
 from analyze.errors import RanklensError
@@ -33,6 +34,7 @@ from reports.locale import tr
     multiple=True,
     help="A file ending in .html, .md or .json. Repeatable.  [default: print]",
 )
+@overwrite_option
 @language_option
 @no_text_option
 @bleu_option
@@ -41,6 +43,7 @@ def command(
     source: Source,
     at: tuple[int, ...],
     outputs: tuple[str, ...],
+    overwrite: bool,
     lang: str,
     no_text: bool,
     bleu_unit: Literal["characters", "words"],
@@ -65,7 +68,7 @@ def command(
     from reports.document import Section
 
     for output in outputs:
-        check_destination(output, dumps)
+        check_destination(output, dumps, overwrite)
     loaded = [source.load(path) for path in dumps]
     if at:
         loaded = [loaded[0].select(steps=(None, step)) for step in dict.fromkeys(at)]
@@ -74,6 +77,6 @@ def command(
         print_document(document)
         return
     for output in outputs:
-        save_document(document, output, dumps)
+        save_document(document, output, dumps, overwrite)
     print_blocks([b for b in document.blocks if not isinstance(b, Section)], language=lang)
     tell(tr("wrote {path}", path=", ".join(outputs)))

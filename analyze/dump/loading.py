@@ -40,7 +40,7 @@ class Dump:
     _reader: Reader
     _damage: dict[str, Damage] = field(default_factory=dict)
     _sound: set[str] = field(default_factory=set)
-    _scanned: dict[str, dict[str, pl.DataFrame]] = field(default_factory=dict)
+    _scanned: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         steps = f"steps {self.first_step:,} to {self.last_step:,}"
@@ -167,7 +167,7 @@ class Dump:
                 tr("run {run} is no longer in {path}", run=self.run, path=self.path)
             )
         run = read_run(store, self.run, runs[self.run], self._run)
-        dump = replace(self, runs=tuple(runs), _run=run, _scanned={})
+        dump = replace(self, runs=tuple(runs), _run=run, _scanned=dict(self._scanned))
         dump._report(run.damaged)
         if self.vocabulary.known:
             dump.__dict__["_vocabularies"] = self._vocabularies
