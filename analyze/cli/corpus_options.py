@@ -28,11 +28,12 @@ _OPTIONS = {
     "header": click.option(
         "--header/--no-header",
         default=None,
-        help="Whether the first line names the columns.  [default: if the names are familiar]",
+        help="Whether the first line names the columns.  [default: detected]",
     ),
     "encoding": click.option(
         "--encoding", metavar="NAME", help="The corpus's encoding.  [default: detected]"
     ),
+    "sheet": click.option("--sheet", metavar="NAME", help="The sheet to read from an .xlsx file."),
 }
 
 

@@ -1,25 +1,28 @@
-"""What a column holds, whatever it is called."""
+"""What a column holds, whatever its name is."""
 
 import ast
 import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from analyze.corpus.formats.table import Record
 from analyze.corpus.names import is_language, key, meaning
 from analyze.corpus.rows import CorpusError
+from reports.locale import tr
 
 _SAMPLE, _TRIED = 500, 20
+_MAX_LITERAL = 1_000_000  # characters: Python's parser needs far more memory than the text
 _NUMBER = re.compile(r"[\d\s.,:/+%-]*|true|false|nan|null|n/a|[\d.]+e[+-]?\d+", re.IGNORECASE)
 _CODE = re.compile(r"(?=.*[\d_])[!-~]+(?<![.!?])|https?://\S+|CC[- ]?(BY|0).*")
 _WORDY = re.compile(r"\w\W*\s+\W*\w+\W*\s+\W*\w|[\u2e80-\u9fff\u0e00-\u0e7f]{5}|\w[.!?。！？]$")
-_FLAGS = {"true": True, "false": False, "1": True, "0": False}
+_FLAGS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
 
 
 class Column:
+    """A column of a table. `meaning` is what its name says, and the properties what it holds."""
+
     def __init__(self, index: int, name: str | None, records: list[Record]) -> None:
         self.index, self.name, self._records = index, name or None, records
         self.key, self.meaning = key(name or ""), meaning(name) if name else None
@@ -30,14 +33,20 @@ class Column:
     def cells(self) -> Iterator[Any]:
         return (cell_at(cells, self.index) for _, cells in self._records)
 
+    def filled(self) -> list[Any]:
+        """The cells that are not empty."""
+        return [cell for cell in self.cells() if cell or cell == 0]
+
     @cached_property
     def sample(self) -> list[Any]:
-        """The first cells that are not empty."""
-        return list(islice((c for c in self.cells() if c not in (None, "", [], {})), _SAMPLE))
+        """Filled cells from all over the column, because the file may be sorted."""
+        filled = self.filled()
+        return filled[:: len(filled) // _SAMPLE + 1]
 
     @cached_property
     def _texts(self) -> list[str]:
-        return [c for c in self.sample if isinstance(c, str) and not _NUMBER.fullmatch(c)]
+        starts = (cell[:200] for cell in self.sample if isinstance(cell, str))
+        return [text for text in starts if not _NUMBER.fullmatch(text)]
 
     @property
     def is_text(self) -> bool:
@@ -70,7 +79,7 @@ class Column:
 
     @property
     def is_sparse(self) -> bool:
-        return 2 * len(self.sample) <= min(len(self._records), _SAMPLE)
+        return 2 * len(self.filled()) <= len(self._records)
 
     @cached_property
     def is_chat(self) -> bool:
@@ -85,12 +94,9 @@ class Column:
         return False
 
     @property
-    def is_flag(self) -> bool:
-        return bool(self.sample) and all(flag(cell) is not None for cell in self.sample)
-
-    @property
     def is_unique(self) -> bool:
-        return len(set(map(str, self.sample))) == len(self.sample) and not self.is_sparse
+        filled = self.filled()
+        return len(set(map(str, filled))) == len(filled) > len(self._records) / 2
 
     def lies_in(self, other: "Column") -> bool:
         """Whether `other` repeats this column's text in every row."""
@@ -123,7 +129,8 @@ def unpack(cell: Any) -> Any:
     try:
         return json.loads(cell)
     except (ValueError, RecursionError):
-        pass
+        if len(cell) > _MAX_LITERAL:
+            return cell
     try:
         # An array of objects is printed without its commas.
         return ast.literal_eval(cell.strip().replace("}\n {", "}, {"))
@@ -132,13 +139,16 @@ def unpack(cell: Any) -> Any:
 
 
 def text_of(cell: object) -> str:
+    """Return a string or a number as text, and refuse any other value."""
+    if isinstance(cell, str) and cell.isascii():
+        return cell
     if cell is None:
         return ""
     if not isinstance(cell, str | int | float):
-        raise CorpusError(f"holds a {type(cell).__name__} where text belongs")
+        raise CorpusError(tr("found a {type} instead of text", type=type(cell).__name__))
     text = str(cell)
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise CorpusError("holds half of a surrogate pair, which is not text") from error
+        raise CorpusError(tr("found half of a surrogate pair, which is not text")) from error
     return text

@@ -1,4 +1,4 @@
-"""Turns and tools, from the spellings of OpenAI, ShareGPT, Anthropic and Gemini to one."""
+"""Turns and tools, from the formats of OpenAI, ShareGPT, Anthropic, Gemini and LLaMA-Factory."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any
 from analyze.corpus.cells import flag, strings, text_of, unpack
 from analyze.corpus.names import meaning
 from analyze.corpus.rows import CorpusError, Message
+from reports.locale import tr
 
 _ROLES = {
     **dict.fromkeys(("human", "prompter"), "user"),
@@ -18,7 +19,7 @@ _ROLES = {
 }
 _CALLERS = ("function_call", "tool_call", "tool_calls")
 _ROLE_KEYS, _CONTENT_KEYS = ("role", "from", "speaker"), ("content", "value", "parts", "text")
-_WEIGHT_KEYS = ("weight", "train", "loss")
+_WEIGHT_KEYS = ("weight", "train", "loss", "loss_weight")
 _ROUND_ROLES = {"system": "system", "answer": "assistant", "translation": "assistant"}
 _TRANSCRIPT = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
 
@@ -57,7 +58,7 @@ def read_tools(cell: Any) -> tuple[dict[str, Any], ...]:
     tools = unpack(cell) or []
     tools = [unpack(tool) for tool in (tools if isinstance(tools, list) else [tools])]
     if not all(isinstance(tool, dict) for tool in tools):
-        raise CorpusError("has tools that are not a JSON list of objects")
+        raise CorpusError(tr("the tools are not a JSON list of objects"))
     tools = [inner for tool in tools for inner in tool.get("functionDeclarations") or [tool]]
     return tuple(
         {"type": "function", "function": tool} if "name" in tool else tool for tool in tools
@@ -65,7 +66,7 @@ def read_tools(cell: Any) -> tuple[dict[str, Any], ...]:
 
 
 def _not_turns() -> CorpusError:
-    return CorpusError("holds a list that is not of turns, each with a role and content")
+    return CorpusError(tr("found a list that is not a chat: each turn needs a role and content"))
 
 
 def _role(name: str) -> str:
@@ -97,10 +98,14 @@ def _turn(given: dict[str, Any]) -> Iterator[Message]:
         kind = part.get("type")
         if kind == "tool_use" or part.get("functionCall"):
             calls.append(part.get("functionCall") or part)
+        elif kind == "tool_call":
+            calls += _listed(unpack(part.get("value") or part))
         elif kind == "tool_result" or part.get("functionResponse"):
             yield _result(part)
         elif kind in ("thinking", "reasoning"):
-            turn["reasoning_content"] = text_of(part.get("thinking") or part.get("text"))
+            turn["reasoning_content"] = text_of(
+                part.get("thinking") or part.get("text") or part.get("value")
+            )
         elif (text := part.get("text", part.get("value") if kind == "text" else None)) is not None:
             parts.append({"type": "text", "text": text_of(text)})
         else:
@@ -143,7 +148,7 @@ def _result(part: dict[str, Any]) -> Message:
 def _call(call: Any) -> dict[str, Any]:
     function = (call.get("function") or call) if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
-        raise CorpusError("has a tool call without the name of a function")
+        raise CorpusError(tr("a tool call has no function name"))
     keys = ("arguments", "input", "args", "parameters")
     # OpenAI writes the arguments as JSON, and templates take an object.
     arguments = unpack(next((function[k] for k in keys if function.get(k) is not None), {}))

@@ -4,11 +4,13 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from analyze.corpus.cells import Column, unpack
+from analyze.corpus.cells import Column, flag, unpack
 from analyze.corpus.chats import read_turns
 from analyze.corpus.formats.table import Table
 from analyze.corpus.names import WORDS, is_language, key
 from analyze.corpus.rows import CorpusError, excerpt
+from analyze.corpus.tagged import refuse_tag_columns
+from reports.locale import Phrase, listed, tr
 
 _PROMPT = ("instruction", "context", "question", "input", "options")  # in the order of joining
 _ASIDE = ("id", "thumb", "about", "rejected")
@@ -44,30 +46,46 @@ class Layout:
         return f"{' + '.join(given)} → {target}" if given else target
 
 
-def choose(table: Table, asked: Sequence[str], paired: bool | None, notes: list[str]) -> Layout:
-    """`asked` is --columns. `paired` demands a source (True) or drops it (False)."""
+def choose(table: Table, asked: Sequence[str], paired: bool | None, notes: list[Phrase]) -> Layout:
+    """Choose the columns to read, or raise a `CorpusError` that asks for --columns.
+
+    Args:
+        table: The records of the corpus.
+        asked: The names or numbers that --columns gave, if any.
+        paired: True demands a source, and False drops it.
+        notes: Receives a message about text that is not read.
+    """
     columns = columns_of(table)
     if asked:
         layout = _as_asked(columns, asked, paired)
+    elif len(table.directions) > 1:
+        raise _unsure(columns, table, tr("the units have different source languages"), columns[:2])
+    elif table.names and (found := _by_name(columns)):
+        layout = found
     else:
-        found = _by_name(columns) if table.names else None
-        layout = found or _by_position(columns, table, paired, notes)
+        refuse_tag_columns(columns)
+        layout = _by_position(columns, table, notes)
     layout = _with_companions(layout, columns, bool(asked))
     if paired and not layout.paired:
-        raise _unsure(columns, table, "needs a source and a target column")
+        raise _unsure(columns, table, tr("a source and a target column are needed"))
     unread = _unread(layout, columns)
     if not asked and (doubts := [c for c in unread if _may_be_prompt(c, layout)]):
-        problem = f"column {doubts[0]} holds text that may belong to the prompt"
+        problem = tr("column {column} holds text that may belong to the prompt", column=doubts[0])
         raise _unsure(columns, table, problem, [*doubts, *layout.prompt, layout.target])
     if unread:
-        listed = ", ".join(map(str, unread[:_LISTED]))
-        notes.append(f"the text in column {listed} was not read; --columns names what to read")
+        notes.append(
+            tr(
+                "the text in column {columns} was not read. Use --columns to read it",
+                columns=listed(map(str, unread[:_LISTED])),
+            )
+        )
     if paired is False and not any(column.is_chat for column in layout.texts):
         return Layout(layout.target, thumb=layout.thumb, id=layout.id)
     return layout
 
 
 def columns_of(table: Table) -> list[Column]:
+    """Return the columns of a table that has records."""
     width = len(table.names or ()) or min(max(len(cells) for _, cells in table.records), 1000)
     names = table.names or [""] * width
     return [Column(index, name, table.records) for index, name in enumerate(names)]
@@ -97,7 +115,12 @@ def _by_name(columns: list[Column]) -> Layout | None:
         return Layout(target, prompt)
     texts = [c for c in columns if c.is_text and not c.is_code]
     # `id` is also Indonesian, and `no` Norwegian.
-    codes = [c for c in texts if c.meaning == "language" or (c.meaning == "id" and c.is_prose)]
+    codes = [
+        c
+        for c in columns
+        if (c.meaning in ("language", "id") and c.is_prose)
+        or (c.meaning == "language" and c in texts)
+    ]
     if len(languages := [c for c in codes if is_language(c.name or "")]) == 2:
         return Layout(languages[1], (languages[0],))
     # One side has a name that is not known, or is not there.
@@ -141,34 +164,26 @@ def _prompt(columns: list[Column], target: Column | None) -> tuple[Column, ...]:
     return tuple(found or sources[:1])
 
 
-def _by_position(
-    columns: list[Column], table: Table, paired: bool | None, notes: list[str]
-) -> Layout:
+def _by_position(columns: list[Column], table: Table, notes: list[Phrase]) -> Layout:
     texts = [c for c in columns if (c.is_text or c.is_chat) and c.meaning not in _ASIDE]
     texts = texts or [c for c in columns if c.is_text and c.meaning != "id"]
     words = [column for column in texts if not column.is_code]
-    if len(texts) == 2 and len(words) == 1:
-        (code,) = set(texts) - set(words)
-        fate = "read as text, since a pair is needed" if paired else "not read as text"
-        notes.append(f"column {code} looks like ids or codes, and was {fate}")
-    if words and (len(texts) > 2 or not paired):
-        texts = words
+    if len(texts) == 2 and words == texts[:1]:
+        notes.append(
+            tr("column {column} looks like ids, and was not read as text", column=texts[1])
+        )
+    texts = words or texts
     if len(texts) > 2:
         if len(varied := [column for column in texts if not column.is_label]) > 1:
             texts = varied
         texts[2:] = [c for c in texts[2:] if not (c.is_constant or c.is_sparse or c.is_label)]
     if not texts:
-        raise _unsure(columns, table, "needs a column of text")
+        raise _unsure(columns, table, tr("a column of text is needed"))
     if len(texts) == 1:
         return Layout(texts[0])
     if len(texts) > 2 or any(c.is_chat for c in texts) or texts[1].meaning in _PROMPT:
-        raise _unsure(columns, table, "has several columns of text, in no known format", texts)
-    source, target = texts
-    if paired is False:
-        notes.append(f"column {target} was read as the text; --columns names another")
-    elif table.names or (source.index, target.index) != (0, 1):
-        notes.append(f"columns {source} and {target} were read as source and target")
-    return Layout(target, (source,))
+        raise _unsure(columns, table, tr("several columns hold text, in no known format"), texts)
+    return Layout(texts[1], (texts[0],))
 
 
 def _as_asked(columns: list[Column], asked: Sequence[str], paired: bool | None) -> Layout:
@@ -183,13 +198,14 @@ def _as_asked(columns: list[Column], asked: Sequence[str], paired: bool | None) 
     def require(name: str) -> Column:
         if column := find(name.strip()):
             return column
-        listed = ", ".join(map(str, columns[:_LISTED]))
-        has = listed if any(c.name for c in columns) else f"numbered 1 to {len(columns)}"
-        raise CorpusError(f"has no column {name!r}: its columns are {has}")
+        names = listed(map(str, columns[:_LISTED]))
+        raise CorpusError(
+            tr("there is no column {name!r}: the columns are {names}", name=name, names=names)
+        )
 
     if len(asked) > 2 or (paired and len(asked) == 1 and not require(asked[0]).is_chat):
         raise CorpusError(
-            "--columns takes the source and the target, such as 2,1 or context+question,answer"
+            tr("--columns takes the source and the target, such as 2,1 or context+question,answer")
         )
     exact = len(asked) == 2 and any(column.name == asked[0] for column in columns)
     joined = asked[:1] if exact else asked[0].split("+") if len(asked) == 2 else []
@@ -209,7 +225,7 @@ def _with_companions(layout: Layout, columns: list[Column], asked: bool) -> Layo
     if not layout.paired:
         return layout
     answers = layout.target.is_chat or layout.target.meaning == "answer"
-    thumbs = (c for c in _named(spare, "thumb") if answers and c.is_flag)
+    thumbs = (c for c in _named(spare, "thumb") if answers and _is_thumbs(c, layout.target))
     # Beside a translation, `system` names the translator.
     speaks = layout.target.meaning not in ("language", "translation")
     system = first("system")
@@ -220,6 +236,14 @@ def _with_companions(layout: Layout, columns: list[Column], asked: bool) -> Layo
         tools=first("tools"),
         thumb=next(thumbs, None),
     )
+
+
+def _is_thumbs(column: Column, target: Column) -> bool:
+    """Whether every value says good or bad. A `label` of 0 and 1 may as well be two topics."""
+    values = {str(cell).lower() for cell in column.filled()}
+    if column.key == "label" and target.key != "completion":  # TRL's format for KTO
+        return values <= {"true", "false"}
+    return all(flag(value) is not None for value in values)
 
 
 def _id_column(spare: list[Column]) -> Column | None:
@@ -272,7 +296,7 @@ def _may_be_prompt(column: Column, layout: Layout) -> bool:
 
 
 def _unsure(
-    columns: list[Column], table: Table, problem: str, texts: Sequence[Column] = ()
+    columns: list[Column], table: Table, problem: Phrase, texts: Sequence[Column] = ()
 ) -> CorpusError:
     """The refusal: each column with a sample, and a call that would read the file."""
 
@@ -285,14 +309,27 @@ def _unsure(
         for c in columns[:_LISTED]
     ]
     names = [spelled(c) for c in texts or [c for c in columns if c.sample][-2:]]
-    if len(names) < 2:
-        advice = "Separate columns with tabs, or name them with --columns SOURCE,TARGET"
-    else:
-        advice = (
-            f"Name the source and the target, such as --columns {shlex.quote(','.join(names[-2:]))}"
-        )
+    options = [",".join(names[-2:])]
     if 2 < len(names) <= 4 and texts[-1].meaning != "language":
-        joined = shlex.quote(f"{'+'.join(names[:-1])},{names[-1]}")
-        advice += f", or join several into the prompt: --columns {joined}"
-    start = f"from {table.unit} {table.records[0][0]} on"
-    return CorpusError("\n".join([f"{problem}. Its columns, {start}:", *lines, advice]))
+        options.append(f"{'+'.join(names[:-1])},{names[-1]}")
+    pair, *joined = map(shlex.quote, options)
+    if len(names) < 2:
+        advice = tr("Separate columns with tabs, or name them with --columns SOURCE,TARGET")
+    elif joined:
+        advice = tr(
+            "Name the source and the target, such as --columns {pair}, or join several into the "
+            "prompt: --columns {joined}",
+            pair=pair,
+            joined=joined[0],
+        )
+    else:
+        advice = tr("Name the source and the target, such as --columns {pair}", pair=pair)
+    return CorpusError(
+        tr(
+            "{problem}. The columns, from {place} on:\n{columns}\n{advice}",
+            problem=problem,
+            place=table.place(table.records[0][0]),
+            columns="\n".join(lines),
+            advice=advice,
+        )
+    )

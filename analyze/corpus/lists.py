@@ -1,67 +1,154 @@
-"""The small files that users write by hand or save from a spreadsheet."""
+"""Term lists, and other small files that users type or save from a spreadsheet."""
 
 import re
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from analyze.corpus.cells import strings
+from analyze.corpus.cells import Column, strings
 from analyze.corpus.columns import columns_of
-from analyze.corpus.formats import delimited
+from analyze.corpus.formats import delimited, headers
 from analyze.corpus.formats.compression import inner_suffix
-from analyze.corpus.formats.files import KINDS, open_file, read_lines
-from analyze.corpus.formats.table import Table
-from analyze.corpus.names import is_header, key
-from analyze.corpus.rows import CorpusError
+from analyze.corpus.formats.files import KINDS, naming, open_file, read_lines
+from analyze.corpus.formats.table import Record, Table
+from analyze.corpus.names import key
+from analyze.corpus.rows import CorpusError, excerpt
 from analyze.progress import warn
+from reports.locale import Phrase, tr
 
 TERM_NAMES = ("term", "terms", "word", "words", "phrase", "keyword", "术语", "词", "词语")
 
+_HAN = "[\u3400-\u9fff]"
+# The commas in "1,2-dichloroethane", "N,N-dimethylformamide" and "2',3'-cGAMP" separate nothing.
+_POSITIONS = r"\b(?:(?:\d{1,2}|[A-Za-zα-ω])['′]*[,，]){1,20}(?:\d{1,2}|[A-Za-zα-ω])['′]*[-)]"
+_ITEM = re.compile(rf"(?:{_POSITIONS}|\([^()]*\)|[^,;，；])+")
+_CHINESE_SEPARATOR = re.compile(rf"、|(?<={_HAN})[\s，；]+(?={_HAN})")
+# A line of jieba's dictionary is a word, then its frequency or its part of speech or both.
+_TAG = r"(?:[a-z]|n[rstz][a-z]{0,2}|[av][dgn]|eng)"
+_JIEBA_WHOLE = re.compile(rf"(\S+) \d+ {_TAG}")
+_JIEBA_CHINESE = re.compile(rf"(.*{_HAN}\S*?)(?: \d+ {_TAG}| \d+| {_TAG})")
+
 
 def read_list(path: Path, names: Collection[str]) -> Table:
-    """A table whose header, if it has one, holds one of `names`. A line of # is a comment.
+    """Read a small table. A line that starts with # is a comment.
 
-    Commas and semicolons divide cells only in a file that is named as a table.
+    Args:
+        path: The file. Commas and semicolons separate cells only if it is named .csv or .tsv.
+        names: A line that holds one of these column names is the header.
     """
-    notes: list[str] = []
+    notes: list[Phrase] = []
 
-    def heads(records: delimited.Records) -> bool:
+    def is_header(records: list[Record]) -> bool:
         cells = records[0][1]
-        return any(key(cell) in names for cell in cells) or (len(cells) > 1 and is_header(records))
+        if any(key(cell) in names for cell in cells):
+            return True
+        is_table = len(cells) > 1 and len(records) > 1
+        return is_table and (headers.has_known_names(records) or headers.heads_numbers(records))
 
-    try:
-        if isinstance(opened := open_file(path, None, notes), Table):
-            return opened
-        text = re.sub(r"(?m)^[ \t]*#(?![\t,;]).*", "", opened[0])
-        kind = KINDS.get(inner_suffix(path))
-        # In Solr's lists a tab beside a comma or an arrow is white space.
-        if kind in ("TSV", "CSV") or re.search(r"[^\s,>] *\t[\t ]*[^\s,=]", text):
-            expected = "," if kind == "CSV" else "\t"
-            return delimited.read_delimited(text, expected, None, heads, [], ragged=True)
-        return read_lines(text)
-    except CorpusError as error:
-        # These files have no option for their encoding.
-        raise CorpusError(f"{path}: {str(error).partition(', or name its')[0]}") from error
-    finally:
-        for note in notes:
-            warn(f"{path.name}: {note.partition('; --encoding')[0]}")
+    with naming(path):
+        opened = open_file(path, None, notes)
+        table = opened if isinstance(opened, Table) else _split(opened[0], inner_suffix(path))
+        if table.kind in ("TSV", "CSV", "Excel"):
+            headers.take_header(table, is_header, [], may_ask=False)
+    for note in notes:
+        warn(tr("{path}: {problem}", path=path.name, problem=note))
+    return table
+
+
+def _split(text: str, suffix: str) -> Table:
+    text = re.sub(r"(?m)^[ \t]*#(?![\t,;]).*", "", text)
+    expected = "," if KINDS.get(suffix) == "CSV" else "\t"
+    # In Solr's lists, a tab beside a comma or an arrow is only white space.
+    if KINDS.get(suffix) in ("TSV", "CSV") or re.search(r"[^\s,>] *\t[\t ]*[^\s,=]", text):
+        plain = re.sub(_POSITIONS, "", text)
+        delimiter = delimited.find_delimiter(plain, expected)
+        return delimited.read_delimited(text, delimiter if delimiter in plain else "\t")
+    return read_lines(text)
 
 
 def tidy(text: str) -> str:
+    """Return `text` in composed form, with single spaces between its words."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def read_terms(path: str | Path) -> tuple[str, ...]:
-    """A term a line, or a table's column of terms: by its name, else the first of words."""
-    table = read_list(Path(path), TERM_NAMES)
-    columns = columns_of(table) if table.records else []
-    named = [column for column in columns if column.key in TERM_NAMES]
-    texts = [column for column in columns if column.is_text and column.meaning != "id"]
-    found = named or [column for column in texts if not column.is_code] or texts or columns
-    cells = [*found[0].cells()] if found else []
-    terms = [term for term in map(tidy, strings(cells)) if term]
-    if table.kind == "text" and terms and key(terms[0]) in TERM_NAMES:
-        del terms[0]
+    """Read a list of terms, a glossary, or a dictionary for jieba.
+
+    A glossary gives its terms in every language: those in the language of a text will match it.
+
+    Args:
+        path: The file, in any format that a corpus may have.
+    """
+    path = Path(path)
+    table = read_list(path, TERM_NAMES)
+    with naming(path):
+        if table.kind in ("TSV", "CSV") and table.names:
+            delimited.check_widths(table)
+        columns = [c for c in columns_of(table) if c.sample] if table.records else []
+        cells = [list(c.cells()) for c in _term_columns(columns, table)]
+        terms = [term for term in map(tidy, strings(cells)) if term]
+        if table.kind == "text":
+            terms = _split_lines(terms[1:] if terms and key(terms[0]) in TERM_NAMES else terms)
+        if not table.kind.startswith("JSON"):
+            terms = _without_jieba_fields(terms)
+            terms = [part for term in terms for part in _CHINESE_SEPARATOR.split(term)]
     if not terms:
-        raise CorpusError(f"{path} has no terms: write one on each line")
-    return tuple(dict.fromkeys(terms))
+        raise CorpusError(tr("{path} has no terms: write one on each line", path=path))
+    return tuple(dict.fromkeys(filter(None, map(str.strip, terms))))
+
+
+def _term_columns(columns: list[Column], table: Table) -> list[Column]:
+    texts = [c for c in columns if c.is_text and c.meaning not in ("id", "about")]
+    named = [c for c in columns if c.key in TERM_NAMES]
+    named += [c for c in texts if c.meaning in ("language", "source", "translation")]
+    if named:
+        return [c for c in named if c is named[0] or not c.is_label]
+    if table.kind == "CSV" and len(table.records) == 1 and not table.names:
+        return texts or columns  # a list on one line
+    first, *others = [c for c in texts if not c.is_code] or texts or columns or [None]
+    others = [c for c in others if c and not (c.is_label or _is_comment(c))]
+    if first and (unclear := [c for c in others if _is_chinese(c) == _is_chinese(first)]):
+        raise CorpusError(
+            tr(
+                "it is unclear which column holds the terms: {first} or {second}. Add a header "
+                'that names the column "term", or that names the languages, such as "en" and "de"',
+                first=excerpt(first.sample[0]),
+                second=excerpt(unclear[0].sample[0]),
+            )
+        )
+    return [c for c in (first, *others) if c]
+
+
+def _is_comment(column: Column) -> bool:
+    """Definitions, occasional notes, or jieba's parts of speech."""
+    texts = list(strings(column.sample))
+    comments = sum(bool(re.fullmatch(rf".{{60,}}|.*[.。]|{_TAG}", text)) for text in texts)
+    return column.is_sparse or 2 * comments >= len(texts)
+
+
+def _is_chinese(column: Column) -> bool:
+    return 2 * sum(bool(re.search(_HAN, str(cell))) for cell in column.sample) > len(column.sample)
+
+
+def _split_lines(lines: list[str]) -> list[str]:
+    """A single line is a list. Among many lines, a rare comma belongs to its term."""
+    if len(lines) == 1:
+        return _ITEM.findall(lines[0])
+    several = [line for line in lines if len(_ITEM.findall(_CHINESE_SEPARATOR.sub(" ", line))) > 1]
+    if 2 * len(several) > len(lines):
+        raise CorpusError(
+            tr(
+                "it is unclear whether {line} is one term or several. Write one term on each line. "
+                "If most terms hold a comma, use a JSON list; if the file is a table, name it .csv",
+                line=excerpt(several[0]),
+            )
+        )
+    return [line.strip(",;，；") for line in lines]
+
+
+def _without_jieba_fields(terms: list[str]) -> list[str]:
+    """A number alone may belong to its term, as in "白细胞介素 6", unless most terms have one."""
+    matches = [_JIEBA_WHOLE.fullmatch(term) or _JIEBA_CHINESE.fullmatch(term) for term in terms]
+    if any(map(_JIEBA_WHOLE.fullmatch, terms)) or 2 * sum(map(bool, matches)) > len(terms):
+        return [match[1] if match else term for term, match in zip(terms, matches, strict=True)]
+    return terms

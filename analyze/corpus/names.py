@@ -1,13 +1,10 @@
-"""What columns are called, and which line is a header."""
+"""The names of columns, and what they mean."""
 
 import re
-from collections.abc import Sequence
 from functools import cache, lru_cache
 
 from babel import Locale
 from babel.core import get_global
-
-from analyze.corpus.formats.delimited import Records
 
 # Within a meaning, in order of preference.
 _NAMES = {
@@ -23,8 +20,9 @@ _NAMES = {
     "input": "input inputs 输入",
     "options": "choices options 选项",
     "source": "src source 原文 源文 original",
-    "chosen": "chosen chosen_response response_chosen preferred_output",
-    "rejected": "rejected rejected_response response_rejected non_preferred_output",
+    "chosen": "chosen chosen_response response_chosen chosen_messages preferred_output",
+    "rejected": "rejected rejected_response response_rejected rejected_messages "
+    "non_preferred_output",
     "translation": "target tgt trg translation translated 译文",
     "answer": "response completion output outputs targets solution answer answers assistant "
     "assistant_response reply bot a reference summary highlights 答案 回答 回复 答 输出 摘要",
@@ -81,41 +79,3 @@ def _languages() -> frozenset[str]:
     longer = {alias for alias, code in get_global("language_aliases").items() if code in codes}
     names = {names.get(code, code).casefold() for names in (english, chinese) for code in codes}
     return frozenset({*codes, *longer, *names, *_OWN_NAMES.split()})
-
-
-def is_header(records: Records, columns: Sequence[str] = ()) -> bool:
-    """Whether the first record names columns. One familiar word may be a sentence, so two must."""
-    cells = records[0][1]
-    names = {cell for cell in cells if cell}
-    if asked := [key(column) for column in columns if not column.isdecimal()]:
-        return not set(asked).isdisjoint(map(key, names)) or is_header(records)
-    if any(len(name) > 40 or re.search(r"[!?。！？]|\w{4}\.$", name) for name in names):
-        return False
-    meanings = [meaning(name.rstrip("0123456789_ ")) for name in names if name[-1] != "."]
-    if len(names) == 1:
-        alone = all(sum(map(bool, row)) == 1 for _, row in records)
-        return alone and bool(set(meanings) - {None, "language", "about", "id", "thumb"})
-    if len(list(filter(None, meanings))) >= 2:
-        # In "en, de, Hello, Hallo" the codes are cells, which later rows repeat.
-        return (
-            len(records) < 2
-            or not any(
-                meaning(cell) and cell == below
-                for cell, below in zip(cells, records[1][1], strict=False)
-            )
-            or cells == records[1][1]
-        )
-    return _stands_out(records)
-
-
-def _stands_out(records: Records) -> bool:
-    """Names that are not known still show: they head a column of numbers, or are numbered."""
-    cells = [cell for cell in records[0][1] if cell]
-    if not all(re.fullmatch(r"[^\W\d][\w -]{0,30}|#", cell) for cell in cells):
-        return False
-    if len({re.sub(r"(\d|_[a-z])$", "", cell) for cell in cells}) == 1 < len(set(cells)):
-        return True
-    columns = zip(*(row for _, row in records), strict=False)
-    return len(records) > 2 and any(
-        all(re.fullmatch(r"-?[\d.]+", cell) for cell in below) for _, *below in columns
-    )

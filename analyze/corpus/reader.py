@@ -1,6 +1,6 @@
-"""From a path to rows."""
+"""Read a corpus from a file, a folder, or two line-aligned files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,17 @@ from analyze.corpus.formats.compression import inner_suffix, read_bytes
 from analyze.corpus.formats.decoding import decode
 from analyze.corpus.formats.files import KINDS, naming, open_file, read_lines
 from analyze.corpus.formats.folders import find_shards
+from analyze.corpus.formats.headers import (
+    HeaderTest,
+    is_corpus_header,
+    take_header,
+)
 from analyze.corpus.formats.table import Record, Table
-from analyze.corpus.names import is_header
 from analyze.corpus.records import RowMaker
 from analyze.corpus.rows import Corpus, CorpusError, Row
+from analyze.corpus.tagged import refuse_conll
 from analyze.progress import printable
+from reports.locale import Phrase, listed, tr
 
 Shard = tuple[Path, Table]
 
@@ -65,14 +71,29 @@ def read_corpus(
     columns: str | Sequence[str] | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Corpus:
-    """Read a file, a folder of shards, or a source file with its line-aligned `target_path`.
+    """Read the examples of a corpus.
 
-    `paired` demands a source (True) or drops it (False). `columns` gives the source and
-    target, or the text alone, by name or by number from 1: "2,1" reverses a file, and
-    "context+question,answer" joins two columns into the source.
+    Args:
+        path: A file, a folder of shards, or the source side of two line-aligned files.
+        target_path: The target side of two line-aligned files.
+        paired: True demands a source for each row, and False drops the source.
+        columns: The source and the target, or the text alone, by name or by number from 1.
+            "2,1" reverses a file, and "context+question,answer" joins two columns into the source.
+        header: Whether the first line names the columns. By default this is detected.
+        encoding: The encoding of a text file. By default it is detected.
+        sheet: The name of the sheet to read from an Excel workbook.
+
+    Raises:
+        CorpusError: The file cannot be read, or is ambiguous. The message says what to do.
     """
-    options: dict[str, Any] = {"columns": columns, "header": header, "encoding": encoding}
+    options: dict[str, Any] = {
+        "columns": columns,
+        "header": header,
+        "encoding": encoding,
+        "sheet": sheet,
+    }
     return open_corpus(path, target_path, paired=paired, **options).corpus
 
 
@@ -84,54 +105,73 @@ def open_corpus(
     columns: str | Sequence[str] | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
 ) -> CorpusFile:
     """As `read_corpus`, for a caller that needs the other columns too."""
     path = Path(path)
     wanted = columns.split(",") if isinstance(columns, str) else list(columns or ())
     wanted = [column.strip() for column in wanted]
-    notes: list[str] = []
+    notes: list[Phrase] = []
     if target_path:
         shards = [_read_side(side, encoding, notes) for side in (path, Path(target_path))]
         table = _align(*shards)
     else:
         with naming(path):
             files = find_shards(path, notes) if path.is_dir() else [path]
-        shards = [_read_shard(file, wanted, paired, header, encoding, notes) for file in files]
+        names = [name for column in wanted for name in column.split("+")]
+        is_header = partial(is_corpus_header, asked=names) if header is None else header
+        shards = []
+        for file in files:
+            with naming(file):
+                shards.append((file, _read_table(file, is_header, paired, encoding, sheet, notes)))
+            if header is None and len(shards) == 1:
+                # `split` leaves the header in the first shard only, so there is nothing to ask.
+                is_header = partial(_is_later_header, shards[0][1].names)
         table = _join(shards)
     with naming(path):
         if not table.records:
-            raise CorpusError("holds no rows")
+            raise CorpusError(tr("the file holds no rows"))
         layout = choose(table, wanted, paired, notes)
-        rows = _to_rows(_places(path, table, shards), layout, notes)
-    reading = f"of {printable(path.name)} ({table.kind})"
-    reading += f" from column {layout}" if table.kind not in ("text", "aligned") else ""
-    said = tuple(f"{path.name}: {note}" for note in dict.fromkeys(notes))
-    corpus = Corpus(rows, said, reading, tuple(map(tuple, table.headers)))
+        rows, incomplete = _to_rows(table, shards if path.is_dir() else [], layout, notes)
+    kind = f"{table.kind}, {table.sheet!r}" if table.sheet else table.kind
+    reading = f"{printable(path.name)} ({kind})"
+    if table.kind not in ("text", "aligned"):
+        reading = str(tr("{file} from column {columns}", file=reading, columns=layout))
+    messages = tuple(dict.fromkeys(f"{path.name}: {note}" for note in notes))
+    corpus = Corpus(rows, messages, reading, tuple(map(tuple, table.headers)), incomplete)
     modified = {file: file.stat().st_mtime_ns for file, _ in shards}
     return CorpusFile(path, corpus, table, layout, shards, modified)
 
 
-def _read_shard(
+def _is_later_header(names: list[str] | None, records: list[Record]) -> bool:
+    return records[0][1] == names or bool(is_corpus_header(records))
+
+
+def _read_table(
     path: Path,
-    columns: list[str],
+    is_header: bool | HeaderTest,
     paired: bool | None,
-    header: bool | None,
     encoding: str | None,
-    notes: list[str],
-) -> Shard:
-    with naming(path):
-        if isinstance(opened := open_file(path, encoding, notes), Table):
-            return path, opened
-        text, encoding = opened
-        kind = KINDS.get(inner_suffix(path))
-        if kind in ("TSV", "CSV") or paired or delimited.is_tabbed(text):
-            judge = partial(is_header, columns=[n for name in columns for n in name.split("+")])
-            expected = "," if kind == "CSV" else "\t"
-            table = delimited.read_delimited(text, expected, header, judge, notes)
-        else:
-            table = read_lines(text)
+    sheet: str | None,
+    notes: list[Phrase],
+) -> Table:
+    opened = open_file(path, encoding, notes, sheet)
+    if isinstance(opened, Table):
+        if opened.sheet:
+            take_header(opened, is_header, notes)
+        return opened
+    text, encoding = opened
+    refuse_conll(text)
+    kind = KINDS.get(inner_suffix(path))
+    if kind in ("TSV", "CSV") or paired or delimited.is_tabbed(text):
+        delimiter = delimited.find_delimiter(text, "," if kind == "CSV" else "\t")
+        table = delimited.read_delimited(text, delimiter)
+        take_header(table, is_header, notes)
+        delimited.check_widths(table)
+    else:
+        table = read_lines(text)
     table.encoding = encoding
-    return path, table
+    return table
 
 
 def _join(shards: list[Shard]) -> Table:
@@ -146,7 +186,13 @@ def _join(shards: list[Shard]) -> Table:
         own = table.names or first.names or []
         foreign = own and (not names or (len(set(own) & set(names)) < min(2, len(own), len(names))))
         if foreign:
-            raise CorpusError(f"{path}: its columns are not those of {filled[0][0].name}")
+            raise CorpusError(
+                tr(
+                    "{path}: its columns are not those of {first}",
+                    path=path,
+                    first=filled[0][0].name,
+                )
+            )
         records = table.records
         if own != names[: len(own)]:
             names += [name for name in own if name not in names]
@@ -155,13 +201,14 @@ def _join(shards: list[Shard]) -> Table:
         joined.records += records
         joined.headers += table.headers
         joined.parents |= table.parents
+        joined.directions |= table.directions
     if any(table.names and table.names != names for _, table in filled):
         joined.records = [(n, c + [None] * (len(names) - len(c))) for n, c in joined.records]
     joined.names = names or None
     return joined
 
 
-def _read_side(path: Path, encoding: str | None, notes: list[str]) -> Shard:
+def _read_side(path: Path, encoding: str | None, notes: list[Phrase]) -> Shard:
     with naming(path):
         text, encoding = decode(read_bytes(path)[0], encoding, notes)
     lines = enumerate(text.removesuffix("\n").split("\n"), 1)
@@ -173,8 +220,14 @@ def _align(source: Shard, target: Shard) -> Table:
     shared = min(map(len, sides))
     if any(any(side[shared:]) for side in sides):
         raise CorpusError(
-            f"{source[0]} has {_length(sides[0]):,} lines and {target[0]} has "
-            f"{_length(sides[1]):,}: line-aligned files must be equally long"
+            tr(
+                "{source} has {source_lines:,} lines and {target} has {target_lines:,}: "
+                "line-aligned files must be equally long",
+                source=source[0],
+                source_lines=_length(sides[0]),
+                target=target[0],
+                target_lines=_length(sides[1]),
+            )
         )
     pairs = enumerate(zip(*sides, strict=False), 1)
     return Table("aligned", ["source", "target"], [(n, list(p)) for n, p in pairs if any(p)])
@@ -184,42 +237,67 @@ def _length(lines: list[str]) -> int:
     return max((number for number, line in enumerate(lines, 1) if line), default=0)
 
 
-def _places(path: Path, table: Table, shards: list[Shard]) -> Iterator[tuple[str, Record]]:
-    """Each record, after the words that its number needs to name it."""
-    if not path.is_dir():
-        return ((table.unit, record) for record in table.records)
-    units = [(f"{file.name} {own.unit}", own) for file, own in shards]
-    return zip((unit for unit, own in units for _ in own.records), table.records, strict=True)
+def _place(table: Table, shards: list[Shard], number: int) -> Phrase:
+    """Name the position of row `number`, with its file if the corpus has `shards`."""
+    place = table.place(table.records[number - 1][0])
+    for path, shard in shards:
+        if number <= len(shard.records):
+            return tr("{place} of {file}", place=place, file=path.name)
+        number -= len(shard.records)
+    return place
 
 
 def _to_rows(
-    records: Iterator[tuple[str, Record]], layout: Layout, notes: list[str]
-) -> tuple[Row, ...]:
+    table: Table, shards: list[Shard], layout: Layout, notes: list[Phrase]
+) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
+    """The complete rows, and those with an empty source or target."""
     make = RowMaker(layout)
-    rows, empty, first = [], 0, ""
-    for number, (unit, (line, cells)) in enumerate(records, 1):
+    rows, empty = [], []
+    for number, (line, cells) in enumerate(table.records, 1):
         try:
-            row = make(number, line, cells)
+            row = make(line if line == number else number, line, cells)  # one int, not two
         except CorpusError as error:
-            raise CorpusError(f"{unit} {line} {error}") from error
+            place = _place(table, shards, number)
+            raise CorpusError(
+                tr("{place}: {problem}", place=place, problem=error.args[0])
+            ) from error
         if row.target.strip() and (row.source is None or row.source.strip()):
             rows.append(row)
-            continue
-        empty += 1
-        if not first:
-            roles = ", ".join(dict.fromkeys(repr(turn.role) for turn in row.messages))
-            first = f"{unit} {line}" + (f" (a chat of {roles})" if roles else "")
-    if not rows:
-        raise CorpusError(
-            f"has an empty source or target in every row, from {first}: it was read from column "
-            f"{layout}, and --columns names others"
-        )
+        else:
+            empty.append(row)
     if empty:
+        place = _place(table, shards, empty[0].number)
+        if roles := dict.fromkeys(repr(turn.role) for turn in empty[0].messages):
+            place = tr("{place} (a chat of {roles})", place=place, roles=listed(roles))
+        if not rows:
+            raise CorpusError(
+                tr(
+                    "there is an empty source or target in every row, from {place} on. They were "
+                    "read from column {columns}: use --columns to name others",
+                    place=place,
+                    columns=layout,
+                )
+            )
         notes.append(
-            f"left out {empty:,} row(s) with an empty source or target, the first at {first}"
+            tr(
+                "{count:,} row(s) have an empty source or target, the first at {place}",
+                count=len(empty),
+                place=place,
+            )
         )
     if bad := sum(row.known_bad for row in rows):
-        notes.append(f"column {layout.thumb} marks {bad:,} row(s) as bad answers")
-    if other := sum(any("text" not in p for m in r.messages for p in m.parts) for r in rows):
-        notes.append(f"{other:,} chat(s) have images or other parts that are not text")
-    return tuple(rows)
+        notes.append(
+            tr(
+                "column {column} marks {count:,} row(s) as bad answers",
+                column=layout.thumb,
+                count=bad,
+            )
+        )
+    chats = (row.messages for row in rows if row.messages)
+    if other := sum(
+        any("text" not in part for turn in chat for part in turn.parts) for chat in chats
+    ):
+        notes.append(
+            tr("{count:,} chat(s) have images or other parts that are not text", count=other)
+        )
+    return tuple(rows), tuple(empty)

@@ -1,4 +1,4 @@
-"""A record's cells to a row."""
+"""Make a row from the cells of a record."""
 
 from os.path import commonprefix
 from typing import Any
@@ -7,6 +7,7 @@ from analyze.corpus.cells import Column, cell_at, flag, strings, text_of, unpack
 from analyze.corpus.chats import read_tools, read_transcript, read_turns
 from analyze.corpus.columns import Layout
 from analyze.corpus.rows import CorpusError, Message, Row
+from reports.locale import tr
 
 
 class RowMaker:
@@ -20,8 +21,12 @@ class RowMaker:
         """A row that cannot serve has an empty source or target."""
         if len(cells) < self._needed:
             raise CorpusError(
-                f"has {len(cells)} cell(s) where {self._needed} are needed: "
-                "look for a missing separator, or a line break inside a text"
+                tr(
+                    "found {found} cell(s) instead of {needed}. Look for a missing separator, "
+                    "or a line break inside a text",
+                    found=len(cells),
+                    needed=self._needed,
+                )
             )
         layout = self._layout
         name = _cell(cells, layout.id)
@@ -31,6 +36,7 @@ class RowMaker:
         if self._chat or _is_turn(cells[layout.target.index]):
             turns = self._turns(cells)
         else:
+            self._check_lists(cells)
             target = _answer(cells[layout.target.index])
             if layout.prompt:
                 source = _joined(cells, layout.prompt)
@@ -47,6 +53,19 @@ class RowMaker:
         source = next((turn.text for turn in turns[:last][::-1] if turn.text.strip()), "")
         target = turns[last].text if last else ""
         return Row(number, line, source, target, tuple(turns), name, tools, bad)
+
+    def _check_lists(self, cells: list[Any]) -> None:
+        """A list of targets is a list of right answers only where one text asks for them."""
+        layout, targets = self._layout, cells[self._layout.target.index]
+        is_list = isinstance(targets, list) and len(targets) > 1
+        if is_list and all(isinstance(cells[column.index], list) for column in layout.prompt):
+            raise CorpusError(
+                tr(
+                    "column {column} holds a list of sentences or tokens. Write one example in "
+                    "each row, with its text as one string",
+                    column=layout.target,
+                )
+            )
 
     def _opening(self, cells: list[Any], turns: list[Message]) -> list[Message]:
         layout = self._layout
@@ -80,7 +99,9 @@ def _cell(cells: list[Any], column: Column | None) -> Any:
 def _turns_in(cells: list[Any], column: Column, role: str) -> list[Message]:
     cell = cells[column.index]
     if column.is_chat and isinstance(cell := unpack(cell), str) and cell.strip():
-        raise CorpusError(f"has text in column {column} that is not a JSON list of turns")
+        raise CorpusError(
+            tr("the text in column {column} is not a JSON list of turns", column=column)
+        )
     return read_turns(cell, role)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Container, Iterable, Iterator
-from itertools import groupby
+from itertools import compress, groupby, islice
 from pathlib import Path
 
 from analyze.corpus.formats.arrow import keep_rows
@@ -11,11 +11,12 @@ from analyze.corpus.formats.compression import CODECS, inner_suffix, read_bytes
 from analyze.corpus.formats.decoding import LINE_END
 from analyze.corpus.formats.files import KINDS, naming
 from analyze.corpus.formats.folders import STATE
-from analyze.corpus.formats.json_values import item_spans
+from analyze.corpus.formats.json_values import item_spans, pair_spans
 from analyze.corpus.formats.table import Span, Table
 from analyze.corpus.formats.tmx import unit_spans
 from analyze.corpus.reader import CorpusFile
 from analyze.corpus.rows import CorpusError
+from reports.locale import tr
 
 
 def without(
@@ -33,7 +34,7 @@ def without(
         first += len(table.records)
         with naming(path):
             if not path.is_file() or path.stat().st_mtime_ns != file.modified[path]:
-                raise CorpusError("is a pipe, or has changed since it was read")
+                raise CorpusError(tr("the file is a pipe, or has changed since it was read"))
             data, codec = read_bytes(path)
             data = _shard_without(data, table, dropped) if any(dropped) else data
         # A name that promises other compression, or none, is kept to.
@@ -65,14 +66,21 @@ def restamp(folder: Path) -> None:
 
 
 def _shard_without(data: bytes, table: Table, dropped: list[bool]) -> bytes:
+    if table.sheet:
+        from analyze.corpus.formats.excel import without_rows  # openpyxl is slow to import
+
+        rows = {number for number, _ in compress(table.records, dropped)}
+        return without_rows(data, table.sheet, rows)
     if table.encoding is None:
-        return keep_rows(data, table.kind, [not drop for drop in dropped])
+        return keep_rows(data, table.kind, [not drop for drop in dropped], table.nested)
     text = data.decode(table.encoding)
+    if table.nested:
+        return _cut(data, text, table.encoding, _nested_spans(text, table.nested, dropped))
     if table.unit == "line":
         return _cut(data, text, table.encoding, _line_spans(text, table, dropped))
     spans = unit_spans(text) if table.kind == "TMX" else item_spans(text)
     if len(spans) != len(dropped):
-        raise CorpusError(f"has {table.unit}s that cannot be told apart in its text")
+        raise CorpusError(tr("the rows cannot be told apart in the text of the file"))
     return _cut(data, text, table.encoding, _runs(text, spans, dropped, table.kind == "TMX"))
 
 
@@ -82,6 +90,12 @@ def _line_spans(text: str, table: Table, dropped: list[bool]) -> Iterator[Span]:
     for (line, _), drop in zip(table.records, dropped, strict=True):
         if drop:
             yield ends[line - 1], ends[table.last_lines.get(line, line)]
+
+
+def _nested_spans(text: str, key: str, dropped: list[bool]) -> Iterator[Span]:
+    remaining = iter(dropped)
+    for spans in pair_spans(text, key):
+        yield from _runs(text, spans, list(islice(remaining, len(spans))), xml=False)
 
 
 def _runs(text: str, spans: list[Span], dropped: list[bool], xml: bool) -> Iterator[Span]:
@@ -117,5 +131,10 @@ def _cut(data: bytes, text: str, encoding: str, spans: Iterable[Span]) -> bytes:
         read = end
     result = b"".join([*kept, data[start:]])
     if result.decode(encoding, "replace") != "".join([*texts, text[read:]]):
-        raise CorpusError(f"cannot be cut between rows in {encoding}: save it as UTF-8")
+        raise CorpusError(
+            tr(
+                "rows cannot be cut out of {encoding} text: save the file as UTF-8",
+                encoding=encoding,
+            )
+        )
     return result

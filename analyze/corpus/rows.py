@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from analyze.errors import RanklensError
+from reports.locale import tr
 
 _SHOWN_CHARACTERS, _SHOWN_TURNS = 100, 8
 
@@ -83,12 +84,14 @@ class Corpus:
     """A file's examples, and notes for the user on what was assumed or left out.
 
     `reading` says which columns they came from. `headers` are the lines that are no rows.
+    The `incomplete` rows have an empty source or target, and are not among the `rows`.
     """
 
     rows: tuple[Row, ...]
     notes: tuple[str, ...] = ()
     reading: str = ""
     headers: tuple[tuple[str, ...], ...] = ()
+    incomplete: tuple[Row, ...] = ()
 
     @property
     def paired(self) -> bool:
@@ -97,20 +100,24 @@ class Corpus:
     def preview(self) -> str:
         """The first row as it was understood."""
         row = self.rows[0]
-        fields = [("text", row.target)]
+        fields: list[tuple[object, str]] = [(tr("text"), row.target)]
         if row.messages:
             fields = [(turn.role, turn.text) for turn in row.messages]
         elif row.source is not None:
-            fields = [("source", row.source), ("target", row.target)]
+            fields = [(tr("source"), row.source), (tr("target"), row.target)]
         lines = [f"  {name}: {excerpt(text, _SHOWN_CHARACTERS)}" for name, text in fields]
         if len(lines) > _SHOWN_TURNS:
-            lines[_SHOWN_TURNS - 3 : -2] = [f"  ({len(lines) - _SHOWN_TURNS + 1} more turns)"]
+            hidden = tr("({count} more turns)", count=len(lines) - _SHOWN_TURNS + 1)
+            lines[_SHOWN_TURNS - 3 : -2] = [f"  {hidden}"]
         if row.tools:
-            lines.insert(0, f"  tools: {len(row.tools)}")
-        named = f" (id {excerpt(row.id)})" if row.id else ""
-        return "\n".join(
-            [f"read {len(self.rows):,} row(s) {self.reading}. Row {row.number}{named}:", *lines]
+            lines.insert(0, f"  {tr('tools: {count}', count=len(row.tools))}")
+        title = tr(
+            "read {count:,} row(s) of {file}. Row {row}:",
+            count=len(self.rows),
+            file=self.reading,
+            row=f"{row.number} (id {excerpt(row.id)})" if row.id else row.number,
         )
+        return "\n".join([str(title), *lines])
 
 
 def excerpt(value: object, most: int = 50) -> str:

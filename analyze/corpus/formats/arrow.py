@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 from analyze.corpus.formats.table import Table, tabulate
 from analyze.corpus.rows import CorpusError
+from reports.locale import tr
 
 _ARROW_FILE = b"ARROW1"
 
@@ -17,12 +18,29 @@ def read_arrow(data: bytes, kind: str) -> Table:
         items = (item for batch in batches for item in batch.to_pylist())
         return tabulate(kind, enumerate(items, 1), "row")
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise CorpusError(f"is not a whole {kind} file: {error}") from error
+        raise CorpusError(
+            tr("the file is not a complete {kind} file: {error}", kind=kind, error=error)
+        ) from error
 
 
-def keep_rows(data: bytes, kind: str, kept: list[bool]) -> bytes:
-    """The file with only those rows, and with its schema and compression."""
-    table, sink = _open(data, kind).filter(pa.array(kept, pa.bool_())), io.BytesIO()
+def keep_rows(data: bytes, kind: str, kept: list[bool], nested: str | None = None) -> bytes:
+    """Return the file with only some rows, and with the same schema and compression.
+
+    Args:
+        data: The content of the file.
+        kind: "Parquet" or "Arrow".
+        kept: For each record, whether it stays.
+        nested: The column in which each row lists its records, if there is one.
+    """
+    table, sink = _open(data, kind), io.BytesIO()
+    if nested:
+        stays, field = iter(kept), table.field(nested)
+        lists = [[pair for pair in pairs if next(stays)] for pairs in table[nested].to_pylist()]
+        table = table.set_column(
+            table.column_names.index(nested), field, pa.array(lists, field.type)
+        )
+    else:
+        table = table.filter(pa.array(kept, pa.bool_()))
     if kind == "Parquet":
         group = pq.read_metadata(pa.BufferReader(data)).row_group(0)
         codec = group.column(0).compression.replace("UNCOMPRESSED", "NONE").removesuffix("_RAW")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from analyze.corpus.rows import CorpusError
+from reports.locale import tr
 
 
 class Codec(NamedTuple):
@@ -44,7 +45,8 @@ def read_bytes(path: Path) -> tuple[bytes, Codec | None]:
         codec = next((codec for codec in CODECS.values() if re.match(codec.magic, data)), None)
         return (codec.decompress(data) if codec else data), codec
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
-        raise CorpusError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
+        cause = getattr(error, "strerror", None) or error
+        raise CorpusError(tr("the file cannot be read: {cause}", cause=cause)) from error
 
 
 def inner_suffix(path: Path) -> str:

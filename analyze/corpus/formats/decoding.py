@@ -1,38 +1,57 @@
 """Bytes to text."""
 
 import re
+from collections.abc import Iterator
 
 import chardet
 
 from analyze.corpus.rows import CorpusError
+from reports.locale import Phrase, tr
 
 # Not str.splitlines, which also breaks at U+2028 and form feeds and so misaligns parallel files.
 LINE_END = re.compile(r"\r\n?|\n")
 _ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5",
-    "cp932", "euc_jp", "cp949", "cp1250", "cp1251", "cp1252",
+    "cp932", "euc_jp", "cp949", "cp874", *(f"cp{number}" for number in range(1250, 1259)),
 )  # fmt: skip
 
 
-def decode(data: bytes, encoding: str | None, notes: list[str]) -> tuple[str, str]:
-    """The file's text, with line feeds for line ends, and the name of its encoding."""
+def decode(data: bytes, encoding: str | None, notes: list[Phrase]) -> tuple[str, str]:
+    """Return the text, with line feeds for line ends, and the name of its encoding.
+
+    Args:
+        data: The content of a file.
+        encoding: The encoding that the user named, or None to let chardet choose.
+        notes: Receives a message if chardet chose an encoding other than Unicode.
+    """
     name = encoding or _detect(data)
+    guessed = not (encoding or name.startswith("utf"))
     try:
+        if guessed:
+            _refuse_damaged_utf8(data)
         text = data.decode(name)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(name, "replace").count("\n") + 1
+        failed = "utf-8" if error.encoding == "utf-8" else name
         raise CorpusError(
-            f"line {line} is not {name.upper()} text: save the file as UTF-8, or name its "
-            "encoding, such as --encoding gb18030 or --encoding cp1252"
+            tr(
+                "line {line} is not {encoding} text. Correct that line, or save the file as UTF-8. "
+                "For a corpus, you can also name its encoding, such as --encoding gb18030",
+                line=data[: error.start].decode(failed, "replace").count("\n") + 1,
+                encoding=failed.upper(),
+            )
         ) from error
     except (LookupError, ValueError) as error:
-        raise CorpusError(f"cannot be read as {name!r}: no such text encoding") from error
+        raise CorpusError(tr("there is no text encoding named {name!r}", name=name)) from error
     if text.count("\0") > len(text) / 20:
-        raise CorpusError("line 1 on is binary, not text")
-    if not (encoding or name.startswith("utf")):
-        words = re.search(r"\w{0,12}[^\0-\x7f]\S{0,12}", text)
-        sample = f", as in {words[0]!r}" if words else ""
-        notes.append(f"read as {name.upper()}{sample}; --encoding names another encoding")
+        raise CorpusError(tr("the file is binary, not text"))
+    if guessed and (word := re.search(r"\w{0,12}[^\0-\x7f]\S{0,12}", text)):
+        notes.append(
+            tr(
+                "read as {encoding}, as in {word!r}. If that looks wrong, save the file as UTF-8",
+                encoding=name.upper(),
+                word=word[0],
+            )
+        )
     # Files that were joined with `cat` have a byte-order mark on later lines too.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     return text.removeprefix("\ufeff"), name
@@ -42,6 +61,20 @@ def _detect(data: bytes) -> str:
     found = chardet.detect(
         data, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False
     )
-    # It reads the first 200 kB, and ASCII there says nothing of the rest. Nor does a blind guess.
-    told = found["encoding"] != "ascii" and found["confidence"] > 0.01
-    return (told and found["encoding"]) or "utf-8"
+    # chardet reads the first 200 kB. ASCII there says nothing of the rest, nor does a blind guess.
+    is_known = found["encoding"] != "ascii" and found["confidence"] > 0.01
+    return (is_known and found["encoding"]) or "utf-8"
+
+
+def _refuse_damaged_utf8(data: bytes) -> None:
+    """A few stray bytes in UTF-8 must not turn all the other letters into mojibake."""
+    valid = data.decode("utf-8", "ignore")
+    size = len(valid.encode())
+    continuation_bytes, stray_bytes = size - len(valid), len(data) - size
+    if continuation_bytes >= stray_bytes:
+        data.decode("utf-8")  # raises at the first stray byte
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Yield the lines of a decoded text with their line feeds, without a copy of the whole."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))

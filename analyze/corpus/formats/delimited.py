@@ -1,144 +1,157 @@
-"""TSV and CSV. Corpora mostly hold raw quotes, while spreadsheets add their own."""
+"""TSV and CSV. Quotes in a corpus are mostly text, while spreadsheets add their own."""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
+from analyze.corpus.formats.decoding import lines_of
 from analyze.corpus.formats.table import Table
 from analyze.corpus.rows import CorpusError
+from reports.locale import tr
 
-Records = list[tuple[int, list[str]]]
-
-_NAMES = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "bar"}
-_SAMPLE_ROWS, _TITLE_ROWS = 500, 8
-_QUOTED = r'"(?:[^"]|"")*+"'
+_DELIMITERS = "\t;,|"
+_SAMPLE_ROWS = 500
 
 
-def read_delimited(
-    text: str,
-    expected: str,
-    header: bool | None,
-    is_header: Callable[[Records], bool],
-    notes: list[str],
-    ragged: bool = False,
-) -> Table:
-    """`is_header` judges the first of some records. `ragged` allows rows of any width."""
+def read_delimited(text: str, delimiter: str) -> Table:
+    """Split a text into records, the header among them.
+
+    Args:
+        text: The decoded file.
+        delimiter: What separates the cells, unless Excel's "sep=" line names something else.
+    """
     if declared := re.match(r"\s*sep=([\t;,|])[\t;, ]*(?=\n)", text):
         delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
-    else:
-        delimiter = _find_delimiter(text, expected)
-    table = Table("TSV" if delimiter == "\t" else "CSV", None, [])
-    for line, cells in _parse(text, delimiter, notes):
-        if breaks := "".join(cells).count("\n"):
-            table.last_lines[line] = line + breaks
-        cells[:] = map(str.strip, cells)
-        if any(cells):
-            table.records.append((line, cells))
-    if table.records and header is not False:
-        _take_header(table, bool(header), is_header, notes, ragged)
-    if table.records and not ragged:
-        _check_widths(table, delimiter, notes)
+    if '"' not in text or (delimiter == "\t" and not _written_with_quotes(text)):
+        return _read_raw(text, delimiter)
+    try:
+        table = _read_quoted(text, delimiter)
+    except CorpusError:
+        if _width_of_lines(text, delimiter) and '""' not in text:
+            return _read_raw(text, delimiter)
+        raise
+    if table.last_lines and (width := _width_of_lines(text, delimiter)):
+        # Two stray quotes would join all the rows between them.
+        first, last = next(iter(table.last_lines.items()))
+        if any(len(cells) != width for _, cells in table.records):
+            return _read_raw(text, delimiter)
+        if delimiter == "\t" or last > first + 1:
+            raise CorpusError(
+                tr(
+                    "lines {first} to {last} may be one row in quotes, or separate rows with two "
+                    "stray quotes. Remove or double the stray quotes, or save the file as JSONL",
+                    first=first,
+                    last=last,
+                )
+            )
     return table
 
 
-def _take_header(
-    table: Table, told: bool, is_header: Callable[[Records], bool], notes: list[str], ragged: bool
-) -> None:
-    """Take out the header, any title above it, and its repeats where files were joined."""
-    records = table.records
-    filled = [sum(map(bool, cells)) for _, cells in records[:_SAMPLE_ROWS]]
-    usual = max(Counter(filled).items(), key=lambda item: item[::-1])[0]
-    tried = range(min(len(records), _TITLE_ROWS))
-    at = next((i for i in tried if is_header(records[i : i + _SAMPLE_ROWS])), None)
-    if told:
-        at = next((i for i in tried if filled[i] > 1 or usual == 1), 0)
-    if at is None:
-        return
-    line, names = records[at]
-    above = zip(records[:at], filled, strict=False)
-    if any(n >= min(filled[at], usual) and cells[0][:1] != "#" for (_, cells), n in above):
-        if ragged or filled[at] == 1:
-            return
-        raise CorpusError(
-            f"line {line} looks like a header: remove the lines above it, or pass --no-header"
-        )
-    if not told:
-        title = ", and the lines above it as a title" if at else ""
-        notes.append(f"line {line} was read as a header{title}; --no-header keeps it")
-    table.names = names
-    table.headers = [cells for _, cells in records[: at + 1]]
-    table.records = [record for record in records[at + 1 :] if record[1] != names]
-    if repeats := len(records) - at - 1 - len(table.records):
-        notes.append(f"the header stands {repeats:,} more time(s) among the rows, and is no row")
-        table.headers += [names] * repeats
-
-
 def is_tabbed(text: str) -> bool:
-    """Whether a file with no telling name is a table."""
-    lines = [line.strip() for line in text.split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS] if line.strip()]
+    """Whether most of the first lines have a tab between two cells."""
+    lines = list(islice(filter(None, map(str.strip, lines_of(text))), _SAMPLE_ROWS))
     return sum("\t" in line for line in lines) > len(lines) / 2
 
 
-def _find_delimiter(text: str, expected: str) -> str:
-    if is_tabbed(text) and (expected == "\t" or "\t" in text.lstrip().partition("\n")[0]):
-        return "\t"
+def find_delimiter(text: str, expected: str) -> str:
+    """Choose among tab, semicolon, comma and bar. `expected` is what the file's name suggests."""
     head = text[:100_000]
-    shares = {delimiter: _regularity(head, delimiter) for delimiter in _NAMES}
-    best = max(shares, key=shares.__getitem__)
-    # Against the file's name only a clear case counts: sentences hold commas too.
-    clear = shares[best] == 1 or (expected != "\t" and shares[best] > 0.5)
-    return best if clear else expected
+    if is_tabbed(text) and (expected == "\t" or "\t" in head.lstrip().partition("\n")[0]):
+        return "\t"
+    fractions = {delimiter: _regularity(head, delimiter) for delimiter in _DELIMITERS}
+    best = max(fractions, key=fractions.__getitem__)
+    # Only a clear case overrules the file's name, because sentences hold commas too.
+    is_clear = fractions[best] == 1 or (expected != "\t" and fractions[best] > 0.5)
+    return best if is_clear else expected
+
+
+def check_widths(table: Table) -> None:
+    """Refuse a row with more or fewer cells than the others: its text would be cut or shifted."""
+    widths = Counter(len(cells) for _, cells in table.records)
+    if not widths:
+        return
+    width = len(table.names) if table.names else widths.most_common(1)[0][0]
+    # Under a header, a row may leave out its last cells.
+    last_is_needed = not table.names and any(any(c[width - 1 :]) for _, c in table.records)
+    for line, cells in table.records if set(widths) != {width} else ():
+        if any(cells[width:]):
+            raise CorpusError(
+                tr(
+                    "line {line} has {found} cells instead of {width}. If a text holds a tab, "
+                    "replace the tab; if it holds a comma, put the text in quotes. If the extra "
+                    "cell is another column, add a header that names every column",
+                    line=line,
+                    found=len(cells),
+                    width=width,
+                )
+            )
+        if len(cells) < width and last_is_needed:
+            raise CorpusError(
+                tr(
+                    "line {line} has {found} cell(s) instead of {width}. Look for a title, a "
+                    "missing separator, or a line break inside a text. If the last column is "
+                    "optional, add a header that names every column",
+                    line=line,
+                    found=len(cells),
+                    width=width,
+                )
+            )
 
 
 def _regularity(text: str, delimiter: str) -> float:
-    """The share of records that have the commonest width above one."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter)
-    widths = Counter(len(cells) for cells in islice(reader, _SAMPLE_ROWS) if "".join(cells).strip())
+    """The fraction of records that have the most common width above one."""
+    records = islice(csv.reader(lines_of(text), delimiter=delimiter), _SAMPLE_ROWS)
+    widths = Counter(len(cells) for cells in records if "".join(cells).strip())
     return max((n / widths.total() for width, n in widths.items() if width > 1), default=0.0)
 
 
-def _parse(text: str, delimiter: str, notes: list[str]) -> Records:
-    raw = [(n, line.split(delimiter)) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if '"' not in text or (delimiter == "\t" and not _written_with_quotes(text)):
-        return raw
-    widths = {len(cells) for _, cells in raw}
-    regular = len(widths) == 1 and widths != {1}
-    try:
-        quoted = list(_parse_quoted(text, delimiter))
-    except CorpusError:
-        if regular and '""' not in text:
-            return raw
-        raise
-    spanning = [(line, cells) for line, cells in quoted if any("\n" in cell for cell in cells)]
-    if not (regular and spanning):
-        return quoted
-    # Every line is a whole row by itself, so two stray quotes may have fused those between them.
-    line, cells = spanning[0]
-    if delimiter == "\t" or {len(cells)} != widths or "".join(cells).count("\n") > 1:
-        notes.append(f"the quote that line {line} leaves open was read as text")
-        return raw
-    notes.append(f"the quote that line {line} leaves open joins it to the next")
-    return quoted
+def _width_of_lines(text: str, delimiter: str) -> int | None:
+    """The number of cells in a line, if every line has the same number and several."""
+    widths = {line.count(delimiter) + 1 for line in lines_of(text) if line.strip()}
+    return widths.pop() if len(widths) == 1 and widths != {1} else None
 
 
-def _parse_quoted(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, skipinitialspace=True)
+def _read_raw(text: str, delimiter: str) -> Table:
+    return _to_table(enumerate((line.split(delimiter) for line in lines_of(text)), 1), delimiter)
+
+
+def _read_quoted(text: str, delimiter: str) -> Table:
+    reader = csv.reader(lines_of(text), delimiter=delimiter, strict=True, skipinitialspace=True)
+    last_lines = {}
+
+    def records() -> Iterator[tuple[int, list[str]]]:
+        line = 1
+        try:
+            for cells in reader:
+                yield line, cells
+                if reader.line_num > line:
+                    last_lines[line] = reader.line_num
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise CorpusError(
+                tr(
+                    "line {line} has a stray or unclosed quote: put the cell in quotes, and "
+                    "double the quotes inside it",
+                    line=line,
+                )
+            ) from error
+
     limit = csv.field_size_limit(min(len(text) + 1, 2**31 - 1))
-    line = 1
     try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise CorpusError(
-            f"line {line} has a stray or unclosed quote: put the cell in quotes, and double "
-            "those inside it"
-        ) from error
+        table = _to_table(records(), delimiter)
     finally:
         csv.field_size_limit(limit)
+    table.last_lines = last_lines
+    return table
+
+
+def _to_table(lines: Iterator[tuple[int, list[str]]], delimiter: str) -> Table:
+    # A copy of a list has no spare capacity, which counts with millions of rows.
+    stripped = ((line, [*map(str.strip, cells)].copy()) for line, cells in lines)
+    records = [record for record in stripped if any(record[1])]
+    return Table("TSV" if delimiter == "\t" else "CSV", None, records)
 
 
 def _written_with_quotes(text: str) -> bool:
@@ -147,28 +160,6 @@ def _written_with_quotes(text: str) -> bool:
     cells = (
         needed.format(r"\t\n"),  # only where needed
         needed.format(r"\t\n,"),  # Excel: around commas too
-        rf"{_QUOTED}|[\d. -]*+",  # around all text
+        r'"(?:[^"]|"")*+"|[\d. -]*+',  # around all text
     )
     return any(re.fullmatch(rf"(?:(?:{cell})(?:[\t\n]|\Z))*+", text) for cell in cells)
-
-
-def _check_widths(table: Table, delimiter: str, notes: list[str]) -> None:
-    records = table.records
-    widths = Counter(len(cells) for _, cells in records)
-    usual = len(table.names) if table.names else widths.most_common(1)[0][0]
-    if table.names and set(widths) == {usual + 1} and all(cells[-1] for _, cells in records):
-        raise CorpusError(f"line {records[0][0]} on has one cell more than the header has names")
-    first_line, first = records[0]
-    if not table.names and len(first) == 1 < max(widths):
-        raise CorpusError(
-            f"line {first_line} has no {_NAMES[delimiter]}, unlike later lines: "
-            "remove any title above the table"
-        )
-    wide = [(line, cells) for line, cells in records if any(cells[usual:])]
-    if not wide:
-        return
-    line, cells = wide[0]
-    problem = f"line {line} has {len(cells)} cells where {usual} are usual"
-    if delimiter != "\t":
-        raise CorpusError(f"{problem}: put quotes around text that holds a {_NAMES[delimiter]}")
-    notes.append(f"{problem}; the extra cells of {len(wide):,} such row(s) were ignored")

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from analyze.corpus.formats.decoding import lines_of
 from analyze.corpus.formats.table import Span, Table, tabulate
 from analyze.corpus.rows import CorpusError
+from reports.locale import tr
 
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _DECODER = json.JSONDecoder()
@@ -21,7 +23,7 @@ def read_json(text: str, by_line: bool) -> Table:
     alone = _skip(text, end) == len(text) and (objects or not by_line)
     if alone and (items := _items(first)) is not None:
         return tabulate("JSON", enumerate(items, 1), "item")
-    if "\n" in text[start:end]:
+    if text.find("\n", start, end) >= 0:
         values = list(_values(text, start))
         if (rest := _skip(text, values[-1][1][1])) < len(text):
             _value(text, rest)  # raises, with the line of what is left over
@@ -36,10 +38,21 @@ def item_spans(text: str) -> list[Span]:
     if _skip(text, end) < len(text) or _items(first) is None:
         return [span for _, span in _values(text, start)]
     if isinstance(first, dict):
-        members = list(_values(text, start + 1))
-        pairs = zip(members[::2], members[1::2], strict=True)
-        start = {key: span[0] for (key, _), (_, span) in pairs}[_wrapper(first)]
+        start = _member(text, start, _wrapper(first))
     return [span for _, span in _values(text, start + 1)]
+
+
+def pair_spans(text: str, key: str) -> list[list[Span]]:
+    """For each document in `text`, where the pairs lie that it lists under `key`."""
+    lists = (_member(text, start, key) for start, _ in item_spans(text))
+    return [[span for _, span in _values(text, start + 1)] for start in lists]
+
+
+def _member(text: str, start: int, key: str | None) -> int:
+    """Where the value of `key` starts, in the object at `start`."""
+    members = list(_values(text, start + 1))
+    pairs = zip(members[::2], members[1::2], strict=True)
+    return {name: span[0] for (name, _), (_, span) in pairs}[key]
 
 
 def _items(value: Any) -> list[Any] | None:
@@ -64,11 +77,13 @@ def _skip(text: str, at: int) -> int:
 def _value(text: str, at: int) -> tuple[Any, int]:
     try:
         return _DECODER.raw_decode(text, at)
-    except json.JSONDecodeError as error:
-        raise CorpusError(f"line {error.lineno} is not JSON ({error.msg})") from error
     except (ValueError, RecursionError) as error:
-        line = text.count("\n", 0, at) + 1
-        raise CorpusError(f"line {line} is not JSON (it is too deep or too long)") from error
+        raise _not_json(text.count("\n", 0, getattr(error, "pos", at)) + 1, error) from error
+
+
+def _not_json(line: int, error: Exception) -> CorpusError:
+    cause = getattr(error, "msg", tr("too deep or too long"))
+    return CorpusError(tr("line {line} is not JSON ({cause})", line=line, cause=cause))
 
 
 def _values(text: str, at: int) -> Iterator[tuple[Any, Span]]:
@@ -81,13 +96,10 @@ def _values(text: str, at: int) -> Iterator[tuple[Any, Span]]:
 
 
 def _lines(text: str) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(lines_of(text), 1):
         if not line.strip():
             continue
         try:
             yield number, json.loads(line)
         except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "it is too deep or too long")
-            raise CorpusError(
-                f"line {number} is not JSON ({cause}): each line must hold one whole object"
-            ) from error
+            raise _not_json(number, error) from error

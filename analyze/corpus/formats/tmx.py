@@ -2,14 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from analyze.corpus.formats.table import Span, Table, tabulate
+from analyze.corpus.formats.table import Span, Table
 from analyze.corpus.rows import CorpusError
+from reports.locale import tr
 
 _LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _CODES = ("bpt", "ept", "it", "ph", "ut")  # they hold the original document's markup
+# A <ph> is often a line break. It separates two words, in the scripts that use spaces.
+_PLACEHOLDER = "\0"
+_BETWEEN_WORDS = re.compile(r"(?<=[\w.,;:!?)])(?<![\u2e80-\u9fff])\0+(?=[^\W\u2e80-\u9fff])")
 _TAGS = re.compile(
     r"""<!--.*?-->|<!\[CDATA\[.*?]]>|(?P<end></tu\s*>)"""
     r"""|(?P<start><tu(?=[\s/>])(?:"[^"]*"|'[^']*'|[^>"'])*>)""",
@@ -18,13 +21,21 @@ _TAGS = re.compile(
 
 
 def read_tmx(text: str) -> Table:
+    """Read the decoded `text` of a TMX file. The column of the source language comes first."""
+    if not re.search(r"<tmx[\s>]", text):
+        raise CorpusError(tr("the file is not TMX, the only XML format that is read: convert it"))
     try:
-        return tabulate("TMX", enumerate(_units(text), 1), "unit")
+        units, sources = _read_units(text)
     except ElementTree.ParseError as error:
-        raise CorpusError(f"is not well-formed XML: {error}") from error
+        raise CorpusError(tr("the file is not well-formed XML: {error}", error=error)) from error
+    names = list(dict.fromkeys(name for unit in units for name in unit))
+    names.sort(key=lambda name: (name not in sources, name == "tuid"))
+    records = [(n, [unit.get(name) for name in names]) for n, unit in enumerate(units, 1)]
+    return Table("TMX", names, records, "unit", directions=sources)
 
 
 def unit_spans(text: str) -> list[Span]:
+    """Where each <tu> element lies in `text`."""
     spans, start = [], 0
     for tag in _TAGS.finditer(text):
         if tag["start"]:
@@ -34,32 +45,40 @@ def unit_spans(text: str) -> list[Span]:
     return spans
 
 
-def _units(text: str) -> Iterator[dict[str, str]]:
+def _read_units(text: str) -> tuple[list[dict[str, str]], set[str]]:
+    """The texts of each unit by language, and the languages that are declared as sources."""
+    units, sources, default = [], set(), ""
     spellings: dict[str, str] = {}
-    source = ""
     for _, element in ElementTree.iterparse(io.StringIO(text.lstrip())):
         if _name(element) == "header":
-            source = element.get("srclang", "").lower()
+            default = element.get("srclang", "")
         if _name(element) != "tu":
             continue
         unit: dict[str, str] = {}
         for variant in element.iterfind("{*}tuv"):
             code = variant.get(_LANG) or variant.get("lang") or ""
-            text = "".join(map(_text, variant.iterfind("{*}seg"))).strip()
-            unit.setdefault(spellings.setdefault(code.lower(), code), text)
-        # The source language comes first, be it declared as "en" or as "en-US".
-        order = sorted(
-            unit, key=lambda code: (code.lower() != source, code[:2].lower() != source[:2])
-        )
-        named = {"tuid": element.attrib["tuid"]} if "tuid" in element.attrib else {}
-        yield {code: unit[code] for code in order} | named
+            segment = "".join(map(_text, variant.iterfind("{*}seg"))).strip()
+            unit.setdefault(spellings.setdefault(code.lower(), code), segment)
+        # A unit's srclang overrides the header's. "en" and "en-US" may stand for each other.
+        declared = element.get("srclang", default).lower()
+        exact = [code for code in unit if code.lower() == declared]
+        loose = [code for code in unit if _language(code) == _language(declared)]
+        sources.update((exact or loose)[:1])
+        units.append(unit | ({"tuid": element.attrib["tuid"]} if "tuid" in element.attrib else {}))
         element.clear()
+    return units, sources
+
+
+def _language(code: str) -> str:
+    return re.split("[-_]", code.lower())[0]
 
 
 def _name(element: ElementTree.Element) -> str:
     return element.tag.rpartition("}")[2]
 
 
-def _text(element: ElementTree.Element) -> str:
-    inner = (("" if _name(e) in _CODES else _text(e)) + (e.tail or "") for e in element)
-    return (element.text or "") + "".join(inner)
+def _text(segment: ElementTree.Element) -> str:
+    for code in [element for element in segment.iter() if _name(element) in _CODES]:
+        del code[:]
+        code.text = _PLACEHOLDER if _name(code) == "ph" else ""
+    return _BETWEEN_WORDS.sub(" ", "".join(segment.itertext())).replace(_PLACEHOLDER, "")

@@ -228,7 +228,7 @@ def test_text_that_is_passed_over_is_named(read):
     ("name", "content", "message"),
     [
         ("a.json", '[\n{"src": "a",\n "tgt": "b"}\n{"src": "c"}]', "line 4 is not JSON"),
-        ("a.csv", CHATS["json.csv"].replace("}]", "}", 1), "line 2 .*not a JSON list of turns"),
+        ("a.csv", CHATS["json.csv"].replace("}]", "}", 1), "line 2: .*not a JSON list of turns"),
         ("a.jsonl", jsonl([{"messages": chat("a", "b", roles="AB")}]), "a chat of 'a', 'b'"),
         ("a.csv", "source,target\n,Eins.\n,Zwei.\n", "empty source or target in every row"),
         ("a.xlf", '<?xml version="1.0"?><xliff/>', "is not TMX"),
@@ -258,3 +258,149 @@ def test_a_folders_splits_are_not_mixed(tmp_path):
         pq.write_table(rows, tmp_path / f"{split}-00000-of-00001.parquet")
     corpus = read_corpus(tmp_path)
     assert texts(corpus) == PAIRS and "only train was read" in corpus.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("answer", "name", "labels", "bad"),
+    [
+        ("answer", "label", [0] * 600 + [1, 2], 0),
+        ("answer", "label", [0, 1, 1], 0),
+        ("completion", "label", [0] * 600 + [1, 2], 0),
+        ("completion", "label", [0, 1, 1], 1),
+        ("answer", "label", [False, True, True], 1),
+        ("answer", "thumbs_up", [0, 0, 1], 2),
+    ],
+)
+def test_numbered_topics_are_not_thumbs(read, answer, name, labels, bad):
+    rows = [("prompt", answer, name), *((*PAIRS[0], label) for label in labels)]
+    assert sum(row.known_bad for row in read("a.csv", table(rows)).rows) == bad
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("Ticket", "Queue"), *((f"Printer {n} is down.", "AB"[n % 2]) for n in range(10))],
+        [("评论", "情感"), *(("很好" + "啊" * n, ("正面", "负面")[n % 2]) for n in range(10))],
+        [("frage", "antwort"), *PAIRS],
+        [("Clean_Copy", "Draft"), *PAIRS],
+        [("utterance",), *(pair[:1] for pair in PAIRS)],
+    ],
+)
+def test_unfamiliar_headers(read, rows):
+    corpus = read("a.csv", table(rows))
+    assert [row.target for row in corpus.rows] == [row[-1] for row in rows[1:]]
+    assert not corpus.notes
+
+
+def test_bare_words_above_sentences_may_be_a_header_or_an_example(read):
+    content = tsv(("Welcome", "Willkommen"), *PAIRS)
+    with pytest.raises(CorpusError, match=r"line 1 .*'Welcome'.*--header or --no-header"):
+        read("a.tsv", content)
+    assert texts(read("a.tsv", content, header=True)) == PAIRS
+    assert len(read("a.tsv", content, header=False).rows) == 4
+    assert len(read("a.tsv", content + tsv(("Contents", "Inhalt"))).rows) == 5
+
+
+def documents(source, target, **others):
+    pairs = [{**others, source: s, target: t} for s, t in PAIRS]
+    return [{"id": n, "lines": lines} for n, lines in enumerate([[], pairs[:2], pairs[2:]])]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", json.dumps(documents("en_sentence", "de_sentence", no=1, en_speaker="Ann"))),
+        ("a.json", json.dumps({"data": documents("source", "target", speaker="agent")})),
+        ("a.jsonl", jsonl(documents("question", "answer"))),
+        ("a.json", json.dumps({"all": [{"translation": {"en": s, "de": t}} for s, t in PAIRS]})),
+    ],
+)
+def test_pairs_inside_documents_are_rows(read, name, content):
+    assert texts(read(name, content)) == PAIRS
+
+
+def test_an_example_with_a_list_of_pairs_stays_one_row(read):
+    rows = ({"src": s, "tgt": t, "hints": [{"src": "x", "tgt": "y"}]} for s, t in PAIRS)
+    assert texts(read("a.jsonl", jsonl(rows))) == PAIRS
+
+
+def test_lists_of_sentences_are_not_cut_to_their_first(read):
+    with pytest.raises(CorpusError, match="line 1: column 'de' holds a list of sentences"):
+        read("a.jsonl", jsonl([{"en": [s for s, _ in PAIRS], "de": [t for _, t in PAIRS]}]))
+
+
+def memory(default, *directions):
+    units = (
+        unit(*pair).replace("<tu>", f'<tu srclang="{code}">' if code else "<tu>")
+        for pair, code in zip(PAIRS, directions, strict=True)
+    )
+    return f'<tmx><header srclang="{default}"/><body>{"".join(units)}</body></tmx>'
+
+
+def test_the_direction_of_a_tmx_unit_overrides_the_header(read):
+    assert texts(read("a.tmx", memory("de", "en", "en-GB", "EN"))) == PAIRS
+    assert texts(read("a.tmx", memory("*all*", "", "en", ""))) == PAIRS
+    mixed = memory("en", "", "de", "")
+    with pytest.raises(CorpusError, match="different source languages"):
+        read("a.tmx", mixed)
+    assert texts(read("a.tmx", mixed, columns="EN-GB,de-DE")) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("segment", "text"),
+    [
+        ("One line.<ph>&lt;br/&gt;</ph>The next.", "One line. The next."),
+        ("Hello <ph>{0}</ph>you<ph/>.", "Hello you."),
+        ("第一行<ph/>第二行", "第一行第二行"),
+        ("un<bpt>&lt;b&gt;</bpt>tie<ept>&lt;/b&gt;</ept>d", "untied"),
+        pytest.param("<hi>" * 3000 + "Deep." + "</hi>" * 3000, "Deep.", id="deep"),
+    ],
+)
+def test_inline_codes_in_tmx(read, segment, text):
+    assert read("a.tmx", TMX.replace(PAIRS[0][0], segment)).rows[0].source == text
+
+
+def test_llama_factory_parts_and_loss_weights(read):
+    def turn(role, weight, **parts):
+        content = [{"type": kind, "value": value} for kind, value in parts.items()]
+        return {"role": role, "content": content, "loss_weight": weight}
+
+    call = {"name": "tide", "arguments": {"port": "Kiel"}}
+    turns = [
+        turn("user", 0.0, text="Hi."),
+        turn("assistant", 0.0, text="Hello."),
+        turn("user", 0.0, text="When is high tide?"),
+        turn("assistant", 1.0, reasoning="Look it up.", tool_call=json.dumps(call)),
+    ]
+    (row,) = read("a.jsonl", jsonl([{"messages": turns}])).rows
+    assert [turn.trained for turn in row.messages[1::2]] == [False, True]
+    assert row.messages[-1].calls == [call]
+    assert row.messages[-1].extra.keys() == {"reasoning_content", "tool_calls"}
+    assert row.messages[-1].extra["reasoning_content"] == "Look it up."
+
+
+TAGGED = "Ann\tB-PER\nsails\tO\nhome\tO\n\nKiel\tB-LOC\nis\tO\nwet\tO\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", TAGGED),
+        ("a.conll", "-DOCSTART- -X- O\n\n" + TAGGED.replace("\t", " NN ")),
+        ("a.txt", "北 B-LOC\n京 I-LOC\n好 O\n"),
+        ("a.tsv", "Ann\tNNP\nsails\tVBZ\n.\t.\n\nIt\tPRP\nrains\tVBZ\n"),
+        ("a.conllu", "# text = Go on\n1\tGo" + "\t_" * 8 + "\n2\ton" + "\t_" * 8 + "\n"),
+        ("a.csv", "Word,Tag\n" + TAGGED.replace("\t", ",")),
+        ("a.tsv", "Ann sails home .\tB-PER O O O\nKiel is wet .\tB-LOC O O O\n"),
+        ("a.jsonl", jsonl([{"id": "0", "tokens": ["Ann", "sails"], "ner_tags": [1, 0]}])),
+        ("a.csv", table([("tokens", "ner_tags"), (["Ann", "sails"], ["B-PER", "O"])])),
+    ],
+)
+def test_tagged_tokens_are_not_pairs(read, name, content):
+    with pytest.raises(CorpusError, match="data for token classification"):
+        read(name, content)
+
+
+def test_text_beside_its_tags_is_plain_text(read):
+    rows = ({"text": s, "tokens": s.split(), "ner_tags": [0, 0]} for s, _ in PAIRS)
+    assert texts(read("a.jsonl", jsonl(rows))) == [(None, s) for s, _ in PAIRS]

@@ -31,7 +31,7 @@ SAME = {
     "blank.tsv": "\n" + CLEAN.replace("\n", "\n  \n\t\n"),
     "spaces.tsv": CLEAN.replace("\t", " \t "),
     "extra.tsv": CLEAN.replace("\n", "\tCC-BY\t\n"),
-    "ragged.tsv": CLEAN.replace("\n", "\ta note\n", 1),
+    "ragged.tsv": "en\tzh\tnote\n" + CLEAN.replace("\n", "\tchecked\n", 1),
     "header.tsv": "English \tChinese\n" + CLEAN,
     "packed.tsv.gz": gzip.compress(CLEAN.encode()),
     "quoted.tsv": table(PAIRS, delimiter="\t", quoting=csv.QUOTE_ALL),
@@ -76,8 +76,8 @@ def test_quotes_in_a_raw_tsv_are_text(read, pairs):
 
 
 def test_stray_quotes_do_not_fuse_csv_rows(read):
-    corpus = read("stray.csv", '"Open,Auf\nBetween,Dazwischen\nShut",Zu\n')
-    assert texts(corpus) == [('"Open', "Auf"), ("Between", "Dazwischen"), ('Shut"', "Zu")]
+    corpus = read("stray.csv", '"Open,Auf\nBetween,Dazwischen\nShut,Zu"\n')
+    assert texts(corpus) == [('"Open', "Auf"), ("Between", "Dazwischen"), ("Shut", 'Zu"')]
     assert texts(read("valid.csv", 'a,b\n"c, d\ne",f\n')) == [("a", "b"), ("c, d\ne", "f")]
 
 
@@ -86,18 +86,23 @@ def test_stray_quotes_do_not_fuse_csv_rows(read):
     [
         ("a.tsv", "", "holds no rows"),
         ("a.tsv", "source\ttarget\n", "holds no rows"),
-        ("a.tsv", "My corpus\n\n" + CLEAN, "line 1 has no tab"),
+        ("a.tsv", "My corpus\n\n" + CLEAN, "line 1 has 1 cell.*title"),
+        ("a.tsv", CLEAN + "One two.\t一\t二。\n", "line 5 has 3 cells instead of 2"),
+        ("a.tsv", "en\tzh\n" + CLEAN + "One\ttwo.\t一二。\n", "line 6 has 3 cells"),
+        ("a.tsv", CLEAN.replace("\n", "\tCC0\n") + "One. 一。\tCC0\n", "line 5 has 2 cell"),
+        ("a.csv", '"Open,Auf\nBetween,Dazwischen\nShut",Zu\n', "lines 1 to 3 may be one row"),
         ("a.tsv", "Exported\tMonday\nsource\ttarget\n" + CLEAN, "line 2 looks like a header"),
         ("a.tsv", CLEAN + "no separator\n", "line 5 has 1 cell"),
         ("a.tsv", CLEAN.encode() + b"caf\xe9 \tx\n", "line 5 is not UTF-8"),
         ("a.csv", "a,b\nc,d\nwell, then,e\n", "line 3 has 3 cells"),
         ("a.csv", 'a,b\n"c, d,e\nf,g\n', "line 2 has a stray or unclosed quote"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": "a"', "line 2 is not JSON"),
-        ("a.jsonl", '{"source": "a", "target": "\\ud83d"}', "line 1 .*surrogate"),
-        ("a.jsonl", '{"source": "a", "target": {"b": 1}}', "line 1 holds a dict"),
-        ("a.jsonl", '{"text": "alone"}', "needs a source and a target"),
-        ("a.parquet", b"PAR1 cut off", "not a whole Parquet file"),
-        ("a.xlsx", b"PK\x03\x04", "save it as CSV"),
+        ("a.jsonl", '{"source": "a", "target": "\\ud83d"}', "line 1: .*surrogate"),
+        ("a.jsonl", '{"source": "a", "target": {"b": 1}}', "line 1: found a dict"),
+        ("a.jsonl", '{"text": "alone"}', "a source and a target column are needed"),
+        ("a.parquet", b"PAR1 cut off", "not a complete Parquet file"),
+        ("a.xlsx", b"PK\x03\x04", "not a complete Excel workbook"),
+        ("a.zip", b"PK\x03\x04", "Unpack it"),
     ],
 )
 def test_unreadable_files_name_the_cause_and_line(read, name, content, message):
@@ -108,7 +113,38 @@ def test_unreadable_files_name_the_cause_and_line(read, name, content, message):
 def test_an_older_encoding_is_named_with_a_word_to_check_it_by(read):
     corpus = read("a.tsv", "Yes\tJa\nGreetings\tSchöne Grüße\n".encode("cp1252"))
     assert texts(corpus)[1] == ("Greetings", "Schöne Grüße")
-    assert "CP1252, as in 'Schöne'; --encoding" in corpus.notes[0]
+    assert "CP1252, as in 'Schöne'" in corpus.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1254", "Yarın sabah kardeşimle çarşıya gideceğiz, ışıkları açık bırakma."),
+        ("cp1250", "Zítra ráno půjdeme s bratrem na tržiště, nezapomeň zhasnout světla."),
+        ("cp1251", "Завтра утром мы с братом пойдём на рынок."),
+        ("cp1253", "Αύριο το πρωί θα πάμε στην αγορά με τον αδελφό μου."),
+        ("cp1255", "מחר בבוקר נלך לשוק עם אחי הגדול."),
+        ("cp1256", "سنذهب إلى السوق صباح الغد مع أخي."),
+        ("cp874", "พรุ่งนี้เช้าเราจะไปตลาดกับพี่ชาย"),
+    ],
+)
+def test_windows_encodings(read, encoding, text):
+    content = f"We go to the market.\t{text}\n" * 5
+    assert read("a.tsv", content.encode(encoding)).rows[0].target == text
+
+
+@pytest.mark.parametrize("target", ["Schöne Grüße.", "Привет всем.", "大家好。"])
+@pytest.mark.parametrize("line", [1, 20, 41])
+def test_a_stray_byte_in_utf8_is_named(read, target, line):
+    lines = [f"Greeting {n}.\t{target}\n".encode() for n in range(40)]
+    lines.insert(line - 1, b"The rose.\tDer Ros\xe9.\n")
+    with pytest.raises(CorpusError, match=f"line {line} is not UTF-8"):
+        read("a.tsv", b"".join(lines))
+
+
+def test_a_very_long_line_is_a_row(read):
+    long = "word, " * 50_000 + "end"
+    assert read("a.csv", table([*PAIRS, ("Long.", long)])).rows[-1].target == long
 
 
 def test_options_settle_what_cannot_be_known(read):
@@ -116,13 +152,14 @@ def test_options_settle_what_cannot_be_known(read):
     corpus = read("a.tsv", content, encoding="cp1252", header=True, columns="2,1")
     assert texts(corpus) == [("greetings", "Grüße")]
     assert texts(read("a.tsv", "it\tes\n", header=False)) == [("it", "es")]
-    with pytest.raises(CorpusError, match="no column 'fr': its columns are 'de', 'en'"):
+    with pytest.raises(CorpusError, match="no column 'fr': the columns are 'de', 'en'"):
         read("a.tsv", "de\ten\na\tb\n", columns="de,fr")
 
 
 def test_an_empty_cell_is_reported_and_keeps_its_number(read):
     corpus = read("a.tsv", "a\tb\nc\t\ne\tf\n")
     assert [row.number for row in corpus.rows] == [1, 3]
+    assert [(row.number, row.source) for row in corpus.incomplete] == [(2, "c")]
     assert "1 row(s)" in corpus.notes[0] and "line 2" in corpus.notes[0]
 
 
@@ -161,9 +198,11 @@ CELL = st.text('ab ,;"\t\n好', max_size=8).map(lambda text: text.strip() + "x")
 )
 def test_whatever_a_csv_writer_wrote_reads_back(read, pairs, delimiter, quoting):
     content = table([("source", "target"), *pairs], delimiter=delimiter, quoting=quoting)
-    corpus = read("a.tsv" if delimiter == "\t" else "a.csv", content)
-    # A line break in a cell can look exactly like two stray quotes, and then a note says so.
-    assert texts(corpus) == pairs or any("leaves open" in note for note in corpus.notes)
+    try:
+        assert texts(read("a.tsv" if delimiter == "\t" else "a.csv", content)) == pairs
+    except CorpusError as error:
+        # A line break in a cell can look exactly like two stray quotes.
+        assert "may be one row in quotes" in str(error)
 
 
 @settings(max_examples=600, derandomize=True, deadline=None)
