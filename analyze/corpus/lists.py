@@ -20,9 +20,11 @@ TERM_NAMES = ("term", "terms", "word", "words", "phrase", "keyword", "术语", "
 
 _HAN = "[\u3400-\u9fff]"
 # The commas in "1,2-dichloroethane", "N,N-dimethylformamide" and "2',3'-cGAMP" separate nothing.
-_POSITIONS = r"\b(?:(?:\d{1,2}|[A-Za-zα-ω])['′]*[,，]){1,20}(?:\d{1,2}|[A-Za-zα-ω])['′]*[-)]"
+_POSITION = r"(?:\d{1,2}|[NOSopα-ω])['′]*"
+_POSITIONS = rf"(?<![A-Z]-)\b(?:{_POSITION}[,，]){{1,20}}{_POSITION}[-)]"
 _ITEM = re.compile(rf"(?:{_POSITIONS}|\([^()]*\)|[^,;，；])+")
 _CHINESE_SEPARATOR = re.compile(rf"、|(?<={_HAN})[\s，；]+(?={_HAN})")
+_TWO_LANGUAGES = re.compile(rf"[a-z]{{3}}[ =:：]+{_HAN}{{2}}|{_HAN}[ =:：]+[A-Za-z][a-z]{{3}}")
 # A line of jieba's dictionary is a word, then its frequency or its part of speech or both.
 _TAG = r"(?:[a-z]|n[rstz][a-z]{0,2}|[av][dgn]|eng)"
 _JIEBA_WHOLE = re.compile(rf"(\S+) \d+ {_TAG}")
@@ -56,7 +58,7 @@ def read_list(path: Path, names: Collection[str]) -> Table:
 
 
 def _split(text: str, suffix: str) -> Table:
-    text = re.sub(r"(?m)^[ \t]*#(?![\t,;]).*", "", text)
+    text = re.sub(r"(?m)^[ \t]*(#(?![\t,;])|```).*", "", text)
     expected = "," if KINDS.get(suffix) == "CSV" else "\t"
     # In Solr's lists, a tab beside a comma or an arrow is only white space.
     if KINDS.get(suffix) in ("TSV", "CSV") or re.search(r"[^\s,>] *\t[\t ]*[^\s,=]", text):
@@ -100,11 +102,13 @@ def read_terms(path: str | Path) -> tuple[str, ...]:
 def _term_columns(columns: list[Column], table: Table) -> list[Column]:
     texts = [c for c in columns if c.is_text and c.meaning not in ("id", "about")]
     named = [c for c in columns if c.key in TERM_NAMES]
-    named += [c for c in texts if c.meaning in ("language", "source", "translation")]
+    # Beside a term, `source` is where the term came from.
+    languages = ("language", "translation") if named else ("language", "translation", "source")
+    named += [c for c in texts if c.meaning in languages]
     if named:
         return [c for c in named if c is named[0] or not c.is_label]
-    if table.kind == "CSV" and len(table.records) == 1 and not table.names:
-        return texts or columns  # a list on one line
+    if len(table.records) == 1 and len(texts) > 1 and not table.names:
+        return [c for c in texts if not _is_comment(c)]  # a list on one line
     first, *others = [c for c in texts if not c.is_code] or texts or columns or [None]
     others = [c for c in others if c and not (c.is_label or _is_comment(c))]
     if first and (unclear := [c for c in others if _is_chinese(c) == _is_chinese(first)]):
@@ -134,12 +138,16 @@ def _split_lines(lines: list[str]) -> list[str]:
     """A single line is a list. Among many lines, a rare comma belongs to its term."""
     if len(lines) == 1:
         return _ITEM.findall(lines[0])
-    several = [line for line in lines if len(_ITEM.findall(_CHINESE_SEPARATOR.sub(" ", line))) > 1]
+    several = [
+        line
+        for line in lines
+        if _TWO_LANGUAGES.search(line) or len(_ITEM.findall(_CHINESE_SEPARATOR.sub(" ", line))) > 1
+    ]
     if 2 * len(several) > len(lines):
         raise CorpusError(
             tr(
-                "it is unclear whether {line} is one term or several. Write one term on each line. "
-                "If most terms hold a comma, use a JSON list; if the file is a table, name it .csv",
+                "it is unclear whether {line} is one term or several. Write one term on each line, "
+                "or save the file as a CSV table with a header",
                 line=excerpt(several[0]),
             )
         )

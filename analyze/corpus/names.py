@@ -31,7 +31,8 @@ _NAMES = {
     "thumb": "label kto_tag thumbs_up thumbs thumb",
     "about": "row example replacements attribution license licence lang language locale "
     "category type domain topic split dataset url date time timestamp author annotator model "
-    "score rating tag tags note notes comment comments meta metadata status origin name 备注 来源",
+    "score rating tag tags note notes comment comments meta metadata status origin name speaker "
+    "备注 来源",
 }
 WORDS = {meaning: names.split() for meaning, names in _NAMES.items()}
 _MEANINGS = {name: meaning for meaning, names in WORDS.items() for name in names}

@@ -123,7 +123,12 @@ def open_corpus(
         shards = []
         for file in files:
             with naming(file):
-                shards.append((file, _read_table(file, is_header, paired, encoding, sheet, notes)))
+                shards.append(
+                    (
+                        file,
+                        _read_table(file, is_header, paired, encoding, sheet, bool(wanted), notes),
+                    )
+                )
             if header is None and len(shards) == 1:
                 # `split` leaves the header in the first shard only, so there is nothing to ask.
                 is_header = partial(_is_later_header, shards[0][1].names)
@@ -153,6 +158,7 @@ def _read_table(
     paired: bool | None,
     encoding: str | None,
     sheet: str | None,
+    has_columns: bool,
     notes: list[Phrase],
 ) -> Table:
     opened = open_file(path, encoding, notes, sheet)
@@ -161,7 +167,8 @@ def _read_table(
             take_header(opened, is_header, notes)
         return opened
     text, encoding = opened
-    refuse_conll(text)
+    if not has_columns:
+        refuse_conll(text)
     kind = KINDS.get(inner_suffix(path))
     if kind in ("TSV", "CSV") or paired or delimited.is_tabbed(text):
         delimiter = delimited.find_delimiter(text, "," if kind == "CSV" else "\t")

@@ -6,15 +6,15 @@ from analyze.corpus.cells import Column, strings, unpack
 from analyze.corpus.rows import CorpusError
 from reports.locale import tr
 
-_ENTITY_TAG = re.compile(r"[BIESMLU][-_][A-Za-z][\w.-]*")
-_OTHER_TAG = re.compile(r"[A-Z][A-Z$-]{0,7}|\W{1,2}")  # O, or a part of speech
+_ENTITY_TAG = re.compile(r"[BIESMLU][-_][^\W\d][\w.-]*")
+_OTHER_TAG = re.compile(r"[A-Z][A-Z$-]{0,7}|[a-z]{1,3}|\W{1,2}")  # O, or a part of speech
 _CONLL_U = re.compile(r"(?m)^1(\t[^\t\n]+){9}\n2(\t[^\t\n]+){9}$")
 
 
 def refuse_conll(text: str) -> None:
     """Raise a `CorpusError` if each line of `text` is one token with its tags."""
     head = text[:20_000]
-    lines = [line.split() for line in head.split("\n")[:-1] if not line.startswith("#")]
+    lines = [line.split() for line in head.split("\n")[:500] if not line.startswith("#")]
     tokens = [fields for fields in lines if fields]
     tags = [fields[-1] for fields in tokens if len(fields) == len(tokens[0]) > 1]
     has_sentences = "\n\n" in head.strip() and len(tokens) > lines.count([]) * 1.5

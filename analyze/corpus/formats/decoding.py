@@ -12,7 +12,8 @@ from reports.locale import Phrase, tr
 LINE_END = re.compile(r"\r\n?|\n")
 _ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5",
-    "cp932", "euc_jp", "cp949", "cp874", *(f"cp{number}" for number in range(1250, 1259)),
+    "cp932", "euc_jp", "cp949", "cp874", "koi8-r", "iso8859-2", "mac-roman",
+    *(f"cp{number}" for number in range(1250, 1259)),
 )  # fmt: skip
 
 
@@ -28,7 +29,7 @@ def decode(data: bytes, encoding: str | None, notes: list[Phrase]) -> tuple[str,
     guessed = not (encoding or name.startswith("utf"))
     try:
         if guessed:
-            _refuse_damaged_utf8(data)
+            _refuse_damaged_utf8(data, name)
         text = data.decode(name)
     except UnicodeDecodeError as error:
         failed = "utf-8" if error.encoding == "utf-8" else name
@@ -66,12 +67,13 @@ def _detect(data: bytes) -> str:
     return (is_known and found["encoding"]) or "utf-8"
 
 
-def _refuse_damaged_utf8(data: bytes) -> None:
-    """A few stray bytes in UTF-8 must not turn all the other letters into mojibake."""
+def _refuse_damaged_utf8(data: bytes, guess: str) -> None:
+    """Stray bytes in UTF-8 must not turn all the other letters into mojibake."""
     valid = data.decode("utf-8", "ignore")
     size = len(valid.encode())
     continuation_bytes, stray_bytes = size - len(valid), len(data) - size
-    if continuation_bytes >= stray_bytes:
+    # Asian text is often valid UTF-8 by chance, for a few bytes. Text in Windows-125x rarely is.
+    if continuation_bytes * (10 if guess.startswith("cp125") else 1) >= stray_bytes:
         data.decode("utf-8")  # raises at the first stray byte
 
 

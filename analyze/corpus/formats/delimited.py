@@ -73,8 +73,11 @@ def check_widths(table: Table) -> None:
     if not widths:
         return
     width = len(table.names) if table.names else widths.most_common(1)[0][0]
+    # Without a header, a last column that is mostly empty may be the rest of a text.
+    while not table.names and width > 2 and 2 * _count_filled(table, width) < widths.total():
+        width -= 1
     # Under a header, a row may leave out its last cells.
-    last_is_needed = not table.names and any(any(c[width - 1 :]) for _, c in table.records)
+    last_is_needed = not table.names and _count_filled(table, width) > 0
     for line, cells in table.records if set(widths) != {width} else ():
         if any(cells[width:]):
             raise CorpusError(
@@ -98,6 +101,11 @@ def check_widths(table: Table) -> None:
                     width=width,
                 )
             )
+
+
+def _count_filled(table: Table, column: int) -> int:
+    """The number of records that have text in this column, counted from 1, or after it."""
+    return sum(any(cells[column - 1 :]) for _, cells in table.records)
 
 
 def _regularity(text: str, delimiter: str) -> float:

@@ -13,7 +13,7 @@ from reports.locale import Phrase, tr
 HeaderTest = Callable[[list[Record]], bool | None]
 
 _SAMPLE_ROWS, _TITLE_ROWS = 500, 8
-_NAME = re.compile(r"[^\W\d][\w-]{0,30}( [\w-]{1,20}){0,2}|#|")
+_NAME = re.compile(r"[^\W\d][\w-]{0,30}([ ./][\w-]{1,20}){0,2}( ?[(（][\w %]{1,20}[)）])?|#|")
 
 
 def take_header(

@@ -117,7 +117,7 @@ def _is_list_of_pairs(name: str, value: Any) -> bool:
     if not (isinstance(value, list) and value and isinstance(value[0], dict)):
         return False
     keys = [meaning(key) for key in _flatten(value[0], {})]
-    if keys.count("language") >= 2 or {"source", "translation"} <= set(keys):
+    if keys.count("language") >= 2 or ("translation" in keys and {"source", "text"} & set(keys)):
         return True
     # In a conversation, questions and answers are the turns of one chat.
     return {"question", "answer"} <= set(keys) and meaning(name) not in ("chat", "history")

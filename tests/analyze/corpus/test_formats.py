@@ -281,6 +281,7 @@ def test_numbered_topics_are_not_thumbs(read, answer, name, labels, bad):
     [
         [("Ticket", "Queue"), *((f"Printer {n} is down.", "AB"[n % 2]) for n in range(10))],
         [("评论", "情感"), *(("很好" + "啊" * n, ("正面", "负面")[n % 2]) for n in range(10))],
+        [("ticket.body", "Queue (old)"), *((f"Desk {n} is wet.", "AB"[n % 2]) for n in range(10))],
         [("frage", "antwort"), *PAIRS],
         [("Clean_Copy", "Draft"), *PAIRS],
         [("utterance",), *(pair[:1] for pair in PAIRS)],
@@ -309,7 +310,10 @@ def documents(source, target, **others):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.json", json.dumps(documents("en_sentence", "de_sentence", no=1, en_speaker="Ann"))),
+        (
+            "a.json",
+            json.dumps(documents("en_sentence", "de_sentence", no=1, en_speaker="Dr. A. Li")),
+        ),
         ("a.json", json.dumps({"data": documents("source", "target", speaker="agent")})),
         ("a.jsonl", jsonl(documents("question", "answer"))),
         ("a.json", json.dumps({"all": [{"translation": {"en": s, "de": t}} for s, t in PAIRS]})),

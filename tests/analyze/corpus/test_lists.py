@@ -56,6 +56,9 @@ DISEASES = ("肺炎", "高血压")
     [
         ("a.txt", "aspirin,insulin", ("aspirin", "insulin")),
         ("a.csv", "aspirin, insulin\n", ("aspirin", "insulin")),
+        ("a.txt", "aspirin\tinsulin", ("aspirin", "insulin")),
+        ("a.txt", "vitamin A,B-cell,IL-2,5-HT", ("vitamin A", "B-cell", "IL-2", "5-HT")),
+        ("a.csv", "term,source\ngout,WHO\n", ("gout",)),
         ("a.txt", "aspirin; insulin;\n", ("aspirin", "insulin")),
         ("a.txt", "肺炎、高血压\n", DISEASES),
         ("a.csv", "肺炎，高血压\n", DISEASES),
@@ -89,6 +92,7 @@ def test_term_lists_as_people_type_them(tmp_path, name, content, terms):
     ("name", "content", "message"),
     [
         ("a.txt", "gout, fever\ncough, rash\n", "'gout, fever' is one term or several"),
+        ("a.txt", "肺炎 pneumonia\n哮喘 asthma\n", "is one term or several"),
         ("a.tsv", "gout\tGicht\nfever\tFieber\n", "which column holds the terms"),
         ("a.csv", "term,note\n1,2-dichloroethane,solvent\n", "line 2 has 3 cells"),
     ],
