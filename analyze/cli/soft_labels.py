@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from analyze.cli.options import Source, dump_options
-from analyze.errors import RanklensError
-from analyze.output import check_output
+from analyze.cli.options import Source, dump_options, overwrite_option
+from analyze.output import check_output, output_format
 from analyze.progress import printable, warn
 from reports.locale import Phrase, tr
 
@@ -27,14 +26,16 @@ _MOSTLY_LABEL = 0.95
     type=click.Path(dir_okay=False, path_type=Path),
     required=True,
     metavar="FILE.parquet",
+    help="Where to write the soft labels.",
 )
+@overwrite_option
 @click.option(
     "--top-k",
     type=click.IntRange(1),
     metavar="N",
     help="Keep at most this many tokens for each target.  [default: as the dump does]",
 )
-def command(source: Source, output: Path, top_k: int | None) -> None:
+def command(source: Source, output: Path, overwrite: bool, top_k: int | None) -> None:
     """Write each example of DUMP (default: dumps) with a top-k list for each of its targets.
 
     DUMP is a teacher's, from `analyze score`, or a training run's. A run's lists are averaged over
@@ -48,27 +49,21 @@ def command(source: Source, output: Path, top_k: int | None) -> None:
       analyze soft-labels dumps --steps 2000: -o own.parquet
     """
     from analyze.objectives import require_text
-    from analyze.soft_labels.export import since_learned, write_soft_labels
+    from analyze.soft_labels.export import refuse_misaligned, since_learned, write_soft_labels
     from dumper.format import MINED_SPLITS
 
-    if output.suffix != ".parquet":
-        raise RanklensError(
-            tr("soft labels are written as Parquet: end {output} in .parquet", output=output)
-        )
-    check_output(output, [source.path])
-    dump, rising = source.load().select(splits=source.splits or MINED_SPLITS), False
+    output_format(output, [".parquet"])
+    check_output(output, [source.path], overwrite)
+    dump = source.load().select(splits=source.splits or MINED_SPLITS)
     require_text(dump)
+    refuse_misaligned(dump)
     if source.steps is None:
-        dump, rising = since_learned(dump)
+        dump = since_learned(dump)
     found = write_soft_labels(dump, output, top_k)
 
     scored = "example_ids" in dump.header.settings
     for line in _summary(found, output, scored):
         click.echo(printable(str(line)))
-    if rising:
-        warn(
-            tr("the model was still getting much better at the end, so its lists are a weak guide")
-        )
     if found.on_label > _MOSTLY_LABEL * found.listed:
         warn(
             tr("the lists say little more than the labels: the model may know these rows by heart")

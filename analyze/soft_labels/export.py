@@ -6,10 +6,13 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from analyze.checks.catalog import CODES
+from analyze.checks.diagnosis import diagnose
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.examples.view import View
@@ -33,6 +36,9 @@ SCHEMA = pa.schema(
 )
 _PART_BYTES, _MOST_PARTS = 10_000_000, 500  # of the dump; each part is an open file
 _SAMPLE_PIECES = 200
+_USEFUL_ACCURACY = 0.5  # top-1, of a model that is still improving
+_LEAST_JUDGED = 30  # targets
+_MISALIGNED = ("labels-shifted-twice", "labels-not-shifted")
 
 
 @dataclass(frozen=True)
@@ -48,12 +54,20 @@ class Written:
     on_label: float  # and of the label alone
 
 
-def since_learned(dump: Dump) -> tuple[Dump, bool]:
-    """The steps at which the model had learned, and whether it was still getting much better."""
+def since_learned(dump: Dump) -> Dump:
+    """The steps at which the model was near its best."""
     if dump.task not in TASKS:
-        return dump, False
+        return dump
     learning = judge_learning(scan(dump, AccuracyJob(dump.first_step)), dump.task)
-    return dump.select(steps=(learning.first_step, None)), learning.rising
+    if learning.rising and learning.top1 < _USEFUL_ACCURACY:
+        raise RanklensError(
+            tr(
+                "the model had not learned yet: its top-1 accuracy was {accuracy:.0%} and still "
+                "rising fast at the end. Train it longer, or choose the steps with --steps",
+                accuracy=learning.top1,
+            )
+        )
+    return dump.select(steps=(learning.first_step, None))
 
 
 def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Written:
@@ -64,18 +78,21 @@ def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Writt
         parts = min(size // _PART_BYTES + 1, _MOST_PARTS)
         spills = {name: Spill(Path(folder), name, parts) for name in ("examples", "targets")}
         steps, shifts, sightings = set[int](), set[bool](), 0
+        by_label = []
         for frames in stream(dump, SightingsJob(View.of(dump))):
             for name, spill in spills.items():
                 spill.add(frames[name], pl.col("example_id").hash() % parts)
             steps.update(frames["examples"]["step"].unique())
             shifts.update(frames["examples"]["shift"].unique())
             sightings += frames["examples"].height
+            by_label = [_by_label(frames["targets"], by_label)]
         if not sightings:
             raise RanklensError(
                 tr("run {run} has no top-k lists in these steps and splits", run=dump.run)
             )
         if len(shifts) > 1:
             raise RanklensError(tr("the run's labels are shifted in some steps only: pass --steps"))
+        _refuse_unlearned(by_label[0])
         (shift,) = shifts
         sums = Counter[str]()
         schema = SCHEMA.with_metadata({"soft_labels": _describe(dump, shift)})
@@ -101,6 +118,49 @@ def _refuse_unfit(dump: Dump) -> None:
     if dump.unmasked:
         raise RanklensError(
             tr("this dump was scored with --mask none, so the model saw each label: score it again")
+        )
+
+
+def refuse_misaligned(dump: Dump) -> None:
+    """A student would learn the same wrong task as the teacher."""
+    others = dict.fromkeys(set(CODES) - set(_MISALIGNED), tr("soft labels do not depend on it"))
+    for finding in diagnose(dump, withheld=others).findings:
+        if finding.code in _MISALIGNED:
+            raise RanklensError(
+                tr(
+                    "the lists of run {run} are for the wrong tokens: `analyze check` finds {code}",
+                    run=dump.run,
+                    code=finding.code,
+                )
+            )
+
+
+def _by_label(targets: pl.DataFrame, earlier: list[pl.DataFrame]) -> pl.DataFrame:
+    """For each label so far: how often it was a target, how often ranked first, and its NLL."""
+    rows = targets.filter(pl.col("label_logprob").is_not_nan()).select(
+        "label_id",
+        count=pl.lit(1, pl.Int64),
+        hits=(pl.col("topk_ids").list.first() == pl.col("label_id")).cast(pl.Int64),
+        nll=-pl.col("label_logprob").cast(pl.Float64),
+    )
+    return pl.concat([rows, *earlier]).group_by("label_id").sum()
+
+
+def _refuse_unlearned(labels: pl.DataFrame) -> None:
+    """Compare the model with one that knows only how frequent each label is."""
+    counts = labels["count"].to_numpy()
+    if (total := counts.sum()) < _LEAST_JUDGED:
+        return
+    nll, baseline = labels["nll"].sum() / total, -(counts * np.log(counts / total)).sum() / total
+    # A confident model can have a high loss and still rank well.
+    if nll >= baseline and labels["hits"].sum() <= 2 * counts.max():
+        raise RanklensError(
+            tr(
+                "the model had not learned: its loss in these steps is {loss:.2f}, and token "
+                "frequencies alone give {baseline:.2f}. Use a trained model",
+                loss=nll,
+                baseline=baseline,
+            )
         )
 
 

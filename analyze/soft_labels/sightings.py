@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analyze.dump.ragged import flat
+from analyze.dump.ragged import Array, Ragged, flat
 from analyze.errors import RanklensError
 from analyze.examples.view import COLUMNS, IGNORED, View
 from analyze.scan import Frames, Job
@@ -13,6 +13,7 @@ from dumper.format import SCHEDULED
 from reports.locale import tr
 
 IGNORE = -100  # whatever the run's own was
+_TARGET_COLUMNS = ("label_logprob", "topk_ids", "topk_logprobs")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class SightingsJob(Job):
     """
 
     view: View
-    columns = (*COLUMNS, "step", "reason", "example_id", "topk_ids", "topk_logprobs")
+    columns = (*COLUMNS, "step", "reason", "example_id", *_TARGET_COLUMNS)
     cached = False
 
     def map(self, frame: pl.DataFrame) -> Frames:
@@ -37,7 +38,7 @@ class SightingsJob(Job):
         examples = records.select("example_id", "step", "shift", input_ids=inputs, labels=labels)
         examples = examples.with_columns(key=pl.struct("example_id", "input_ids", "labels").hash())
         owner = np.repeat(np.arange(records.height), records["position"].list.len().to_numpy())
-        lists = pl.DataFrame([flat(records[n]) for n in ("label_id", "topk_ids", "topk_logprobs")])
+        lists = pl.DataFrame([flat(records[n]) for n in ("label_id", *_TARGET_COLUMNS)])
         names = examples.select("key", "example_id")[owner]
         targets = lists.with_columns(*names, owner=owner).filter(usable)
         place = pl.int_range(pl.len(), dtype=pl.Int32).over("owner")
@@ -54,19 +55,31 @@ class SightingsJob(Job):
         aligned = self.view.align(records)
         inputs, given, scored = aligned.inputs, aligned.labels, aligned.positions
         index = scored.values - records["offset"].to_numpy()[scored.row]
-        kept, usable = aligned.attended.copy(), np.ones(len(index), bool)
+        kept, is_text = aligned.attended.copy(), self._is_text(given)
+        usable = is_text[given.starts[scored.row] + index]
         if self.view.task == "seq2seq":
             # A label that the loss left out is unknown to the decoder, but keeps its place.
-            end = given.bounds(given.values != IGNORED)[1]
-            labels = given.holding(np.where(given.values == IGNORED, IGNORE, given.values))
+            end = given.bounds(is_text)[1]
+            labels = given.holding(np.where(is_text, given.values, IGNORE))
             labels = labels.where(given.index < end[given.row])
             return inputs.where(kept).lists(), labels.lists(), usable
+        first, end = inputs.bounds(kept & self._is_text(inputs))
         # Nothing of its own predicts an example's first token, after padding or in a packed row.
-        first = inputs.bounds(kept)[0] + records["shift"].to_numpy()
-        usable = (index >= first[scored.row]) & (index < inputs.lengths[scored.row])
+        usable &= index >= (first + records["shift"].to_numpy())[scored.row]
+        # A mask that is made from the pad's id hides an end token that doubles as padding.
+        is_stop = np.isin(flat(records["label_id"]).to_numpy(), self.view.target.role_ids("eos"))
+        usable &= index < np.minimum(end[scored.row] + is_stop, inputs.lengths[scored.row])
+        kept &= inputs.index < end[inputs.row]
         places = (inputs.starts[scored.row] + index)[usable]
         values = np.full(len(kept), IGNORE)
         values[places] = flat(records["label_id"]).to_numpy()[usable]
-        # A mask that is made from the pad's id hides an end token that doubles as padding.
         kept[places] = True
         return inputs.where(kept).lists(), inputs.holding(values).where(kept).lists(), usable
+
+    def _is_text(self, ids: Ragged) -> Array:
+        """Flags all but ignored labels and the padding at the end, even if the loss counted it."""
+        known = ids.values != IGNORED
+        pads, stops = (np.isin(ids.values, self.view.target.role_ids(r)) for r in ("pad", "eos"))
+        end = ids.bounds(known & ~pads)[1]
+        # Where EOS doubles as padding, the first one ends the text.
+        return known & (ids.index < end[ids.row] + stops)

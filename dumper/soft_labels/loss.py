@@ -1,13 +1,10 @@
 """Cross-entropy against a label mixed with a top-k list."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-
-from dumper.errors import DumperWarning
 
 
 def soft_label_loss(
@@ -16,7 +13,7 @@ def soft_label_loss(
     topk_ids: Tensor,
     topk_logprobs: Tensor,
     *,
-    shift: bool | None = None,
+    shift: bool,
     weight: float = 0.5,
     temperature: float = 1.0,
     label_smoothing: float = 0.0,
@@ -30,26 +27,24 @@ def soft_label_loss(
     sum to 1, after division by `temperature`. An entry of -inf is absent, and a target with no
     entry learns from its label alone.
 
-    Pass `shift=True` for a causal model, whose logits[t] predict labels[t + 1]. With
-    `num_items_in_batch`, as `Trainer` gives it, the sum is divided by that instead.
+    `shift` has no default, as the tensors do not tell it: pass `SoftLabels.shift`. It is True for
+    a causal model, whose logits[t] predict labels[t + 1]. With `num_items_in_batch`, as `Trainer`
+    gives it, the sum is divided by that instead.
     """
+    if shift not in (True, False):
+        raise TypeError(
+            f"shift={shift!r}: pass True if logits[t] predict labels[t + 1], else False"
+        )
     _check(logits, labels, topk_ids, topk_logprobs, weight, temperature, label_smoothing)
     labels, topk_ids, topk_logprobs = (
         t.to(logits.device) for t in (labels, topk_ids, topk_logprobs)
     )
-    if shift is None and labels.numel() and (labels[:, 0] == ignore_index).all():
-        warnings.warn(
-            "ranklens: no row has a label at its first position, as in a causal model's batch. "
-            "Pass shift=True if logits[t] predict labels[t + 1], and shift=False if not",
-            DumperWarning,
-            stacklevel=2,
-        )
     # Shift the targets, not the logits, which would be copied.
     if shift:
         labels = pad(labels[:, 1:], (0, 1), value=ignore_index)
     is_target = labels != ignore_index
-    ids = _beside(topk_ids, is_target, bool(shift))
-    listed = _beside(topk_logprobs, is_target, bool(shift)).float()
+    ids = _beside(topk_ids, is_target, shift)
+    listed = _beside(topk_logprobs, is_target, shift).float()
 
     present = listed.isfinite() & (ids >= 0) & is_target[..., None]
     shares = (listed / temperature).masked_fill(~present, -torch.inf).softmax(-1)

@@ -31,7 +31,10 @@ def test_the_masks_that_are_given_whole_are_the_models_own(tokenizer):
     torch.testing.assert_close(logits_of(model, batch), expected.logits)
 
 
-def test_a_runs_dump_becomes_the_next_runs_lists(tmp_path, tokenizer):
+def test_a_runs_dump_becomes_the_next_runs_lists(tmp_path, tokenizer, monkeypatch):
+    # The run is too short to learn anything.
+    monkeypatch.setattr("analyze.soft_labels.export._refuse_unlearned", lambda labels: None)
+    monkeypatch.setattr("analyze.soft_labels.export._USEFUL_ACCURACY", 0)
     work = Folder(tmp_path)
     work.start(Size(width=16, layers=1, batch=16, look_every=2, patience=1, record_every=1))
     for name in ("small", "dev", "test"):

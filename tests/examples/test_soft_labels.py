@@ -5,13 +5,15 @@ import torch
 from click.testing import CliRunner
 
 from analyze.cli import main
+from analyze.soft_labels import export
 from examples import soft_labels
 from tests.dumper.adapters import helpers as h
 
 
 @pytest.mark.parametrize("model", [h.seq2seq, h.causal, h.masked])
-def test_a_model_has_nothing_to_learn_from_its_own_whole_lists(tmp_path, model):
+def test_a_model_has_nothing_to_learn_from_its_own_whole_lists(tmp_path, monkeypatch, model):
     """Its loss is their entropy and its gradient 0, which any slip in alignment would end."""
+    monkeypatch.setattr(export, "_refuse_unlearned", lambda labels: None)
     teacher, corpus, scored, file = (
         str(tmp_path / name) for name in ("teacher", "rows.tsv", "scored", "soft.parquet")
     )

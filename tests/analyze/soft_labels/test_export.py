@@ -13,7 +13,8 @@ X = -100
 
 def run(dump, *options, output="soft.parquet"):
     path = dump.parent / output
-    result = CliRunner().invoke(main, ["soft-labels", str(dump), "-o", str(path), *options])
+    arguments = ["soft-labels", str(dump), "-o", str(path), "--overwrite", *options]
+    result = CliRunner().invoke(main, arguments)
     return result, pl.read_parquet(path).to_dicts() if result.exit_code == 0 else None
 
 
@@ -63,6 +64,11 @@ CAUSAL = {
         {"input_ids": [[4, 5, 6, 7, 8]], "position_ids": [[0, 1, 0, 1, 2]]},
         [[4, 5, 6, 7, 8]],
         [([4, 5], [X, 5], [20]), ([6, 7, 8], [X, 7, 8], [22, 23])],
+    ),
+    "padding in the loss": (
+        {"input_ids": [[4, 5, 6, 0, 0]], "attention_mask": [[1, 1, 1, 1, 1]]},
+        [[4, 5, 6, 0, 0]],
+        [([4, 5, 6], [X, 5, 6], [20, 21])],
     ),
     "two turns": (
         {"input_ids": [[4, 5, 6, 7, 0]], "loss_mask": [[0, 1, 0, 1, 0]]},
@@ -118,6 +124,29 @@ def test_the_file_is_refused_for_another_vocabulary(folder):
         SoftLabels(next(folder.rglob("records-*")))
 
 
+def test_an_existing_file_needs_overwrite(tmp_path):
+    (path := tmp_path / "soft.parquet").write_text("mine")
+    result = CliRunner().invoke(main, ["soft-labels", str(tmp_path / "dump"), "-o", str(path)])
+    assert (result.exit_code, path.read_text()) == (2, "mine") and "--overwrite" in result.stderr
+
+
+def test_a_translators_padding_is_left_out(tmp_path):
+    with open_dumper(tmp_path / "dump") as dump:
+        dump.record(1, tensors(input_ids=[[4]], labels=[[5, 1, 0, 0]]), saying([5, 1, 0, 0]))
+    (row,) = run(tmp_path / "dump")[1]
+    assert (row["labels"], best(row)) == ([5, 1], [5, 1])
+
+
+@pytest.mark.parametrize(("shift", "message"), [(True, "had not learned"), (False, "not-shifted")])
+def test_an_untrained_or_copying_model_is_refused(tmp_path, shift, message):
+    ids = torch.randint(4, WIDTH, (8, 12), generator=torch.Generator().manual_seed(0))
+    with open_dumper(tmp_path / "dump", task="causal", shift=shift) as dump:
+        logits = saying(*ids.tolist()) * (not shift)
+        dump.record(1, {"input_ids": ids, "labels": ids}, logits)
+    result = run(tmp_path / "dump")[0]
+    assert result.exit_code == 2 and message in result.stderr
+
+
 def test_lists_that_repeat_the_labels_are_pointed_out(tmp_path):
     with open_dumper(tmp_path / "dump") as dump:
         dump.record(1, tensors(input_ids=[[4]], labels=[[5, 1]]), saying([5, 1]))
@@ -127,7 +156,7 @@ def test_lists_that_repeat_the_labels_are_pointed_out(tmp_path):
 @pytest.mark.parametrize(
     ("options", "split", "logits", "output", "message"),
     [
-        ({}, "train", 1, "soft.jsonl", "written as Parquet"),
+        ({}, "train", 1, "soft.jsonl", ".parquet"),
         ({}, "eval", 1, "soft.parquet", "no top-k lists"),
         ({}, "train", torch.nan, "soft.parquet", "not finite"),
         ({"task": "masked", "settings": {"mask": "none"}}, "corpus", 1, "soft.parquet", "saw each"),

@@ -1,10 +1,8 @@
-import warnings
-
 import pytest
 import torch
 from torch.nn.functional import cross_entropy, one_hot
 
-from dumper import DumperWarning, SoftLabelCollator, soft_label_loss
+from dumper import SoftLabelCollator, soft_label_loss
 
 WIDTH, K = 11, 3
 
@@ -65,12 +63,10 @@ def test_micro_batches_add_up_to_their_step():
     assert sum(parts).item() == pytest.approx(soft_label_loss(*tensors, shift=True).item())
 
 
-def test_a_causal_batch_without_shift_is_pointed_out():
-    logits, labels, *lists = batch()
-    with pytest.warns(DumperWarning, match="shift=True"):
-        soft_label_loss(logits, labels, *lists)
-    with warnings.catch_warnings(action="error"):
-        soft_label_loss(logits, labels.clamp(min=0), *lists)
+@pytest.mark.parametrize("options", [{}, {"shift": None}])
+def test_the_shift_is_never_guessed(options):
+    with pytest.raises(TypeError, match="shift"):
+        soft_label_loss(*batch(), **options)
 
 
 @pytest.mark.parametrize(
