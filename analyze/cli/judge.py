@@ -1,7 +1,8 @@
 """The guard's judge, which `dumper` starts with its own process id. It is no command for users.
 
-A line of JSON on standard input names the run, and a second says that the run has ended. Each
-fault goes out as a line of JSON. The process ends at once when its input or its parent does.
+A line of JSON on standard input names the run, and a second says that the run has ended. A first
+line of JSON on standard output says that the judge is ready, and each later one holds a fault.
+The process ends at once when its input or its parent does.
 """
 
 import io
@@ -12,6 +13,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from analyze.checks.findings import Finding
@@ -21,6 +23,7 @@ from analyze.errors import RanklensError
 from analyze.report.section import CHECKED_TARGETS
 from analyze.report.sections.findings import callout
 from reports import print_blocks
+from reports.privacy import wording_without_text
 
 
 def main(parent: int) -> None:
@@ -37,6 +40,7 @@ def main(parent: int) -> None:
                 return messages.get(timeout=1)
         return None
 
+    print(json.dumps({"ready": True}), flush=True)
     while not (source := receive(1)):
         pass
     attempt, follower = source.pop("attempt"), Follower(sample=CHECKED_TARGETS)
@@ -68,9 +72,13 @@ def _look(follower: Follower, dump: Dump, number: int, final: bool) -> list[Find
 
 
 def _send(finding: Finding) -> None:
+    """This reaches the training log, so it holds none of the user's text."""
+    message, fix = (wording_without_text(said, {}) for said in (finding.message, finding.fix))
+    finding = replace(finding, example=None, message=message, fix=fix)
     text = io.StringIO()
     print_blocks([callout(finding)], file=text)
-    print(json.dumps({"fault": finding.to_data() | {"text": text.getvalue().strip()}}), flush=True)
+    said = f"{text.getvalue().strip()}\nRun `analyze check` on the dump for the details."
+    print(json.dumps({"fault": finding.to_data() | {"text": said}}), flush=True)
 
 
 def _read(messages: queue.SimpleQueue[dict[str, Any]]) -> None:
@@ -81,4 +89,7 @@ def _read(messages: queue.SimpleQueue[dict[str, Any]]) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    try:
+        main(int(sys.argv[1]))
+    except Exception as error:  # its message could quote the user's text
+        sys.exit(f"{type(error).__name__}; run `analyze check` on the dump to see it")

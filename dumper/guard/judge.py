@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 # -P keeps a user's own analyze.py out of the way.
 COMMAND = [sys.executable, "-P", "-m", "analyze.cli.judge"]
@@ -18,7 +19,7 @@ _NICENESS = 5
 
 
 class Judge:
-    """Nothing here waits for the process, except `verdict` and `kill`."""
+    """Nothing here waits for the process, except `wait_until_ready`, `verdict` and `kill`."""
 
     def __init__(self) -> None:
         beside = str(Path(__file__).parents[2])
@@ -39,9 +40,8 @@ class Judge:
         self._input = process.stdin
         self.findings: deque[dict[str, Any]] = deque()
         self._remarks: deque[str] = deque(maxlen=1)
-        self._reader = threading.Thread(
-            target=_listen, args=(process, self.findings, self._remarks), name="judge", daemon=True
-        )
+        self._ready = threading.Event()
+        self._reader = threading.Thread(target=self._listen, name="judge", daemon=True)
         self._reader.start()
 
     def tell(self, message: dict[str, Any]) -> None:
@@ -58,6 +58,14 @@ class Judge:
             return None
         return self._remarks[0] if self._remarks and status > 0 else f"exit status {status}"
 
+    def wait_until_ready(self, seconds: float) -> bool:
+        """Whether the process has loaded the checks in time."""
+        deadline = time.monotonic() + seconds
+        while not self._ready.wait(0.05):
+            if not self._reader.is_alive() or time.monotonic() > deadline:
+                break
+        return self._ready.is_set()
+
     def verdict(self, seconds: float) -> bool:
         """Ask for a last look, and say whether the process ended in time."""
         self.tell({"ended": True})
@@ -69,16 +77,16 @@ class Judge:
         self._input.close()
         self._reader.join(5)
 
-
-def _listen(
-    process: "subprocess.Popen[bytes]", findings: deque[dict[str, Any]], remarks: deque[str]
-) -> None:
-    output: IO[bytes] | None = process.stdout
-    assert output
-    with output:
-        for line in output:
-            try:
-                findings.append(json.loads(line)["fault"])
-            except (ValueError, LookupError, TypeError):
-                remarks.append(line.decode(errors="replace").strip())
-    process.wait()
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            for line in output:
+                try:
+                    message = json.loads(line)
+                    if "ready" in message:
+                        self._ready.set()
+                    else:
+                        self.findings.append(message["fault"])
+                except (ValueError, LookupError, TypeError):
+                    self._remarks.append(line.decode(errors="replace").strip())
+        self._process.wait()

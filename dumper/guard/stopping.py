@@ -2,10 +2,11 @@
 
 One key holds the furthest step that any process has been let through, or else the stop. Each
 change is a compare-and-set, so a stop always lies beyond every process, however far apart they
-are. No process waits for another.
+are. No process waits for another, except once at the start.
 """
 
 import json
+import time
 from typing import Any
 
 import torch.distributed as dist
@@ -17,8 +18,9 @@ from dumper.writing.runs import process_identity
 _LEAD = 2
 
 
-class CannotStop(Exception):
-    """Stopping here would leave other processes waiting in a collective."""
+def is_group_missing() -> bool:
+    """Whether there are several processes, and torch.distributed does not connect them yet."""
+    return process_identity()[1] > 1 and not (dist.is_available() and dist.is_initialized())
 
 
 class SharedStop:
@@ -28,12 +30,21 @@ class SharedStop:
         self.finding: dict[str, Any] = {}
         self._furthest, self._value = -1, ""
         self._store = None
-        if self._world > 1 and dist.is_available() and dist.is_initialized():
+        if self._world > 1:
             self._store = store = dist.distributed_c10d._get_default_store()
             # A script may train several times, and the store may outlive a restart.
             turn = store.add(f"ranklens/{launch}/turn/{rank}", 1)
             self._key = f"ranklens/{launch}/stop/{turn}"
             store.add(f"{self._key}/members", 1)
+
+    def wait_for_all(self, seconds: float) -> bool:
+        """Whether every process joins in time. One that does not would hang at the stop."""
+        deadline = time.monotonic() + seconds
+        while self._store and self._store.add(f"{self._key}/members", 0) < self._world:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        return True
 
     def announce(self, step: int) -> None:
         """Say that this process has come to `step`, or learn of the stop."""
@@ -45,10 +56,6 @@ class SharedStop:
         if self._world == 1:
             self.step, self.finding = step, finding
             return
-        if self._store is None:
-            raise CannotStop("torch.distributed is not initialised")
-        if self._store.add(f"{self._key}/members", 0) < self._world:
-            raise CannotStop('not every process records with on_fault="stop"')
         while self.step is None:
             self._swap({"stop": max(self._furthest, step) + _LEAD, "finding": finding})
 

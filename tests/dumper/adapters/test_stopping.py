@@ -69,6 +69,8 @@ def test_lightning_stops(dump):
     callback = LightningDumper(dump, on_fault="stop")
     data = [without_eos(batch) for batch in h.batches("causal", 100)]
     with pytest.warns(DumperWarning) as said:
-        module = fit([callback, Dawdling()], data=data, max_epochs=20, limit_val_batches=0)
+        module = fit(
+            [callback, Dawdling()], data=data, max_epochs=20, min_epochs=20, limit_val_batches=0
+        )
     assert sum("[eos-masked]" in str(item.message) for item in said) == 1
     assert len(module.losses) < LAST

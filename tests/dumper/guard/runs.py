@@ -4,13 +4,14 @@ import json
 import os
 import sys
 import time
-import warnings
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
-from dumper import Dumper, DumperWarning, TrainingFault
+from dumper import Dumper, TrainingFault
+from dumper.guard import watch
+from dumper.guard.judge import Judge
 from dumper.guard.stopping import SharedStop
 from tests.analyze.checks import helpers as made
 
@@ -53,22 +54,26 @@ def never_closed(folder):
     feed(dumper(folder, on_fault="warn"), 1)
 
 
-def _until_stopped(path, rank, on_fault, last=None):
+def _until_stopped(path, rank):
     """Process 1 alone has the fault, and each step has an all-reduce to hang in."""
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always", DumperWarning)
-        try:
-            with dumper(path, on_fault=on_fault) as dump:
-                for step in steps():
-                    feed(dump, step, broken=rank == 1, seed=rank)
-                    if step == 9:
-                        dump.flush()
-                    done = torch.tensor(int(bool(last) and last(said)))
-                    dist.all_reduce(done)
-                    if done:
-                        return {"warnings": [str(item.message) for item in said]}
-        except TrainingFault as fault:
-            return {"step": step, "code": fault.code}
+    try:
+        with dumper(path, on_fault="stop") as dump:
+            for step in steps():
+                feed(dump, step, broken=rank == 1, seed=rank)
+                if step == 9:
+                    dump.flush()
+                dist.all_reduce(torch.zeros(1))
+    except TrainingFault as fault:
+        return {"step": step, "code": fault.code}
+
+
+def _alone(path):
+    watch.START_SECONDS, Judge.wait_until_ready = 0.1, lambda self, seconds: True
+    try:
+        with dumper(path, on_fault="stop") as dump:
+            feed(dump, 1)
+    except RuntimeError as error:
+        return str(error)
 
 
 def _out_of_step(rank):
@@ -88,10 +93,8 @@ def two_processes(folder):
     rank = int(os.environ["RANK"])
     dist.init_process_group("gloo")
     results = {"out of step": _out_of_step(rank)}
-    results["together"] = _until_stopped(folder / "together", rank, "stop")
-    results["alone"] = _until_stopped(
-        folder / "alone", rank, None if rank else "stop", lambda said: len(said) > 1
-    )
+    results["together"] = _until_stopped(folder / "together", rank)
+    results["alone"] = None if rank else _alone(folder / "alone")
     (folder / f"process{rank}.json").write_text(json.dumps(results))
     dist.barrier()
     dist.destroy_process_group()

@@ -57,7 +57,16 @@ def test_stop_raises_at_the_start_of_a_step_and_tells_once(tmp_path, said):
     fault = pickle.loads(pickle.dumps(raised.value))
     assert (fault.code, fault.severity, fault.finding["first_step"]) == ("eos-masked", "error", 1)
     [warning] = said
-    assert all(part in str(warning.message) for part in ("[eos-masked]", "⟦</s>⟧", "Usual fix"))
+    assert all(part in str(warning.message) for part in ("[eos-masked]", "Usual fix"))
+    assert fault.finding["example"] is None and "⟦" not in str(warning.message)
+
+
+def test_stop_raises_when_a_short_loop_closes(tmp_path, said):
+    with (
+        pytest.raises(TrainingFault, match="eos-masked"),
+        runs.dumper(tmp_path, on_fault="stop") as dump,
+    ):
+        runs.feed(dump, 1)
 
 
 def test_a_short_run_gets_its_verdict_and_a_mended_resume_is_left_alone(
@@ -76,13 +85,18 @@ def test_a_short_run_gets_its_verdict_and_a_mended_resume_is_left_alone(
     assert said == []
 
 
+READY = """print('{"ready": true}', flush=True); """
+
+
 def imitate(monkeypatch, code):
     monkeypatch.setattr(judge, "COMMAND", [sys.executable, "-c", code])
 
 
 def test_a_warning_never_stops(tmp_path, said, monkeypatch):
     fault = {"code": "any", "severity": "warning", "message": "", "fix": "", "text": "a doubt"}
-    imitate(monkeypatch, f"print({json.dumps({'fault': fault})!r}, flush=True); input(); input()")
+    imitate(
+        monkeypatch, f"{READY}print({json.dumps({'fault': fault})!r}, flush=True); input(); input()"
+    )
     with runs.dumper(tmp_path, on_fault="stop") as dump:
         steps = runs.steps()
         while not said:
@@ -104,11 +118,36 @@ def test_a_failed_judge_costs_one_warning(tmp_path, said, monkeypatch, code, cau
     imitate(monkeypatch, code)
     if cause == "no answer":
         monkeypatch.setattr(watch, "VERDICT_SECONDS", 0.1)
-    with runs.dumper(tmp_path, on_fault="stop", strict=True) as dump:
+    with runs.dumper(tmp_path, on_fault="warn", strict=True) as dump:
         for step in range(1, 20):
             runs.feed(dump, step)
     [warning] = said
     assert cause in str(warning.message) and "no verdict" in str(warning.message)
+
+
+@pytest.mark.parametrize(
+    "cause", ["did not start", "not initialized", "in memory", "cannot be written"]
+)
+def test_stop_raises_at_the_first_step_if_it_cannot_guard(tmp_path, said, monkeypatch, cause):
+    imitate(monkeypatch, "import no_such_package" if cause == "did not start" else "input()")
+    if cause == "not initialized":
+        monkeypatch.setenv("RANK", "0")
+        monkeypatch.setenv("WORLD_SIZE", "2")
+    (tmp_path / "file").touch()
+    paths = {"in memory": "memory://guarded", "cannot be written": tmp_path / "file" / "dump"}
+    dump = runs.dumper(paths.get(cause, tmp_path / "dump"), on_fault="stop")
+    with pytest.raises(RuntimeError, match=cause), dump:
+        runs.feed(dump, 1)
+
+
+def test_stop_does_not_train_on_without_a_judge(tmp_path, said, monkeypatch):
+    imitate(monkeypatch, f"{READY}raise MemoryError")
+    with (
+        pytest.raises(TrainingFault, match="guard-failed"),
+        runs.dumper(tmp_path, on_fault="stop") as dump,
+    ):
+        for step in runs.steps():
+            runs.feed(dump, step, broken=False)
 
 
 def test_a_wrong_option_is_refused_where_it_is_given(tmp_path):
@@ -153,5 +192,4 @@ def test_two_processes_stop_at_one_step_or_not_at_all(tmp_path):
     assert first["out of step"] == second["out of step"] > 500
     assert first["together"] == second["together"]
     assert first["together"]["code"] == "eos-masked"
-    fault, refusal = first["alone"]["warnings"]
-    assert "[eos-masked]" in fault and "not every process" in refusal
+    assert "not every process" in first["alone"]
