@@ -16,13 +16,14 @@ from dumper import format as fmt
 from dumper.capture import advice
 from dumper.capture import batch as batches
 from dumper.capture import model as models
+from dumper.capture.alignment import Alignment
 from dumper.capture.figures import Figures
 from dumper.capture.gradient import watch_gradient
 from dumper.capture.logits import LazyLogits
 from dumper.capture.names import Names, take_names
 from dumper.capture.optimizer import OptimizerWatch, fingerprint
 from dumper.capture.outcomes import objective_of, take_outcomes
-from dumper.capture.rows import Layout, Rows
+from dumper.capture.rows import IGNORE_INDEX, Layout, Rows
 from dumper.capture.schedule import Schedule
 from dumper.capture.snapshot import Measurement, Snapshot, take_scalars
 from dumper.capture.spikes import SpikeWatch
@@ -63,7 +64,7 @@ class Dumper:
         shift: bool | None = None,
         every: int = 100,
         top_k: int = 10,
-        ignore_index: int = -100,
+        ignore_index: int = IGNORE_INDEX,
         source_tokenizer: Any = None,
         classes: Sequence[str] | None = None,
         special_ids: SpecialIds | None = None,
@@ -80,7 +81,7 @@ class Dumper:
         settings: Mapping[str, Any] | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
-        self.task, self.shift = models.alignment(model, task, shift)
+        self.task, expected_shift = models.alignment(model, task, shift)
         self._top_k = _whole("top_k", top_k, 1, fmt.MAX_TOP_K)
         max_examples = max_examples and _whole("max_examples", max_examples, 1)
         self._schedule = Schedule(_whole("every", every, 1), max_examples)
@@ -96,8 +97,12 @@ class Dumper:
         words = Vocabulary(tokenizer, source_tokenizer, special_ids, model_ids, classes)
         self._vocabulary = words
         ignore_index = operator.index(ignore_index)
-        self._layout = Layout(self.task, self.shift, ignore_index, words.pad, words.source_pad)
         self._reporter = Reporter(strict)
+        self._expected = Layout(
+            self.task, expected_shift, ignore_index, words.pad, words.source_pad
+        )
+        self._alignment = Alignment(self._expected, shift, self._reporter)
+        self._guesses_shift = shift is None and not models.declares_shift(model)
         self._faults = Guard(on_fault, path, storage_options, self._reporter)
         self._spikes = SpikeWatch(_whole("spikes", spikes, 0))
         self._writer: Writer | None = None
@@ -107,17 +112,17 @@ class Dumper:
         self._fingerprinted: int | None = None
         self._objective = fmt.SUPERVISED
         self._figures = Figures()
-        self._guesses_shift = shift is None and not models.declares_shift(model)
         self._prepare = partial(
             prepare,
             probes,
             model=model,
             tokenizer=tokenizer,
             task=self.task,
-            ignore_index=ignore_index,
             special_ids=special_ids,
         )
-        self._probes = None if probes is None else self._prepare(shift=self.shift)
+        self._probes = None
+        if probes is not None:
+            self._probes = self._prepare(shift=self.shift, ignore_index=ignore_index)
         if audit and self.task in fmt.CLASS_TASKS:
             self._reporter.warn("audit", "the audit is for language models, and is left out")
             audit = False
@@ -134,6 +139,15 @@ class Dumper:
             partial(self._reporter.fail, "tensors", "cannot follow the trainable tensors"),
             self._watch.partitioned,
         )
+
+    @property
+    def shift(self) -> bool:
+        """Whether `logits[t]` is scored against `labels[t + 1]`. The first batch settles it."""
+        return self._layout.shift
+
+    @property
+    def _layout(self) -> Layout:
+        return self._alignment.layout
 
     def __enter__(self) -> Self:
         return self
@@ -186,6 +200,7 @@ class Dumper:
             raise ValueError(f"row_ids must list one id for each of the {len(labels)} rows")
         if contrast_logprobs is not None:
             batches.check_contrast(contrast_logprobs, labels)
+        is_own_loss = own_loss is not None and (loss is None or loss is own_loss)
         if loss is None:
             # DataParallel returns a loss for each device.
             many = isinstance(own_loss, Tensor) and own_loss.ndim > 0
@@ -194,6 +209,8 @@ class Dumper:
 
         if self._writer is None:
             self._settle(batch, outputs, objective_of(outcomes))
+        if not self._alignment.is_settled and self._objective == fmt.SUPERVISED:
+            self._align(tensors, logits, loss, is_own_loss)
         writer = self._writer or self._start(step, split, logits)
         call = Call(step, split, scalars, micro_batch=self._schedule.advance(step, split))
         begins_step = split == fmt.TRAIN and call.micro_batch == 0
@@ -214,7 +231,7 @@ class Dumper:
         call.kept_rows = self._schedule.take_rows(split, len(labels))
         if due and call.kept_rows:
             call.reason = fmt.SCHEDULED
-        self._capture(writer, call, tensors, logits)
+        self._capture(writer, call, tensors, logits, loss)
         if self._audit and split == fmt.TRAIN:
             self._run_audit(call, tensors)
         if begins_step and due:
@@ -267,6 +284,8 @@ class Dumper:
             self._reporter.warn("empty", "nothing was recorded: call record() on every step")
         self._faults.finish(wait=not abrupt)
         self._report()
+        if not abrupt:
+            self._faults.raise_late_error()
 
     def _let_go_of_model(self) -> None:
         """The batches that follow never reach the model, as in a rehearsal."""
@@ -293,9 +312,22 @@ class Dumper:
         self._objective = objective
         if objective != fmt.SUPERVISED:
             self._spikes = SpikeWatch(0)  # such a loss is no NLL, and jumps all the time
-        if self._guesses_shift and self.shift and batches.is_pair(batch):
-            self.shift, self._layout = False, replace(self._layout, shift=False)
-            self._probes = self._probes and self._prepare(shift=False)
+        if self._guesses_shift and batches.is_pair(batch):
+            self._alignment.layout = replace(self._layout, shift=False)
+
+    def _align(
+        self,
+        tensors: dict[str, Tensor],
+        logits: Any,
+        loss: Any,
+        is_own_loss: bool,
+        divisors: Sequence[float] = (),
+    ) -> None:
+        is_models_loss = is_own_loss and models.declares_shift(self._model)
+        loss = loss if self._can_rank(logits) else None
+        self._alignment.settle(tensors, logits, loss, is_models_loss, divisors)
+        if self._probes and self._layout != self._expected:
+            self._probes = self._prepare(shift=self.shift, ignore_index=self._layout.ignore_index)
 
     def _scalars(self, values: Mapping[str, Any]) -> Snapshot:
         if values.get(fmt.GRAD_NORM) is not None:
@@ -336,13 +368,18 @@ class Dumper:
                 partial(self._reporter.fail, "gradient", "cannot read the loss's gradient"),
             )
 
-    def _capture(self, writer: Writer, call: Call, tensors: dict[str, Tensor], logits: Any) -> None:
+    def _capture(
+        self, writer: Writer, call: Call, tensors: dict[str, Tensor], logits: Any, loss: Any
+    ) -> None:
         try:
-            call.batch = Snapshot(tensors)
+            call.batch = Snapshot(self._alignment.without_padding(tensors))
         except (RuntimeError, MemoryError) as error:
             return self._lose(writer, call, error)
+        is_usual = (call.split, call.reason, self._objective) == _USUAL
         if call.reason:
             rows = Rows(call.batch.read(), self._layout)
+            if is_usual and self._alignment.finds_ignored_padding(rows, logits, loss):
+                return self._capture(writer, call, tensors, logits, loss)
             check_labels(rows, *logits.shape[1:])
             advice.on_layout(self._reporter, rows, models.takes_ids(self._model), not call.outcomes)
             advice.on_packed_names(self._reporter, rows, call.example_ids, call.groups)
@@ -354,14 +391,12 @@ class Dumper:
         if call.reason and logits is not None and self._can_rank(logits):
             try:
                 call.targets = score_targets(rows, logits, call.kept_rows, self._top_k)
-                if (call.split, call.reason, self._objective) == _USUAL:
+                if is_usual:
                     self._figures.add(call.step, call.targets)
                     self._read_gradient(call, rows, logits)
             except Exception as error:
                 return self._lose(writer, call, error)
         writer.submit(call)
-        if call.targets and call.step in self._gradient_steps:
-            advice.on_shift(self._reporter, rows, call.targets, call.scalars.read().get(fmt.LOSS))
 
     def _can_rank(self, logits: Tensor | LazyLogits) -> bool:
         if isinstance(logits, Tensor) and self._overwritten is None:

@@ -208,7 +208,6 @@ def _loss() -> list[Loop]:
     mismatch, uneven = partial(Loop, "loss-mismatch"), partial(Loop, "loss-weights-uneven")
     raw = partial(Loop, "not-logits")
     return [
-        mismatch("nanoGPT without shift=False", "training itself is sound", shifts_labels=True),
         mismatch("labels flattened time-major", "other places", loss=lambda x, y: entropy(x, y.T)),
         mismatch(
             "view() for transpose()",
@@ -241,7 +240,7 @@ def _loss() -> list[Loop]:
         raw("a sigmoid after the head", "stay between", model=partial(Network, last=torch.sigmoid)),
         raw("a ReLU after the head", "stay between", model=partial(Network, last=torch.relu)),
         raw("nll_loss of logits", "raw score", loss=_nll),
-        Loop(None, "nanoGPT", shifts_labels=True, options={"shift": False}),
+        Loop(None, "nanoGPT", shifts_labels=True),
         Loop(None, "accumulation by targets", data=_uneven, micro_batches=4),
         Loop(None, "label smoothing", loss=partial(entropy, label_smoothing=0.1)),
         Loop(None, "distillation", loss=_distilled),

@@ -1,4 +1,4 @@
-"""Whether the recorded scores are those that the model's own loss was computed from."""
+"""Turn a trainer's loss back into a mean, by comparing it with the NLL of the labels."""
 
 import math
 from dataclasses import dataclass
@@ -33,24 +33,22 @@ class Loss:
 
 
 class Agreement:
-    """Checks the first recorded batches. It warns of a wrong alignment, and never adopts one."""
+    """Finds, on the first recorded batches, which of a loss's factors gives its mean."""
 
-    def __init__(self, layout: Layout, reporter: Reporter) -> None:
+    def __init__(self, reporter: Reporter) -> None:
         self.reading = 0  # which of a loss's factors is right
-        self._layout = layout
         self._reporter = reporter
         self._attempts = _ATTEMPTS
 
-    def check(self, batch: Batch, logits: Logits, loss: Loss, output: Any) -> None:
+    def check(self, batch: Batch, layout: Layout, logits: Logits, loss: Loss, output: Any) -> None:
         if not self._attempts:
             return
         self._attempts -= 1
-        tensors = read_batch(batch, self._layout.task)
+        tensors = read_batch(batch, layout.task)
         check_logits(logits, labels_of(tensors))
-        rows = Rows(Snapshot(tensors).read(), self._layout)
+        rows = Rows(Snapshot(tensors).read(), layout)
         check_labels(rows, *logits.shape[1:])
-        targets = score_targets(rows, logits, None, 1)
-        nll, other = targets.nll, targets.other_nll
+        nll = score_targets(rows, logits, None, 1).nll
         if nll is None or not math.isfinite(nll):
             return
         self._check_head(nll, output)
@@ -58,19 +56,11 @@ class Agreement:
         tolerance = max(_SAME, torch.finfo(loss.value.dtype).eps)
         means = [float(loss.mean(reading)) for reading in range(len(loss.factors))]
         fits = [math.isclose(mean, nll, rel_tol=tolerance) for mean in means]
-        distinct = other is not None and not math.isclose(nll, other, rel_tol=10 * tolerance)
         if any(fits):
             self.reading = self.reading if fits[self.reading % len(fits)] else fits.index(True)
             # Batches of equal size make different factors agree by chance.
-            if fits.count(True) == 1 and (distinct or other is None):
+            if fits.count(True) == 1:
                 self._attempts = 0
-        elif other and distinct and any(math.isclose(m, other, rel_tol=tolerance) for m in means):
-            self._reporter.warn(
-                "alignment",
-                f"the loss is not the NLL with shift={rows.shift} ({nll:.4f}) but the one with "
-                f"shift={not rows.shift} ({other:.4f}). If that is meant, pass "
-                f"shift={not rows.shift}; if not, the loss is scoring the wrong tokens",
-            )
 
     def _check_head(self, nll: float, output: Any) -> None:
         fused, scored = getattr(output, "log_probs", None), getattr(output, "label_mask", None)

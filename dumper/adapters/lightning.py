@@ -97,7 +97,7 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         self, trainer: Trainer, pl_module: LightningModule, loss: Tensor
     ) -> None:
         # By now the loss has been divided for accumulation, and scaled for float16.
-        loss = loss.detach().float() * trainer.accumulate_grad_batches
+        loss = loss.float() * trainer.accumulate_grad_batches
         scaler = _scaler(trainer)
         if scaler is not None:
             loss = loss / scaler.scale(torch.ones_like(loss))
@@ -106,7 +106,10 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         if self._recording:
             self._recording.abandon()  # a batch that training_step passed over
-            trainer.should_stop |= self._recording.must_stop(trainer.global_step)
+            if self._recording.must_stop(trainer.global_step):
+                trainer.should_stop = True
+                # Lightning would train on until both minimums are met.
+                trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = None
             self._log_figures(trainer, self._recording)
         self._batch = None
 

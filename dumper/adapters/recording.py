@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from dumper.adapters.agreement import Agreement, Loss
 from dumper.adapters.ids import COLUMNS
 from dumper.adapters.tap import Tap
-from dumper.capture.batch import read_batch, unflattened
+from dumper.capture.batch import check_logits, labels_of, read_batch, read_outputs, unflattened
 from dumper.capture.head import CannotCapture
-from dumper.capture.line_up import Batch, line_up
+from dumper.capture.line_up import Batch, Logits, line_up
 from dumper.capture.logits import LazyLogits
 from dumper.capture.names import Names, check_names
-from dumper.capture.rows import Layout
 from dumper.capture.unranked import Unranked
 from dumper.capture.wrappers import virtual_tokens
 from dumper.errors import Reporter
@@ -64,11 +63,8 @@ class Recording:
             self.reporter.warn("tokenizer", message)
         self.tap: Tap | None = None
         self._model = model
-        self._layout = Layout(
-            dumper.task, dumper.shift, options.get("ignore_index", -100), None, None
-        )
         self._pad_id = getattr(tokenizer, "pad_token_id", None) or 0
-        self.agreement = Agreement(self._layout, self.reporter)
+        self.agreement = Agreement(self.reporter)
         self._eval_examples = eval_examples
         self._evaluated: dict[str, int] = {}
         self._room = 0
@@ -207,21 +203,24 @@ class Recording:
         batch, logits = line_up(
             batch,
             found,
-            shift=self._layout.shift,
-            ignore_index=self._layout.ignore_index,
+            shift=self.dumper.shift,
+            ignore_index=self.dumper._layout.ignore_index,
             virtual=virtual_tokens(self._model),
             pad_id=self._pad_id,
         )
-        if self._layout.task == CLASSIFICATION:
+        if self.dumper.task == CLASSIFICATION:
             batch["labels"] = read_batch(batch, CLASSIFICATION)["labels"]
             logits = unflattened(logits, batch["labels"])
-        targets = self._targets(batch)
-        loss = read_loss(targets.sum().clamp(min=1))
         if isinstance(found, Unranked):
             self.reporter.warn("unranked", found.why)
             logits = Unranked(logits.shape)
-        elif due and split == TRAIN and loss is not None and not extras.get("outcomes"):
-            self.agreement.check(batch, logits, loss, tap.output)
+        is_supervised = not extras.get("outcomes")
+        if is_supervised and not self.dumper._alignment.is_settled:
+            self._align(batch, logits, read_loss, tap.output)
+        targets = self._targets(batch)
+        loss = read_loss(targets.sum().clamp(min=1))
+        if due and split == TRAIN and loss and is_supervised and not isinstance(found, Unranked):
+            self.agreement.check(batch, self.dumper._layout, logits, loss, tap.output)
         shape = len(targets), "position_ids" in batch
         example_ids = self._fitting("id_column", example_ids, *shape, due)
         self.dumper.record(
@@ -239,6 +238,16 @@ class Recording:
         else:
             self._room -= len(targets if example_ids is None else example_ids)
 
+    def _align(self, batch: Batch, logits: Logits, read_loss: LossReader, output: Any) -> None:
+        """This comes before `record`, as the mean loss depends on the number of targets."""
+        tensors = read_batch(batch, self.dumper.task)
+        check_logits(logits, labels_of(tensors))
+        count = self._targets(batch).sum().clamp(min=1)
+        loss = read_loss(count)
+        value = None if loss is None else loss.value.mean()
+        divisors = [float(factor * count) for factor in loss.factors] if loss else []
+        self.dumper._align(tensors, logits, value, read_outputs(output)[1] is not None, divisors)
+
     def _fitting(self, option: str, names: Any, rows: int, packed: bool, due: bool) -> Any:
         """Names that do not fit their batch are left out, and the batch is still recorded."""
         if isinstance(names, Names):
@@ -254,9 +263,10 @@ class Recording:
         return names
 
     def _targets(self, batch: Batch) -> Tensor:
+        layout, labels = self.dumper._layout, labels_of(batch)
+        targets = (labels >= 0) & (labels != layout.ignore_index)
         if "shift_labels" in batch:
-            return batch["shift_labels"] != self._layout.ignore_index
-        targets = batch["labels"] != self._layout.ignore_index
+            return targets
         if "loss_mask" in batch:
             targets = targets & batch["loss_mask"].bool()
-        return targets[:, 1:] if self._layout.shift and targets.ndim == 2 else targets
+        return targets[:, 1:] if layout.shift and targets.ndim == 2 else targets

@@ -4,7 +4,6 @@ import numpy as np
 
 from dumper.capture.names import Names
 from dumper.capture.rows import Rows
-from dumper.capture.targets import Targets
 from dumper.errors import Reporter
 from dumper.format import CLASS_TASKS
 
@@ -32,29 +31,6 @@ def on_packed_names(
         if count not in (len(rows.labels), examples):
             message = f"{argument} has {count} items, but position_ids mark {examples} examples"
             reporter.warn(argument, f"{message}, so {outcome}: pass one for each example")
-
-
-def on_shift(reporter: Reporter, rows: Rows, targets: Targets, loss: np.ndarray | None) -> None:
-    """nanoGPT's way: the labels are shifted already, and the loss does not shift them."""
-    if not (targets.nll and targets.other_nll):
-        return
-    fits_other = loss is None or abs(loss - targets.other_nll) < abs(loss - targets.nll) / 10
-    level = np.array_equal(rows.arrays.get("input_ids", ()), rows.labels)
-    if (
-        loss is not None
-        and fits_other
-        and level
-        and not rows.shift
-        and rows.layout.task == "causal"
-    ):
-        message = "the labels equal the inputs. If your loss shifts them, pass shift=True"
-        reporter.warn("shift", message)
-    elif fits_other and rows.shift and rows.run_ahead():
-        message = (
-            "the labels are already shifted, so the ranks are those of the wrong tokens. If "
-            "your loss does not shift them again, pass shift=False"
-        )
-        reporter.warn("shift", message)
 
 
 def looks_time_major(ids: np.ndarray, real: np.ndarray) -> bool:

@@ -131,7 +131,7 @@ def check_logits(logits: Tensor | LazyLogits, labels: Tensor) -> None:
         elif shape[1::-1] == _shape(labels):
             fix = _TIME_MAJOR
         else:
-            fix = "pass both unsliced, or slice both alike and give the Dumper shift=False"
+            fix = "pass both unsliced, or slice both alike"
         raise ValueError(f"logits have shape {shape} but labels have {_shape(labels)}: {fix}")
     if isinstance(logits, Tensor) and not logits.is_floating_point():
         raise TypeError(f"logits have dtype {logits.dtype}: pass scores, not predicted ids")

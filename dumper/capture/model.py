@@ -34,7 +34,7 @@ def unwrap(model: Any) -> Any:
 
 
 def alignment(model: Any, task: str | None, shift: bool | None) -> tuple[str, bool]:
-    """The task, and whether logits[t] is scored against labels[t + 1]."""
+    """The task, and whether logits[t] is expected to be scored against labels[t + 1]."""
     tasks = (*TASKS, *CLASS_TASKS)
     if task is not None and task not in tasks:
         raise ValueError(f"task={task!r} is unknown: pass one of {', '.join(map(repr, tasks))}")
@@ -43,9 +43,8 @@ def alignment(model: Any, task: str | None, shift: bool | None) -> tuple[str, bo
     if task is None:
         source = "no model was given" if model is None else f"{type(model).__name__} does not say"
         raise ValueError(
-            f"cannot tell how logits line up with labels, as {source}: pass a transformers "
-            'model as model=, or task="seq2seq", "causal", "masked", "classification" or "tagging" '
-            "(and shift=False if a causal loop shifts its own labels)"
+            f"cannot tell the task, as {source}: pass a transformers "
+            'model as model=, or task="seq2seq", "causal", "masked", "classification" or "tagging"'
         )
     if shift is None:
         shift = own_shift if task == own_task else task == "causal"

@@ -6,6 +6,8 @@ import numpy as np
 
 from dumper.format import TWO_SIDED_TASKS
 
+IGNORE_INDEX = -100  # torch's default. Any other negative label is no target either
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -23,6 +25,7 @@ class Rows:
 
     def __init__(self, arrays: dict[str, np.ndarray], layout: Layout) -> None:
         self.layout, self.shift = layout, layout.shift
+        self._given = arrays
         self.arrays = arrays = dict(arrays)
         self.moved = int("shift_labels" in arrays and layout.task == "causal")
         for key in ("attention_mask", "loss_mask"):
@@ -31,9 +34,14 @@ class Rows:
         if "shift_labels" in arrays:
             self._unshift(arrays.pop("shift_labels"))
         self.labels = arrays["labels"] = arrays["labels"].astype(np.int64, copy=False)
-        self.supervised = self.labels != layout.ignore_index
+        self._labelled = (self.labels >= 0) & (self.labels != layout.ignore_index)
+        self.supervised = self._labelled.copy()
         if "loss_mask" in arrays:
             self.supervised &= arrays["loss_mask"]
+
+    def under(self, layout: Layout) -> "Rows":
+        """The same batch, read in another way."""
+        return Rows(self._given, layout)
 
     def _unshift(self, shifted: np.ndarray) -> None:
         """Store `shift_labels` as the labels that they stand for."""
@@ -43,7 +51,7 @@ class Rows:
             return
         labels = np.pad(shifted.astype(np.int64), ((0, 0), (1, 0)), constant_values=ignore)
         # A slice of a longer sequence has a last label beyond its inputs.
-        extra = int((labels[:, -1] != ignore).any())
+        extra = int(((labels[:, -1] != ignore) & (labels[:, -1] >= 0)).any())
         arrays["labels"], self.shift = labels[:, : shifted.shape[1] + extra], True
         if "loss_mask" in arrays:
             mask = np.pad(arrays["loss_mask"], ((0, 0), (0, extra)), constant_values=True)
@@ -58,19 +66,10 @@ class Rows:
         labels[:, :width], counts[:, :width] = self.labels[part], self.supervised[part]
         return labels, counts
 
-    def run_ahead(self) -> bool:
-        """Whether each label is the input token after its own place."""
-        inputs = self.arrays.get("input_ids")
-        if self.layout.task != "causal" or inputs is None or inputs.shape != self.labels.shape:
-            return False
-        counts, labels = self.supervised[:, :-1], self.labels[:, :-1]
-        ahead, level = ((labels == ids)[counts].sum() for ids in (inputs[:, 1:], inputs[:, :-1]))
-        return bool(ahead >= max(8, 0.9 * counts.sum()) and level < ahead / 2)
-
     def sides(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each side's tokens as they were before masking, and which of them are not padding."""
         layout, inputs = self.layout, self.arrays.get("input_ids")
-        labelled = self.labels != layout.ignore_index
+        labelled = self._labelled
         target = self.labels, labelled & (self.labels != layout.pad)
         if inputs is None:
             return [target]

@@ -34,15 +34,12 @@ class Targets:
 
 def check_labels(batch: Rows, length: int, width: int) -> None:
     labels, counts = batch.aligned(batch.shift, length)
-    outside = labels[counts & ((labels < 0) | (labels >= width))]
+    outside = labels[counts & (labels >= width)]
     if len(outside):
-        label = int(outside[0])
-        fix = (
-            f"if it marks ignored positions, pass ignore_index={label}"
-            if label < 0
-            else "resize the model's embeddings to the tokenizer, or pass the full logits"
+        raise ValueError(
+            f"label {int(outside[0])} is outside the {width:,} logits: resize the model's "
+            "embeddings to the tokenizer, or pass the full logits"
         )
-        raise ValueError(f"label {label} is outside the {width:,} logits: {fix}")
 
 
 def score_targets(
@@ -52,7 +49,7 @@ def score_targets(
     labels, counts = batch.aligned(batch.shift, length)
     others, other_counts = batch.aligned(not batch.shift, length)
     # The other alignment costs one more position for each span, which would double a masked LM's.
-    other_counts &= (others >= 0) & (others < width) & (batch.layout.task != "masked")
+    other_counts &= (others < width) & (batch.layout.task != "masked")
     rows, positions = (counts | other_counts)[:kept_rows].nonzero()
     pairs = np.stack([labels * counts, others * other_counts], -1)[rows, positions]
     scores = score(logits, rows, positions, pairs, top_k)

@@ -99,12 +99,7 @@ def _rehearse(folder: str | os.PathLike[str], stage: stages.Stage, wrapped: Any)
     if stage.model is None and task is None:
         task = guess_task(batches, getattr(stage.tokenizer, "mask_token_id", None), ignore_index)
     task, shift = alignment(stage.model, task, stage.options.get("shift"))
-    options: dict[str, Any] = stage.options | {
-        "task": task,
-        "shift": shift,
-        "every": 1,
-        "spikes": 0,
-    }
+    options: dict[str, Any] = stage.options | {"task": task, "every": 1, "spikes": 0}
     found: dict[str, Any] = {"tokenizer": stage.tokenizer, "settings": stage.settings}
 
     dumper, first = None, 1

@@ -86,12 +86,13 @@ def test_a_stream_and_its_logits_may_be_flat(tmp_path):
     assert ranks[0]["label_rank"].equals(ranks[2]["label_rank"])
 
 
-def test_a_pair_whose_loss_shifts_is_warned_of(tmp_path):
+def test_a_pair_whose_loss_shifts_is_ranked_so(tmp_path):
     batch, logits = random_batch()
     x = batch["input_ids"]
     loss = cross_entropy(logits[:, :-1].flatten(0, 1), x[:, 1:].flatten())
-    with Dumper(tmp_path, task="causal") as dump, pytest.warns(DumperWarning, match="shift=True"):
+    with Dumper(tmp_path, task="causal") as dump:
         dump.record(1, (x, x), logits, loss=loss)
+    assert table(tmp_path)["nll"][0] == pytest.approx(loss.item())
 
 
 def test_a_classifier_of_features_has_named_classes(tmp_path):

@@ -158,11 +158,10 @@ def test_three_libraries_read_every_file(tmp_path):
     ("change", "fix"),
     [
         (lambda b, x: ({"input_ids": b["input_ids"]}, x), "no 'labels'"),
-        (lambda b, x: (b, x[:, :-1]), "shift=False"),
+        (lambda b, x: (b, x[:, :-1]), "slice both alike"),
         (lambda b, x: (b, x.transpose(0, 1)), "time-major"),
         (lambda b, x: (b, x.flatten(0, 1)), "batch, length, vocabulary"),
         (lambda b, x: (b, x[..., :3]), "resize"),
-        (lambda b, x: ({**b, "labels": b["labels"] * 0 - 1}, x), "ignore_index=-1"),
         (lambda b, x: ({**b, "attention_mask": torch.ones(3, 9)}, x), "attention_mask has shape"),
         (lambda b, x: (b, {"loss": 1.0}), "no logits"),
         (lambda b, x: (b["labels"], x), "mapping"),

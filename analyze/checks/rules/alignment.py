@@ -10,7 +10,6 @@ from analyze.checks.findings import CannotRun
 from analyze.checks.gradients import trains_other_alignment
 from analyze.checks.losses import fits_other_alignment, misfit
 from analyze.checks.rule import GENERATIVE, Detection, Marks, check, in_rows
-from analyze.checks.spread import find_spread
 from analyze.examples.rows import Row
 from analyze.examples.view import IGNORED
 from dumper.format import TRAIN
@@ -25,7 +24,11 @@ def _first_target(evidence: Evidence, row: Row) -> Marks:
 
 
 def other_alignment(evidence: Evidence) -> set[int]:
-    """The calls whose loss uses the alignment that was not declared."""
+    """The calls whose loss uses another shift than their ranks do.
+
+    The recorder takes the shift from the first batch's loss. So these calls come from a loss that
+    changed later or was not passed, or from an earlier release, which did not measure the shift.
+    """
     fits = fits_other_alignment(evidence.batches)
     # The gradient is read on the first steps. Only the loss can tell of a change after them.
     if trains_other_alignment(evidence):
@@ -33,7 +36,7 @@ def other_alignment(evidence: Evidence) -> set[int]:
     return {batch.call for batch, other in zip(evidence.batches, fits, strict=True) if other}
 
 
-def _with_lead(evidence: Evidence, lead: int, by_data: Phrase, by_loss: Phrase) -> Detection | None:
+def _with_lead(evidence: Evidence, lead: int, message: Phrase) -> Detection | None:
     """Rows where the token that is scored lies `lead` places after the last one fed."""
     other = other_alignment(evidence)
     compared = {batch.call for batch in evidence.batches}
@@ -46,25 +49,30 @@ def _with_lead(evidence: Evidence, lead: int, by_data: Phrase, by_loss: Phrase) 
 
     def find(row: Row) -> Marks | None:
         flipped = row.call in other or (usually and row.call not in compared)
-        lag = 1 - row.shift if row.lag is None and flipped else row.lag
+        lag = 1 if row.lag is None and _is_fed_behind_labels(evidence, row) else row.lag
         wrong = lag is not None and min(lag + (row.shift != flipped), 2) == lead
         return _first_target(evidence, row) if wrong else None
 
-    found = in_rows(
-        evidence.rows, find, by_loss if other else by_data, floor=0.002, strength=0.7, least=1
-    )
-    if found and not other and evidence.task == "causal" and not _loss_is_as_declared(evidence):
-        doubt = tr(
-            "That holds if the loss lines up as Dumper's shift= says, which nothing in the dump "
-            "confirms: give record() the loss."
-        )
-        message = sentences([found.message, doubt])
-        return replace(found, message=message, severity="warning", proven=False)
+    found = in_rows(evidence.rows, find, message, floor=0.002, strength=0.7, least=1)
+    if found and not other and evidence.task == "causal" and not _loss_is_as_recorded(evidence):
+        doubt = tr("Pass the loss to record() to confirm this.")
+        return replace(found, message=sentences([message, doubt]), severity="warning", proven=False)
     return found
 
 
-def _loss_is_as_declared(evidence: Evidence) -> bool:
-    """By its gradient or by its value. A scored corpus has no loss but the declared one."""
+def _is_fed_behind_labels(evidence: Evidence, row: Row) -> bool:
+    """Whether a decoder whose inputs were not recorded is fed the labels shifted right."""
+    if evidence.task != "seq2seq" or row.decoder or not row.labels:
+        return False
+    if row.labels[0] in evidence.vocabulary.role_ids("decoder_start"):
+        return False
+    # Only a transformers model has an attention implementation, and it shifts its labels itself.
+    is_transformers = evidence.header.model.get("attention") is not None
+    return is_transformers or evidence.roles.is_word(row.labels[0])
+
+
+def _loss_is_as_recorded(evidence: Evidence) -> bool:
+    """Whether the loss's gradient or value confirms the shift. A scored corpus has no loss."""
     if evidence.split != TRAIN or trains_other_alignment(evidence) is False:
         return True
     if not evidence.batches:
@@ -78,30 +86,22 @@ def _loss_is_as_declared(evidence: Evidence) -> bool:
     tr("Labels are shifted twice"),
     tr(
         "Shift in one place. transformers' causal models shift inside their loss, so give them "
-        "labels equal to input_ids; a seq2seq loss must not shift. If your own loop shifts and "
-        "its loss does not, pass shift=False to Dumper."
+        "labels equal to input_ids; a seq2seq loss must not shift."
     ),
     GENERATIVE,
 )
 def labels_shifted_twice(evidence: Evidence) -> Detection | None:
-    """The model learns the token after next. The labels run ahead of the inputs and the loss
-    shifts them again, or the batch is clean and its loss equals the NLL of the following label.
+    """The model learns the token after next: the labels already run ahead of the inputs, and
+    the loss shifts them again.
 
-    Silent on a loop that shifts its own labels, whether or not it says `shift=False`. Where
-    neither the loss nor its gradient was recorded, it is a suspicion.
+    Silent on a loop that shifts its labels and whose loss does not. Where neither the loss nor its
+    gradient was recorded, it is a suspicion.
     """
-    return _with_lead(
-        evidence,
-        2,
-        tr(
-            "The labels already run ahead of the inputs and are shifted again, so the model "
-            "learns to predict the token after next."
-        ),
-        tr(
-            "The loss equals the NLL of each following label: it shifts labels that were already "
-            "aligned, so the model learns to predict the token after next."
-        ),
+    message = tr(
+        "The labels already run ahead of the inputs and are shifted again, so the model learns to "
+        "predict the token after next."
     )
+    return _with_lead(evidence, 2, message)
 
 
 @check(
@@ -114,38 +114,15 @@ def labels_shifted_twice(evidence: Evidence) -> Detection | None:
     GENERATIVE,
 )
 def labels_not_shifted(evidence: Evidence) -> Detection | None:
-    """The loss scores the token that was just fed, so the model learns to copy. The labels equal
-    the fed tokens and nothing shifts them, or the loss equals the unshifted NLL. Without either
-    proof, a model that comes to repeat its input is a suspicion.
+    """The loss scores the token that was just fed, so the model learns to copy: the labels
+    equal the inputs, and the loss does not shift them.
 
-    Silent on masked LMs, and on untrained tied embeddings, which repeat from the start.
+    Silent on masked LMs.
     """
-    return _with_lead(
-        evidence,
-        0,
-        tr("Each label is the token that was just fed, so the model learns to copy its input."),
-        tr(
-            "The loss equals the NLL of the token that was just fed: it does not shift the "
-            "labels, so the model learns to copy its input."
-        ),
-    ) or _learned_to_echo(evidence)
-
-
-def _learned_to_echo(evidence: Evidence) -> Detection | None:
-    if evidence.batches and np.median(misfit(evidence.batches, "nll")) < 0.01:
-        return None
-    targets = evidence.targets
-    targets = targets[targets.fed != targets.label]
-    echoes = (targets.top_ids[:, 0] == targets.fed) & (targets.top_logprobs[:, 0] > -1.5)
-    spread = find_spread(targets.step, echoes, 0.5, 5, "tokens")
-    if spread is None or spread.first_step == targets.step[0]:
-        return None
-    row = evidence.all_rows[targets.row[echoes][-1]]
     message = tr(
-        "The model has come to predict the token that it was just fed, as it does when the loss "
-        "does not shift the labels."
+        "Each label is the token that was just fed, so the model learns to copy its input."
     )
-    return Detection(message, spread, "warning", False, row, _first_target(evidence, row))
+    return _with_lead(evidence, 0, message)
 
 
 @check(

@@ -93,17 +93,14 @@ def _learns_another_stop(evidence: Evidence) -> bool:
 @check(
     "padding-in-loss",
     tr("Padding is among the labels"),
-    tr(
-        "Set the labels of padding to -100. If the loss already ignores the pad id, pass that id "
-        "to Dumper as ignore_index."
-    ),
+    tr("Set the labels of padding to -100, or pass the pad id to the loss as ignore_index."),
 )
 def padding_in_loss(evidence: Evidence) -> Detection | None:
     """Filler is trained on. It is easy to predict, so the loss looks better than it is, and it
     dilutes the gradient of the text. A long run of BOS or EOS counts as filler too.
 
-    A loss that ignores the pad id gives only a note: the training is sound, but the recorded
-    figures count the padding.
+    Silent where the loss ignores the pad id. If record() was given no loss, the ranks count that
+    padding, and the finding is a note or a suspicion.
     """
     roles = evidence.roles
 

@@ -28,13 +28,15 @@ def loss_mismatch(evidence: Evidence) -> Outcome:
     """The loss is a steady multiple of the NLL of the recorded labels, or is averaged over
     positions that have no label. Or its gradient trains other labels than the batch has, leaves
     some out, reaches positions without one, or is divided wrongly for accumulation. It also names
-    a loop that shifts its own labels without saying `shift=False`, which makes every recorded rank
-    wrong.
+    a masked LM whose loss shifts the labels, and ranks that were recorded with another shift than
+    the loss used.
 
     Silent on label smoothing, added terms, distillation, summed losses and preference losses.
     """
     if other := other_alignment(evidence):
         return _misdeclared(evidence, other)
+    if evidence.task == "masked" and evidence.header.shift and evidence.batches:
+        return _masked_and_shifted(evidence.batches)
     try:
         found, unread = _by_value(evidence), None
     except CannotRun as error:
@@ -60,12 +62,21 @@ def loss_mismatch(evidence: Evidence) -> Outcome:
 def _misdeclared(evidence: Evidence, calls: set[int]) -> Detection:
     steps = sorted(evidence.calls[call][0].step for call in calls)
     spread = Spread(steps[0], steps[-1], len(steps), len(evidence.calls), "batches")
-    fix = tr("Pass shift={shift} to Dumper.", shift=str(not evidence.header.shift))
+    fix = tr("Record the run again, and pass the loss to record() from the first batch on.")
     message = tr(
-        "The loss uses the other alignment than Dumper's shift= says, so the recorded ranks are "
-        "those of the wrong labels. The training itself is sound."
+        "The ranks were recorded with another shift than the loss used, so they are those of the "
+        "wrong labels. The training itself is sound."
     )
     return Detection(message, spread, "warning", fix=fix)
+
+
+def _masked_and_shifted(batches: list[Batch]) -> Detection:
+    spread = Spread(batches[0].step, batches[-1].step, len(batches), len(batches), "batches")
+    message = tr(
+        "The loss shifts the labels of a masked LM, so each masked token is predicted from the "
+        "position before its mask."
+    )
+    return Detection(message, spread, fix=tr("Score logits against labels without a shift."))
 
 
 def _wrong_labels(evidence: Evidence, frame: pl.DataFrame, hard: pl.DataFrame) -> Detection | None:

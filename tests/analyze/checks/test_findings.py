@@ -72,16 +72,16 @@ def test_special_tokens_are_known_by_their_spelling(tmp_path):
     assert codes(tmp_path) == ["unknown-tokens"]
 
 
-@pytest.mark.parametrize(("ignore_index", "severity"), [(-100, "error"), (PAD, "note")])
-def test_the_loss_tells_whether_padding_is_trained_on(tmp_path, ignore_index, severity):
+@pytest.mark.parametrize(
+    ("ignore_index", "found"), [(-100, [("padding-in-loss", "error")]), (PAD, [])]
+)
+def test_the_loss_tells_whether_padding_is_trained_on(tmp_path, ignore_index, found):
     record(
         tmp_path,
         batch=lambda tensors, step: tensors.update(labels=tensors["input_ids"]),
         loss=partial(plain_loss, ignore_index=ignore_index),
     )
-    assert [(f.code, f.severity) for f in check(tmp_path).findings] == [
-        ("padding-in-loss", severity)
-    ]
+    assert [(f.code, f.severity) for f in check(tmp_path).findings] == found
 
 
 def test_a_loop_that_shifts_without_saying_so_is_not_blamed_for_shifting_twice(tmp_path):
@@ -92,8 +92,7 @@ def test_a_loop_that_shifts_without_saying_so_is_not_blamed_for_shifting_twice(t
     def loss(logits, labels):
         return torch.nn.functional.cross_entropy(logits.transpose(1, 2), labels)
 
-    (finding,) = check(record(tmp_path / "silent", batch=shift, loss=loss)).findings
-    assert finding.code == "loss-mismatch" and "shift=" in finding.message.en
+    assert codes(record(tmp_path / "silent", batch=shift, loss=loss)) == []
     assert codes(record(tmp_path / "said", batch=shift, loss=loss, shift=False)) == []
 
 

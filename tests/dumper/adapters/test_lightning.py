@@ -93,7 +93,7 @@ def test_nll_is_the_modules_loss_and_weights_are_identical(dump, precision):
 
 def test_batches_that_are_tuples(dump):
     data = [(batch["input_ids"][:, :-1], batch["labels"][:, 1:]) for batch in h.batches("causal")]
-    options = {"task": "causal", "shift": False, "every": 1, "eval_examples": 0}
+    options = {"task": "causal", "every": 1, "eval_examples": 0}
     with pytest.warns(DumperWarning) as said:
         fit([LightningDumper(dump, **options)], OnTuples, data)
     cause, ending = [str(item.message) for item in said if item.category is DumperWarning]

@@ -6,6 +6,8 @@ import pytest
 import transformers as tf
 from torch.nn.functional import cross_entropy
 
+import analyze
+from analyze.checks.diagnosis import diagnose
 from dumper import DumperCallback, DumperWarning
 from tests.dumper.adapters import helpers as h
 
@@ -45,10 +47,9 @@ def test_strict_raises_instead(tmp_path, dump):
         trainer.train()
 
 
-def test_a_wrong_ignore_index_is_named_once(tmp_path, dump):
-    said = warnings_of(h.trainer(tmp_path, [DumperCallback(dump, ignore_index=0)]))
-    assert "pass ignore_index=-100" in said[0]
-    assert "nothing was recorded" in said[1]
+def test_a_wrong_ignore_index_does_not_change_the_ranks(tmp_path, dump):
+    trainer = h.trained(h.trainer(tmp_path, [DumperCallback(dump, every=1, ignore_index=0)]))
+    assert h.nll_by_step(dump).to_list() == pytest.approx(h.logged(trainer), rel=1e-3)
 
 
 def test_an_unwritable_folder_does_not_end_training(tmp_path):
@@ -63,17 +64,36 @@ def test_an_unwritable_folder_does_not_end_training(tmp_path):
     assert "folder" in " ".join(warnings_of(trainer))
 
 
-def test_a_loss_that_fits_the_other_alignment_is_reported_not_adopted(tmp_path, dump):
+def test_a_loss_that_does_not_shift_is_followed(tmp_path, dump):
     def unshifted(outputs, labels, num_items_in_batch):
         total = cross_entropy(outputs.logits.transpose(1, 2), labels, reduction="sum")
-        return total / num_items_in_batch * (labels[:, 1:] >= 0).sum() / (labels >= 0).sum()
+        return total / num_items_in_batch
 
     given = {"compute_loss_func": unshifted}
-    [said] = warnings_of(h.trainer(tmp_path, [DumperCallback(dump)], given=given))
-    assert "shift=False" in said
-    batches = h.micro_batches(dump)
-    assert batches["shift"].all()
-    assert batches["loss"].to_list() == pytest.approx(batches["other_nll"].to_list(), rel=1e-5)
+    h.trained(h.trainer(tmp_path, [DumperCallback(dump)], given=given))
+    assert not h.micro_batches(dump)["shift"].any()
+    assert "labels-not-shifted" in [
+        finding.code for finding in diagnose(analyze.load(dump)).findings
+    ]
+
+
+def test_a_collator_may_shift_for_a_loss_with_an_added_term(tmp_path, dump):
+    collate, nlls = tf.DataCollatorForSeq2Seq(h.tokenizer()), []
+
+    def shifted(rows):
+        batch = collate(rows)
+        return {key: ids[:, 1:] if key == "labels" else ids[:, :-1] for key, ids in batch.items()}
+
+    def loss(outputs, labels, num_items_in_batch):
+        nll = cross_entropy(outputs.logits.transpose(1, 2), labels)
+        nlls.append(nll.item())
+        return nll + 1e-3 * outputs.logits.logsumexp(-1).square().mean()
+
+    given = {"compute_loss_func": loss, "data_collator": shifted}
+    plain = h.trained(h.trainer(tmp_path, [], given=given))
+    recorded = h.trained(h.trainer(tmp_path, [DumperCallback(dump, every=1)], given=given))
+    h.assert_same_weights(plain.model, recorded.model)
+    assert h.nll_by_step(dump).to_list() == pytest.approx(nlls[:3], rel=1e-3)
 
 
 def test_a_decoder_that_does_not_shift_is_known(tmp_path, dump):

@@ -90,7 +90,7 @@ def test_a_loop_that_shifts_its_own_labels_gets_the_same_probes(dump):
     for shift in (True, False):
         batch, path = h.batches("causal")[0], dump / str(shift)
         with Dumper(path, h.tokenizer(), model=model, shift=shift, probes=probes) as out:
-            out.record(1, batch, model(**batch))
+            out.record(1, batch, model(**batch).logits)
         found.append(h.records(path, "probe").select("label_id", "label_rank", "generated_ids"))
     assert found[0].equals(found[1])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.faults.loops import findings, loops
-from dumper import DumperWarning
+from dumper import Dumper
 from tests.analyze.checks.helpers import check, record
 
 LOOPS = {f"{loop.code or 'healthy'}: {loop.name}": loop for loop in loops()}
@@ -61,11 +61,12 @@ def test_a_resume_says_all_that_it_lost(tmp_path):
     assert all(part in found.message.en for part in ("step 13", "weights", "optimizer", "schedule"))
 
 
-def test_shifted_labels_without_shift_false_are_told_while_recording(tmp_path):
-    with pytest.warns(DumperWarning, match="pass shift=False"):
-        LOOPS["loss-mismatch: nanoGPT without shift=False"].run(tmp_path)
+def test_ranks_that_an_earlier_release_misaligned_are_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(Dumper, "_align", lambda *args: None)
+    LOOPS["healthy: nanoGPT"].run(tmp_path)
     (found,) = check(tmp_path).findings
-    assert (found.severity, found.fix.en) == ("warning", "Pass shift=False to Dumper.")
+    assert (found.code, found.severity) == ("loss-mismatch", "warning")
+    assert "training itself is sound" in found.message.en
 
 
 def test_shifted_labels_are_no_proof_without_a_loss(tmp_path):
@@ -73,11 +74,11 @@ def test_shifted_labels_are_no_proof_without_a_loss(tmp_path):
         tensors["labels"] = tensors["labels"].roll(-1, 1)
         tensors["labels"][:, -1] = -100
 
-    with pytest.warns(DumperWarning, match="pass shift=False"):
-        record(tmp_path, batch=shift, loss=None, steps=3)
-    found = check(tmp_path).findings[0]
+    assert not check(record(tmp_path / "silent", batch=shift, loss=None, steps=3)).findings
+    found = check(record(tmp_path / "said", batch=shift, loss=None, steps=3, shift=True)).findings[
+        0
+    ]
     assert (found.code, found.proven) == ("labels-shifted-twice", False)
-    assert "shift=False" in found.fix.en
 
 
 def test_an_older_dump_says_which_checks_could_not_run():
