@@ -14,8 +14,7 @@ from analyze.corpus import Corpus
 from analyze.dump import Dump
 from analyze.dump.spelling import LOST
 from analyze.errors import RanklensError
-from analyze.examples.originals import Originals, parts_of
-from analyze.progress import track
+from analyze.examples.row_text import parts_of
 from analyze.synonyms.mine import Thesaurus
 from dumper.format import MINED_SPLITS
 from reports.locale import Phrase, tr
@@ -65,7 +64,11 @@ def from_dump(
         )
     warnings: list[Phrase] = []
     if corpus:
-        examples = _restore(gathered.examples, Originals(corpus, dump, options.skip_mismatches))
+        examples = restore(gathered.examples, corpus, dump, options.skip_mismatches)
+        if missed := len(gathered.examples) - len(examples):
+            warnings.append(
+                tr("left out {count:,} examples that match no row of --corpus", count=missed)
+            )
     else:
         examples = _one_shape(_intact(gathered.examples, dump, warnings), warnings)
     stock = Stock.of(examples, (*gathered.examples, *gathered.held_out))
@@ -75,16 +78,6 @@ def from_dump(
 def require_vocabulary(dump: Dump) -> None:
     if not dump.vocabulary.known:
         raise RanklensError(tr("this dump has no vocabulary: record it again with a tokenizer"))
-
-
-def _restore(examples: list[Example], originals: Originals) -> list[Example]:
-    restored = [
-        restore(example, match)
-        for example in track(examples, tr("checking rows"))
-        for match in originals.find(example.id, example.parts)[:1]
-    ]
-    originals.finish()
-    return restored
 
 
 def _intact(examples: list[Example], dump: Dump, warnings: list[Phrase]) -> list[Example]:

@@ -1,64 +1,175 @@
-"""A list of suspects that the user edited, or typed."""
+"""Read a list of suspects that the user reviewed or typed, and find its rows."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
+
+from analyze.clean.recorded import text_hash
+from analyze.corpus import Row
 from analyze.corpus.cells import cell_at, flag
 from analyze.corpus.lists import read_list
 from analyze.corpus.names import key
 from analyze.errors import RanklensError
+from analyze.examples.originals import Originals
+from analyze.progress import warn
+from reports.locale import tr
 
-# In order of preference.
-_NAMING = ("example_id", "row", "row_id", "id")
-_ANSWERS = {"yes": True, "y": True, "x": True, "no": False, "n": False, "": False, "none": False}
+_NAME_COLUMNS = ("example_id", "row", "row_id", "id", "text_hash")  # in order of preference
+_OTHER_COLUMNS = ("suspect", "reason", "score", "source", "text")
+_ANSWERS = {"yes": True, "y": True, "x": True, "no": False, "n": False, "": False}
+_ANSWERS |= {"是": True, "否": False, "wahr": True, "falsch": False, "vrai": True, "faux": False}
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
-    """`by` is the column that `name` stood in, and `place` its line."""
+class Entry:
+    """A line of the list. `column` is where `name` stood, or None in a list without a header."""
 
     place: str
-    by: str
+    column: str | None
     name: str
-    suspect: bool
-    reason: str | None
+    text_hash: str
+    source: str | None
+    text: str | None
+    reason: str
     score: float | None
-    text: str
+
+    @property
+    def is_row_number(self) -> bool:
+        typed = self.column == "row" or (self.column is None and self.name.isdecimal())
+        return typed and not self.text_hash
 
 
-def read_listed(path: Path) -> Iterator[Listed]:
-    table = read_list(path, _NAMING)
+def read_entries(path: Path, reasons: Sequence[str]) -> Iterator[Entry]:
+    """The lines that are to be removed.
+
+    Args:
+        path: The list.
+        reasons: Reasons for which a line counts although it is not marked as suspect.
+    """
+    table = read_list(path, _NAME_COLUMNS)
     names, records = [key(name) for name in table.names or ()], table.records
-    if table.kind == "text" and records and key(records[0][1][0]) in _NAMING:
+    if table.kind == "text" and records and key(records[0][1][0]) in _NAME_COLUMNS:
         names, records = [key(records[0][1][0])], records[1:]
-    if not names and all(len(cells) == 1 for _, cells in records):
-        names = [_NAMING[0]]
-    by = next((name for name in _NAMING if name in names), None)
-    if by is None:
+    # In the file of removed rows, a column has a prefix if the corpus has one of the same name.
+    spellings = [(n, key(p + n)) for n in _NAME_COLUMNS + _OTHER_COLUMNS for p in ("", "ranklens_")]
+    at = {name: names.index(spelling) for name, spelling in spellings if spelling in names}
+    columns = [name for name in _NAME_COLUMNS if name in at]
+    if not columns and (names or any(len(cells) > 1 for _, cells in records)):
         raise RanklensError(
-            f"{path} has no column {' or '.join(_NAMING)}: keep the header that analyze suspects "
-            "wrote, or list one example on each line"
+            tr(
+                "{path} has none of the columns {names}: keep the header that analyze suspects "
+                "wrote, or write one row number on each line",
+                path=path,
+                names=", ".join(_NAME_COLUMNS),
+            )
         )
-    wanted = (by, "suspect", "reason", "score", "text")
-    at = [names.index(name) if name in names else None for name in wanted]
     for number, cells in records:
         place = f"{path}: {table.unit} {number}"
-        name, suspect, reason, score, text = (cell_at(cells, index) for index in at)
-        answer = True if at[1] is None else _ANSWERS.get(str(suspect).lower(), flag(suspect))
-        if answer is None:
-            raise RanklensError(f"{place} has {suspect!r} as suspect: write true or false")
-        if name in (None, ""):
-            raise RanklensError(f"{place} has no {by}")
-        # The tables of suspects put an apostrophe before what could run as a formula.
-        name = str(name)[1:] if str(name)[:2] in ("'=", "'+", "'-", "'@") else str(name)
-        yield Listed(
-            place, by, name, answer, str(reason or "") or None, _number(score), str(text or "")
+        own = {name: _text(cell_at(cells, index)) for name, index in at.items()}
+        mark, reason = own.get("suspect", "yes"), own.get("reason", "")
+        if (suspect := _ANSWERS.get(mark.lower(), flag(mark))) is None:
+            raise RanklensError(
+                tr("{place} has {mark!r} as suspect: write true or false", place=place, mark=mark)
+            )
+        if suspect or reason in reasons:
+            column = next((name for name in columns if own[name]), None)
+            name = own[column] if column else "" if names else _text(cells[0])
+            texts = own.get("text_hash", ""), own.get("source"), own.get("text")
+            yield Entry(place, column, name, *texts, reason, _number(own.get("score", "")))
+
+
+def find_rows(
+    entries: Sequence[Entry], rows: Sequence[Row], originals: Originals, examples: pl.DataFrame
+) -> Iterator[tuple[Entry, Row]]:
+    """Each entry with its row. An entry whose text is no longer in the corpus is left out.
+
+    Args:
+        entries: The lines of the list.
+        rows: The rows of the corpus.
+        originals: The same rows, to look up by their text.
+        examples: The examples of the dump.
+    """
+    names, hashes = {e.name for e in entries}, {e.text_hash for e in entries} - {""}
+    recorded: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
+    for example in examples.iter_rows():
+        if example[0] in names:
+            recorded[example[0]].append(example)
+        if hashes and (name := text_hash(*example[1:])) in hashes:
+            recorded[name].append(example)
+    by_number = {str(row.number): row for row in rows if str(row.number) in names}
+    by_name: dict[str, dict[int, Row]] = defaultdict(dict)
+    for row, first in zip(rows, originals.first_copies, strict=True):
+        if row.id in names:
+            by_name[row.id][first.number] = first
+        if hashes and (name := row_hash(row)) in hashes:
+            by_name[name][first.number] = first
+
+    def find(entry: Entry) -> Row | None:
+        # The text decides wherever the list has it, because numbers and ids change with an edit.
+        if same := recorded.get(entry.text_hash):
+            return originals.find(*next((e for e in same if e[0] == entry.name), same[0]))
+        if entry.text_hash in by_name:
+            return next(iter(by_name[entry.text_hash].values()))
+        named = recorded.get(entry.name, []) if entry.column in ("example_id", None) else []
+        if entry.text_hash or (entry.column == "example_id" and entry.text is not None):
+            same = [e for e in named if e[2] == entry.text and entry.source is None]
+            return originals.find(*same[0] if same else ("", entry.source or "", entry.text or ""))
+        found: list[Row | None] = [originals.find(*example) for example in named]
+        if entry.is_row_number:
+            found = [by_number[entry.name]] if entry.name in by_number else []
+        elif entry.name in by_name and not (named and entry.column):
+            found = [*by_name[entry.name].values()]
+        if len(found) == 1:
+            return found[0]
+        problem = tr(
+            "{place} names {name!r}, which is no row of --corpus",
+            place=entry.place,
+            name=entry.name,
+        )
+        if found:
+            problem = tr(
+                "{place} names {name!r}, which is the id of several different rows: write the "
+                "row's number instead",
+                place=entry.place,
+                name=entry.name,
+            )
+        raise RanklensError(problem)
+
+    missed = []
+    for entry in entries:
+        if found := find(entry):
+            yield entry, found
+        else:
+            missed.append(entry.place)
+    if missed:
+        warn(
+            tr(
+                "{count:,} of the {listed:,} listed examples match no whole row of --corpus, so "
+                "nothing is removed for them. Their rows were edited, deleted, or truncated in "
+                "training. The first is {place}",
+                count=len(missed),
+                listed=len(entries),
+                place=missed[0],
+            )
         )
 
 
-def _number(cell: object) -> float | None:
+def row_hash(row: Row) -> str:
+    """The `text_hash` of `row` in the file of removed rows, which can serve as a list too."""
+    return text_hash(*[turn.text for turn in row.messages] or [row.source, row.target])
+
+
+def _text(cell: object) -> str:
+    text = "" if cell is None else str(cell).strip()
+    # Files for review have an apostrophe before text that a spreadsheet would run as a formula.
+    return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
+
+
+def _number(text: str) -> float | None:
     try:
-        return float(str(cell).replace(",", "."))
+        return float(text.replace(",", "."))
     except ValueError:
         return None

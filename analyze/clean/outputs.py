@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Self
 
 from analyze.clean.choose import Removal
-from analyze.corpus.export import beside, export
+from analyze.clean.listed import row_hash
+from analyze.corpus.export import beside, check_extension, export
 from analyze.corpus.formats.compression import inner_suffix
 from analyze.corpus.formats.folders import list_files
 from analyze.corpus.reader import CorpusFile
 from analyze.corpus.removal import check_name, restamp, without
 from analyze.errors import RanklensError
 from analyze.output import PathLike, atomic_path, check_output
+from reports.locale import tr
 
 
 @dataclass(frozen=True)
@@ -33,39 +35,65 @@ class Outputs:
         outputs: Sequence[Path | None],
         removed: Path | None,
         others: Sequence[PathLike],
+        overwrite: bool,
     ) -> Self:
-        """`sides` are --corpus and --targets, and `others` the command's other inputs."""
+        """Check every output before any work is done.
+
+        Args:
+            sides: --corpus and --targets.
+            outputs: --output and --targets-output.
+            removed: --removed.
+            others: The other inputs of the command.
+            overwrite: Whether an existing file may be replaced.
+        """
         (corpus, targets), (output, second) = sides, outputs
         assert corpus and output
         if second and not targets:
-            raise RanklensError("--targets-output goes with --targets")
+            raise RanklensError(tr("--targets-output goes with --targets"))
         names = {corpus: output}
         if targets:
             names[targets] = second or _second_name(corpus, targets, output)
         written = [*names.values(), *filter(None, [removed])]
         if len({os.path.realpath(path) for path in written}) < len(written):
-            raise RanklensError("two outputs have the same name")
+            raise RanklensError(tr("two outputs have the same name"))
         inputs = [*names, *others, *(list_files(corpus) if corpus.is_dir() else ())]
         for path in written:
             if corpus.is_dir() and path.resolve().is_relative_to(corpus.resolve()):
-                raise RanklensError(f"{path} is in {corpus}, which is an input of this command")
+                raise RanklensError(
+                    tr(
+                        "{path} is in {corpus}, which is an input of this command",
+                        path=path,
+                        corpus=corpus,
+                    )
+                )
             if not (corpus.is_dir() and path is output):
-                check_output(path, inputs)
+                check_output(path, inputs, overwrite)
         if corpus.is_dir() and output.exists() and (output.is_file() or any(output.iterdir())):
-            raise RanklensError(f"{output} exists: name a new folder, since {corpus} is a folder")
+            raise RanklensError(
+                tr(
+                    "{output} exists: name a new folder, since {corpus} is a folder",
+                    output=output,
+                    corpus=corpus,
+                )
+            )
         for path, name in names.items():
             check_name(name, path)
+        if removed:
+            check_extension(removed)
         return cls(names, removed)
 
-    def write(self, file: CorpusFile, removals: dict[int, Removal]) -> None:
+    def write(self, file: CorpusFile, removals: Sequence[Removal]) -> None:
+        """Write `file` without the rows of `removals`, and those rows if they were asked for."""
+        numbers = {removal.row.number for removal in removals}
         with ExitStack() as stack:
             if file.path.is_dir():
-                _write_folder(file, removals, self.names[file.path])
+                _write_folder(file, numbers, self.names[file.path])
             else:
-                for path, data in without(file, removals, self.names):
+                for path, data in without(file, numbers, self.names):
                     stack.enter_context(atomic_path(self.names[path])).write_bytes(data)
             if self.removed:
-                data = export(_removed_rows(file, removals), self.removed)
+                rows = [_removed_row(file, removal) for removal in removals]
+                data = export(rows, self.removed, for_review=True)
                 stack.enter_context(atomic_path(self.removed)).write_bytes(data)
 
 
@@ -75,13 +103,11 @@ def _second_name(corpus: Path, targets: Path, output: Path) -> Path:
     head, found, tail = output.name.rpartition(own or "/")
     name = output.with_name(head + other + tail)
     if not found or own == other or not other:
-        raise RanklensError("line-aligned files need two outputs: add --targets-output FILE")
-    if name.exists():
-        raise RanklensError(f"{name} exists: to write the target side there, pass --targets-output")
+        raise RanklensError(tr("line-aligned files need two outputs: add --targets-output FILE"))
     return name
 
 
-def _write_folder(file: CorpusFile, removals: dict[int, Removal], output: Path) -> None:
+def _write_folder(file: CorpusFile, numbers: set[int], output: Path) -> None:
     """The shards without those rows, and all other files as they are."""
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as scratch:
@@ -91,7 +117,7 @@ def _write_folder(file: CorpusFile, removals: dict[int, Removal], output: Path) 
             new.parent.mkdir(parents=True, exist_ok=True)
             return new
 
-        for path, data in without(file, removals, {}):
+        for path, data in without(file, numbers, {}):
             place(path).write_bytes(data)
         for path in list_files(file.path):
             if not place(path).exists():
@@ -100,14 +126,9 @@ def _write_folder(file: CorpusFile, removals: dict[int, Removal], output: Path) 
         os.replace(Path(scratch, "new"), output)
 
 
-def _removed_rows(file: CorpusFile, removals: dict[int, Removal]) -> list[dict[str, object]]:
-    ids = {row.number: row.id for row in file.corpus.rows if row.number in removals}
-    return [
-        beside(
-            file.columns(file.table.records[number - 1][1]),
-            {"row": number}
-            | ({"row_id": ids[number]} if file.layout.id else {})
-            | {"example_id": removal.example_id, "reason": removal.reason, "score": removal.score},
-        )
-        for number, removal in removals.items()
-    ]
+def _removed_row(file: CorpusFile, removal: Removal) -> dict[str, object]:
+    row = removal.row
+    added: dict[str, object] = {"row": row.number} | ({"row_id": row.id} if file.layout.id else {})
+    added |= {"example_id": removal.example_id, "reason": removal.reason, "score": removal.score}
+    own = file.columns(file.table.records[row.number - 1][1])
+    return beside(own, added | {"text_hash": row_hash(row)})

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from analyze.cli.corpus_options import corpus_options, open_for
-from analyze.cli.options import Source, dump_options
-from analyze.progress import printable, warn
+from analyze.cli.options import Source, dump_options, overwrite_option
+from analyze.progress import printable
 
 _FILE, _PATH = click.Path(dir_okay=False, path_type=Path), click.Path(path_type=Path)
 
@@ -24,20 +24,35 @@ def _parse_share(ctx: click.Context, param: click.Parameter, text: str | None) -
 
 @click.command("clean", short_help="Write a corpus without its suspects.")
 @dump_options
-@click.option("--corpus", type=_PATH, required=True, help="What the dump was made from.")
-@click.option("-o", "--output", type=_PATH, required=True, help="The same, with fewer rows.")
-@click.option("--removed", type=_FILE, help="Write the other rows here, with their reasons.")
-@click.option("--suspects", type=_FILE, help="Remove the rows of this edited list instead.")
+@click.option("--corpus", type=_PATH, required=True, help="The dataset to clean.")
+@click.option(
+    "-o", "--output", type=_PATH, required=True, help="Where to write the cleaned dataset."
+)
+@click.option("--removed", type=_FILE, help="Write the removed rows here, with their reasons.")
+@click.option(
+    "--suspects",
+    type=_FILE,
+    help="Remove the rows of this reviewed list, or these row numbers, instead.",
+)
 @click.option(
     "--share",
     metavar="SHARE",
     callback=_parse_share,
-    help="Remove this much of what the dump saw, most suspect first: 0.05 or 5%.",
+    help="Remove this fraction of the judged rows, most suspect first: 0.05 or 5%.",
 )
-@click.option("--reason", multiple=True, help="Remove only for this reason. Repeatable.")
+@click.option(
+    "--reason",
+    multiple=True,
+    help="Remove rows only for this reason, such as duplicate or refusal. Can be repeated.",
+)
 @corpus_options
-@click.option("--targets-output", type=_FILE, help="Where the side of --targets goes.")
-@click.option("--skip-mismatches", is_flag=True, help="Pass over examples that --corpus lacks.")
+@click.option("--targets-output", type=_FILE, help="Where to write the cleaned --targets file.")
+@click.option(
+    "--skip-mismatches",
+    is_flag=True,
+    help="Go on even if most examples of the dump are not in --corpus.",
+)
+@overwrite_option
 def command(
     source: Source,
     corpus: Path,
@@ -45,13 +60,15 @@ def command(
     removed: Path | None,
     targets_output: Path | None,
     reason: tuple[str, ...],
+    overwrite: bool,
     reading: dict[str, Any],
     **given: Any,
 ) -> None:
     """Write --corpus without the rows that DUMP (default: dumps) shows to be suspect.
 
     The output has the corpus's own format, order and encoding, and kept rows are unchanged.
-    Rows that the dump never saw are kept.
+    Rows are found by their text, so a row that was edited since it was recorded is kept.
+    Empty answers, unfilled placeholders and markup without text are always removed.
 
     \b
     Examples:
@@ -67,20 +84,21 @@ def command(
     options = Options(reasons=reasons, **given)
     others = [path for path in (source.path, options.suspects) if path]
     sides = (corpus, reading["target_path"])
-    outputs = Outputs.checked(sides, (output, targets_output), removed, others)
+    outputs = Outputs.checked(sides, (output, targets_output), removed, others, overwrite)
     dump = source.load()
     require_text(dump)
     file = open_for(dump.task, corpus, reading)
-    choice = choose(dump, file.corpus, options)
+    choice = choose(dump, file, options)
     outputs.write(file, choice.removals)
 
     total, gone = len(file.table.records), len(choice.removals)
-    counts = Counter(removal.reason for removal in choice.removals.values()).most_common()
+    counts = Counter(removal.reason for removal in choice.removals).most_common()
     why = ": " + ", ".join(f"{count:,} {name}" for name, count in counts) if counts else ""
     names = " and ".join(map(str, outputs.names.values()))
     told = f"kept {total - gone:,} of {total:,} rows, and removed {gone:,} ({gone / total:.1%})"
     click.echo(printable(f"{names}: {told}{why}"))
-    if unseen := total - len(choice.seen | choice.removals.keys()):
-        click.echo(f"The dump never saw {unseen:,} of the kept rows, so they were not judged.")
-    if choice.spared:
-        warn(f"kept {choice.spared:,} suspect(s) that the file itself marks as bad answers")
+    if choice.unjudged:
+        click.echo(
+            f"The model did not judge {choice.unjudged:,} of the kept rows: they were not "
+            "recorded, were truncated, were edited since, or share an id with other rows."
+        )

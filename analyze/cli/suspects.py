@@ -1,10 +1,8 @@
 """`analyze suspects`."""
 
-from functools import partial
-
 import click
 
-from analyze.cli.options import Source, dump_options
+from analyze.cli.options import Source, dump_options, overwrite_option
 
 
 @click.command("suspects", short_help="Rank training examples that are probably wrong.")
@@ -13,12 +11,13 @@ from analyze.cli.options import Source, dump_options
     "-o",
     "--output",
     metavar="FILE",
-    help="Write every example here: JSON lines, or a table if it ends in .tsv or .csv.",
+    help="Write every example to this .jsonl, .json, .tsv, .csv or .parquet file.",
 )
 @click.option(
     "--top", type=click.IntRange(0), default=20, show_default=True, help="How many to print."
 )
-def command(source: Source, output: str | None, top: int) -> None:
+@overwrite_option
+def command(source: Source, output: str | None, top: int, overwrite: bool) -> None:
     """Rank the training examples in DUMP (default: dumps), most suspect first.
 
     It looks for translations and answers that are misaligned, cut off, copied, looping, junk or
@@ -32,26 +31,18 @@ def command(source: Source, output: str | None, top: int) -> None:
       analyze suspects runs/a -o suspects.jsonl
       analyze suspects --steps 2000: --top 50
     """
-    from analyze.cli.suspects_objectives import write_suspects
-    from analyze.cli.suspects_output import write_ranking
-    from analyze.objectives import learns_text
-    from analyze.output import atomic_path, check_output
+    from analyze.cli.suspects_output import EXTENSIONS, write_suspects
+    from analyze.output import atomic_path, check_output, output_format
     from analyze.progress import printable
-    from analyze.suspects.ranking import Ranking
     from reports import print_blocks
 
-    if output:
-        check_output(output, [source.path])
-    dump = source.load()
-    write = partial(write_suspects, dump)
-    if learns_text(dump):
-        ranking = Ranking(dump)
-        ranking.standing.warn()
-        write = partial(write_ranking, dump, ranking)
     if not output:
-        print_blocks(write(None, "", top))
+        print_blocks(write_suspects(source.load(), None, "", top))
         return
+    check_output(output, [source.path], overwrite)
+    extension = output_format(output, EXTENSIONS)
+    dump = source.load()
     with atomic_path(output, [source.path]) as temporary, temporary.open("wb") as file:
-        summary = write(file, output, top)
+        summary = write_suspects(dump, file, extension, top)
     print_blocks(summary)
     click.echo(f"wrote {printable(output)}", err=True)

@@ -1,38 +1,62 @@
-"""A ranking as a file, and its summary for the terminal."""
+"""Write the list of suspects to a file, and summarize it for the terminal."""
 
-from collections import Counter
-from pathlib import Path
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 import polars as pl
 
+from analyze.clean.recorded import text_hash
 from analyze.dump import Dump
+from analyze.objectives import learns_text
+from analyze.objectives.suspects import find_suspects
 from analyze.output import safe_cell
 from analyze.report.blocks import suspects as suspect_blocks
+from analyze.report.objectives import suspects as objective_blocks
 from analyze.suspects.ranking import Ranking, decode
 from reports.document import Block, Paragraph
 
+EXTENSIONS = (".jsonl", ".ndjson", ".tsv", ".csv", ".json", ".parquet")
 _SEPARATORS = {".tsv": "\t", ".csv": ","}
 
 
-def write_ranking(
-    dump: Dump, ranking: Ranking, file: IO[bytes] | None, name: str, top: int
-) -> list[Block]:
-    """Write every example as JSON lines, or as the table that `name` asks for, and sum up."""
-    separator = _SEPARATORS.get(Path(name).suffix.lower())
+def write_suspects(dump: Dump, file: IO[bytes] | None, extension: str, top: int) -> list[Block]:
+    """Rank the examples of a dump, and return a summary.
+
+    Args:
+        dump: The dump.
+        file: Where to write every example, if anywhere.
+        extension: The format of `file`: one of `EXTENSIONS`.
+        top: How many examples the summary shows.
+    """
+    if learns_text(dump):
+        return _write_ranking(dump, file, extension, top)
+    found = find_suspects(dump)
+    if file:
+        _write([objective_blocks.without_keys(found.first())], file, extension)
+    return objective_blocks.blocks(found, found.first(min(top, found.flagged)))
+
+
+def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int) -> list[Block]:
+    ranking = Ranking(dump)
+    ranking.standing.warn()
     first: list[pl.DataFrame] = []
     reasons: Counter[str] = Counter()
     total = 0
-    for part in ranking.parts():
-        if file and separator:
-            cells = _for_spreadsheets(decode(dump, part))
-            cells.write_csv(file, separator=separator, include_header=not total)
-        elif file:
-            decode(dump, part).write_ndjson(file)
-        if total < top:
-            first.append(part.head(top - total))
-        reasons.update(part.filter(pl.col("score") > 0)["reason"])
-        total += part.height
+
+    def counted() -> Iterator[pl.DataFrame]:
+        nonlocal total
+        for part in ranking.parts():
+            if total < top:
+                first.append(part.head(top - total))
+            reasons.update(part.filter(pl.col("score") > 0)["reason"])
+            total += part.height
+            yield part
+
+    if file:
+        _write((_with_hash(decode(dump, part)) for part in counted()), file, extension)
+    else:
+        deque(counted(), maxlen=0)
     advice = " To judge all the data, run analyze score over it." * ranking.standing.partial
     table: list[Block] = []
     if first:
@@ -55,7 +79,29 @@ def _tally(reasons: Counter[str], total: int) -> str:
     return f"Likely to be wrong: {reasons.total():,} ({reasons.total() / total:.1%}): {counts}."
 
 
+def _with_hash(examples: pl.DataFrame) -> pl.DataFrame:
+    """`clean` finds a listed example by this hash, whatever a spreadsheet does to its text."""
+    hashes = map(text_hash, examples["source"], examples["text"])
+    return examples.with_columns(text_hash=pl.Series(hashes, dtype=pl.String))
+
+
+def _write(parts: Iterable[pl.DataFrame], file: IO[bytes], extension: str) -> None:
+    if extension == ".parquet":
+        pl.concat(parts).write_parquet(file)
+    elif extension == ".json":
+        pl.concat(parts).write_json(file)
+    else:  # these formats are written part by part, in constant memory
+        for index, part in enumerate(parts):
+            if separator := _SEPARATORS.get(extension):
+                _for_spreadsheets(part).write_csv(
+                    file, separator=separator, include_header=not index
+                )
+            else:
+                part.write_ndjson(file)
+
+
 def _for_spreadsheets(examples: pl.DataFrame) -> pl.DataFrame:
-    tokens = pl.col("tokens").list.eval(pl.element().struct.field("token")).list.join(" ")
-    flat = examples.with_columns(tokens)
-    return flat.with_columns(pl.col(pl.String).map_elements(safe_cell, pl.String))
+    if "tokens" in examples.columns:
+        tokens = pl.col("tokens").list.eval(pl.element().struct.field("token")).list.join(" ")
+        examples = examples.with_columns(tokens)
+    return examples.with_columns(pl.col(pl.String).map_elements(safe_cell, pl.String))

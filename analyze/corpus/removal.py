@@ -16,6 +16,7 @@ from analyze.corpus.formats.table import Span, Table
 from analyze.corpus.formats.tmx import unit_spans
 from analyze.corpus.reader import CorpusFile
 from analyze.corpus.rows import CorpusError
+from analyze.output import is_stream
 from reports.locale import tr
 
 
@@ -47,10 +48,20 @@ def without(
 
 
 def check_name(name: Path, path: Path) -> None:
-    """Refuse an output whose name promises another format than its input's."""
-    kinds = [KINDS.get(inner_suffix(own), "text") for own in (name, path)]
-    if "text" not in kinds and kinds[0] != kinds[1]:
-        raise CorpusError(f"{name} would hold {kinds[1]}, as {path} does: name it so")
+    """Refuse an output `name` whose extension means another format than that of `path`."""
+    new, old = inner_suffix(name), inner_suffix(path)
+    if new == old or path.is_dir() or is_stream(name) or name.parent == Path("/dev"):
+        return
+    # Plain text has many extensions, such as the language codes of line-aligned files.
+    same = KINDS.get(new, "text") == KINDS.get(old, "text")
+    if not same or ".json" in (new, old):
+        raise CorpusError(
+            tr(
+                "{name} would have the format of {path}: give it the same extension",
+                name=name,
+                path=path,
+            )
+        )
 
 
 def restamp(folder: Path) -> None:

@@ -1,292 +1,248 @@
-"""The one rule by which a recorded example is matched to the row of the user's file."""
+"""Find the row of the user's file that a recorded example was made from, by its content.
+
+An example is a row if the two are equal after `Normalizer`, apart from the text that a template
+adds. Rows are looked up by a hash of that content. The few examples that no hash finds, such as
+truncated ones, are compared with a fixed number of rows, so the time stays linear.
+"""
 
 import re
-import unicodedata
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import chain
+from os.path import commonprefix
 
-from analyze.corpus import Corpus, Row
+import numpy as np
+import polars as pl
+
+from analyze.corpus import Row
 from analyze.dump import Dump
+from analyze.dump.ragged import Array
 from analyze.dump.spelling import LOST
 from analyze.errors import RanklensError
-from analyze.examples.passages import EDITABLE, Part
-from analyze.progress import warn
+from analyze.examples.normalize import Normalizer
+from analyze.examples.row_text import SEPARATOR, AddedText, Fields, Gap, layouts, parts_of
+from reports.locale import tr
 
-# A length cap leaves a long beginning. A short one that agrees is another sentence.
-_SHORTEST_CUT = 40
-_FEW, _MOST_TRIED, _TAIL = 16, 2000, 16
-_MARKER = re.compile(r"<[^\s<>]{1,30}>|\[/?[A-Z_]{2,20}]")
-
-
-class _Folds(dict[int, str]):
-    def __missing__(self, code: int) -> str:
-        plain = filter(str.isalnum, unicodedata.normalize("NFKD", chr(code)).casefold())
-        self[code] = LOST if chr(code) == LOST else "".join(plain)
-        return self[code]
-
-
-_FOLDS = _Folds()
-
-
-def skeleton(text: str) -> str:
-    """What survives any tokenizer: letters and digits, without case or accents."""
-    return text.translate(_FOLDS)
-
-
-@dataclass(frozen=True, slots=True)
-class Match:
-    """`parts` are the row's. `places` leads from a recorded part to one of them, and says where
-    each character of its skeleton lies in the other's, or -1."""
-
-    row: Row
-    parts: tuple[Part, ...]
-    places: dict[int, tuple[int, Sequence[int]]] = field(default_factory=dict)
+# `source` is the source or all prompts of an example, and `text` its target or all its answers.
+EXAMPLES = pl.Schema({"example_id": pl.String, "source": pl.String, "text": pl.String})
+_CHECKED_EXAMPLES, _TEMPLATE_EXAMPLES, _MOST_COMPARED = 2000, 30, 8
+# Truncation keeps the start of an example, its end, or the start of its target.
+_SORT_KEYS: tuple[Callable[[str], str], ...] = (
+    lambda text: text,
+    lambda text: text[::-1],
+    lambda text: text.partition(SEPARATOR)[2] or text,
+)
 
 
 class Originals:
-    """A corpus, in which a dump's examples are found by their number, id or text.
+    """The rows of a corpus, in which examples are looked up.
 
-    An example that has no row is an error, unless `lenient`.
+    Args:
+        rows: The rows of the corpus, in order.
+        dump: The dump that the examples come from.
+        examples: Its examples, with the schema `EXAMPLES`.
     """
 
-    def __init__(self, corpus: Corpus, dump: Dump, lenient: bool = False) -> None:
-        settings = dump.header.settings
-        # `analyze score` made the dump: ids are row numbers, and no row was cut.
-        self.numbered = settings.get("example_ids") == "row numbers"
-        # The first release took some headers for rows, and left some columns out of the prompt.
-        self._older = self.numbered and "row_ids" not in settings
-        self._headers = corpus.headers if self._older else ()
-        self._task, self._lenient = dump.task, lenient
-        self.rows = {row.number: row for row in corpus.rows}
-        self._tails: dict[str, dict[str, list[Row]]] = {}
-        self._shift = 0  # 1 once the ids turn out to count from 0
-        self._matched, self._unmatched = False, dict[str, None]()
+    def __init__(self, rows: Sequence[Row], dump: Dump, examples: pl.DataFrame) -> None:
+        self._task, self._all_rows = dump.task, rows
+        self._sample = examples.sample(
+            min(examples.height, _CHECKED_EXAMPLES), shuffle=True, seed=0
+        )
+        self._lacks_source = dump.task == "seq2seq" and not (examples["source"] != "").any()
+        self._has_extras = any(row.tools or any(m.extra for m in row.messages) for row in rows)
+        some = [f"{row.source or ''}{row.target}" for row in rows[:: len(rows) // 1000 + 1]]
+        recorded = chain(examples["source"], examples["text"])
+        self.normalize = Normalizer({dump.vocabulary, dump.source_vocabulary}, recorded, some)
+        # Beside `rows`: the first row with exactly the same text, which stands for all its copies.
+        first: dict[object, Row] = {}
+        self.first_copies = [first.setdefault(self._content(row), row) for row in rows]
+        self._rows = list(first.values())
+        del first
+        self._added, self._ids_agree = AddedText(), False
+        self._index_rows()
+        self._measure_sample()
 
-    def find(self, name: str, parts: Sequence[Part]) -> list[Match]:
-        """The rows of an example. There are several where only its text tells, and they repeat."""
-        found = list(islice(self._matches(parts, self._named(name)), 1))
-        if found and not self.numbered and name in (str(found[0].row.number - n) for n in (0, 1)):
-            self._shift = found[0].row.number - int(name)
-        if not found and not self.numbered:
-            distinct = {m.row.number: m for m in self._matches(parts, self._by_text(parts))}
-            found = _closest(parts, list(distinct.values()))
-        if found:
-            self._matched = True
-        elif not any(skeleton(parts[-1].text) in map(skeleton, cells) for cells in self._headers):
-            self._miss(name, parts)
-        return found
+    def require_same_corpus(self) -> None:
+        """Raise an error unless the corpus has rows for most examples, truncated ones included."""
+        missed = [e for e in self._sample.head(400).rows() if not self.find(*e, truncated=True)]
+        if (fraction := len(missed) / min(self._sample.height, 400)) >= 0.5:
+            raise RanklensError(
+                tr(
+                    "--corpus does not match the dump: it has no row for {fraction:.0%} of the "
+                    "examples, such as {text!r}. Give the file that the dump was made from, with "
+                    "the same --columns (2,1 if it was reversed). If the dump was made from "
+                    "several files, pass --skip-mismatches",
+                    fraction=fraction,
+                    text=missed[0][2][:80],
+                )
+            )
 
-    def finish(self) -> None:
-        """Call after the last example."""
-        if not self._matched:
-            raise RanklensError("--corpus does not match the dump in any row")
-        if missed := self._unmatched:
-            warn(f"left out {len(missed):,} examples that match no row, such as {min(missed)}")
+    def find(self, example_id: str, source: str, text: str, truncated: bool = False) -> Row | None:
+        """The first row with this text. None if there is none, or if several different rows fit.
 
-    def _miss(self, name: str, parts: Sequence[Part]) -> None:
-        self._unmatched[name] = None
-        if self._lenient:
-            return
-        verdict = "no row agrees"
-        if self.numbered:
-            verdict = "that row differs" if any(self._named(name)) else "there is no such row"
-        raise RanklensError(
-            f"--corpus does not match the dump: example {name} was recorded as "
-            f"{parts[-1].text[:80]!r}, and {verdict}. Give the file that the dump was made from, "
-            "with the same --columns (2,1 if it was reversed), or pass --skip-mismatches"
+        Args:
+            example_id: Suggests a row. That row still has to have the text.
+            source: The decoded source or prompts.
+            text: The decoded target or answers.
+            truncated: Also accept a row of which the example is only a part.
+        """
+        recorded = self._recorded(source, text)
+        rows = self._equal_rows(recorded)
+        if len(rows) != 1 and (rows or truncated or self._has_extras or LOST in recorded):
+            near = chain(rows or self._neighbors(recorded), self._named(example_id))
+            candidates = {row.number: row for row in near}.values()
+            rows = [row for row in candidates if self._is_whole(recorded, row)]
+            if truncated and not rows:
+                rows = [row for row in candidates if self._is_part(recorded, row)]
+        if len(rows) > 1:  # they differ only in what the tokenizer loses
+            same = [row for row in rows if (row.source or "", row.target) == (source, text)]
+            rows = same or [r for r in rows if self._ids_agree and r in self._named(example_id)]
+        return rows[0] if len(rows) == 1 else None
+
+    def _content(self, row: Row) -> object:
+        if self._task == "masked":
+            return row.target
+        return row.source, row.target, repr((row.messages, row.tools)) if row.messages else None
+
+    def _recorded(self, source: str, text: str) -> str:
+        return self.normalize(source) + SEPARATOR * (self._task == "seq2seq") + self.normalize(text)
+
+    def _layouts(self, row: Row) -> list[Fields]:
+        row = replace(row, source="", messages=()) if self._lacks_source else row
+        return layouts(row, self._task, self.normalize)
+
+    def _keys(self, row: Row) -> list[str]:
+        return [self._added.remove("".join([t for _, t in own])) for own in self._layouts(row)]
+
+    # Comparing an example with one row
+
+    def _is_whole(self, recorded: str, row: Row) -> bool:
+        for fields in self._layouts(row):
+            if "".join([text for _, text in fields]) == recorded:
+                return True
+            if self._added.explains(recorded, fields):
+                return all(self._has_call(recorded, c) for m in row.messages for c in m.calls)
+        if LOST not in recorded:
+            return False
+        # An unknown token can stand for a whole word, but only for one that the tokenizer lacks.
+        known = f"\n{self._added.remove(recorded)}\n".split(LOST)
+        unknown = sum(self.normalize.unknown_length(p.text) for p in parts_of(row, self._task))
+        return any(
+            0 < len(key) + 2 - sum(map(len, known)) <= unknown and _in_order(known, f"\n{key}\n")
+            for key in self._keys(row)
         )
 
-    def _named(self, name: str) -> Iterator[Row]:
-        if not self.numbered:
-            yield from self._by_id.get(name, ())[:_MOST_TRIED]
-        if not name.isdecimal() or len(name) > 18:
-            return
-        shifts: Iterable[int] = (self._shift, 1 - self._shift)
-        if self.numbered:
-            shifts = range(0, -len(self._headers) - 1, -1)
-        for row in filter(None, (self.rows.get(int(name) + shift) for shift in shifts)):
-            yield row
-            if self._older and row.source:
-                yield replace(row, messages=())
-                yield replace(row, messages=(), source=row.source.rpartition("\n\n")[2])
+    def _has_call(self, recorded: str, call: dict[str, object]) -> bool:
+        """Whether the call's arguments were recorded, unless the template leaves calls out."""
+        words = re.findall(r"(?<![\\\w])\w+", str(call["arguments"]))
+        missing = [word for word in words if self.normalize(word) not in recorded]
+        dropped = self.normalize(str(call["name"])) not in recorded
+        return dropped or set(missing) <= {"True", "False", "None"}
+
+    def _is_part(self, recorded: str, row: Row) -> bool:
+        start, end = self._shared_ends
+        recorded = self._added.remove(recorded.removeprefix(start).replace(end, LOST, 1), LOST)
+        sides = [side.split(LOST) for side in recorded.split(SEPARATOR)]
+        return any(chain(*sides)) and any(
+            all(
+                piece in own or piece in self._added.joined
+                for pieces, own in zip(sides, key.split(SEPARATOR), strict=False)
+                for piece in pieces
+            )
+            for key in self._keys(row)
+        )
 
     @cached_property
-    def _by_id(self) -> dict[str, list[Row]]:
-        return _grouped((row.id, row) for row in self.rows.values() if row.id)
+    def _shared_ends(self) -> tuple[str, str]:
+        """How all sources start and end. This shows a template even if every row was truncated."""
+        texts = {self.normalize(source or text) for _, source, text in self._sample.iter_rows()}
+        if len(texts) < _MOST_COMPARED:
+            return "", LOST
+        backward = commonprefix([text[::-1] for text in texts])  # noqa: RUF071 (not paths)
+        return commonprefix([*texts]), backward[::-1] or LOST  # noqa: RUF071
+
+    # Finding the rows to compare with
+
+    def _index_rows(self) -> None:
+        self._by_hash: dict[int, Row] = {}
+        self._collisions: dict[int, list[Row]] = defaultdict(list)
+        for row in self._rows:
+            for key in map(hash, self._keys(row)):
+                if self._by_hash.setdefault(key, row) is not row:
+                    self._collisions[key].append(row)
+
+    def _with_hash(self, recorded: str) -> list[Row]:
+        key = hash(self._added.remove(recorded))
+        first = self._by_hash.get(key)
+        return [first, *self._collisions.get(key, [])[:_MOST_COMPARED]] if first else []
+
+    def _equal_rows(self, recorded: str) -> list[Row]:
+        return [row for row in self._with_hash(recorded) if self._is_whole(recorded, row)]
+
+    def _named(self, example_id: str) -> Iterator[Row]:
+        """The rows that an id can mean: the file's own id, or a number from 0 or from 1."""
+        if example_id.isdecimal() and len(example_id) < 19:
+            for number in (int(example_id), int(example_id) + 1):
+                at = bisect_left(self._all_rows, number, key=lambda row: row.number)
+                yield from self.first_copies[at : at + 1]
+        if example_id in self._by_id:
+            yield self._by_id[example_id]
 
     @cached_property
-    def _by_key(self) -> dict[str, list[Row]]:
-        return _grouped((key, row) for row in self.rows.values() for key in _keys(row, self._task))
+    def _by_id(self) -> dict[str, Row]:
+        pairs = zip(self._all_rows, self.first_copies, strict=True)
+        return {row.id: first for row, first in pairs if row.id}
+
+    def _neighbors(self, recorded: str) -> Iterator[Row]:
+        """The rows that share the longest start or end with an example."""
+        key, (texts, orders) = self._added.remove(recorded), self._sorted
+        for sort_key, order in zip(_SORT_KEYS, orders, strict=True):
+            at = bisect_left(order, sort_key(key).split(LOST)[0], key=lambda i: sort_key(texts[i]))
+            yield from (self._rows[index] for index in order[max(at - 2, 0) : at + 3])
 
     @cached_property
-    def _sorted_keys(self) -> list[str]:
-        return sorted(self._by_key)
+    def _sorted(self) -> tuple[list[str], list[Array]]:
+        texts = [self._keys(row)[-1] for row in self._rows]
+        keys = (pl.Series(map(sort_key, texts), dtype=pl.String) for sort_key in _SORT_KEYS)
+        return texts, [np.asarray(own.arg_sort()) for own in keys]
 
-    def _by_text(self, parts: Sequence[Part]) -> Iterator[Row]:
-        recorded = skeleton(next((p.text for p in parts if p.role in EDITABLE and p.text), ""))
-        context = skeleton("".join(part.text for part in parts if part.role not in EDITABLE))
-        opening = recorded.partition(LOST)[0]
-        if recorded in self._by_key:
-            yield from self._narrowed(recorded, self._by_key[recorded], context)
-            return
-        if opening:
-            keys = self._sorted_keys
-            later = (keys[at] for at in range(bisect_left(keys, opening), len(keys)))
-            longer = takewhile(lambda key: key.startswith(opening), later)
-            yield from islice((row for key in longer for row in self._by_key[key]), _MOST_TRIED)
-        # The answer may have a template's words around it, or be all unknown tokens.
-        if context or self._task == "causal":
-            yield from self._narrowed(LOST, self.rows.values(), context or recorded)
+    # Measuring the template
 
-    def _narrowed(self, key: str, rows: Iterable[Row], context: str) -> list[Row]:
-        """Of many rows, such as all that answer "yes", those whose source ends in `context`."""
-        if isinstance(rows, list) and (len(rows) <= _FEW or not context):
-            return rows
-        if key not in self._tails:
-            self._tails[key] = _grouped((_question(row)[-_TAIL:], row) for row in rows)
-        tails = self._tails[key]
-        for size in range(_TAIL, 0, -1):
-            pieces = dict.fromkeys(context[at : at + size] for at in range(len(context) - size + 1))
-            if found := [row for piece in pieces for row in tails.get(piece, ())]:
-                return found
-        return list(islice(rows, _MOST_TRIED))
+    def _measure_sample(self) -> None:
+        examples = {
+            self._recorded(source, text): name for name, source, text in self._sample.rows()
+        }
+        unmatched = list(examples)
+        for _ in range(3):  # later rounds see the rarer forms, such as chats with a system prompt
+            if self._added.learn(chain(*map(self._gaps, unmatched[:_TEMPLATE_EXAMPLES]))):
+                self._index_rows()
+            found = {text: self._equal_rows(text) for text in examples}
+            unmatched = [text for text, rows in found.items() if not rows]
+        single = ((examples[text], rows[0]) for text, rows in found.items() if len(rows) == 1)
+        agree = [row in self._named(name) for name, row in single]
+        self._ids_agree = bool(agree) and all(agree)
 
-    def _matches(self, parts: Sequence[Part], rows: Iterable[Row]) -> Iterator[Match]:
-        for row in rows:
-            if match := self._part_by_part(parts, row) or self._as_a_whole(parts, row):
-                yield match
+    def _gaps(self, recorded: str) -> list[Gap]:
+        """What surrounds the row that covers the most of an example."""
+        rows = self._with_hash(recorded) or [
+            row for row, text in zip(self._rows, self._longest, strict=True) if text in recorded
+        ]
+        found = (self._added.gaps(recorded, own) for row in rows for own in self._layouts(row))
+        return min(filter(None, found), key=lambda gaps: sum(len(t) for _, t in gaps), default=[])
 
-    def _part_by_part(self, recorded: Sequence[Part], row: Row) -> Match | None:
-        parts = parts_of(row, self._task)
-        theirs = [i for i, part in enumerate(recorded) if part.role in EDITABLE]
-        ours = [i for i, part in enumerate(parts) if part.role in EDITABLE]
-        if len(theirs) > len(ours) or not self._same_source(recorded, row):
-            return None
-        # A recording of one turn that is no chat has the last; a cut chat has the first.
-        ours = ours[-1:] if recorded[-1].role in ("completion", "text") else ours
-        align = _align_end if recorded[0].role == "text" and len(parts) > 1 else _align
-        match = Match(row, parts)
-        for old, new in zip(theirs, ours, strict=False):
-            if parts[new].role == "assistant" and row.messages[new].calls:
-                continue  # each template spells a call in its own way
-            places = align(skeleton(recorded[old].text), skeleton(parts[new].text), self.numbered)
-            if places is None:
-                return None
-            match.places[old] = new, places
-        return match
-
-    def _as_a_whole(self, recorded: Sequence[Part], row: Row) -> Match | None:
-        """For a template whose turns cannot be told apart: the row's turns are there, in order."""
-        if self._task != "causal" or row.source is None:
-            return None
-
-        def bare(text: str) -> str:
-            return skeleton(_MARKER.sub("", text.rpartition("</think>")[2]))
-
-        whole = skeleton(_MARKER.sub("", "".join(part.text for part in recorded)))
-        parts, at, answered = parts_of(row, self._task), 0, False
-        for part in (part for part in parts if part.role in ("user", "prompt", *EDITABLE)):
-            said = bare(part.text)
-            if (found := whole.find(said, at)) < 0:
-                start = whole.find(said[: _SHORTEST_CUT // 2], at)
-                rest = whole[start:] if start >= 0 else ""
-                cut = said.startswith(rest) if rest else answered and len(whole) - at < _TAIL
-                return Match(row, parts) if cut and at and not self.numbered else None
-            at, answered = found + len(said), answered or part.role in EDITABLE
-        calls = (row.messages and row.messages[-1].role != "assistant") or not bare(parts[-1].text)
-        return Match(row, parts) if at and (at == len(whole) or calls) else None
-
-    def _same_source(self, parts: Sequence[Part], row: Row) -> bool:
-        recorded = skeleton("".join(part.text for part in parts if part.role not in EDITABLE))
-        original = _question(row)
-        if not recorded or not original or original in recorded:
-            return True
-        if row.messages and (LOST in recorded or skeleton(row.source or "") in recorded):
-            return True
-        # A long prompt may have been cut at either end.
-        cut = len(recorded) >= _SHORTEST_CUT and recorded[-_SHORTEST_CUT // 2 :] in original
-        found = _align_end(recorded, original, self.numbered)
-        return found is not None or (cut and not self.numbered)
+    @cached_property
+    def _longest(self) -> list[str]:
+        """The longest field of each row, which rules out most rows at little cost."""
+        return [max((text for _, text in self._layouts(row)[0]), key=len) for row in self._rows]
 
 
-def _grouped(pairs: Iterable[tuple[str, Row]]) -> dict[str, list[Row]]:
-    groups: dict[str, list[Row]] = defaultdict(list)
-    for key, row in pairs:
-        groups[key].append(row)
-    return dict(groups)
-
-
-def _question(row: Row) -> str:
-    """The skeleton of the source, or of a chat's first question."""
-    asked = (turn.content for turn in row.messages if turn.role == "user")
-    return skeleton(next(asked, row.source or ""))
-
-
-def _keys(row: Row, task: str) -> set[str]:
-    answers = [turn.content for turn in row.messages if turn.role == "assistant" and turn.content]
-    whole = [(row.prompt or "") + row.target] if task == "causal" else []
-    return set(map(skeleton, [row.target, *answers[:1], *whole]))
-
-
-def parts_of(row: Row, task: str) -> tuple[Part, ...]:
-    if task == "causal" and row.messages:
-        return tuple(Part(turn.role, turn.content) for turn in row.messages)
-    if task == "masked" or row.source is None:
-        return (Part("text", row.target),)
-    roles = ("source", "target") if task == "seq2seq" else ("prompt", "completion")
-    return tuple(map(Part, roles, (row.source, row.target)))
-
-
-def _closest(recorded: Sequence[Part], matches: list[Match]) -> list[Match]:
-    """ "Go." is also in "Go away." and in "Go!", so take the rows that explain the most."""
-    if len(matches) < 2:
-        return matches
-    text = "\n".join(part.text for part in recorded)
-    bare = skeleton(text)
-
-    def explained(match: Match) -> tuple[int, int]:
-        own = [part.text.strip() for part in match.parts]
-        return sum(len(s) for s in map(skeleton, own) if s in bare), sum(s in text for s in own)
-
-    scores = list(map(explained, matches))
-    best = max(scores)
-    return [match for match, score in zip(matches, scores, strict=True) if score == best]
-
-
-def _align(recorded: str, original: str, whole: bool) -> Sequence[int] | None:
-    """Where each character of one skeleton lies in the other, or -1. None if they disagree.
-
-    Unless it is known to be `whole`, the recording may have been cut short.
-    """
-    whole = whole or len(recorded) < _SHORTEST_CUT
-    if recorded == original or (not whole and original.startswith(recorded)):
-        return range(len(recorded))
-    if LOST not in recorded:
-        return None
-    places: list[int] = []
-    chunks, reached = recorded.split(LOST), 0
-    for number, chunk in enumerate(chunks):
-        last = number == len(chunks) - 1 and whole
-        at = len(original) - len(chunk) if last else original.find(chunk, reached)
-        if at < reached or (number == 0 and at) or not original.startswith(chunk, at):
-            return None
-        reached = at + len(chunk)
-        places += [*range(at, reached), -1]
-    return places[:-1]
-
-
-def _align_end(recorded: str, original: str, whole: bool) -> Sequence[int] | None:
-    """The same where the recording has more in front: a task prefix, or a prompt in the loss."""
-    if (places := _align(recorded, original, whole)) is not None:
-        return places
-    if LOST not in recorded and original[:_SHORTEST_CUT] not in recorded:
-        return None
-    opening = original[:1] + LOST
-    for match in islice(re.finditer(f"[{re.escape(opening)}]", recorded), 2000):
-        if (places := _align(recorded[match.start() :], original, whole)) is not None:
-            return [*[-1] * match.start(), *places]
-    return None
+def _in_order(pieces: list[str], text: str) -> bool:
+    at = 0
+    for piece in pieces:
+        if (at := text.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return True

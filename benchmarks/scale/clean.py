@@ -65,7 +65,7 @@ def main(corpus: Path, folder: Path, files: tuple[int, ...]) -> None:
     for size in sizes:
         file = folder / f"{size}.tsv"
         clean = ("clean", folder / str(size), "--corpus", file, "--share", "5%", "--no-cache")
-        outputs = ("-o", folder / "clean.tsv", "--removed", folder / "removed.tsv")
+        outputs = ("-o", folder / "clean.tsv", "--removed", folder / "removed.tsv", "--overwrite")
         click.echo(
             f"{size:,} rows, {file.stat().st_size / 1e6:.0f} MB: read {cost('-c', _READ, file)}; "
             f"clean {cost('-m', 'analyze', *clean, *outputs)}"

@@ -60,7 +60,7 @@ def clean(dump, corpus, *options, output="out.tsv"):
 
 def missing(dump, corpus, *options):
     """The numbers of the rows that were removed. The others must be as they were."""
-    result = clean(dump, corpus, *options)
+    result = clean(dump, corpus, "--overwrite", *options)
     assert result.exit_code == 0, result.stderr
     kept = (corpus.parent / "out.tsv").read_bytes()
     gone = tuple(n for n, line in enumerate(LINES, 1) if line not in kept.decode("utf-16"))
@@ -110,9 +110,11 @@ def test_a_typed_list_and_a_wrong_one(scored, corpus, tmp_path):
     listed.write_text("3\ndoc_5\n")
     assert missing(scored, corpus, "--suspects", listed) == (3, 5)
     listed.write_text("3\n999\n")
-    assert "line 2 names '999'" in clean(scored, corpus, "--suspects", listed).stderr
+    assert (
+        "line 2 names '999'" in clean(scored, corpus, "--suspects", listed, output="b.tsv").stderr
+    )
     listed.write_text('{"example_id": "3", "text": "Quite other words."}\n')
-    assert "from another dump" in clean(scored, corpus, "--suspects", listed).stderr
+    assert missing(scored, corpus, "--suspects", listed) == ()
 
 
 @pytest.mark.parametrize("name", [None, lambda n: n - 1, lambda n: f"doc_{n}"])
@@ -120,13 +122,12 @@ def test_a_training_run_judges_only_what_it_saw(corpus, tmp_path, name):
     numbers = random.Random(0).sample(range(1, 301), 300)
     dump = record(tmp_path / "dump", numbers, name, "train")
     assert missing(dump, corpus) == SPOILED[:3]
-    assert "never saw 100 of the kept rows" in clean(dump, corpus).stdout
+    assert "did not judge 100 of the kept rows" in clean(dump, corpus, "--overwrite").stdout
 
 
 def test_an_id_that_names_different_rows_removes_none_of_them(corpus, tmp_path):
     dump = record(tmp_path / "dump", range(1, 301), lambda n: "7" if n == 8 else n, "train")
-    result = clean(dump, corpus, "--share", 0.9)
-    assert "such as 7, name several rows" in result.stderr
+    assert "did not judge 102" in clean(dump, corpus, "--share", 0.9).stdout
     assert LINES[6] + LINES[7] in (tmp_path / "out.tsv").read_bytes().decode("utf-16")
 
 
@@ -134,15 +135,20 @@ def test_rows_that_share_their_answer_are_told_apart_by_their_source(tmp_path):
     pairs = [(f"Is it {n}?", "Yes.") for n in range(60)] + [("Is it 7?", "Yes.")]
     dump = record(tmp_path / "dump", [8], None, "train", pairs)
     (tmp_path / "in.tsv").write_text("".join(f"{s}\t{t}\n" for s, t in pairs))
-    assert "never saw 59" in clean(dump, tmp_path / "in.tsv").stdout
+    assert "did not judge 59" in clean(dump, tmp_path / "in.tsv").stdout
 
 
-@pytest.mark.parametrize(
-    "lines",
-    [LINES[1:], LINES[:-1], LINES[::-1], [*LINES[:50], "doc_51\tEins.\tOne.\r\n", *LINES[51:]]],
-)
-def test_another_file_is_refused_and_nothing_is_written(scored, corpus, tmp_path, lines):
-    corpus.write_text("".join(lines), "utf-8")
+@pytest.mark.parametrize("lines", [LINES[1:], LINES[:-1], LINES[::-1]])
+def test_a_shortened_or_reordered_file_loses_the_same_rows(scored, corpus, tmp_path, lines):
+    corpus.write_text("".join(lines), "utf-8", newline="")
+    assert clean(scored, corpus).exit_code == 0
+    kept = [line for line in lines if LINES.index(line) + 1 not in SPOILED]
+    assert (tmp_path / "out.tsv").read_bytes().decode() == "".join(kept)
+
+
+@pytest.mark.parametrize("pairs", [[(t, s) for s, t in PAIRS], PAIRS[:100]])
+def test_another_file_is_refused_and_nothing_is_written(scored, corpus, tmp_path, pairs):
+    corpus.write_text("".join(f"{source}\t{target}\n" for source, target in pairs), "utf-8")
     result = clean(scored, corpus, "--removed", tmp_path / "gone.tsv")
     assert result.exit_code == 2 and "does not match the dump" in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["in.tsv"]
@@ -150,12 +156,20 @@ def test_another_file_is_refused_and_nothing_is_written(scored, corpus, tmp_path
 
 def test_no_input_is_overwritten(scored, corpus, tmp_path):
     before = corpus.read_bytes()
+    (tmp_path / "old.tsv").write_text("mine")
     (tmp_path / "link.tsv").symlink_to(corpus)
     for result, message in (
         (clean(scored, corpus, output="link.tsv"), "is an input"),
         (clean(scored, corpus, "--removed", corpus), "is an input"),
         (clean(scored, corpus, "--removed", tmp_path / "out.tsv"), "the same name"),
-        (clean(scored, corpus, output="out.jsonl"), "would hold TSV"),
+        (clean(scored, corpus, output="out.jsonl"), "same extension"),
+        (clean(scored, corpus, output="out.pdf"), "same extension"),
+        (clean(scored, corpus, "--removed", tmp_path / "gone.xlsx"), "extension decides"),
+        (clean(scored, corpus, "--removed", corpus, "--overwrite"), "is an input"),
+        (clean("no-dump", corpus, output="old.tsv"), "--overwrite"),
+        (clean("no-dump", corpus, "--removed", tmp_path / "old.tsv"), "--overwrite"),
+        (analyze("suspects", scored, "-o", corpus), "--overwrite"),
+        (analyze("suspects", scored, "-o", tmp_path / "list.xlsx"), "extension decides"),
         (analyze("clean", scored, "--corpus", tmp_path, "-o", tmp_path / "a"), "is an input"),
     ):
         assert result.exit_code == 2 and message in result.stderr
@@ -223,5 +237,8 @@ def test_chats_from_score_match_and_known_bad_answers_stay(tmp_path, template):
     result = clean(tmp_path / "dump", corpus, "--share", 0.5, output="out.json")
     assert result.exit_code == 0, result.stderr
     assert (tmp_path / "out.json").read_text() == json.dumps(rows[:10], indent=2)
-    corpus.write_text(json.dumps(rows).replace("Sure?", "Why?").replace(PAIRS[1][0][:6], "Other"))
-    assert "does not match" in clean(tmp_path / "dump", corpus, output="out.json").stderr
+    edited = json.dumps(rows).replace("Sure?", "Sure!").replace("Translate.", "Translate!")
+    corpus.write_text(edited)
+    clean(tmp_path / "dump", corpus, "--share", 0.99, "--skip-mismatches", output="edited.json")
+    kept = [row for n, row in enumerate(json.loads(edited)) if n < 10 or n % 4 != 2]
+    assert json.loads((tmp_path / "edited.json").read_text()) == kept
