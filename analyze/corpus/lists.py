@@ -109,9 +109,10 @@ def _term_columns(columns: list[Column], table: Table) -> list[Column]:
         return [c for c in named if c is named[0] or not c.is_label]
     if len(table.records) == 1 and len(texts) > 1 and not table.names:
         return [c for c in texts if not _is_comment(c)]  # a list on one line
-    first, *others = [c for c in texts if not c.is_code] or texts or columns or [None]
-    others = [c for c in others if c and not (c.is_label or _is_comment(c))]
-    if first and (unclear := [c for c in others if _is_chinese(c) == _is_chinese(first)]):
+    if len(words := [c for c in texts if not c.is_code]) < 2:
+        return (words or texts or columns)[:1]
+    first, others = words[0], [c for c in words[1:] if not (c.is_label or _is_comment(c))]
+    if unclear := [c for c in others if _is_chinese(c) == _is_chinese(first)]:
         raise CorpusError(
             tr(
                 "it is unclear which column holds the terms: {first} or {second}. Add a header "
@@ -120,7 +121,7 @@ def _term_columns(columns: list[Column], table: Table) -> list[Column]:
                 second=excerpt(unclear[0].sample[0]),
             )
         )
-    return [c for c in (first, *others) if c]
+    return [first, *others]
 
 
 def _is_comment(column: Column) -> bool:

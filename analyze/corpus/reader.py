@@ -119,16 +119,17 @@ def open_corpus(
         with naming(path):
             files = find_shards(path, notes) if path.is_dir() else [path]
         names = [name for column in wanted for name in column.split("+")]
-        is_header = partial(is_corpus_header, asked=names) if header is None else header
+        is_header: bool | HeaderTest = (
+            partial(is_corpus_header, asked=names) if header is None else header
+        )
         shards = []
         for file in files:
             with naming(file):
-                shards.append(
-                    (
-                        file,
-                        _read_table(file, is_header, paired, encoding, sheet, bool(wanted), notes),
-                    )
-                )
+                opened = open_file(file, encoding, notes, sheet)
+                if not (isinstance(opened, Table) or wanted):
+                    refuse_conll(opened[0])
+                shards.append((file, _to_table(file, opened, paired, is_header, notes)))
+            del opened  # the whole text, which the rows no longer need
             if header is None and len(shards) == 1:
                 # `split` leaves the header in the first shard only, so there is nothing to ask.
                 is_header = partial(_is_later_header, shards[0][1].names)
@@ -152,23 +153,19 @@ def _is_later_header(names: list[str] | None, records: list[Record]) -> bool:
     return records[0][1] == names or bool(is_corpus_header(records))
 
 
-def _read_table(
+def _to_table(
     path: Path,
-    is_header: bool | HeaderTest,
+    opened: Table | tuple[str, str],
     paired: bool | None,
-    encoding: str | None,
-    sheet: str | None,
-    has_columns: bool,
+    is_header: bool | HeaderTest,
     notes: list[Phrase],
 ) -> Table:
-    opened = open_file(path, encoding, notes, sheet)
+    """Split what `open_file` returned into records, and take out the header."""
     if isinstance(opened, Table):
         if opened.sheet:
             take_header(opened, is_header, notes)
         return opened
     text, encoding = opened
-    if not has_columns:
-        refuse_conll(text)
     kind = KINDS.get(inner_suffix(path))
     if kind in ("TSV", "CSV") or paired or delimited.is_tabbed(text):
         delimiter = delimited.find_delimiter(text, "," if kind == "CSV" else "\t")
