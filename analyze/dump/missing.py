@@ -63,7 +63,8 @@ def find_missing(listing: Listing, stamps: Stamps) -> list[Damage]:
     tables: dict[fmt.WriterName, dict[str, list[DumpFile]]] = defaultdict(dict)
     for file in sorted(listing.files, key=lambda file: file.name):
         tables[file.writer].setdefault(file.name.kind, []).append(file)
-    missing, expected_writers = [], set[fmt.WriterName]()
+    missing: list[Damage] = []
+    expected_writers: set[fmt.WriterName] = set()
     for writer, steps_files in listing.writers.items():
         own, folder = tables[writer], f"{listing.folder}{writer}"
         written = {"steps": steps_files}
