@@ -144,7 +144,7 @@ def open_corpus(
     if table.kind not in ("text", "aligned"):
         reading = str(tr("{file} from column {columns}", file=reading, columns=layout))
     messages = tuple(dict.fromkeys(f"{path.name}: {note}" for note in notes))
-    corpus = Corpus(rows, messages, reading, tuple(map(tuple, table.headers)), incomplete)
+    corpus = Corpus(rows, messages, reading, incomplete)
     modified = {file: file.stat().st_mtime_ns for file, _ in shards}
     return CorpusFile(path, corpus, table, layout, shards, modified)
 
@@ -203,7 +203,6 @@ def _join(shards: list[Shard]) -> Table:
             rows = ((line, dict(zip(own, cells, strict=False))) for line, cells in records)
             records = [(line, [row.get(name) for name in names]) for line, row in rows]
         joined.records += records
-        joined.headers += table.headers
         joined.parents |= table.parents
         joined.directions |= table.directions
     if any(table.names and table.names != names for _, table in filled):

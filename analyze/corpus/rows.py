@@ -83,14 +83,13 @@ class Row:
 class Corpus:
     """A file's examples, and notes for the user on what was assumed or left out.
 
-    `reading` says which columns they came from. `headers` are the lines that are no rows.
+    `reading` says which columns they came from.
     The `incomplete` rows have an empty source or target, and are not among the `rows`.
     """
 
     rows: tuple[Row, ...]
     notes: tuple[str, ...] = ()
     reading: str = ""
-    headers: tuple[tuple[str, ...], ...] = ()
     incomplete: tuple[Row, ...] = ()
 
     @property

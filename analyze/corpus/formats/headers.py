@@ -64,8 +64,7 @@ def take_header(
     table.names = names
     # Files that were joined with `cat` repeat the header.
     table.records = [record for record in records[at + 1 :] if record[1] != names]
-    repeats = len(records) - at - 1 - len(table.records)
-    table.headers = [cells for _, cells in records[: at + 1]] + [names] * repeats
+    table.headers = [cells for _, cells in records[: at + 1]]
 
 
 def is_corpus_header(records: list[Record], asked: Sequence[str] = ()) -> bool | None:

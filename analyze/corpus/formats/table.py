@@ -24,7 +24,7 @@ class Table:
     records: list[Record]
     unit: str = "line"
     encoding: str | None = None
-    headers: list[list[str]] = field(default_factory=list)  # lines that are not records
+    headers: list[list[str]] = field(default_factory=list)  # the header, and any title
     last_lines: dict[int, int] = field(default_factory=dict)  # of records on several lines
     parents: dict[str, str] = field(default_factory=dict)  # of columns taken out of an object
     sheet: str | None = None  # the sheet of a workbook that was read
