@@ -23,7 +23,6 @@ from analyze.errors import RanklensError
 from analyze.report.section import CHECKED_TARGETS
 from analyze.report.sections.findings import callout
 from reports import print_blocks
-from reports.privacy import wording_without_text
 
 
 def main(parent: int) -> None:
@@ -72,9 +71,8 @@ def _look(follower: Follower, dump: Dump, number: int, final: bool) -> list[Find
 
 
 def _send(finding: Finding) -> None:
-    """This reaches the training log, so it holds none of the user's text."""
-    message, fix = (wording_without_text(said, {}) for said in (finding.message, finding.fix))
-    finding = replace(finding, example=None, message=message, fix=fix)
+    """This reaches the training log, so it goes without the example: that is the user's text."""
+    finding = replace(finding, example=None)
     text = io.StringIO()
     print_blocks([callout(finding)], file=text)
     said = f"{text.getvalue().strip()}\nRun `analyze check` on the dump for the details."

@@ -78,7 +78,7 @@ def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Writt
         parts = min(size // _PART_BYTES + 1, _MOST_PARTS)
         spills = {name: Spill(Path(folder), name, parts) for name in ("examples", "targets")}
         steps, shifts, sightings = set[int](), set[bool](), 0
-        by_label = []
+        by_label: list[pl.DataFrame] = []
         for frames in stream(dump, SightingsJob(View.of(dump))):
             for name, spill in spills.items():
                 spill.add(frames[name], pl.col("example_id").hash() % parts)

@@ -245,7 +245,7 @@ class Recording:
         count = self._targets(batch).sum().clamp(min=1)
         loss = read_loss(count)
         value = None if loss is None else loss.value.mean()
-        divisors = [float(factor * count) for factor in loss.factors] if loss else []
+        divisors = [float(factor) * int(count) for factor in loss.factors] if loss else []
         self.dumper._align(tensors, logits, value, read_outputs(output)[1] is not None, divisors)
 
     def _fitting(self, option: str, names: Any, rows: int, packed: bool, due: bool) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import Node
 
 from dumper.capture.logits import LazyLogits, score
 from dumper.capture.rows import IGNORE_INDEX, Layout, Rows
@@ -152,8 +153,8 @@ def _find_layout(
     errors = []
     for candidate in candidates:
         counts = candidate.aligned(candidate.shift, logits.shape[1])[1]
-        sums = (-part[counts].sum() for part in (logprobs[int(candidate.shift)], uniform))
-        errors.append(_error(value, *sums, counts, divisors))
+        nll = -logprobs[int(candidate.shift)][counts].sum()
+        errors.append(_error(value, nll, -uniform[counts].sum(), counts, divisors))
     tolerance, best = _tolerance(value), int(np.argmin(errors))
     if errors[0] <= tolerance < min(errors[1:]):
         return candidates[0].layout
@@ -190,7 +191,9 @@ def _label_logprobs(rows: Rows, logits: Tensor | LazyLogits) -> tuple[np.ndarray
     everything = rows.under(replace(rows.layout, ignore_index=IGNORE_INDEX))
     labels, counts = np.stack([everything.aligned(shift, length) for shift in (False, True)], 1)
     where = counts.any(0).nonzero()
-    scores = score(logits, *where, labels.clip(0, width - 1)[:, where[0], where[1]].T, 1)
+    scores = score(
+        logits, where[0], where[1], labels.clip(0, width - 1)[:, where[0], where[1]].T, 1
+    )
     found = np.zeros((3, size, length))
     found[:, where[0], where[1]] = scores.logprob, scores.other_logprob, scores.uniform_logprob
     return found[:2], found[2]
@@ -223,9 +226,11 @@ def _trained_labels(loss: Tensor | float, logits: Tensor | LazyLogits) -> np.nda
 
     This differentiates the loss alone, not the model, and leaves every `.grad` as it is.
     """
-    if not (isinstance(loss, Tensor) and isinstance(logits, Tensor) and _is_plain(loss, logits)):
+    if not (isinstance(loss, Tensor) and isinstance(logits, Tensor)):
         return None
     try:
+        if not _is_plain(loss, logits):
+            return None
         (gradient,) = torch.autograd.grad(loss, logits, retain_graph=True, allow_unused=True)
     except RuntimeError:  # backward() has freed the graph, or there is too little memory
         return None
@@ -238,8 +243,8 @@ def _trained_labels(loss: Tensor | float, logits: Tensor | LazyLogits) -> np.nda
 def _is_plain(loss: Tensor, logits: Tensor) -> bool:
     """Whether only torch's own operators lead from the logits to the loss.
 
-    A fused or compiled loss may change its buffers when it is differentiated, and the hook that
-    FSDP puts on a model's outputs starts a collective.
+    A fused or compiled loss may change its buffers when it is differentiated, offloaded activations
+    may be fetched only once, and the hook that FSDP puts on a model's outputs starts a collective.
     """
     if loss.grad_fn is None or not logits.requires_grad or logits._backward_hooks:
         return False
@@ -249,11 +254,18 @@ def _is_plain(loss: Tensor, logits: Tensor) -> bool:
         node = nodes.pop()
         if node in seen or node._sequence_nr() <= first:
             continue
-        if isinstance(node, BackwardCFunction):
+        if isinstance(node, BackwardCFunction) or _has_saved_tensor_hooks(node):
             return False
         seen.add(node)
         nodes += [parent for parent, _ in node.next_functions if parent is not None]
     return not logits.retains_grad
+
+
+def _has_saved_tensor_hooks(node: Node) -> bool:
+    found = (getattr(node, name) for name in dir(node) if name.startswith("_raw_saved_"))
+    saved = (item for one in found for item in (one if isinstance(one, tuple) else (one,)))
+    # An older torch does not say, so assume that there is a hook.
+    return any(getattr(item, "unpack_hook", True) is not None for item in saved if item is not None)
 
 
 def _by_gradient(

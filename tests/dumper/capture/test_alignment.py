@@ -120,6 +120,27 @@ def test_a_masked_loss_that_shifts_is_named(tmp_path):
     assert any("shifts the labels" in item.message.en for item in diagnose(dump).findings)
 
 
+def test_offloaded_activations_are_not_fetched(tmp_path):
+    """TRL's offloading gives each tensor back once, and the real backward pass needs it."""
+    batch, model = batch_of(1, shifted=True), untrained()
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: [tensor.detach()], list.pop):
+        logits = model(batch["input_ids"])
+        loss = LOSSES["an added term"](logits, batch["labels"], -100)
+    with Dumper(tmp_path, task="causal", strict=True) as dumper:
+        dumper.record(1, batch, logits, loss=loss)
+    loss.backward()
+    assert not dumper.shift and model[1].weight.grad.any()
+
+
+def test_a_batch_may_be_recorded_after_the_backward_pass(tmp_path):
+    def loss_of(*given):
+        loss = LOSSES["an added term"](*given)
+        loss.backward()
+        return loss
+
+    record(tmp_path, [batch_of(1, shifted=True)], loss_of, False, -100)
+
+
 class Fused(torch.autograd.Function):
     calls = 0
 
