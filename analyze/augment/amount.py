@@ -40,9 +40,7 @@ def safest(
             heapq.heappush(heap, (now, index, number))
             continue
         example = examples[index]
-        others = sorted(
-            (s for s in example.swaps if s.score >= options.safe), key=lambda s: -s.score
-        )
+        others = sorted(example.swaps, key=lambda swap: -swap.score)
         swaps = compatible([example.swaps[number], *others], options.replacements)
         parts = apply(example.parts, swaps, english)
         if (key := fingerprint(parts)) not in taken:

@@ -85,7 +85,7 @@ class Asker:
                 )
                 allowed = [swap for swap in offered if self._places.guards.allows(slot.text, swap)]
                 self._scores[place.key].append(allowed[0].score if allowed else 0.0)
-                swaps[index] += [swap for swap in allowed if swap.score >= self._options.least]
+                swaps[index] += [swap for swap in allowed if swap.score >= self._options.safe]
         self.unchanged.update(reason for reason, own in zip(reasons, swaps, strict=True) if not own)
         return swaps
 
@@ -109,7 +109,7 @@ class Asker:
 
     def _promise(self, key: str) -> float:
         scores = self._scores[key][-20:]
-        hopeless = min(_HOPELESS * self._options.safe, self._options.least)
+        hopeless = _HOPELESS * self._options.safe
         if len(scores) >= _PATIENCE and max(scores) < hopeless and self._options.pairs is None:
             return -math.inf
         mean = (self._guesses[key] + sum(scores)) / (1 + len(scores))

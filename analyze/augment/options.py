@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from analyze.models.substitutes import SAFE
 
-# Of a model's scores: what fits, for a pair that the user vouches for; and what is not worth
-# having, however many rows are asked for.
-_FITS, _FLOOR = 0.1, 0.2
+# A pair that the user listed only has to fit its sentence.
+_FITS = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,11 +27,6 @@ class Options:
 
     @property
     def safe(self) -> float:
-        """The score from which a model's swap needs no excuse."""
+        """The minimum score of a replacement that a model offers."""
         default = SAFE if self.pairs is None else _FITS
         return default if self.threshold is None else self.threshold
-
-    @property
-    def least(self) -> float:
-        """The score under which it is never made."""
-        return min(self.safe, _FLOOR) if self.rows and self.threshold is None else self.safe

@@ -66,15 +66,4 @@ def _warnings(rows: Sequence[Augmented], options: Options, asked: bool) -> list[
                 rows=options.rows,
             )
         )
-    weakest = [min(swap.score for swap in row.swaps) for row in rows]
-    if asked and (weak := [score for score in weakest if score < options.safe]):
-        warnings.append(
-            tr(
-                "to reach --rows, {count:,} rows have a swap that scores under {safe}, down to "
-                "{least:.2f}: read some of them, or set --threshold",
-                count=len(weak),
-                safe=options.safe,
-                least=min(weak),
-            )
-        )
     return warnings

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _TABLES = (".tsv", ".csv")
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_LISTS = (".txt", ".tsv", ".csv")
+_LISTS = (".txt", ".tsv", ".csv", ".xlsx", ".json", ".jsonl")
 _COUNT, _SHARE = click.IntRange(1, 1000), click.FloatRange(0, 1)
 
 

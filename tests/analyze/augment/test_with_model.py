@@ -61,7 +61,7 @@ def test_rows_are_spread_over_examples_and_swaps(augment):
     rows = [(f"The doctor is by the {thing}.", "") for thing in ("tree", "road", "sofa", "bird")]
     made, _ = augment(labelled(rows), "--rows", 2)
     assert len({row["example_id"] for row in made}) == 2
-    made, result = augment(labelled(rows), "--rows", 50, "--threshold", 0.5)
+    made, result = augment(labelled(rows), "--rows", 50)
     assert (
         sorted(row["replacements"][0]["synonym"] for row in made) == ["couch"] + ["physician"] * 4
     )
