@@ -87,11 +87,9 @@ def test_an_all_clear_says_what_it_covers(tmp_path):
         assert all(part in text for part in ("Only watched", "Not checked", "tokenizer="))
 
 
-@pytest.mark.parametrize(
-    ("harmed", "gone", "status"),
-    [(4, True, 2), (4, False, 2), (3, True, 2), (3, False, 2), (1, False, 0)],
-)
-def test_a_dump_that_is_mostly_unreadable_is_not_clear(tmp_path, monkeypatch, harmed, gone, status):
+@pytest.mark.parametrize("harmed", [1, 3, 4])
+@pytest.mark.parametrize("gone", [True, False])
+def test_a_dump_with_lost_files_is_not_clear(tmp_path, monkeypatch, harmed, gone):
     record = Dumper.record
     monkeypatch.setattr(
         Dumper, "record", lambda self, *a, **k: (record(self, *a, **k), self.flush())
@@ -101,12 +99,10 @@ def test_a_dump_that_is_mostly_unreadable_is_not_clear(tmp_path, monkeypatch, ha
     for file in files[:harmed]:
         file.unlink() if gone else file.write_bytes(b"damaged")
     result = run(tmp_path, "--strict")
-    assert result.exit_code == status
-    assert ("No verdict" in result.stdout, "Only watched" in result.stdout) == (
-        status > 0,
-        not status,
-    )
-    assert helpers.check(tmp_path).fails() == (status > 0)
+    assert result.exit_code == 2
+    assert ("No verdict" in result.stdout) == (harmed > 2)
+    assert ("Only watched" in result.stdout) == (harmed < 2)
+    assert helpers.check(tmp_path).fails()
 
 
 @pytest.mark.parametrize(
