@@ -111,17 +111,17 @@ def find_rows(
         # The text decides wherever the list has it, because numbers and ids change with an edit.
         if same := recorded.get(entry.text_hash):
             return originals.find(*next((e for e in same if e[0] == entry.name), same[0]))
-        if entry.text_hash in by_name:
-            return next(iter(by_name[entry.text_hash].values()))
+        if copies := by_name[entry.text_hash]:
+            return next(iter(copies.values()))
         named = recorded.get(entry.name, []) if entry.column in ("example_id", None) else []
-        if entry.text_hash or (entry.column == "example_id" and entry.text is not None):
+        if entry.text_hash or (entry.column in ("example_id", "row_id") and entry.text is not None):
             same = [e for e in named if e[2] == entry.text and entry.source is None]
             return originals.find(*same[0] if same else ("", entry.source or "", entry.text or ""))
         found: list[Row | None] = [originals.find(*example) for example in named]
         if entry.is_row_number:
             found = [by_number[entry.name]] if entry.name in by_number else []
-        elif entry.name in by_name and not (named and entry.column):
-            found = [*by_name[entry.name].values()]
+        elif entry.column != "example_id" or not (named or entry.name.isdecimal()):
+            found = [*by_name[entry.name].values()] or found
         if len(found) == 1:
             return found[0]
         problem = tr(

@@ -68,7 +68,7 @@ def command(
 
     The output has the corpus's own format, order and encoding, and kept rows are unchanged.
     Rows are found by their text, so a row that was edited since it was recorded is kept.
-    Empty answers, unfilled placeholders and markup without text are always removed.
+    Empty answers, unfilled placeholders and markup without text are found in the file itself.
 
     \b
     Examples:

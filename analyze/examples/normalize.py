@@ -2,38 +2,43 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from string import ascii_uppercase
 
 import polars as pl
 
-from analyze.dump.spelling import LOST
+from analyze.dump.spelling import CJK, LOST
 from analyze.dump.vocabulary import Vocabulary
 
+_KEEP_WORDS_APART = {"byte-level", "sentencepiece", "wordpiece"}
 _UNKNOWN_RUN = re.compile(f"{LOST}+")
+_WORD = re.compile(rf"[^\W{CJK}]+")
 _INCOMPLETE_CHARACTER = r"⟨[0-9A-F]{2}(?: [0-9A-F]{2})*⟩"
 
 
 class Normalizer(dict[int, str]):
     """Removes from a text what the tokenizer loses, and nothing else but whitespace.
 
-    A character that the tokenizer can write stays as it is. Any other is replaced by its plain
-    form (half-width, lower case, without accents) or, if there is none, by `LOST`.
+    Case is kept unless the recorded text has none. A character that the tokenizer cannot write
+    becomes its plain form (half-width, or without accents) or, if that fails too, `LOST`.
     The object is also the table for `str.translate`, filled as characters occur.
 
     Args:
         vocabularies: Those of the dump.
-        recorded: All decoded texts of the dump.
+        recorded: All decoded texts of the dump, which can be joined in any way.
         originals: Some texts of the file.
     """
 
     def __init__(
-        self, vocabularies: Iterable[Vocabulary], recorded: Iterable[str], originals: Sequence[str]
+        self,
+        vocabularies: Collection[Vocabulary],
+        recorded: Iterable[str],
+        originals: Sequence[str],
     ) -> None:
         self._tokens: set[str] = set()
         self._special: dict[str, str] = {}
-        self._whole_words = False
+        self._schemes = {vocabulary.scheme for vocabulary in vocabularies}
         for vocabulary in vocabularies:
-            self._whole_words |= vocabulary.scheme in ("words", "wordpiece")
             ordinary = vocabulary.table.filter(~pl.col("special"))["bytes"]
             self._tokens.update(data.decode(errors="replace").strip() for data in ordinary)
             for token in vocabulary.special_ids:
@@ -45,18 +50,18 @@ class Normalizer(dict[int, str]):
         for text in recorded:
             seen.update(self._without_markers(text))
         self._alphabet = seen | {token for token in self._tokens if len(token) == 1}
-        capitalized = sum(text != text.lower() for text in originals)
-        if not any(map(str.isupper, seen)) and 2 * capitalized > len(originals):
-            # The text was converted to lower case before it was tokenized.
-            self._alphabet = {character for character in self._alphabet if not character.isupper()}
+        # The text can also be converted to lower case before the tokenizer sees it.
+        capitalized = 2 * sum(text != text.lower() for text in originals) > len(originals)
+        self._uncased = (seen if capitalized else self._alphabet).isdisjoint(ascii_uppercase)
 
     def __missing__(self, code: int) -> str:
-        compatible = unicodedata.normalize("NFKC", chr(code))
-        forms = [chr(code), compatible, compatible.lower()]
-        forms += [unicodedata.normalize("NFD", form) for form in forms[1:]]
-        forms += ["".join(c for c in form if not unicodedata.combining(c)) for form in forms[3:]]
+        character = chr(code).lower() if self._uncased else chr(code)
+        decomposed = unicodedata.normalize("NFKD", character)
+        unaccented = "".join(c for c in decomposed if not unicodedata.combining(c))
+        forms = character, unicodedata.normalize("NFKC", character), decomposed, unaccented
         visible = ("".join(filter(str.isprintable, form)).replace(" ", "") for form in forms)
-        self[code] = next((form for form in visible if self._alphabet.issuperset(form)), LOST)
+        lossless = self._schemes == {"byte-level"}
+        self[code] = next((f for f in visible if lossless or self._alphabet.issuperset(f)), LOST)
         return self[code]
 
     def __call__(self, text: str) -> str:
@@ -65,8 +70,18 @@ class Normalizer(dict[int, str]):
 
     def unknown_length(self, text: str) -> int:
         """The most characters of `text` that the tokenizer can have turned into unknown tokens."""
-        units = re.findall(r"\S+" if self._whole_words else r"\S", text)
+        units = re.findall(r"\S+" if self._schemes & {"words", "wordpiece"} else r"\S", text)
         return sum(len(self(unit)) for unit in units if unit not in self._tokens)
+
+    def has_same_words(self, original: str, recorded: str) -> bool:
+        """Whether `recorded` divides the words of `original` at the same places."""
+        if original in recorded or not self._schemes <= _KEEP_WORDS_APART:
+            return True
+        texts = (
+            unicodedata.normalize("NFKC", self._without_markers(t)) for t in (original, recorded)
+        )
+        own, whole = (" ".join(map(self, _WORD.findall(text))) for text in texts)
+        return own in whole
 
     def _without_markers(self, text: str) -> str:
         return self._markers.sub(lambda found: self._special.get(found[0], LOST), text)

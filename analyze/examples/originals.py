@@ -54,7 +54,9 @@ class Originals:
         self._lacks_source = dump.task == "seq2seq" and not (examples["source"] != "").any()
         self._has_extras = any(row.tools or any(m.extra for m in row.messages) for row in rows)
         some = [f"{row.source or ''}{row.target}" for row in rows[:: len(rows) // 1000 + 1]]
-        recorded = chain(examples["source"], examples["text"])
+        recorded = (
+            " ".join(chain(part["source"], part["text"])) for part in examples.iter_slices()
+        )
         self.normalize = Normalizer({dump.vocabulary, dump.source_vocabulary}, recorded, some)
         # Beside `rows`: the first row with exactly the same text, which stands for all its copies.
         first: dict[object, Row] = {}
@@ -97,6 +99,8 @@ class Originals:
             rows = [row for row in candidates if self._is_whole(recorded, row)]
             if truncated and not rows:
                 rows = [row for row in candidates if self._is_part(recorded, row)]
+        if not truncated and LOST not in recorded:
+            rows = [row for row in rows if self._has_same_words(f"{source}\n{text}", row)]
         if len(rows) > 1:  # they differ only in what the tokenizer loses
             same = [row for row in rows if (row.source or "", row.target) == (source, text)]
             rows = same or [r for r in rows if self._ids_agree and r in self._named(example_id)]
@@ -134,6 +138,13 @@ class Originals:
             0 < len(key) + 2 - sum(map(len, known)) <= unknown and _in_order(known, f"\n{key}\n")
             for key in self._keys(row)
         )
+
+    def _has_same_words(self, recorded: str, row: Row) -> bool:
+        """The hash ignores whitespace, but a row whose words were joined or split was edited."""
+        texts = [turn.content for turn in row.messages] or [row.source or "", row.target]
+        texts = [row.target] if self._lacks_source or self._task == "masked" else texts
+        lines = "\n".join(texts).split("\n")
+        return all(self.normalize.has_same_words(line, recorded) for line in lines)
 
     def _has_call(self, recorded: str, call: dict[str, object]) -> bool:
         """Whether the call's arguments were recorded, unless the template leaves calls out."""
@@ -180,7 +191,9 @@ class Originals:
         return [first, *self._collisions.get(key, [])[:_MOST_COMPARED]] if first else []
 
     def _equal_rows(self, recorded: str) -> list[Row]:
-        return [row for row in self._with_hash(recorded) if self._is_whole(recorded, row)]
+        rows = self._with_hash(recorded)
+        # With a template, the hash does not say where the template's text stood.
+        return [r for r in rows if self._is_whole(recorded, r)] if self._added.joined else rows
 
     def _named(self, example_id: str) -> Iterator[Row]:
         """The rows that an id can mean: the file's own id, or a number from 0 or from 1."""

@@ -66,6 +66,7 @@ EDITS = (
     lambda text: text.lower(),
     lambda text: text.split(" ", 1)[1],
     lambda text: text + " And more.",
+    lambda text: text.replace(" ", "", 1),
 )
 FORMS = {
     "seq2seq": lambda s, t: encoded([(s, t)])[0],
@@ -108,6 +109,14 @@ def test_rows_that_begin_and_end_alike_are_told_apart(tmp_path, form):
     ]
     dump = record(tmp_path, [FORMS[form](*pair) for pair in pairs[:45]], form.split()[0])
     assert matched(dump, rows_of(pairs)) == set(range(1, 46))
+
+
+def test_a_template_can_put_text_between_the_columns_of_a_prompt(tmp_path):
+    pairs = [(s + f"\n\nContext {n}." * (n % 2), t) for n, (s, t) in enumerate(SOME)]
+    prompts = ((s.replace("\n\n", " # Input: "), t) for s, t in pairs)
+    dump = record(tmp_path, [FORMS["causal with a template"](*pair) for pair in prompts], "causal")
+    pairs[1] = SOME[1]
+    assert matched(dump, rows_of(pairs)) == set(range(1, 61)) - {2}
 
 
 def test_an_unknown_token_stands_only_for_text_that_the_tokenizer_lacks(tmp_path):
