@@ -26,7 +26,9 @@ def augment(model, tmp_path):
     def run(rows, *args):
         corpus, output = tmp_path / "rows.jsonl", tmp_path / "more.jsonl"
         corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        result = analyze("augment", "--model", model, "--corpus", corpus, "-o", output, *args)
+        result = analyze(
+            "augment", "--model", model, "--corpus", corpus, "-o", output, "--overwrite", *args
+        )
         made = output.read_text("utf-8").splitlines() if result.exit_code == 0 else []
         return [json.loads(line) for line in made], result
 
