@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from analyze.checks.rule import Check
+from analyze.checks.rules.text import DEBRIS_SYMPTOMS
 from dumper import format as fmt
 
 # Each promise, with the files in rules/ whose checks belong to it. Of two findings that are as
@@ -110,9 +111,7 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "stop-token-mismatch": ("data-implausible",),
     "eos-masked": ("eos-missing", "stop-token-mismatch"),
     "eos-missing": ("targets-truncated", "stop-token-mismatch"),
-    "template-debris": (
-        "pairs-unrelated", "unknown-tokens", "rows-duplicated", "data-implausible",
-    ),
+    "template-debris": DEBRIS_SYMPTOMS,
     "data-implausible": (
         *_POOR_LEARNING, "masked-lm-targets", "pairs-unrelated", "answer-visible",
         "tokenizer-mismatch", "rows-duplicated", "eval-in-train",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from analyze.checks.diagnosis import diagnose, known_codes
+from analyze.checks.rules.duplicates import ONE_EPOCH
 from analyze.dump import load
 from analyze.errors import RanklensError
 from analyze.preflight.result import Preflight, extent
@@ -39,6 +40,7 @@ def judge(source: Any, parts: dict[str, Any], ignore: Iterable[str], lang: str) 
         except (ValueError, TypeError) as error:
             raise RanklensError(f"preflight: {error}") from error
         dump = load(Path(folder, "dump"), cache=False)
+        dump.header.settings[ONE_EPOCH] = True
         views = {}
         if done.shortened:  # rows without their middle would mislead the checks of the data
             views = dict.fromkeys(_NEED_MODEL + _NEED_GRADIENTS + _USE_LOSS, dump.select(steps=1))

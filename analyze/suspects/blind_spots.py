@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from analyze.suspects.judge import Judge
+from analyze.suspects.reasons import NEED_MODEL
 from analyze.suspects.sightings import Sightings
 from analyze.text.language import UNKNOWN
 from reports.locale import tr
 
 CAUSES = {
+    "weak-model": tr("the model is too weak to judge"),
     "no-source": tr("the examples have no prompt or source that can be told from their text"),
     "no-text": tr("the dump has no vocabulary"),
     "no-contrast": tr("the answers were not scored without their prompts"),
@@ -21,6 +23,7 @@ CAUSES = {
     ),
 }
 _SCORE = "analyze score MODEL DATA --contrast"
+_STRONGER = _SCORE.replace("MODEL", "STRONGER_MODEL")
 # In nats: what its prompt must add to a typical answer, for one that gains nothing to stand out.
 _LEAST_GAIN = 2.0
 
@@ -33,6 +36,14 @@ class BlindSpot:
 
 
 def blind_spots(judge: Judge, seen: Sightings) -> tuple[BlindSpot, ...]:
+    found = _of_the_dump(judge, seen)
+    if not judge.weak:
+        return found
+    unjudged = tuple(reason for reason in NEED_MODEL if reason in judge.weights)
+    return (BlindSpot(unjudged, "weak-model", _STRONGER), *found)
+
+
+def _of_the_dump(judge: Judge, seen: Sightings) -> tuple[BlindSpot, ...]:
     if not judge.text.paired:
         paired = ("misaligned", "extra-text", "untranslated", "changed-number", "lost-negation")
         return (BlindSpot(paired, "no-source"),)
@@ -47,8 +58,7 @@ def blind_spots(judge: Judge, seen: Sightings) -> tuple[BlindSpot, ...]:
     if not np.isfinite(gains).any():
         found.append(BlindSpot(("misaligned",), "no-contrast"))
     elif np.nanmedian(gains) < _LEAST_GAIN:
-        stronger = _SCORE.replace("MODEL", "STRONGER_MODEL")
-        found.append(BlindSpot(("misaligned",), "prompts-unused", stronger))
+        found.append(BlindSpot(("misaligned",), "prompts-unused", _STRONGER))
     if seen.stopped.mean() < 0.5:
         found.append(BlindSpot(("cut-off",), "no-stop"))
     if not seen.layout.target.known:

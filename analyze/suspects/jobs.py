@@ -23,7 +23,7 @@ class UniformSample(SampleJob):
 
     columns = COLUMNS
     origin: int = 0
-    targets: int = 1_000_000
+    targets: int = 200_000
     spread: str = "uniform"
 
     def map(self, frame: pl.DataFrame) -> Frames:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,10 @@ from analyze.suspects.model_signals import MODEL_SIGNALS, ModelNorms, unhelped
 from analyze.suspects.scales import Scale
 from analyze.suspects.sightings import Layout, Sightings, read_sightings
 from analyze.suspects.text_signals import LEXICAL_SIGNALS, TextNorms
+from analyze.suspects.threshold import fit_threshold
+from analyze.suspects.truncation import LengthLimits
 from analyze.suspects.word_signals import WordNorms
+from analyze.text.defects import DEFECTS
 from analyze.text.language import UNKNOWN
 from dumper.format import SPIKE
 
@@ -35,6 +38,12 @@ _HESITATIONS = ("doubt", "unfinished")
 _MAX_SET_ASIDE = 0.25
 # The most that a reason's log odds can be where the words speak against it.
 _EXCUSED = -3.0
+_FITTED = len(reasons.FAULTS) - len(DEFECTS)  # the defects come after so many faults
+_DEFECT = 20.0  # the log odds of a defect, which is certain
+# Below these, a model is too weak to judge.
+_WEAK_TRUST = 0.45
+WEAK_SOURCE_USE = 0.15
+FEW_EXAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,13 @@ class Judge:
     scales: dict[str, Scale]
     reliability: dict[str, float]  # of the pair signals
     words: WordNorms
+    limits: LengthLimits
+    # The fraction of a frequency table's loss that the model saves at the first word of a
+    # translation, which only the source can tell. None where that cannot be measured.
+    source_use: float | None
+    weak: bool  # the model is too weak to judge
     weight_sets: dict[str, reasons.Weights] = field(repr=False)
+    threshold: float = 0.0  # the log odds above which an example is a suspect
 
     @classmethod
     def fit(
@@ -58,17 +73,21 @@ class Judge:
         ordinary = (seen.frame["reason"] != SPIKE).fill_null(True).to_numpy(writable=True)
         ordinary |= not ordinary.any()
         words = WordNorms.fit(seen)
-        first = cls._fit(seen, ordinary, words, weights)
-        if not refit:
-            return first
-        scores = reasons.score(first.log_odds(seen))
-        limit = max(0.0, np.quantile(scores[ordinary], 1 - _MAX_SET_ASIDE))
-        return cls._fit(seen, ordinary & (scores <= limit), words, weights)
+        judge, odds = cls._fit(seen, ordinary, words, weights)
+        if refit:
+            scores = reasons.score(odds)
+            limit = max(0.0, np.quantile(scores[ordinary], 1 - _MAX_SET_ASIDE))
+            judge, odds = cls._fit(seen, ordinary & (scores <= limit), words, weights)
+        # Defects say nothing about how common the other faults are.
+        scores = reasons.score(reasons.supported(odds, judge.can_judge(seen.frame)))
+        counted = ordinary & judge.model.best_sightings(seen) & (odds[:, _FITTED:].max(axis=1) < 0)
+        return replace(judge, threshold=fit_threshold(scores[counted]))
 
     @classmethod
     def _fit(
         cls, seen: Sightings, sound: Array, words: WordNorms, weights: dict[str, reasons.Weights]
-    ) -> Judge:
+    ) -> tuple[Judge, Array]:
+        """The judge, and its log odds for the sample."""
         once = seen.frame["example_id"].is_first_distinct().to_numpy()
         text, model = TextNorms.fit(seen, sound & once), ModelNorms.fit(seen, sound)
         length, stage = _length(text, seen), model.stages.of(seen.frame)
@@ -92,7 +111,15 @@ class Judge:
                 if name in signals
             }
             reliability |= _agreement(z)
-        return cls(seen.layout, text, model, scales, reliability, words, weights)
+        best = model.best_sightings(seen)
+        use = _source_use(seen, best) if seen.layout.task == "seq2seq" else None
+        weak = np.median(_trust(model, seen.layout, seen.frame)[best]) < _WEAK_TRUST
+        weak = bool(weak or (use is not None and use < WEAK_SOURCE_USE))
+        limits = LengthLimits.fit(seen)
+        judge = cls(
+            seen.layout, text, model, scales, reliability, words, limits, use, weak, weights
+        )
+        return judge, judge.log_odds(seen, signals)
 
     @property
     def translates(self) -> bool:
@@ -113,16 +140,20 @@ class Judge:
 
     def trust(self, frame: pl.DataFrame) -> Array:
         """From 0 to 1: how far the model's opinion counts at each row's stage."""
-        low, high = _SKILL[self.layout.task]
-        trust = ((self.model.skill[self.model.stages.of(frame)] - low) / (high - low)).clip(0, 1)
-        # At a spike it may be the model that has gone wrong.
-        return trust * np.where((frame["reason"] == SPIKE).fill_null(False).to_numpy(), 0.25, 1)
+        return _trust(self.model, self.layout, frame)
 
-    def evidence(self, seen: Sightings) -> dict[str, Array]:
+    def can_judge(self, frame: pl.DataFrame) -> Array:
+        """Whether the model was strong enough, at each row's stage, to make the row a suspect."""
+        return (self.trust(frame) >= _WEAK_TRUST) & (not self.weak)
+
+    def evidence(
+        self, seen: Sightings, signals: dict[str, Array] | None = None
+    ) -> dict[str, Array]:
         """Each signal's z-score, discounted by how far it can be relied on."""
         length, stage = _length(self.text, seen), self.model.stages.of(seen.frame)
         trust, found = self.trust(seen.frame), {}
-        for name, values in (self.text.signals(seen) | self.model.signals(seen)).items():
+        signals = signals or self.text.signals(seen) | self.model.signals(seen)
+        for name, values in signals.items():
             staged = name in MODEL_SIGNALS
             z = self.scales[name].z(values, length, stage * staged)
             weight = self.reliability.get(name, 1.0) * (trust if staged else 1.0)
@@ -131,6 +162,9 @@ class Judge:
                 found["short"] = weight * (-z).clip(0, _HIGHEST)
             else:
                 found[name] = weight * z.clip(_LOWEST, _HIGHEST)
+        # How a truncated text ends says nothing about the text.
+        whole = ~self.limits.truncated(seen)[1]
+        found |= {name: found[name] * whole for name in ("ending", "abrupt") if name in found}
         if self.translates:
             found |= self.words.of_translations(seen)
         elif self.text.paired:
@@ -139,15 +173,43 @@ class Judge:
             found["hindered"] = trust * np.nan_to_num(3 * unhelped(seen)).clip(0)
         return found
 
-    def log_odds(self, seen: Sightings) -> Array:
-        odds = reasons.log_odds(self.evidence(seen), seen.rows, self.weights)
+    def log_odds(self, seen: Sightings, signals: dict[str, Array] | None = None) -> Array:
+        """[row, fault]. `signals` are those of `seen`, if they have been computed already."""
+        odds = reasons.log_odds(self.evidence(seen, signals), seen.rows, self.weights)
+        odds = odds.clip(max=[self.words.slip_limits.get(name, np.inf) for name in reasons.FAULTS])
         # Rare words look foreign to a count of trigrams, and an idiom looks wrong in every way.
         excused = np.zeros(odds.shape, bool)
-        foreign = reasons.REASONS.index("wrong-language")
+        foreign = reasons.FAULTS.index("wrong-language")
         excused[:, foreign] = self.words.native(seen, odds[:, foreign] > _EXCUSED)
         if self.translates:
-            excused[self.words.idiomatic(seen, odds.max(axis=1) > _EXCUSED)] = True
+            idioms = self.words.idiomatic(seen, odds.max(axis=1) > _EXCUSED)
+            excused[idioms, :_FITTED] = True
+        defects = self.words.defects(seen)
+        for name in DEFECTS:
+            odds[defects == name, reasons.FAULTS.index(name)] = _DEFECT
+        for name, rows in self.limits.excuses(seen).items():
+            excused[rows, reasons.FAULTS.index(name)] = True
         return np.where(excused, odds.clip(max=_EXCUSED), odds)
+
+
+def _trust(model: ModelNorms, layout: Layout, frame: pl.DataFrame) -> Array:
+    low, high = _SKILL[layout.task]
+    trust = ((model.skill[model.stages.of(frame)] - low) / (high - low)).clip(0, 1)
+    # At a spike it may be the model that has gone wrong.
+    return trust * np.where((frame["reason"] == SPIKE).fill_null(False).to_numpy(), 0.25, 1)
+
+
+def _source_use(seen: Sightings, rows: np.ndarray) -> float | None:
+    """A decoder that ignores its source cannot beat a table of how targets begin."""
+    labels = seen.labels
+    words = np.flatnonzero(~seen.layout.target.is_marker(labels.values) & rows[labels.row])
+    first = words[np.unique(labels.row[words], return_index=True)[1]]
+    _, which, counts = np.unique(labels.values[first], return_inverse=True, return_counts=True)
+    table = -np.log(counts[which] / max(len(first), 1))
+    # Where nearly all targets begin alike, the first word tells nothing.
+    if len(first) < FEW_EXAMPLES or table.mean() < 1:
+        return None
+    return float(1 - np.minimum(seen.surprise[first], table + 3).sum() / table.sum())
 
 
 def _length(text: TextNorms, seen: Sightings) -> Array:

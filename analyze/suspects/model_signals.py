@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analyze.dump.ragged import Array, look_up
+from analyze.dump.ragged import Array
 from analyze.suspects.sightings import Sightings
+from analyze.suspects.trigrams import count_ids, of_ids
 
 MODEL_SIGNALS = ("surprise", "doubt", "unfinished", "abrupt", "unexpected_stop", "unhelped")
 MAX_STAGES = 24
@@ -62,8 +63,7 @@ def _edges(steps: pl.Series) -> Array:
 @dataclass(frozen=True)
 class ModelNorms:
     stages: Stages
-    tokens: Array  # ascending
-    shares: Array  # of all targets
+    rarities: Array  # each token's loss under a table of frequencies
     surprise: Array  # [stage, band] the usual
     entropy: Array
     loss: Array  # [stage]
@@ -73,10 +73,10 @@ class ModelNorms:
     def fit(cls, seen: Sightings, wanted: Array) -> ModelNorms:
         stages = Stages.fit(seen.frame)
         keep = wanted[seen.labels.row]
-        tokens, counts = np.unique(seen.labels.values[keep], return_counts=True)
-        shares = counts / max(counts.sum(), 1)
+        counts = count_ids(seen.labels.values[keep])
+        rarities = -np.log(counts.clip(1) / max(counts.sum(), 1))
         stage = stages.of(seen.frame)[seen.labels.row][keep]
-        rarity = _rarity(tokens, shares, seen.labels.values[keep])
+        rarity = of_ids(rarities, seen.labels.values[keep])
         cell, shape = stage * BANDS + _band(rarity), (len(stages), BANDS)
 
         def total(values: Array | None) -> Array:
@@ -92,15 +92,19 @@ class ModelNorms:
         baseline = total(rarity).sum(1)
         skill = np.where(baseline > 0, 1 - total(surprise).sum(1) / baseline.clip(1e-9), 0)
         loss = total(surprise).sum(1) / total(None).sum(1).clip(1)
-        return cls(stages, tokens, shares, usual(surprise), usual(seen.entropy[keep]), loss, skill)
+        return cls(stages, rarities, usual(surprise), usual(seen.entropy[keep]), loss, skill)
 
-    def rarity(self, ids: Array) -> Array:
-        """A token's loss under a table of frequencies."""
-        return _rarity(self.tokens, self.shares, ids)
+    def best_sightings(self, seen: Sightings) -> Array:
+        """A mask of each example's sighting at the best stage, by which it is mostly judged."""
+        order = np.argsort(-self.skill[self.stages.of(seen.frame)], kind="stable")
+        best = np.zeros(seen.rows, bool)
+        best[order[np.unique(seen.identity[order], return_index=True)[1]]] = True
+        return best
 
     def excess(self, seen: Sightings) -> tuple[Array, Array]:
         """Each target's surprise and entropy beyond those of equally rare tokens at its stage."""
-        cell = self.stages.of(seen.frame)[seen.labels.row], _band(self.rarity(seen.labels.values))
+        band = _band(of_ids(self.rarities, seen.labels.values))
+        cell = self.stages.of(seen.frame)[seen.labels.row], band
         return seen.surprise.clip(max=CAP) - self.surprise[cell], seen.entropy - self.entropy[cell]
 
     def signals(self, seen: Sightings) -> dict[str, Array]:
@@ -128,10 +132,6 @@ def unhelped(seen: Sightings) -> Array:
     # Without a prompt, any first word is a surprise, whether or not it suits this one.
     counts = np.where(labels.index == 0, 0.3, 1.0) * ~seen.layout.target.is_marker(labels.values)
     return np.where(labels.lengths > 0, -np.arcsinh(labels.sum(seen.gain * counts) / 4), np.nan)
-
-
-def _rarity(tokens: Array, shares: Array, ids: Array) -> Array:
-    return -np.log(look_up(tokens, shares, ids).clip(shares.min(initial=1)))
 
 
 def _band(rarity: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Every example of a dump, most suspect first, in memory that does not grow with the dump."""
+"""Every example of a dump, most suspect first. Only ids and hashes stay in memory."""
 
 import math
 import tempfile
@@ -22,9 +22,11 @@ from analyze.suspects.judge import Judge
 from analyze.suspects.sightings import COLUMNS, Layout, read_sightings
 from analyze.suspects.spill import Spill
 from analyze.suspects.standing import Standing
+from analyze.text.defects import find_duplicates
 
 _PART_BYTES = 100_000_000  # of the dump's files
 _MAX_PARTS = 800  # each is an open file
+_TOKENS_AT_ONCE = 600_000  # with padding; each takes about 300 bytes while it is weighed
 _DECODED_AT_ONCE = 5_000
 _TOKEN = pl.Struct({"position": pl.Int32, "token": pl.String})
 
@@ -38,7 +40,10 @@ class _Weigh(Job):
         mined = frame.filter(IS_MINED)
         if mined.is_empty():
             return {}
-        return {"weighed": verdicts.weigh(self.judge, read_sightings(mined, self.judge.layout))}
+        tokens = mined.select(pl.sum_horizontal(pl.col("input_ids", "labels").list.len()).sum())
+        rows = max(1, mined.height * _TOKENS_AT_ONCE // max(tokens.item(), 1))
+        slices = (read_sightings(some, self.judge.layout) for some in mined.iter_slices(rows))
+        return {"weighed": pl.concat(verdicts.weigh(self.judge, seen) for seen in slices)}
 
     def merge(self, parts: Frames) -> Frames:
         return parts
@@ -65,12 +70,13 @@ class Ranking:
         # In the lottery's order, any first rows are a fair sample.
         seen = read_sightings(usual["records"].sort("ticket", *KEY_COLUMNS), Layout.of(dump))
         self._dump, self._judge = dump, Judge.fit(seen)
-        self.standing = Standing.of(self._judge, seen, *counts)
+        self.standing = Standing.of(self._judge, seen, *counts, dump.scored_fraction)
         size = sum(file.entry.size for file in dump.files())
         self._parts = min(math.ceil(size / _PART_BYTES), _MAX_PARTS)
         self._cuts = np.empty(0)
         if self._parts > 1:
-            scores = verdicts.conclude(verdicts.weigh(self._judge, seen))["score"].to_numpy()
+            weighed = verdicts.weigh(self._judge, seen)
+            scores = verdicts.conclude(self._judge, weighed)["score"].to_numpy()
             self._cuts = np.quantile(-scores, np.arange(1, self._parts) / self._parts)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
@@ -80,12 +86,15 @@ class Ranking:
         """The same before decoding, as `verdicts.conclude` gives them."""
         with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:
             by_id, by_score = (Spill(Path(folder), name, self._parts) for name in ("id", "score"))
+            contents = []
             for part in stream(self._dump, _Weigh(self._judge)):
                 if part:
                     by_id.add(part["weighed"], pl.col("example_id").hash() % self._parts)
+                    contents.append(part["weighed"].select("example_id", "content"))
+            duplicates = find_duplicates(pl.concat(contents))
             band = pl.lit(pl.Series(self._cuts)).search_sorted(-pl.col("score"))
             for sightings in track(by_id.drain(), "gathering examples", self._parts):
-                by_score.add(verdicts.conclude(sightings), band)
+                by_score.add(verdicts.conclude(self._judge, sightings, duplicates), band)
             for examples in track(by_score.drain(), "writing", self._parts):
                 yield from verdicts.in_order(examples).iter_slices(_DECODED_AT_ONCE)
 
@@ -110,7 +119,7 @@ def decode(dump: Dump, examples: pl.DataFrame) -> pl.DataFrame:
     return examples.select(
         "example_id",
         "score",
-        (pl.col("score") > 0).alias("suspect"),
+        "suspect",
         "reason",
         pl.Series("source", sources, pl.String),
         pl.Series("text", [text.strip() for text in words.decode_rows(texts)], pl.String),

@@ -6,11 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from analyze.dump.ragged import Array
+from analyze.text.defects import DEFECTS
 
-REASONS = (
+# Their log odds are fitted.
+_FITTED = (
     *("misaligned", "cut-off", "extra-text", "untranslated", "wrong-language", "junk"),
     *("echo", "loop", "changed-number", "lost-negation"),
 )
+FAULTS = (*_FITTED, *DEFECTS)
+# These can be intended, so an example that has one is listed, but is not a suspect.
+NOTES = ("refusal", "duplicate")
+REASONS = (*FAULTS, *NOTES)
+NEED_MODEL = ("misaligned", "cut-off", "extra-text", "junk")
 # Each reason's log odds against a sound example is its bias plus a weighted sum of z-scores.
 Weights = dict[str, dict[str, float]]
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # written by `make fit-suspects`
@@ -18,7 +25,7 @@ WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # written by `make fit-
 WEIGHTS: dict[str, Weights] = json.loads(WEIGHTS_FILE.read_bytes())
 _NEVER = {"bias": -50.0}
 # A text with one of these faults shows signs of others too: a copy looks foreign, and like junk.
-_PLAINEST_LAST = ("loop", "echo", "untranslated")
+_PLAINEST_LAST = ("loop", "echo", "untranslated", *DEFECTS)
 
 
 def log_odds(evidence: dict[str, Array], rows: int, weights: Weights) -> Array:
@@ -27,7 +34,7 @@ def log_odds(evidence: dict[str, Array], rows: int, weights: Weights) -> Array:
     return np.stack(
         [
             sum(weight * evidence[name] for name, weight in own.items() if name in evidence)
-            for own in (weights.get(reason, _NEVER) for reason in REASONS)
+            for own in (weights.get(reason, _NEVER) for reason in FAULTS)
         ],
         axis=1,
     )
@@ -37,11 +44,16 @@ def likeliest(odds: Array) -> Array:
     """Each row's reason, as an index."""
     found = odds.argmax(axis=1)
     # Junk fits no source either, while a misaligned text is fluent.
-    misaligned, junk = REASONS.index("misaligned"), REASONS.index("junk")
+    misaligned, junk = FAULTS.index("misaligned"), FAULTS.index("junk")
     found = np.where((found == misaligned) & (odds[:, junk] > 0), junk, found)
-    for plain in map(REASONS.index, _PLAINEST_LAST):
+    for plain in map(FAULTS.index, _PLAINEST_LAST):
         found = np.where(odds[:, plain] > 0, plain, found)
     return found
+
+
+def supported(odds: Array, judged: Array) -> Array:
+    """The log odds without the reasons that need a model, in the rows that it has not `judged`."""
+    return np.where(judged[:, None] | ~np.isin(FAULTS, NEED_MODEL), odds, _NEVER["bias"])
 
 
 def score(odds: Array) -> Array:

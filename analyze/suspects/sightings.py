@@ -46,6 +46,7 @@ class Sightings:
     source: Ragged  # the source or the prompt, without special tokens
     text: Ragged  # the target, or a masked LM's row with its blanks filled; the same
     text_position: Array
+    length: Array  # per row: the tokens of the target side, or all those of a decoder-only model
     stopped: Array  # per row: a special token follows the text
     # The targets with a finite score, and an array beside them for each field below.
     labels: Ragged
@@ -79,6 +80,22 @@ class Sightings:
     def text_trigrams(self) -> Trigrams:
         return trigrams(self.layout.target, self.text)
 
+    @cached_property
+    def copied(self) -> Array:
+        """Whether each of the target's trigrams is also in its source."""
+        source, target = self.layout.source, self.layout.target
+        text = self.text_trigrams.cells.keys()
+        if not (source is target or (source.known and target.known)):
+            return np.zeros(len(text), bool)
+        return among(np.sort(self.source_trigrams.cells.keys()), text)
+
+
+def among(ordered: Array, wanted: Array) -> Array:
+    """Like `np.isin`, but faster because the first array is sorted already."""
+    if not len(ordered):
+        return np.zeros(len(wanted), bool)
+    return ordered.take(np.searchsorted(ordered, wanted), mode="clip") == wanted
+
 
 def read_sightings(frame: pl.DataFrame, layout: Layout) -> Sightings:
     aligned = layout.align(frame)
@@ -98,6 +115,7 @@ def read_sightings(frame: pl.DataFrame, layout: Layout) -> Sightings:
         layout,
         frame,
         *aligned.sides(answer),
+        length=aligned.tokens.sum(aligned.present),
         # A chat template may put a line break after its stop token.
         stopped=whole.sum(layout.target.is_marker(whole.values) & (whole.from_end < 2)) > 0,
         labels=labels.where(keep),

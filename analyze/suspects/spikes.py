@@ -105,7 +105,7 @@ def _explain(
         return Spike(step, loss, usual, "non-finite", seen.rows, carriers, broken.mean() > 0.5)
     labels = seen.labels
     if not len(labels.row):
-        best = verdicts.conclude(weighed).head(_MAX_CARRIERS)
+        best = verdicts.conclude(judge, weighed).head(_MAX_CARRIERS)
         # Only one guess, unless others look wrong too.
         best = best.filter((pl.col("score") > 0) | (pl.int_range(pl.len()) == 0))
         guesses = tuple(

@@ -10,14 +10,12 @@ from analyze.progress import warn
 from analyze.scan import Frames
 from analyze.suspects.blind_spots import BlindSpot, blind_spots
 from analyze.suspects.jobs import count_distinct
-from analyze.suspects.judge import Judge
+from analyze.suspects.judge import FEW_EXAMPLES, WEAK_SOURCE_USE, Judge
 from analyze.suspects.sightings import Sightings
+from analyze.text.defects import DEFECTS
 from reports.document import Public
 from reports.locale import Phrase, tr
 
-FEW_EXAMPLES = 200
-_WEAK_TRUST = 0.45
-_WEAK_SOURCE_USE = 0.15
 _ABRUPT = 5.0  # nats of surprise at a stop, beyond the usual
 
 
@@ -32,26 +30,39 @@ class Standing:
     cut_to_length: bool  # most of the longest texts stop where the model would go on
     looked_for: tuple[str, ...]  # reasons
     blind_spots: tuple[BlindSpot, ...]
+    unfinished: bool  # `analyze score` stopped early
 
     @classmethod
-    def of(cls, judge: Judge, seen: Sightings, recorded: Frames, fed: Frames) -> Standing:
+    def of(
+        cls, judge: Judge, seen: Sightings, recorded: Frames, fed: Frames, scored: float | None
+    ) -> Standing:
+        """`scored` is `Dump.scored_fraction`."""
         examples, rows_fed = count_distinct(recorded["sketch"]), count_distinct(fed["sketch"])
         sightings, rows = recorded["seen"].row(0)
         # Rows are what is counted on unrecorded steps, and a packed one holds several examples.
         share = min(1.0, examples * rows / sightings / rows_fed) if rows_fed else None
-        trust = judge.trust(seen.frame)
+        if unfinished := scored is not None and scored < 1:
+            share = scored
         skill = judge.model.skill[judge.model.stages.of(seen.frame)]
-        # An example is judged mostly by its best sighting.
-        order = np.argsort(-skill, kind="stable")
-        best = np.zeros(seen.rows, bool)
-        best[order[np.unique(seen.identity[order], return_index=True)[1]]] = True
-        use = _source_use(seen, best) if seen.layout.task == "seq2seq" else None
-        weak = np.median(trust[best]) < _WEAK_TRUST or (use is not None and use < _WEAK_SOURCE_USE)
+        best = judge.model.best_sightings(seen)
         blind = blind_spots(judge, seen)
         unseen = {reason for spot in blind for reason in spot.reasons}
         sought = tuple(reason for reason in judge.weights if reason not in unseen)
+        if judge.words.reads_defects:
+            sought += DEFECTS + ("refusal",) * (judge.genre == "answers")
+        sought += ("duplicate",)
         usual_skill, cut = float(np.median(skill[best])), _cut_to_length(judge, seen, best)
-        return cls(examples, share, usual_skill, use, bool(weak), cut, sought, blind)
+        return cls(
+            examples,
+            share,
+            usual_skill,
+            judge.source_use,
+            judge.weak,
+            cut,
+            sought,
+            blind,
+            unfinished,
+        )
 
     def coverage(self) -> Phrase:
         count = Public(f"{self.examples:,}")
@@ -63,6 +74,13 @@ class Standing:
         share = (
             f"{self.share_seen:.0%}" if self.share_seen >= 0.1 else f"{self.share_seen * 100:.2g}%"
         )
+        if self.unfinished:
+            return tr(
+                "The dump holds {count} examples. analyze score did not finish, so this is about "
+                "{share} of the corpus.",
+                count=count,
+                share=Public(share),
+            )
         return tr(
             "The dump holds {count} training examples, {share} of those that the run used.",
             count=count,
@@ -100,7 +118,7 @@ class Standing:
             warn(f"{title.en}. {text.en}")
 
     def _weakness(self) -> Phrase:
-        if self.source_use is not None and self.source_use < _WEAK_SOURCE_USE:
+        if self.source_use is not None and self.source_use < WEAK_SOURCE_USE:
             weakness = tr("it barely used its source")
         else:
             weakness = tr(
@@ -108,8 +126,9 @@ class Standing:
                 saved=max(self.skill, 0),
             )
         return tr(
-            "When it saw most of these examples, {weakness}. The ranking rests mainly on the text, "
-            "and will miss more. Train longer, or run analyze score with a stronger model.",
+            "When the model saw most of these examples, {weakness}. So only faults that need no "
+            "model make a row a suspect. To find misaligned, cut-off and junk rows too, train "
+            "longer, or run analyze score with a stronger model.",
             weakness=weakness,
         )
 
@@ -121,16 +140,3 @@ def _cut_to_length(judge: Judge, seen: Sightings, rows: np.ndarray) -> bool:
         return False
     longest = rows & (seen.text.lengths >= np.quantile(seen.text.lengths[rows], 0.9))
     return bool(np.median(stops[longest]) > np.median(stops[rows]) + _ABRUPT)
-
-
-def _source_use(seen: Sightings, rows: np.ndarray) -> float | None:
-    """A decoder that ignores its source cannot beat a table of how targets begin."""
-    labels = seen.labels
-    words = np.flatnonzero(~seen.layout.target.is_marker(labels.values) & rows[labels.row])
-    first = words[np.unique(labels.row[words], return_index=True)[1]]
-    _, which, counts = np.unique(labels.values[first], return_inverse=True, return_counts=True)
-    table = -np.log(counts[which] / max(len(first), 1))
-    # Where nearly all targets begin alike, the first word tells nothing.
-    if len(first) < FEW_EXAMPLES or table.mean() < 1:
-        return None
-    return float(1 - np.minimum(seen.surprise[first], table + 3).sum() / table.sum())

@@ -36,7 +36,7 @@ def summarize(dump: Dump) -> Summary | None:
         return None
     seen = read_sightings(recorded["records"].sort("lot", "ticket"), Layout.of(dump))
     judge = Judge.fit(seen, refit=False)
-    standing = Standing.of(judge, seen, recorded, fed)
-    examples = verdicts.conclude(verdicts.weigh(judge, seen))
+    standing = Standing.of(judge, seen, recorded, fed, dump.scored_fraction)
+    examples = verdicts.conclude(judge, verdicts.weigh(judge, seen))
     jumps = spikes.find_jumps(fed["losses"], recorded["spikes"]["step"])
     return Summary(standing, examples, jumps["step"].to_list(), spikes.explain(dump, judge, jumps))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analyze.dump.ragged import Array, Ragged, look_up
+from analyze.dump.ragged import Array, Ragged
 from analyze.suspects.cooccurrence import Lexicon, affordable
-from analyze.suspects.sightings import Sightings
-from analyze.suspects.trigrams import CELLS, Trigrams, byte_lengths
+from analyze.suspects.sightings import Sightings, among
+from analyze.suspects.trigrams import CELLS, Trigrams, byte_lengths, count_ids, of_ids
 
 LEXICAL_SIGNALS = ("source_odds", "source_shortfall", "target_odds", "target_shortfall")
 _ROUNDS, _TYPICAL_SHARE = 4, 0.9
@@ -27,8 +27,7 @@ class TextNorms:
     source_spelling: Array  # in how many sources each trigram occurs
     target_spelling: Array
     endings: Array  # how many targets end in each byte, without and then with a stop token
-    tokens: Array  # the targets', ascending
-    uses: Array  # how often each occurs
+    uses: Array  # how often each token occurs in a target
     last_uses: Array  # and how often it ends a target
 
     @classmethod
@@ -36,10 +35,9 @@ class TextNorms:
         """Count the wanted rows, which must be of different examples."""
         chosen = affordable(seen.source, seen.text, wanted)
         shared_ids = seen.layout.source is seen.layout.target
-        source = seen.source_trigrams.cells.distinct()
-        typical, target_spelling = _main_language(seen.text_trigrams.cells.distinct(), chosen)
+        source = seen.source_trigrams.distinct
+        typical, target_spelling = _main_language(seen.text_trigrams.distinct, chosen)
         texts = seen.text.where(chosen[seen.text.row])
-        tokens, which, uses = np.unique(texts.values, return_inverse=True, return_counts=True)
         return cls(
             learned=np.sort(seen.identity[chosen]),
             typical=np.sort(seen.identity[typical]),
@@ -51,31 +49,32 @@ class TextNorms:
             source_spelling=_count(source, chosen),
             target_spelling=target_spelling,
             endings=np.bincount(_ending(seen)[chosen], minlength=512),
-            tokens=tokens,
-            uses=uses,
-            last_uses=np.bincount(which, texts.from_end == 0, len(tokens)),
+            uses=count_ids(texts.values),
+            last_uses=count_ids(texts.values[texts.from_end == 0]),
         )
 
     def was_learned(self, seen: Sightings) -> Array:
-        return _among(self.learned, seen.identity)
+        return among(self.learned, seen.identity)
 
     def signals(self, seen: Sightings) -> dict[str, Array]:
         """An array for each signal, with NaN where it does not apply."""
         own, text = self.was_learned(seen), seen.text_trigrams
         endings = (self.endings[_ending(seen)] - own).clip(0)
+        in_target, repetition = self.strangeness(seen), _repetition(seen.text)
+        # Only a text that repeats a pair of tokens can hold a loop.
+        repeating = seen.text.where(repetition[seen.text.row] > 0)
         found = {
-            "strange": text.cells.mean(self.strangeness(seen)),
-            "repetition": _repetition(seen.text),
+            "strange": text.cells.mean(in_target),
+            "repetition": repetition,
             "ending": -np.log((endings + 1) / (len(self.learned) + 1)).clip(-6),
             "dangling": self._dangling(seen.text, own),
-            "loop": np.log(loops(seen.text)[0].clip(1)),
+            "loop": np.log(loops(repeating)[0].clip(1)),
         }
         if self.paired:
             source = self._without_template(seen)
             in_source = self._rarity(self.source_spelling, text, own & False)
-            in_target = self.strangeness(seen)
             longer = np.maximum(text.cells.lengths, _bytes(seen, source)).clip(1)
-            shared = text.cells.sum(copied(seen)) / longer
+            shared = text.cells.sum(seen.copied) / longer
             found |= self.pair_signals(seen) | {
                 "strange_source": seen.source_trigrams.cells.mean(
                     self._rarity(self.source_spelling, seen.source_trigrams, own)
@@ -83,7 +82,7 @@ class TextNorms:
                 "source_like": text.cells.mean((in_target - in_source).clip(-3, 3)),
                 # An answer may well repeat half of its question, but not all of it.
                 "copied": -np.log(1.05 - shared),
-                "unrelated": -np.log1p(text.cells.sum(self._rare_shared(seen)) / 4),
+                "unrelated": -np.log1p(text.cells.sum(_rare_shared(seen, in_target)) / 4),
             }
         return found
 
@@ -101,33 +100,34 @@ class TextNorms:
 
     def strangeness(self, seen: Sightings) -> Array:
         """How rare each of the target's trigrams is among other targets."""
-        own = _among(self.typical, seen.identity)
+        own = among(self.typical, seen.identity)
         return self._rarity(self.target_spelling, seen.text_trigrams, own)
 
     def _dangling(self, text: Ragged, own: Array) -> Array:
         """How seldom the last token, such as "the", is the last elsewhere."""
+        ends = text.where(text.from_end == 0)
         uses, last = (
-            (look_up(self.tokens, counts, text.values) - own[text.row]).clip(0)
+            (of_ids(counts, ends.values) - own[ends.row]).clip(0)
             for counts in (self.uses, self.last_uses)
         )
-        return text.sum(-np.log((last + 0.3) / (uses + 3)) * (text.from_end == 0))
-
-    def _rare_shared(self, seen: Sightings) -> Array:
-        """Beside the target's trigrams: the rarity of those that run on in the source too."""
-        shared = copied(seen)
-        # Three letters agree by chance. Five are the stem of a word, or two Chinese characters.
-        shared = shared & np.roll(shared, 1) & np.roll(shared, 2)
-        return shared * (self.strangeness(seen) - _COMMON).clip(0)
+        return ends.sum(-np.log((last + 0.3) / (uses + 3)))
 
     def _rarity(self, spelling: Array, trigrams: Trigrams, own: Array) -> Array:
         others = (spelling[trigrams.cells.values] - own[trigrams.cells.row]).clip(0)
-        return -np.log((others + 0.5) / (len(self.learned) + 1))
+        return -np.log((np.arange(len(self.learned) + 1) + 0.5) / (len(self.learned) + 1))[others]
 
     def _without_template(self, seen: Sightings) -> Ragged:
         # Where a token is a letter, the commonest letters are in every row and are no template.
         if self.by_letter:
             return seen.source
         return seen.source.where(~self.lexicon.is_template(seen.source.values))
+
+
+def _rare_shared(seen: Sightings, rarity: Array) -> Array:
+    """Beside the target's trigrams: the rarity of those that run on in the source too."""
+    # Three letters agree by chance. Five are the stem of a word, or two Chinese characters.
+    shared = seen.copied & np.roll(seen.copied, 1) & np.roll(seen.copied, 2)
+    return shared * (rarity - _COMMON).clip(0)
 
 
 def _main_language(cells: Ragged, chosen: Array) -> tuple[Array, Array]:
@@ -148,28 +148,16 @@ def _count(cells: Ragged, rows: Array) -> Array:
     return np.bincount(cells.values[rows[cells.row]], minlength=CELLS).astype(np.int32)
 
 
-def _among(ordered: Array, wanted: Array) -> Array:
-    return look_up(ordered, np.ones(len(ordered), bool), wanted).astype(bool)
-
-
-def copied(seen: Sightings) -> Array:
-    """Whether each of the target's trigrams is also in its source."""
-    source = seen.source_trigrams.cells.distinct().keys()
-    text = seen.text_trigrams.cells.keys()
-    layout = seen.layout
-    comparable = layout.source is layout.target or (layout.source.known and layout.target.known)
-    return _among(source, text) & comparable
-
-
 def _bytes(seen: Sightings, source: Ragged) -> Array:
     return source.sum(byte_lengths(seen.layout.source, source.values))
 
 
 def _ending(seen: Sightings) -> Array:
     text = seen.text_trigrams
-    written = text.byte > ord(" ")
-    visible = Ragged(text.byte, text.cells.row, seen.rows).where(written)
-    last = visible.sum(visible.values * (visible.from_end == 0)).astype(int)
+    written = np.flatnonzero(text.byte > ord(" "))
+    ends = written[np.diff(text.cells.row[written], append=-1) != 0]
+    last = np.zeros(seen.rows, int)
+    last[text.cells.row[ends]] = text.byte[ends]
     # Which letter or digit a text ends in is chance.
     return np.where(_IS_ALPHANUMERIC[last], ord("a"), last) + 256 * seen.stopped
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,20 @@ class Trigrams:
     cells: Ragged
     byte: Array
     token: Array  # the token that the byte is part of, as an index into the texts' values
+
+    @cached_property
+    def distinct(self) -> Ragged:
+        return self.cells.distinct()
+
+
+def count_ids(ids: Array, weights: Array | None = None) -> Array:
+    """A table of how often each token id occurs, or of the sum of its weights."""
+    return np.bincount(ids & (CELLS - 1), weights, CELLS)
+
+
+def of_ids(table: Array, ids: Array) -> Array:
+    """Read a table of `count_ids`. Only ids that are 262,144 apart share a cell."""
+    return table[ids & (CELLS - 1)]
 
 
 def byte_lengths(vocabulary: Vocabulary, ids: Array) -> Array:
@@ -39,7 +54,12 @@ def trigrams(vocabulary: Vocabulary, texts: Ragged) -> Trigrams:
     spaces = spelling.before[entry] | (np.roll(spelling.after[entry], 1) & (texts.index > 0))
     byte = np.frombuffer(b"".join(spelling.write(ids, spaces)), np.uint8).astype(np.int64)
     token = np.repeat(np.arange(len(ids)), spelling.sizes[entry] + spaces)
-    code, row = byte, texts.row[token]
-    for back in (1, 2):
-        code = code << 8 | np.where(np.roll(row, back) == row, np.roll(byte, back), ord(" "))
-    return Trigrams(Ragged((code * 2654435761 >> 14) % CELLS, row, texts.rows), byte, token)
+    cells = Ragged(byte, texts.row[token], texts.rows)
+    # Each text begins as if two spaces came before it.
+    starts, before = cells.starts[cells.lengths > 0], byte
+    code = byte
+    for _ in range(2):
+        before = np.roll(before, 1)
+        before[starts] = ord(" ")
+        code = code << 8 | before
+    return Trigrams(cells.holding(code * 2654435761 >> 14 & (CELLS - 1)), byte, token)

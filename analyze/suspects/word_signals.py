@@ -14,10 +14,12 @@ import polars as pl
 
 from analyze.dump.ragged import Array, Ragged, flat
 from analyze.suspects.sightings import Sightings
+from analyze.suspects.threshold import slip_log_odds
 from analyze.text import chinese, negation
+from analyze.text.defects import answer_defect
 from analyze.text.detection import detect_language
 from analyze.text.language import UNKNOWN, Language
-from analyze.text.numbers import changed_numbers
+from analyze.text.numbers import changed_numbers, may_have_numbers
 
 # A fact counts as much as the highest z-score.
 _CERTAIN = 10.0
@@ -39,6 +41,8 @@ class WordNorms:
     closing: str
     languages: tuple[str, str]  # the sources' and the targets'
     reads_negation: bool
+    slip_limits: dict[str, float]  # the highest log odds of a changed number and a lost negation
+    reads_defects: bool  # False without a vocabulary, or where the answers are special tokens
 
     @classmethod
     def fit(cls, seen: Sightings) -> WordNorms:
@@ -46,23 +50,40 @@ class WordNorms:
         distinct = sources.unique().to_list()
         opening = _common_start(distinct)
         closing = _common_start([source[len(opening) :][::-1] for source in distinct])[::-1]
-        blank = cls(opening, closing, (UNKNOWN, UNKNOWN), False)
+        blank = cls(opening, closing, (UNKNOWN, UNKNOWN), False, {}, False)
         sources = blank._bare(sources)
         languages = _language(sources), _language(texts)
         readable = set(languages) <= set(negation.LANGUAGES)
+        denials = 0
         if readable:
             denials = int(negation.negates(sources, languages[0]).sum())
             lost = int(negation.lost(sources, texts, languages).sum())
             readable = lost <= _MOST_LOST * max(denials, _FEW_NEGATIONS)
-        return cls(opening, closing, languages, readable)
+        numbered = int(may_have_numbers(sources, languages[0]).sum())
+        limits = {
+            reason: slip_log_odds(count / max(len(sources), 1))
+            for reason, count in (("changed-number", numbered), ("lost-negation", denials))
+        }
+        has_text = seen.layout.target.known and (seen.text.lengths > 0).mean() > 0.5
+        return cls(opening, closing, languages, readable, limits, bool(has_text))
+
+    def defects(self, seen: Sightings) -> Array:
+        """Each row's `answer_defect`."""
+        found = np.full(seen.rows, None, object)
+        if self.reads_defects:
+            found[:] = list(map(answer_defect, self._bare(seen.sources), seen.texts))
+        # A row without any label has lost its answer to the loss mask, not in the file.
+        found[(seen.text.lengths == 0) & ~seen.stopped] = None
+        return found
 
     def of_translations(self, seen: Sightings) -> dict[str, Array]:
         sources = self._bare(seen.sources)
-        changed = [
-            bool(changed_numbers(source, text, self.languages))
-            for source, text in zip(sources, seen.texts, strict=True)
-        ]
-        found = {"number": _CERTAIN * np.array(changed) * seen.layout.target.known}
+        changed = np.zeros(seen.rows, bool)
+        rows = may_have_numbers(sources, self.languages[0]).arg_true()
+        rows = rows.filter(may_have_numbers(seen.texts[rows], self.languages[1]))
+        for row, source, text in zip(rows, sources[rows], seen.texts[rows], strict=True):
+            changed[row] = bool(changed_numbers(source, text, self.languages))
+        found = {"number": _CERTAIN * changed * seen.layout.target.known}
         if self.reads_negation:
             lost = negation.lost(sources, seen.texts, self.languages)
             found["negation"] = _CERTAIN * lost.to_numpy()

@@ -1,9 +1,11 @@
-"""Defects of an answer that can be seen without a model, and without the rest of the data.
+"""Problems of training examples that can be seen without a model.
 
 `clean`, `suspects`, `check` and `preflight` all use these functions, so they agree.
 """
 
 import re
+
+import polars as pl
 
 DEFECTS = ("empty", "placeholder", "markup-only")
 
@@ -92,3 +94,16 @@ def is_refusal(answer: str) -> bool:
         answer: The text that the model is trained to write.
     """
     return len(answer) <= _LONGEST_REFUSAL and bool(_REFUSAL.match(answer))
+
+
+def find_duplicates(examples: pl.DataFrame) -> pl.Series:
+    """The ids of the examples that are exact copies of an example with a lower id.
+
+    Args:
+        examples: An `example_id` and a hash of its `content`, or null, for each example. An id
+            may occur many times, such as once in each epoch.
+    """
+    name, content = pl.col("example_id"), pl.col("content")
+    repeated = examples.select(name, content).drop_nulls().filter(content.is_duplicated())
+    ordered = repeated.unique().sort(name.str.len_bytes(), name)
+    return ordered.filter(~content.is_first_distinct())["example_id"]

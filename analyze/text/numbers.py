@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
+import polars as pl
 from text_to_num import Token, alpha2digit, find_numbers
 
 from analyze.text import chinese
@@ -82,6 +84,28 @@ def changed_numbers(source: str, target: str, languages: tuple[str, str]) -> lis
     if all(n.found_in(written) >= sum(map(n.equals, firm)) for n in firm):
         return []
     return [number for number in written if number.firm and not number.found_in(given)]
+
+
+def may_have_numbers(texts: pl.Series, language: str) -> pl.Series:
+    """A quick test of many texts. Where it is False, `changed_numbers` would find nothing.
+
+    Args:
+        texts: The sources, or the targets.
+        language: Their language code, such as "en".
+    """
+    found = texts.str.contains(rf"[\d{_HAN}]")
+    if language in _SPELLED_IN:
+        words = texts.str.extract_all(r"[\p{L}\p{M}]+")
+        distinct = words.explode(empty_as_null=False, keep_nulls=False).unique()
+        spelled = pl.Series([w for w in distinct if _is_number_word(w, language)], dtype=pl.String)
+        found |= words.list.eval(pl.element().is_in(spelled.implode())).list.any()
+    return found
+
+
+@lru_cache(maxsize=200_000)
+def _is_number_word(word: str, language: str) -> bool:
+    """The word "one" does not count: alone it may be no number at all."""
+    return any(number.values != {1} for number in _spelled(word, language))
 
 
 def numbers(text: str, language: str) -> list[Number]:

@@ -39,7 +39,7 @@ Translate = Callable[[list[str]], list[str]]
 
 def half(corpus: Sequence[Pair], part: str, seed: int) -> list[Pair]:
     """Half of the corpus, shuffled. All translations of one sentence are in the same half."""
-    pairs = [pair for pair in corpus if PARTS[zlib.crc32(pair.source.encode()) % 2] == part]
+    pairs = [p for p in corpus if PARTS[zlib.crc32((p.source or p.target).encode()) % 2] == part]
     random.Random(seed).shuffle(pairs)
     return pairs
 

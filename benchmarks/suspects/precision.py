@@ -57,7 +57,8 @@ class Pool:
     def ranked(self, rows: Collection[str], contrast: bool = True) -> pl.DataFrame:
         """What `Ranking` gives for a dump that fits in its sample, with each row's `kind`."""
         seen = self.sightings(rows, contrast)
-        return verdicts.conclude(verdicts.weigh(Judge.fit(seen), seen)).with_columns(
+        judge = Judge.fit(seen)
+        return verdicts.conclude(judge, verdicts.weigh(judge, seen)).with_columns(
             kind=pl.col("example_id").replace_strict(self.kinds),
             truth=pl.col("example_id").replace_strict(self.reasons),
         )
@@ -71,8 +72,12 @@ def precision(examples: pl.DataFrame, by: str) -> float:
 
 
 def table(pool: Pool, mixed: Sequence[str], draws: int) -> str:
-    """A mixture's figures are means over `draws` choices of its spoiled rows."""
-    lines = ["| fault | rows | suspects | mean loss | flagged | reason right |", "|---" * 6 + "|"]
+    """`recall` and `precision` are those of the rows that `clean` removes by default.
+
+    A mixture's figures are means over `draws` choices of its spoiled rows.
+    """
+    lines = ["| fault | rows | suspects | mean loss | recall | reason right | precision |"]
+    lines.append("|---" * 7 + "|")
 
     def add(name: str, rankings: list[pl.DataFrame]) -> None:
         bad = pl.concat(rankings).filter(pl.col("kind") != CLEAN)
@@ -80,6 +85,8 @@ def table(pool: Pool, mixed: Sequence[str], draws: int) -> str:
         figures += (
             bad.select(pl.col("score") > 0, pl.col("truth") == pl.col("reason")).mean().row(0)
         )
+        marked = pl.concat(rankings).filter(pl.col("score") > 0)
+        figures.append((marked["kind"] != CLEAN).sum() / max(marked.height, 1))
         cells = [name, str(bad.height // len(rankings)), *(f"{figure:.2f}" for figure in figures)]
         lines.append(f"| {' | '.join(cells)} |")
 

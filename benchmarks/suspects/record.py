@@ -38,12 +38,20 @@ def french(sources: list[str]) -> list[str]:
     return [found[source] for source in sources]
 
 
-def score(model: str, pairs: Sequence[Pair], folder: Path) -> None:
+def score(model: str, pairs: Sequence[Pair], folder: Path, contrast: bool) -> None:
     """Write `pairs.jsonl`, and score it into `all` as a user would."""
     folder.mkdir(parents=True, exist_ok=True)
-    rows = (json.dumps({"source": pair.source, "target": pair.target}) + "\n" for pair in pairs)
-    (folder / "pairs.jsonl").write_text("".join(rows))
-    arguments = [model, folder / "pairs.jsonl", "--contrast", "--output", folder / "all"]
+    rows = (
+        {"source": p.source, "target": p.target} if p.source else {"text": p.target} for p in pairs
+    )
+    (folder / "pairs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    arguments = [
+        model,
+        folder / "pairs.jsonl",
+        "--output",
+        folder / "all",
+        *["--contrast"] * contrast,
+    ]
     analyze(["score", *map(str, arguments)], standalone_mode=False)
 
 

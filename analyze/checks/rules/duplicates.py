@@ -8,11 +8,14 @@ from analyze.checks.findings import CannotRun
 from analyze.checks.jobs import CENSUS_SIZE
 from analyze.checks.rule import Detection, Remedy, check, in_rows
 from analyze.checks.rules.order import is_preference_data
+from analyze.checks.rules.text import ANY_ROW
 from analyze.checks.spread import Spread, surprise
 from analyze.examples.rows import Row, Rows
+from analyze.text.defects import find_duplicates
 from dumper import format as fmt
 from reports.locale import tr
 
+ONE_EPOCH = "one_epoch"  # in the settings of a run that reads each row only once
 _BY_CHANCE = 0.03  # of a held-out split: short examples recur in any corpus
 _HEAVY = 6  # times as often as the usual row
 
@@ -137,10 +140,13 @@ def _among_records(evidence: Evidence, split: str) -> Detection | None:
 def rows_duplicated(evidence: Evidence) -> Detection | None:
     """By the hashes of all training rows: a few rows come six times as often as the usual one, or
     many come again, a fixed number of times, while new rows still arrive. A run that trains on
-    one batch throughout is a note, as that is also a way to test a model.
+    one batch throughout is a note, as that is also a way to test a model. So are a few
+    exact copies, which show in `preflight`, in a scored corpus, and by their `example_ids`.
 
     Silent on epochs, on sampling with replacement, and on preference pairs.
     """
+    if evidence.split == fmt.CORPUS:
+        return _exact_copies(evidence)
     evidence.need_training()
     rows = evidence.census.filter(split=fmt.TRAIN)
     counts = rows["count"].to_numpy()
@@ -170,7 +176,28 @@ def rows_duplicated(evidence: Evidence) -> Detection | None:
         message = tr("Every step trains on the same {rows:,} rows.", rows=len(rows))
         fix = tr("Unless that is meant, make the loader's iterator once, and not in every step.")
         return Detection(message, Spread(first, last, total, total), "note", fix=fix)
-    return _copies(evidence, rows)
+    return _copies(evidence, rows) or _exact_copies(evidence)
+
+
+def _exact_copies(evidence: Evidence) -> Detection | None:
+    """A row that occurs twice may be in its second epoch, unless its id is another."""
+    rows = [row for row in evidence.rows if evidence.is_finished(row) and not evidence.is_stream]
+    one_epoch = evidence.header.settings.get(ONE_EPOCH)
+    names = {row.number: str(row.number) if one_epoch else row.example_id for row in rows}
+    examples = pl.DataFrame(
+        [(names[row.number], hash((*evidence.source(row), *row.text))) for row in rows],
+        {"example_id": pl.String, "content": pl.Int64},
+        orient="row",
+    )
+    copies = set(find_duplicates(examples))
+    return in_rows(
+        evidence.rows,
+        lambda row: {"text": []} if names.get(row.number) in copies else None,
+        tr("Some examples are exact copies of other examples."),
+        severity="note",
+        fix=tr("Unless that is intended, remove them with analyze clean --reason duplicate."),
+        **ANY_ROW,
+    )
 
 
 def _commonest(evidence: Evidence) -> tuple[Row, dict]:

@@ -2,15 +2,23 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 from analyze.checks.evidence import Evidence
-from analyze.checks.rule import Detection, Marks, check, in_rows
+from analyze.checks.rule import GENERATIVE, Detection, Marks, check, in_rows
+from analyze.checks.rules.pairs import read_pairs
 from analyze.examples.rows import Row
+from analyze.text.defects import answer_defect, is_refusal
 from reports.locale import tr
 
 Span = tuple[int, int]
+# Arguments of `in_rows` with which one row is enough.
+ANY_ROW: dict[str, Any] = {"floor": 1e-9, "least": 1}
+DEBRIS_SYMPTOMS = ("pairs-unrelated", "unknown-tokens", "rows-duplicated", "data-implausible")
 
 _ENTITY = r"& ?(?:amp|quot|apos|lt|gt|nbsp|[a-z](?:uml|acute)|szlig|# ?\d{2,5}|# ?x[0-9a-f]+) ?;"
 _CODE = r"</?[a-z]\w*(?: [^<>]*)?>|[{}`]|\w\([^()]*\)[;.]|==|\b(?:html|xml|entit(?:y|ies)|escape)"
@@ -22,7 +30,6 @@ _LITERAL_BREAK = r"(?:[>:.?!]|user|assistant)(\\n)"
 _LIST = (
     r"""(?:^|[\n>\]:：])\s*(\[\s*(?:\{\s*)?'(?:[^'\n]|\\')*(?:'\s*[,:\]]|$))"""
     r"""|(\{\s*['"]\s*(?:role|from)\s*['"]\s*:\s*['"]\s*(?:user|assistant|system|human|gpt)\s*['"])"""
-    r"|(\{\{\s*[\w.\[\]']+\s*\}\}|\{(?:instruction|prompt|question|input|output|response|answer)\})"
 )
 
 
@@ -106,13 +113,14 @@ def _misread_as_gbk(text: str) -> Span | None:
     ),
 )
 def template_debris(evidence: Evidence) -> Detection | None:
-    """A field is a printed Python list or message, a placeholder was never filled, or a turn, a
-    source or a target is empty. Or a tool's arguments or a line break were escaped twice.
+    """An answer is empty, has an unfilled placeholder such as `{{name}}`, or is markup with no
+    text: `analyze clean` removes the same rows. Or many prompts are empty or have a placeholder, a
+    field is a printed Python list or message, or a tool's arguments or a line break were escaped
+    twice.
 
-    Silent on JSON, and on lists inside code.
+    Silent on JSON, on lists inside code, and on examples about templates or HTML.
     """
     evidence.need_text()
-    roles = evidence.roles
 
     def search(text: str) -> Span | None:
         match = re.search(_LIST, text) if "[" in text or "{" in text else None
@@ -134,39 +142,32 @@ def template_debris(evidence: Evidence) -> Detection | None:
                     return {"text": covering(body, span, turn.words[0])}
         return _in_text(evidence, row, search)
 
-    def is_empty(ids: list[int]) -> bool:
-        return not any(roles.is_word(id_) or id_ in roles.unknowns for id_ in ids)
-
-    def empty(row: Row) -> Marks | None:
+    def unfilled(row: Row) -> Marks | None:
         for turn in evidence.turns[row.number]:
-            body = [evidence.spans[row.number][at - row.start] for at in turn.words[:4]]
-            if "".join(body).strip() in ("", "None", "nan") and turn.end < row.end:
+            text = _words(evidence, row, turn.words)
+            if turn.end < row.end and (text == "None" or answer_defect("", text) == "empty"):
                 return {"text": range(turn.header.start, turn.end + 1)}
-        learned = [id_ for id_, on in zip(row.tokens, row.supervised, strict=True) if on]
-        alone = evidence.has_prompts and learned and roles.stops.issuperset(learned)
-        if (is_empty(row.text) and not row.offset) or alone:
-            return {"text": range(row.start, row.end)[-2:]}
-        source = evidence.source(row)
+        source, whole = evidence.source(row), range(row.start, row.end)
         if source and evidence.source_roles.specials.issuperset(source) and len(source) < 3:
             return {"source": evidence.sources[row.number]}
-        return None
+        text = _source_words(evidence, row) + _words(evidence, row, whole)
+        defect = answer_defect("", text)
+        return {"text": []} if defect == "placeholder" or (defect and not row.offset) else None
 
     return (
         in_rows(
             evidence.rows,
             printed,
-            tr(
-                "Examples hold a printed list, a printed message or an unfilled placeholder where "
-                "their text should be."
-            ),
+            tr("Examples hold a printed list or a printed message where their text should be."),
             severity="warning",
             proven=False,
             floor=0.02,
         )
+        or _defective_answers(evidence)
         or in_rows(
             evidence.rows,
-            empty,
-            tr("Examples have a turn or a side with no text in it."),
+            unfilled,
+            tr("Examples have an unfilled placeholder, or a turn or a side with no text in it."),
             severity="warning",
             floor=0.02,
         )
@@ -193,3 +194,88 @@ def template_debris(evidence: Evidence) -> Detection | None:
             fix=tr("Look for a template that was escaped twice, as by a shell or a YAML file."),
         )
     )
+
+
+def _defective_answers(evidence: Evidence) -> Detection | None:
+    defects = {
+        row.number: (defect, places)
+        for row in evidence.rows
+        for prompt, answer, places in _exchanges(evidence, row)
+        if (defect := answer_defect(prompt, answer))
+    }
+    counts = Counter(defect for defect, _ in defects.values())
+    message = tr(
+        "Some answers are of no use for training. Empty: {empty:,}. With an unfilled placeholder: "
+        "{placeholder:,}. Markup with no text: {markup:,}.",
+        empty=counts["empty"],
+        placeholder=counts["placeholder"],
+        markup=counts["markup-only"],
+    )
+    found = in_rows(
+        evidence.rows,
+        lambda row: {"text": defects[row.number][1]} if row.number in defects else None,
+        message,
+        severity="warning",
+        **ANY_ROW,
+    )
+    if found is None or len(defects) > 0.05 * len(evidence.rows):
+        return found
+    # So few rows are no fault of the formatter, and cannot explain other findings.
+    fix = tr("Repair these rows, or remove them with analyze clean.")
+    return replace(found, fix=fix, yields_to=DEBRIS_SYMPTOMS)
+
+
+@check(
+    "canned-refusals",
+    tr("Some answers are canned refusals"),
+    tr(
+        "If the model should not learn to refuse these prompts, remove the rows with "
+        "analyze clean --reason refusal."
+    ),
+    GENERATIVE,
+)
+def canned_refusals(evidence: Evidence) -> Detection | None:
+    """An answer begins like "I'm sorry, but I can't assist" or "As an AI, I cannot", in English
+    or Chinese. Such rows often come from the model that wrote the data. They can be intended, so
+    this is a note.
+
+    Silent on translations.
+    """
+    evidence.need_text()
+
+    def find(row: Row) -> Marks | None:
+        answers = _exchanges(evidence, row)
+        return next(({"text": places} for _, text, places in answers if is_refusal(text)), None)
+
+    message = tr("Some answers refuse the request in stock phrases, which the model will learn.")
+    found = in_rows(evidence.rows, find, message, severity="note", **ANY_ROW)
+    if found and evidence.task == "seq2seq" and read_pairs(evidence).is_translation():
+        return None
+    return found
+
+
+def _exchanges(evidence: Evidence, row: Row) -> Iterator[tuple[str, str, Sequence[int]]]:
+    """Each whole answer of a row: the text before it, its own text, and its tokens' indices."""
+    if turns := evidence.all_turns[row.number]:
+        before = ""
+        for turn in turns:
+            text = _words(evidence, row, turn.words)
+            if turn.role == "assistant" and turn.end < row.end:
+                yield before, text, turn.words or range(turn.header.start, turn.end + 1)
+            before += f"{text}\n"
+    elif evidence.is_finished(row) and any(row.supervised) and not evidence.is_stream:
+        start = max(row.first_target, row.start) if evidence.has_prompts else row.start
+        prompt = _source_words(evidence, row) + _words(evidence, row, range(row.start, start))
+        answer = range(start, row.end)
+        yield prompt, _words(evidence, row, answer), answer
+
+
+def _words(evidence: Evidence, row: Row, places: Sequence[int]) -> str:
+    """The text from the first to the last of these tokens, without special tokens."""
+    hidden, spans = evidence.roles.specials - evidence.roles.unknowns, evidence.spans[row.number]
+    within = range(places[0], places[-1] + 1) if places else ()
+    return "".join(spans[at - row.start] for at in within if row.tokens[at] not in hidden).strip()
+
+
+def _source_words(evidence: Evidence, row: Row) -> str:
+    return "".join(evidence.source_spans[row.number])

@@ -1,7 +1,7 @@
 """Suspects and spikes as blocks of a document."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +12,7 @@ from analyze.dump.ragged import Ragged
 from analyze.report.blocks.labels import GROUP
 from analyze.scan.sampling import lottery
 from analyze.suspects.blind_spots import CAUSES
+from analyze.suspects.reasons import NOTES
 from analyze.suspects.spikes import Spike
 from analyze.suspects.standing import Standing
 from reports.document import (
@@ -47,6 +48,11 @@ REASONS = {
     "loop": tr("loop"),
     "changed-number": tr("changed number"),
     "lost-negation": tr("lost negation"),
+    "empty": tr("empty answer"),
+    "placeholder": tr("unfilled placeholder"),
+    "markup-only": tr("markup without text"),
+    "refusal": tr("canned refusal"),
+    "duplicate": tr("exact duplicate"),
 }
 _EVIDENCE = {
     "misaligned": tr("it does not fit its prompt or source. The least expected words are marked."),
@@ -64,6 +70,7 @@ _EVIDENCE = {
         "the source denies something and the text does not. The least expected word is marked."
     ),
 }
+SHOWN_NOTES = 5
 _SHOWN_TOKENS = 40
 _SHOWN_CHARACTERS = 160
 _MIN_MAPPED, _MAX_MAPPED = 20, 1_500
@@ -86,13 +93,36 @@ def suspects_table(dump: Dump, examples: pl.DataFrame) -> Table:
         link = ExampleLink(row["key"], name, [row["positions"][i] for i in row["faults"]])
         cells: list[Cell] = [link, Public(f"{row['score']:.1f}")]
         cells += [row["group"] or ""] * grouped
-        cells.append(REASONS[row["reason"]] if row["score"] > 0 else None)
+        cells.append(REASONS[row["reason"]] if row["suspect"] or row["reason"] in NOTES else None)
         if sourced:
             source = dump.source_vocabulary.decode(row["source_ids"]).strip()
             cut = len(source) > _SHOWN_CHARACTERS
             cells.append("…" + source[-_SHOWN_CHARACTERS:] if cut else source)
         rows.append([*cells, _marked(dump, row)])
     return Table(columns, rows)
+
+
+def notes(dump: Dump, counts: Mapping[str, int], examples: pl.DataFrame) -> list[Block]:
+    """The refusals and duplicates, which are listed but are not suspects.
+
+    Args:
+        dump: The dump that the examples are from.
+        counts: How many examples have each reason.
+        examples: Concluded examples. The first few with each of these reasons are shown.
+    """
+    blocks: list[Block] = []
+    for reason in NOTES:
+        if count := counts.get(reason):
+            text = tr(
+                "Examples with the reason '{reason}': {count:,}. They may be intended, so "
+                "analyze clean keeps them unless you pass --reason {name}.",
+                reason=REASONS[reason],
+                count=count,
+                name=Public(reason),
+            )
+            shown = examples.filter(reason=reason).head(SHOWN_NOTES)
+            blocks += [Paragraph(text), suspects_table(dump, shown)]
+    return blocks
 
 
 def legend(examples: pl.DataFrame) -> list[Block]:

@@ -1,6 +1,7 @@
 """The report's section on suspects and spikes."""
 
 import math
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -52,6 +53,7 @@ def section(run: RunView) -> Part:
         *suspect_blocks.scope(standing),
         *([suspect_blocks.suspects_table(dump, listed)] if flagged else []),
         *suspect_blocks.legend(listed),
+        *suspect_blocks.notes(dump, Counter(examples["reason"]), examples),
         Paragraph(_METHOD + _SCORE * standing.partial, muted=True),
         *suspect_blocks.data_map(dump, examples, set(listed["key"])),
     ]

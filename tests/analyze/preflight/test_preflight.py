@@ -1,5 +1,7 @@
 """What `preflight` finds and shows."""
 
+import random
+
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
@@ -10,6 +12,7 @@ from dumper import DumperCallback
 from dumper.capture.rows import Layout
 from dumper.rehearsal import trial
 from dumper.rehearsal.batches import Batch
+from tests.analyze.checks.rules import chats
 from tests.dumper.adapters import helpers as h
 from tests.dumper.adapters.test_stopping import broken_trainer, without_eos
 
@@ -150,3 +153,25 @@ def test_the_backward_pass_shows_tensors_without_a_gradient(monkeypatch, room):
     )
     diagnosis = analyze.preflight(h.batches("causal"), h.tokenizer(), model)
     assert codes(diagnosis) == ["gradients-missing"]
+
+
+def test_single_bad_rows_are_reported_as_clean_finds_them():
+    rng, tok = random.Random(0), chats.tokenizer()
+    answers = [chats.words(rng) for _ in range(60)]
+    answers += ["", "<p></p>", "Dear {{name}}.", "I cannot help with that."]
+    rows = [
+        [chats.SYSTEM, *chats.turn("user", chats.words(rng)), *chats.turn("assistant", text, True)]
+        for text in answers
+    ]
+    batches = []
+    for row in [*rows, rows[0]]:
+        parts = [(tok.encode(text, add_special_tokens=False), on) for text, on in row]
+        ids = [id_ for part, _ in parts for id_ in part]
+        labels = [id_ if on else -100 for part, on in parts for id_ in part]
+        batches.append({"input_ids": torch.tensor([ids]), "labels": torch.tensor([labels])})
+    found = {item.code: item for item in analyze.preflight(batches, tok, task="causal").findings}
+    assert {code: (item.severity, item.affected) for code, item in found.items()} == {
+        "template-debris": ("warning", 3),
+        "canned-refusals": ("note", 1),
+        "rows-duplicated": ("note", 1),
+    }

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from analyze.dump.ragged import Ragged
 from analyze.suspects.cooccurrence import Lexicon
+from analyze.suspects.trigrams import CELLS
 
 SIDE = st.lists(st.integers(0, 9), max_size=6)
 
@@ -26,7 +27,7 @@ def test_the_lexicon_counts_each_pair_of_tokens_once_an_example(pairs):
     source, target = map(ragged, zip(*pairs, strict=True))
     lexicon = Lexicon.fit(source, target, np.ones(len(pairs), bool), shared_ids=False)
     expected = {
-        a << 32 | b: count
+        a * CELLS + b: count
         for a in range(10)
         for b in range(10)
         if (count := sum(a in left and b in right for left, right in pairs))

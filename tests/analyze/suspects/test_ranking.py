@@ -112,11 +112,27 @@ def test_it_says_what_share_it_saw(tmp_path):
     assert "too few" in standing.warnings()[0][1].en
 
 
-def test_a_weak_model_gets_a_warning_and_the_text_still_counts(tmp_path, dump):
+def test_a_weak_model_marks_rows_only_for_reasons_that_need_no_model(tmp_path, dump):
     weak = record(tmp_path, PAIRS, skill=lambda step: 0.0)
     assert "too weak to judge" in run("suspects", weak).stderr
     assert "warning" not in run("suspects", dump).stderr
-    assert precision(ranked(weak)) > 0.85
+    found = ranked(weak)
+    assert precision(found) > 0.85
+    assert set(found.filter("suspect")["reason"]) - {"loop"} == {"untranslated", "wrong-language"}
+    assert found["suspect"].equals(found["score"] > 0)
+
+
+@pytest.mark.parametrize("task", ["seq2seq", "causal"])
+@pytest.mark.parametrize("side", ["source", "target"])
+def test_a_row_that_max_length_truncated_is_not_accused(tmp_path, task, side):
+    sound = make_pairs(400, ["cut-off"] * 3)
+    long = []
+    for a, b, c in zip(*(make_pairs(6, seed=seed) for seed in (1, 2, 3)), strict=True):
+        both = {n: [t for p in (a, b, c) for t in getattr(p, n)] for n in ("source", "target")}
+        both[side] = both[side][:13]
+        long.append(toy.Pair(f"long-{a.id}", **both))
+    found = rank_suspects(analyze.load(record(tmp_path, sound + long, task)))
+    assert set(found.filter("suspect")["example_id"]) == {"row-0", "row-1", "row-2"}
 
 
 def test_it_works_without_a_vocabulary(tmp_path):

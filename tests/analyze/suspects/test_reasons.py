@@ -10,6 +10,7 @@ import torch
 
 import analyze
 from analyze.suspects.ranking import Ranking, rank_suspects
+from analyze.suspects.reasons import NOTES
 from dumper import Dumper
 from examples.translator.synthetic import generate
 from tests.analyze.suspects.helpers import pad, run
@@ -132,9 +133,33 @@ def test_a_translation_with_one_wrong_word_is_found(tmp_path, task):
         ("Vor zwei Jahren war ein Mann glücklich.", "Five years ago, a man was happy."),
         ("Vor zwei Jahren war ein Mann nicht glücklich.", "Two years ago, a man was happy."),
     ]
-    found = flagged(record(tmp_path, slips + pairs, task))
+    found = flagged(record(tmp_path, slips * 10 + pairs, task))
     assert found[0] == ("changed-number", "Five")
     assert found[1][0] == "lost-negation"
+
+
+def test_a_rare_lost_negation_comes_first_but_may_be_a_free_translation(tmp_path):
+    pairs = [(pair.source, pair.target) for pair in generate(400)]
+    slip = ("Vor zwei Jahren war ein Mann nicht glücklich.", "Two years ago, a man was happy.")
+    first = rank_suspects(analyze.load(record(tmp_path, [slip, *pairs]))).row(0, named=True)
+    assert (first["example_id"], first["reason"], first["suspect"]) == ("0", "lost-negation", False)
+
+
+def test_defects_are_suspects_and_refusals_and_duplicates_are_only_listed(tmp_path):
+    pairs = list(dict(chats(100)).items())
+    planted = {
+        "empty": (ASKED, ""),
+        "placeholder": (ASKED, "The {{animal}} likes to swim in the river, and so do they."),
+        "markup-only": (ASKED, "<p><br></p>"),
+        "refusal": ("What is the way to do it?", "I'm sorry, but I cannot help with that request."),
+        "duplicate": pairs[3],
+    }
+    dump = record(tmp_path, [*pairs, *planted.values()], "causal", [1.0] * (len(pairs) + 5))
+    found = rank_suspects(analyze.load(dump))
+    listed = found.filter(pl.col("suspect") | pl.col("reason").is_in(NOTES))
+    assert set(listed.select("example_id", "reason", "suspect").rows()) == {
+        (str(row), reason, reason not in NOTES) for row, reason in enumerate(planted, len(pairs))
+    }
 
 
 def test_a_sound_idiom_is_no_foreign_language(tmp_path):

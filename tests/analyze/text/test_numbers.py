@@ -1,6 +1,7 @@
+import polars as pl
 import pytest
 
-from analyze.text.numbers import changed_numbers
+from analyze.text.numbers import changed_numbers, may_have_numbers
 
 
 def changed(source, target, language):
@@ -62,3 +63,9 @@ def test_a_changed_number_is_found_in_its_place(source, target, language, wrong)
 @pytest.mark.parametrize("text", ["9" * 400, "1.2.3,4,5", "万万亿零", "十十十", "٣ ²", "点", ""])
 def test_odd_numerals_match_themselves(text):
     assert changed(f"5 and {text}", f"5 和 {text}", "zh") == []
+
+
+def test_the_quick_test_passes_over_texts_without_a_number():
+    texts = {"No one came.": False, "": False, "A hundred came.": True, "Twenty-one came.": True}
+    texts |= {"Room 7": True, "the third day": True, "三个人": True}
+    assert may_have_numbers(pl.Series(list(texts)), "en").to_list() == list(texts.values())

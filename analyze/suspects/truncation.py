@@ -1,0 +1,74 @@
+"""Which examples the training code may have truncated, although the user's file has them whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from analyze.dump.ragged import Array, Ragged
+from analyze.suspects.sightings import Sightings
+from analyze.suspects.trigrams import count_ids, of_ids
+from analyze.text.defects import DEFECTS
+from dumper.format import CORPUS
+
+# The reasons that the loss of the end of a source, or of a target, can cause.
+_FROM_SHORT_SOURCE = (
+    *("misaligned", "extra-text", "junk", "changed-number"),
+    *("placeholder", "markup-only"),
+)
+_FROM_SHORT_TARGET = (
+    *("misaligned", "cut-off", "echo", "changed-number", "lost-negation"),
+    *DEFECTS,
+)
+_USUAL_ENDING = 0.05  # the fraction of texts that end in a token such as "."
+_FEW_ROWS = 3
+
+
+@dataclass(frozen=True)
+class LengthLimits:
+    """The `max_length` that a run seems to have used, in tokens. Infinite where it had none."""
+
+    source: float
+    target: float
+    total: float
+    has_stop_tokens: bool
+
+    @classmethod
+    def fit(cls, seen: Sightings) -> LengthLimits:
+        return cls(
+            _limit(seen.source.lengths, seen.source),
+            _limit(seen.text.lengths, seen.text),
+            _limit(seen.length, seen.text),
+            bool(seen.stopped.mean() > 0.5),
+        )
+
+    def truncated(self, seen: Sightings) -> tuple[Array, Array]:
+        """The rows whose source may have been truncated, and those whose target may."""
+        # `analyze score` leaves out a row that is too long, and never truncates one.
+        trained = (seen.frame["split"] != CORPUS).to_numpy()
+        target = (seen.text.lengths >= self.target) | (seen.length >= self.total)
+        # A text that is cut off in the file still gets its stop token from the tokenizer.
+        target |= self.has_stop_tokens & ~seen.stopped
+        return trained & (seen.source.lengths >= self.source), trained & target
+
+    def excuses(self, seen: Sightings) -> dict[str, Array]:
+        """For each reason, the rows in which truncation would explain it."""
+        source, target = self.truncated(seen)
+        found = dict.fromkeys(_FROM_SHORT_SOURCE, source)
+        return found | {name: target | found.get(name, False) for name in _FROM_SHORT_TARGET}
+
+
+def _limit(lengths: Array, side: Ragged) -> float:
+    """The greatest length, unless the rows that have it are clearly whole.
+
+    They are if they end as other texts do, and are not many more than those just below them.
+    """
+    longest = lengths.max()
+    ends = side.where(side.from_end == 0)
+    at_limit = lengths[ends.row] == longest
+    others = ends.values[~at_limit]
+    usual = of_ids(count_ids(others), ends.values[at_limit]) > _USUAL_ENDING * len(others)
+    just_below = ((lengths < longest) & (lengths >= longest - 3)).sum()
+    whole = _FEW_ROWS <= len(usual) <= just_below and usual.mean() > 0.5
+    return np.inf if whole or not longest else float(longest)
