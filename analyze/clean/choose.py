@@ -1,6 +1,5 @@
 """Decide which rows to remove, and for what reason."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -10,7 +9,6 @@ from pathlib import Path
 import polars as pl
 
 from analyze.clean.listed import find_rows, read_entries
-from analyze.clean.recorded import recorded_examples
 from analyze.corpus import Row
 from analyze.corpus.reader import CorpusFile
 from analyze.dump import Dump
@@ -25,6 +23,7 @@ from reports.locale import tr
 LISTED = "listed"  # the reason of a row for which the user gave none
 _DUPLICATE, _REFUSAL = _ON_REQUEST = "duplicate", "refusal"
 _FOUND_IN_FILE = (*DEFECTS, *_ON_REQUEST)
+_RANKED = pl.Schema({"example_id": pl.String, "reason": pl.String, "score": pl.Float64})
 
 
 @dataclass(frozen=True)
@@ -66,48 +65,70 @@ class Choice:
     unjudged: int = 0
 
 
-def choose(dump: Dump, file: CorpusFile, options: Options) -> Choice:
+def rank(dump: Dump, options: Options) -> pl.DataFrame:
+    """The examples that the model's ranking can remove, most suspect first.
+
+    Args:
+        dump: A dump that was made from the corpus.
+        options: The options of the command. Some need no ranking, and get no examples.
+    """
+    parts = [_RANKED.to_frame()]
+    if not options.suspects and any(options.allows(r) for r in REASONS if r not in _FOUND_IN_FILE):
+        ranking = Ranking(dump)
+        ranking.standing.warn()
+        chosen = (pl.col("score") > 0) | (options.share is not None)
+        chosen &= ~pl.col("reason").is_in(_FOUND_IN_FILE)
+        parts += [part.filter(chosen).select(_RANKED.names()) for part in ranking.parts()]
+    return pl.concat(parts, how="vertical_relaxed")
+
+
+def choose(
+    dump: Dump, examples: pl.DataFrame, ranked: pl.DataFrame, file: CorpusFile, options: Options
+) -> Choice:
     """Choose the rows to remove.
 
     Args:
         dump: A dump that was made from the corpus.
+        examples: The result of `recorded_examples`.
+        ranked: The result of `rank`.
         file: The corpus, as it is now.
         options: The options of the command.
     """
     rows = sorted(chain(file.corpus.rows, file.corpus.incomplete), key=attrgetter("number"))
-    examples = recorded_examples(dump)
     originals = Originals(rows, dump, examples)
     if not options.skip_mismatches:
         originals.require_same_corpus()
     if options.suspects:
         return Choice(_listed(options.suspects, file, rows, originals, examples, options))
-    firsts = originals.first_copies
-    matches = [
-        originals.find(*e)
-        for e in track(examples.iter_rows(), tr("checking rows"), examples.height)
-    ]
-    numbers = pl.Series("number", [row.number if row else None for row in matches], pl.Int64)
-    # The ranking merges the examples of one id, so an id with several texts judges none of them.
-    judged = examples.select("example_id", numbers).unique()
-    judged = judged.filter(pl.col("example_id").is_unique()).drop_nulls()
-    del originals, examples, matches  # the ranking needs the memory
-    known = set(judged["number"])
-    seen = [row for row, first in zip(rows, firsts, strict=True) if first.number in known]
+    judged = _judged(originals, examples)
+    firsts = pl.Series("first", [row.number for row in originals.first_copies])
+    del originals
+    seen = firsts.is_in(judged["first"].implode())
     # A row with a thumbs-down in the file is a bad answer on purpose.
     removals = {r.row.number: r for r in _found_in_file(file, rows, options) if not r.row.known_bad}
-    if any(options.allows(reason) for reason in REASONS if reason not in _FOUND_IN_FILE):
-        open_rows = [
-            (row, first.number)
-            for row, first in zip(rows, firsts, strict=True)
-            if not row.known_bad and row.number not in removals
-        ]
-        most = None if options.share is None else round(options.share * len(seen)) - len(removals)
-        verdicts = _ranked(dump, judged, Counter(first for _, first in open_rows), most)
-        for row, first in open_rows:
-            if first in verdicts and options.allows(verdicts[first][0]):
-                removals[row.number] = Removal(row, *verdicts[first])
-    unjudged = len(rows) - len({row.number for row in seen} | removals.keys())
+    remaining = pl.Series([not row.known_bad and row.number not in removals for row in rows])
+    copies = firsts.to_frame().with_row_index().filter(remaining)
+    ranked = ranked.join(judged, on="example_id", maintain_order="left")
+    ranked = ranked.unique("first", keep="first", maintain_order=True)
+    ranked = ranked.join(copies, on="first", maintain_order="left")
+    if options.share is not None:
+        top = ranked.head(max(round(options.share * seen.sum()) - len(removals), 0))
+        ranked = ranked.filter(pl.col("first").is_in(top["first"].implode()))  # with all copies
+    for name, reason, score, _, index in ranked.iter_rows():
+        if options.allows(reason):
+            removals[rows[index].number] = Removal(rows[index], reason, name, round(score, 3))
+    unjudged = sum(rows[index].number not in removals for index in (~seen).arg_true())
     return Choice([removals[number] for number in sorted(removals)], unjudged)
+
+
+def _judged(originals: Originals, examples: pl.DataFrame) -> pl.DataFrame:
+    """Each `example_id` that has a row, with the number of its `first` row."""
+    tracked = track(examples.iter_rows(), tr("checking rows"), examples.height)
+    found = (originals.find(*example) for example in tracked)
+    firsts = pl.Series("first", [row.number if row else None for row in found], pl.Int64)
+    # The ranking merges the examples of one id, so an id with several texts judges none of them.
+    judged = examples.select("example_id", firsts).unique()
+    return judged.filter(pl.col("example_id").is_unique()).drop_nulls()
 
 
 def _found_in_file(file: CorpusFile, rows: Sequence[Row], options: Options) -> Iterator[Removal]:
@@ -138,29 +159,6 @@ def _duplicates(file: CorpusFile) -> set[int]:
         for number, (_, cells) in enumerate(file.table.records, 1)
         if first.setdefault(repr([c for i, c in enumerate(cells) if i != skipped]), number) < number
     }
-
-
-def _ranked(
-    dump: Dump, judged: pl.DataFrame, copies: Counter[int], most: int | None
-) -> dict[int, tuple[str, str, float]]:
-    """The reason, id and score of each suspect, by the number of its first row.
-
-    With `most`, examples are taken from the top until they stand for that many rows.
-    """
-    ranking, verdicts = Ranking(dump), dict[int, tuple[str, str, float]]()
-    ranking.standing.warn()
-    columns = ["reason", "example_id", "score"]
-    wanted = ~pl.col("reason").is_in(_FOUND_IN_FILE) & ((pl.col("score") > 0) | (most is not None))
-    parts = [part.filter(wanted).select(columns) for part in ranking.parts()]
-    ranked = pl.concat(parts).join(judged, on="example_id", maintain_order="left")
-    taken = 0
-    for reason, name, score, number in ranked.iter_rows():
-        if most is not None and taken >= most:
-            break
-        if number not in verdicts:
-            verdicts[number] = reason, name, round(score, 3)
-            taken += copies[number]
-    return verdicts
 
 
 def _listed(

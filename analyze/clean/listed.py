@@ -159,7 +159,7 @@ def find_rows(
 
 def row_hash(row: Row) -> str:
     """The `text_hash` of `row` in the file of removed rows, which can serve as a list too."""
-    return text_hash(*[turn.text for turn in row.messages] or [row.source, row.target])
+    return text_hash(*[turn.text for turn in row.messages] or [row.source or "", row.target])
 
 
 def _text(cell: object) -> str:

@@ -24,7 +24,12 @@ def _parse_share(ctx: click.Context, param: click.Parameter, text: str | None) -
 
 @click.command("clean", short_help="Write a corpus without its suspects.")
 @dump_options
-@click.option("--corpus", type=_PATH, required=True, help="The dataset to clean.")
+@click.option(
+    "--corpus",
+    type=click.Path(exists=True, path_type=Path),
+    required=True,
+    help="The dataset to clean.",
+)
 @click.option(
     "-o", "--output", type=_PATH, required=True, help="Where to write the cleaned dataset."
 )
@@ -76,8 +81,9 @@ def command(
       analyze clean dumps --corpus train.tsv -o clean.tsv --suspects edited.tsv
       analyze clean dumps --corpus train.de --targets train.en -o clean.de --share 5%
     """
-    from analyze.clean.choose import Options, choose
+    from analyze.clean.choose import Options, choose, rank
     from analyze.clean.outputs import Outputs
+    from analyze.clean.recorded import recorded_examples
     from analyze.objectives import require_text
 
     reasons = tuple(name.strip() for names in reason for name in names.split(","))
@@ -87,8 +93,10 @@ def command(
     outputs = Outputs.checked(sides, (output, targets_output), removed, others, overwrite)
     dump = source.load()
     require_text(dump)
+    # The dump is read first, so that the ranking and the corpus do not need memory together.
+    ranked, examples = rank(dump, options), recorded_examples(dump)
     file = open_for(dump.task, corpus, reading)
-    choice = choose(dump, file, options)
+    choice = choose(dump, examples, ranked, file, options)
     outputs.write(file, choice.removals)
 
     total, gone = len(file.table.records), len(choice.removals)

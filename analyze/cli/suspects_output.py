@@ -89,7 +89,7 @@ def _write(parts: Iterable[pl.DataFrame], file: IO[bytes], extension: str) -> No
     if extension == ".parquet":
         pl.concat(parts).write_parquet(file)
     elif extension == ".json":
-        pl.concat(parts).write_json(file)
+        file.write(pl.concat(parts).write_json().encode())
     else:  # these formats are written part by part, in constant memory
         for index, part in enumerate(parts):
             if separator := _SEPARATORS.get(extension):

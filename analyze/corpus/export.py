@@ -56,7 +56,8 @@ def export(rows: Sequence[dict[str, Any]], name: Path, for_review: bool = False)
 def _table(rows: Sequence[dict[str, Any]], delimiter: str, for_review: bool) -> str:
     text, names = io.StringIO(), list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
-    for values in [names, *([row.get(name) for name in names] for row in rows)] if rows else []:
+    header: list[list[Any]] = [names] if rows else []
+    for values in header + [[row.get(name) for name in names] for row in rows]:
         cells = (_dumps(cell) if isinstance(cell, dict | list) else cell for cell in values)
         writer.writerow(safe_cell(c) if for_review and isinstance(c, str) else c for c in cells)
     return text.getvalue()

@@ -59,8 +59,8 @@ class Originals:
         )
         self.normalize = Normalizer({dump.vocabulary, dump.source_vocabulary}, recorded, some)
         # Beside `rows`: the first row with exactly the same text, which stands for all its copies.
-        first: dict[object, Row] = {}
-        self.first_copies = [first.setdefault(self._content(row), row) for row in rows]
+        first: dict[int, Row] = {}
+        self.first_copies = [first.setdefault(hash(self._content(row)), row) for row in rows]
         self._rows = list(first.values())
         del first
         self._added, self._ids_agree = AddedText(), False
@@ -69,8 +69,9 @@ class Originals:
 
     def require_same_corpus(self) -> None:
         """Raise an error unless the corpus has rows for most examples, truncated ones included."""
-        missed = [e for e in self._sample.head(400).rows() if not self.find(*e, truncated=True)]
-        if (fraction := len(missed) / min(self._sample.height, 400)) >= 0.5:
+        sample = self._sample.head(400).rows()
+        missed = [text for name, source, text in sample if not self.find(name, source, text, True)]
+        if (fraction := len(missed) / len(sample)) >= 0.5:
             raise RanklensError(
                 tr(
                     "--corpus does not match the dump: it has no row for {fraction:.0%} of the "
@@ -78,7 +79,7 @@ class Originals:
                     "the same --columns (2,1 if it was reversed). If the dump was made from "
                     "several files, pass --skip-mismatches",
                     fraction=fraction,
-                    text=missed[0][2][:80],
+                    text=missed[0][:80],
                 )
             )
 

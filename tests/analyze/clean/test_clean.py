@@ -242,3 +242,11 @@ def test_chats_from_score_match_and_known_bad_answers_stay(tmp_path, template):
     clean(tmp_path / "dump", corpus, "--share", 0.99, "--skip-mismatches", output="edited.json")
     kept = [row for n, row in enumerate(json.loads(edited)) if n < 10 or n % 4 != 2]
     assert json.loads((tmp_path / "edited.json").read_text()) == kept
+
+
+@pytest.mark.parametrize("name", ["list.parquet", "list.json", "list.tsv"])
+def test_a_list_has_the_format_of_its_extension(scored, corpus, tmp_path, name):
+    analyze("suspects", scored, "-o", tmp_path / name)
+    starts = {"list.parquet": b"PAR1", "list.json": b"[{", "list.tsv": b"example_id\t"}
+    assert (tmp_path / name).read_bytes().startswith(starts[name])
+    assert missing(scored, corpus, "--suspects", tmp_path / name) == SPOILED
