@@ -16,13 +16,13 @@ from analyze.errors import RanklensError
 from analyze.examples.originals import Originals
 from analyze.progress import track
 from analyze.suspects.ranking import Ranking
-from analyze.suspects.reasons import REASONS
+from analyze.suspects.reasons import NOTES, REASONS
 from analyze.text.defects import DEFECTS, answer_defect, is_refusal
 from reports.locale import tr
 
 LISTED = "listed"  # the reason of a row for which the user gave none
-_DUPLICATE, _REFUSAL = _ON_REQUEST = "duplicate", "refusal"
-_FOUND_IN_FILE = (*DEFECTS, *_ON_REQUEST)
+_DUPLICATE, _REFUSAL = "duplicate", "refusal"
+_FOUND_IN_FILE = (*DEFECTS, *NOTES)
 _RANKED = pl.Schema({"example_id": pl.String, "reason": pl.String, "score": pl.Float64})
 
 
@@ -36,7 +36,7 @@ class Options:
     skip_mismatches: bool = False
 
     def __post_init__(self) -> None:
-        known = dict.fromkeys((*REASONS, *_FOUND_IN_FILE, LISTED))
+        known = (*REASONS, LISTED)
         if unknown := [reason for reason in self.reasons if reason not in known]:
             names = ", ".join(known)
             raise RanklensError(
@@ -76,7 +76,7 @@ def rank(dump: Dump, options: Options) -> pl.DataFrame:
     if not options.suspects and any(options.allows(r) for r in REASONS if r not in _FOUND_IN_FILE):
         ranking = Ranking(dump)
         ranking.standing.warn()
-        chosen = (pl.col("score") > 0) | (options.share is not None)
+        chosen = pl.col("suspect") | (options.share is not None)
         chosen &= ~pl.col("reason").is_in(_FOUND_IN_FILE)
         parts += [part.filter(chosen).select(_RANKED.names()) for part in ranking.parts()]
     return pl.concat(parts, how="vertical_relaxed")
@@ -169,7 +169,7 @@ def _listed(
     examples: pl.DataFrame,
     options: Options,
 ) -> list[Removal]:
-    requested = [reason for reason in options.reasons if reason in _ON_REQUEST]
+    requested = [reason for reason in options.reasons if reason in NOTES]
     entries = [e for e in read_entries(path, requested) if options.allows(e.reason or LISTED)]
     alone: dict[int, Removal] = {}
     with_copies: dict[int, Removal] = {}

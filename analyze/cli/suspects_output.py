@@ -14,6 +14,7 @@ from analyze.output import safe_cell
 from analyze.report.blocks import suspects as suspect_blocks
 from analyze.report.objectives import suspects as objective_blocks
 from analyze.suspects.ranking import Ranking, decode
+from analyze.suspects.reasons import NOTES
 from reports.document import Block, Paragraph
 
 EXTENSIONS = (".jsonl", ".ndjson", ".tsv", ".csv", ".json", ".parquet")
@@ -41,7 +42,8 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
     ranking = Ranking(dump)
     ranking.standing.warn()
     first: list[pl.DataFrame] = []
-    reasons: Counter[str] = Counter()
+    noted: list[pl.DataFrame] = []
+    reasons, note_counts = Counter[str](), Counter[str]()
     total = 0
 
     def counted() -> Iterator[pl.DataFrame]:
@@ -49,7 +51,12 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
         for part in ranking.parts():
             if total < top:
                 first.append(part.head(top - total))
-            reasons.update(part.filter(pl.col("score") > 0)["reason"])
+            reasons.update(part.filter("suspect")["reason"])
+            notes = part.filter(pl.col("reason").is_in(NOTES))
+            noted.append(
+                notes.group_by("reason", maintain_order=True).head(suspect_blocks.SHOWN_NOTES)
+            )
+            note_counts.update(notes["reason"])
             total += part.height
             yield part
 
@@ -69,6 +76,7 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
         Paragraph(_tally(reasons, total)),
         *suspect_blocks.scope(ranking.standing),
         *table,
+        *suspect_blocks.notes(dump, note_counts, pl.concat(noted)),
     ]
 
 
