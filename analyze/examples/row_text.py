@@ -10,6 +10,7 @@ from analyze.examples.passages import Part
 SEPARATOR = "\0"  # between the source and the target of a translation
 _ANY = "any"  # stands for tools, calls and reasoning, which each template writes in its own way
 _PARAGRAPH = "paragraph"
+_ROLE_NAMES = re.compile("((system|user|assistant|model|tool):?)*", re.IGNORECASE)
 
 Fields = list[tuple[str, str]]  # a row's normalized texts, each with its role
 Place = tuple[str, str]  # the roles of two adjacent fields
@@ -76,6 +77,8 @@ class AddedText:
                 counts[place][text] += 1
         for place, seen in counts.items():
             usual = [text for text, count in seen.items() if count >= max(2, seen.total() / 10)]
+            # A form that occurs once, such as the only chat with two turns, can add role names.
+            usual = usual or list(filter(_ROLE_NAMES.fullmatch, seen))
             if place[1] == _PARAGRAPH:
                 usual.append("")
             else:

@@ -131,7 +131,7 @@ def test_an_unknown_token_stands_only_for_text_that_the_tokenizer_lacks(tmp_path
 def test_chats_match_in_every_turn(tmp_path, learned):
     chats, examples = [], []
     for n, (source, target) in enumerate(SOME):
-        turns = [("system", f"Be brief {n % 3}.")] * (n % 10 == 0)
+        turns = [("system", f"Be brief {n % 3}.")] * (n in (0, 10))
         turns += [("user", "Hello."), ("assistant", "Hi.")] * (n % 3)
         chats.append([*turns, ("user", source), ("assistant", target)])
         ids, labels = [], []
