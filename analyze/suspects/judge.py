@@ -175,6 +175,7 @@ class Judge:
 
     def log_odds(self, seen: Sightings, signals: dict[str, Array] | None = None) -> Array:
         """[row, fault]. `signals` are those of `seen`, if they have been computed already."""
+        signals = signals or self.text.signals(seen) | self.model.signals(seen)
         odds = reasons.log_odds(self.evidence(seen, signals), seen.rows, self.weights)
         odds = odds.clip(max=[self.words.slip_limits.get(name, np.inf) for name in reasons.FAULTS])
         # Rare words look foreign to a count of trigrams, and an idiom looks wrong in every way.
@@ -184,6 +185,8 @@ class Judge:
         if self.translates:
             idioms = self.words.idiomatic(seen, odds.max(axis=1) > _EXCUSED)
             excused[idioms, :_FITTED] = True
+        # Length adds to the evidence for a loop, but is none on its own.
+        excused[:, reasons.FAULTS.index("loop")] |= signals["loop"] == 0
         defects = self.words.defects(seen)
         for name in DEFECTS:
             odds[defects == name, reasons.FAULTS.index(name)] = _DEFECT

@@ -71,7 +71,11 @@ class WordNorms:
         """Each row's `answer_defect`."""
         found = np.full(seen.rows, None, object)
         if self.reads_defects:
-            found[:] = list(map(answer_defect, self._bare(seen.sources), seen.texts))
+            prompts, answers = (
+                self._bare(seen.sources).to_list(),
+                seen.texts.str.strip_chars().to_list(),
+            )
+            found[:] = list(map(answer_defect, prompts, answers))
         # A row without any label has lost its answer to the loss mask, not in the file.
         found[(seen.text.lengths == 0) & ~seen.stopped] = None
         return found

@@ -10,6 +10,7 @@ import polars as pl
 DEFECTS = ("empty", "placeholder", "markup-only")
 
 _VISIBLE = re.compile(r"[^\s\x00-\x1f\u200b-\u200f\u2060\ufeff]")
+_SYMBOL = re.compile(r"[{<\[&`*#_]")
 _FIELDS = (
     "instruction|prompt|question|input|output|response|answer|completion|content|(user_?)?name"
 )
@@ -74,7 +75,7 @@ def answer_defect(prompt: str, answer: str) -> str | None:
     if not _VISIBLE.search(answer):
         return "empty"
     # This test passes over ordinary text several times faster than the patterns do.
-    if not (re.search(r"[{<\[&`*#_]|---", answer) or answer == "nan"):
+    if not (_SYMBOL.search(answer) or "---" in answer or answer == "nan"):
         return None
     if _PLACEHOLDER.search(answer):
         # A translation keeps the placeholders of its source.

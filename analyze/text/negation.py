@@ -48,5 +48,6 @@ def lost(sources: pl.Series, targets: pl.Series, languages: tuple[str, str]) -> 
     source, target = languages
     # A corpus may have several target languages, of which `target` is only the commonest.
     signs = (*_PLAIN.values(), _HINTED[target], _HINTED["zh"])
-    kept = targets.str.contains(f"(?i){'|'.join(signs)}")
-    return negates(sources, source) & ~kept
+    found = negates(sources, source)
+    rows = found.arg_true()
+    return found.scatter(rows, ~targets[rows].str.contains(f"(?i){'|'.join(signs)}"))

@@ -52,7 +52,6 @@ _WEAK = {
         ("nejm", "nejm-en-zh.tsv", 1800),
     )
 }
-_MEDQUAD = Trial("medquad.txt", GPT2, 1000, 16, ("cut-off", "loop", "junk"), (), contrast=False)
 REPORTED = {
     "dolly-smollm2": Trial(_DOLLY, SMOL, 380, 12, ANSWER_KINDS, (), words=50),
     "dolly-distilgpt2": Trial(_DOLLY, GPT2, 475, 12, ANSWER_KINDS, (), words=50),
@@ -60,7 +59,7 @@ REPORTED = {
     "en-zh": Trial(_ZH, OWN, 9500, 100, steps=500),
     "dolly-more": Trial(_DOLLY, GPT2, 1000, 10, ANSWER_KINDS, (), 110, skip=1500, contrast=False),
     "en-de-more": Trial(_DE, T5, 2000, 20, skip=20_000, contrast=False),
-    "medquad": _MEDQUAD,
+    "medquad": Trial("medquad.txt", GPT2, 600, 10, ("cut-off", "loop", "junk"), (), contrast=False),
     **_WEAK,
 }
 TUNED = {
@@ -68,10 +67,9 @@ TUNED = {
     "en-de": Trial(_DE, T5, 1900, 100, others=(*SLIPS, "extra-text", "loop")),
     "en-de-training": Trial(_DE, TRAINING, 9500, 0, others=("extra-text",), words=8, steps=500),
 }
-# The thresholds for marking a row were chosen on these too.
+# The constants of analyze/suspects/threshold.py were chosen on these.
 _THRESHOLDS = {
     "en-zh": Trial(_ZH, OWN, 9500, 100, _NOT_FRENCH, steps=30, contrast=False),
-    "medquad": _MEDQUAD,
     **_WEAK,
 }
 TRIALS = {"tune": TUNED | _THRESHOLDS, "report": REPORTED}

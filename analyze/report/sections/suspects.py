@@ -22,8 +22,7 @@ _TITLE = tr("Suspects")
 _SHOWN, _SHOWN_IF_NONE = 20, 5
 _OF_EACH_GROUP, _SHOWN_OF_GROUPS = 5, 60
 _TOLD_SPIKES = 2
-# Sound data has a few free translations that score like wrong ones.
-_WORTH_A_LOOK = 0.015
+_WORTH_A_LOOK = 0.005  # sound data stays below 0.002
 
 
 def jobs(dump: Dump, options: Options) -> list[Job]:
@@ -97,7 +96,7 @@ def _moment(spike: spikes.Spike) -> Moment:
 
 _METHOD = (
     tr(
-        "A score above 0 means more likely wrong than not. Each example is compared with others "
+        "An example with a score above 0 is a suspect. Each example is compared with others "
         "of its length and stage of training, allowing for rare words. To rank them all, run "
     ),
     Code(Public("analyze suspects -o suspects.jsonl")),

@@ -118,7 +118,7 @@ def test_a_weak_model_marks_rows_only_for_reasons_that_need_no_model(tmp_path, d
     assert "warning" not in run("suspects", dump).stderr
     found = ranked(weak)
     assert precision(found) > 0.85
-    assert set(found.filter("suspect")["reason"]) - {"loop"} == {"untranslated", "wrong-language"}
+    assert set(found.filter("suspect")["reason"]) == {"untranslated", "wrong-language"}
     assert found["suspect"].equals(found["score"] > 0)
 
 
