@@ -61,6 +61,7 @@ class Judge:
     weak: bool  # the model is too weak to judge
     weight_sets: dict[str, reasons.Weights] = field(repr=False)
     threshold: float = 0.0  # the log odds above which an example is a suspect
+    too_rare: tuple[str, ...] = ()  # reasons that occur no more often than their false alarms
 
     @classmethod
     def fit(
@@ -79,9 +80,16 @@ class Judge:
             limit = max(0.0, np.quantile(scores[ordinary], 1 - _MAX_SET_ASIDE))
             judge, odds = cls._fit(seen, ordinary & (scores <= limit), words, weights)
         # Defects say nothing about how common the other faults are.
-        scores = reasons.score(reasons.supported(odds, judge.can_judge(seen.frame)))
         counted = ordinary & judge.model.best_sightings(seen) & (odds[:, _FITTED:].max(axis=1) < 0)
-        return replace(judge, threshold=fit_threshold(scores[counted]))
+        odds, judged = odds[counted], judge.can_judge(seen.frame)[counted]
+        # Nor do other faults make a free translation any likelier to be wrong.
+        too_rare = tuple(
+            name
+            for name, limit in words.slip_limits.items()
+            if limit <= fit_threshold(odds[:, reasons.FAULTS.index(name)])
+        )
+        judge = replace(judge, too_rare=too_rare)
+        return replace(judge, threshold=fit_threshold(reasons.score(judge.supported(odds, judged))))
 
     @classmethod
     def _fit(
@@ -146,6 +154,16 @@ class Judge:
         """Whether the model was strong enough, at each row's stage, to make the row a suspect."""
         return (self.trust(frame) >= _WEAK_TRUST) & (not self.weak)
 
+    def supported(self, odds: Array, judged: Array) -> Array:
+        """The log odds of only those reasons that may make each row a suspect.
+
+        Args:
+            odds: The result of `log_odds`.
+            judged: The result of `can_judge`.
+        """
+        allowed = judged[:, None] | ~np.isin(reasons.FAULTS, reasons.NEED_MODEL)
+        return np.where(allowed & ~np.isin(reasons.FAULTS, self.too_rare), odds, -np.inf)
+
     def evidence(
         self, seen: Sightings, signals: dict[str, Array] | None = None
     ) -> dict[str, Array]:
@@ -186,7 +204,8 @@ class Judge:
             idioms = self.words.idiomatic(seen, odds.max(axis=1) > _EXCUSED)
             excused[idioms, :_FITTED] = True
         # Length adds to the evidence for a loop, but is none on its own.
-        excused[:, reasons.FAULTS.index("loop")] |= signals["loop"] == 0
+        repeats = self.words.expected_repeats(seen) if self.genre == "answers" else 1
+        excused[:, reasons.FAULTS.index("loop")] |= signals["loop"] <= np.log(repeats)
         defects = self.words.defects(seen)
         for name in DEFECTS:
             odds[defects == name, reasons.FAULTS.index(name)] = _DEFECT

@@ -59,7 +59,7 @@ class Ranking:
                 f"run {dump.run} was scored with --mask none, so the model saw every label and "
                 "cannot judge it: score the corpus again without that option"
             )
-        usual, *counts = scan_many(
+        usual, recorded, fed = scan_many(
             dump, [UniformSample(), ExampleSample(), FedSteps(dump.first_step)]
         )
         if usual["records"].is_empty():
@@ -70,7 +70,7 @@ class Ranking:
         # In the lottery's order, any first rows are a fair sample.
         seen = read_sightings(usual["records"].sort("ticket", *KEY_COLUMNS), Layout.of(dump))
         self._dump, self._judge = dump, Judge.fit(seen)
-        self.standing = Standing.of(self._judge, seen, *counts, dump.scored_fraction)
+        self.standing = Standing.of(self._judge, seen, recorded, fed, dump.scored_fraction)
         size = sum(file.entry.size for file in dump.files())
         self._parts = min(math.ceil(size / _PART_BYTES), _MAX_PARTS)
         self._cuts = np.empty(0)

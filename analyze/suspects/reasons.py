@@ -51,11 +51,6 @@ def likeliest(odds: Array) -> Array:
     return found
 
 
-def supported(odds: Array, judged: Array) -> Array:
-    """The log odds without the reasons that need a model, in the rows that it has not `judged`."""
-    return np.where(judged[:, None] | ~np.isin(FAULTS, NEED_MODEL), odds, _NEVER["bias"])
-
-
 def score(odds: Array) -> Array:
     """The log odds that any of the reasons holds."""
     return np.logaddexp.reduce(odds, axis=1)

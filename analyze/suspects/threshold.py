@@ -28,7 +28,8 @@ def fit_threshold(log_odds: Array) -> float:
     ordered = -np.sort(-log_odds)
     allowed = _FALSE_DISCOVERIES * np.arange(len(ordered)) / max(len(ordered), 1)
     needed = _log_odds_at(allowed.clip(_ALWAYS_ALLOWED, _FALSE_ALARMS))
-    return float(needed[ordered > needed].min(initial=_log_odds_at(np.array(_ALWAYS_ALLOWED))))
+    highest = float(_log_odds_at(np.array(_ALWAYS_ALLOWED)))
+    return float(needed[ordered > needed].min(initial=highest))
 
 
 def slip_log_odds(fraction: float) -> float:

@@ -94,7 +94,7 @@ def conclude(
     odds = summary.select(pl.col(reasons.FAULTS) / weight).to_numpy()
     shown = weighed[summary["shown"]]
     copies = find_duplicates(weighed) if duplicates is None else duplicates
-    shown = shown.hstack(_verdict(odds, summary["judged"].to_numpy(), shown, judge.threshold))
+    shown = shown.hstack(_verdict(judge, odds, summary["judged"].to_numpy(), shown))
     copy = pl.col("example_id").is_in(copies.implode()) & ~pl.col("suspect")
     shown = shown.with_columns(reason=pl.when(copy).then(pl.lit("duplicate")).otherwise("reason"))
     faults = pl.coalesce(
@@ -113,13 +113,13 @@ def conclude(
     return in_order(shown.select(*names, *lists, faults=faults.fill_null([])).hstack(dynamics))
 
 
-def _verdict(odds: Array, judged: Array, shown: pl.DataFrame, threshold: float) -> pl.DataFrame:
+def _verdict(judge: Judge, odds: Array, judged: Array, shown: pl.DataFrame) -> pl.DataFrame:
     """Each example's `score`, `suspect` and `reason`. Only a suspect scores above 0."""
-    supported, refusal = reasons.supported(odds, judged), shown["refusal"].to_numpy()
+    supported, refusal = judge.supported(odds, judged), shown["refusal"].to_numpy()
     # A refusal fits no prompt, and yet may be intended.
     defective = odds[:, -len(DEFECTS) :].max(axis=1) > 0
-    suspect = (reasons.score(supported) > threshold) & (defective | ~refusal)
-    score = reasons.score(odds) - threshold
+    suspect = (reasons.score(supported) > judge.threshold) & (defective | ~refusal)
+    score = reasons.score(odds) - judge.threshold
     fault = reasons.likeliest(np.where(suspect[:, None], supported, odds))
     reason = np.where(refusal & ~suspect, reasons.REASONS.index("refusal"), fault)
     return pl.DataFrame(

@@ -23,6 +23,7 @@ from analyze.text.numbers import changed_numbers, may_have_numbers
 
 # A fact counts as much as the highest z-score.
 _CERTAIN = 10.0
+_LIST_ITEMS = 6  # an ordinary sentence has fewer parts between commas
 _FITTED_ROWS = 2_000
 _WORD = r"\p{Han}|[\p{L}--\p{Han}]+"
 # Shorter prompts turn up in their answers by chance.
@@ -106,6 +107,14 @@ class WordNorms:
             invited = invited | (self._foreignness(both["prompt"]) > 0)
             found["foreign"] = self._foreignness(seen.texts).clip(0, _CERTAIN) * ~invited
         return found
+
+    def expected_repeats(self, seen: Sightings) -> Array:
+        """How often each answer may repeat a phrase, such as "yes," for each item of a list."""
+        asked, given = (
+            texts.str.count_matches("[,，、]").to_numpy() + 1
+            for texts in (self._bare(seen.sources), seen.texts)
+        )
+        return np.where((asked >= _LIST_ITEMS) & (asked == given), asked, 1)
 
     def native(self, seen: Sightings, rows: Array) -> Array:
         """Which of these rows read as the targets' language, however rare their words."""

@@ -86,7 +86,7 @@ def table(pool: Pool, mixed: Sequence[str], draws: int) -> str:
             bad.select(pl.col("score") > 0, pl.col("truth") == pl.col("reason")).mean().row(0)
         )
         marked = pl.concat(rankings).filter(pl.col("score") > 0)
-        figures.append((marked["kind"] != CLEAN).sum() / max(marked.height, 1))
+        figures.append(marked.filter(pl.col("kind") != CLEAN).height / max(marked.height, 1))
         cells = [name, str(bad.height // len(rankings)), *(f"{figure:.2f}" for figure in figures)]
         lines.append(f"| {' | '.join(cells)} |")
 

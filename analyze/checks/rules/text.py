@@ -244,8 +244,10 @@ def canned_refusals(evidence: Evidence) -> Detection | None:
     evidence.need_text()
 
     def find(row: Row) -> Marks | None:
-        answers = _exchanges(evidence, row)
-        return next(({"text": places} for _, text, places in answers if is_refusal(text)), None)
+        for _, answer, places in _exchanges(evidence, row):
+            if is_refusal(answer):
+                return {"text": places}
+        return None
 
     message = tr("Some answers refuse the request in stock phrases, which the model will learn.")
     found = in_rows(evidence.rows, find, message, severity="note", **ANY_ROW)

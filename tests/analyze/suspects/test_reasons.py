@@ -101,6 +101,12 @@ def test_spoiled_answers_get_their_reasons_and_marks(tmp_path):
     assert Ranking(analyze.load(tmp_path)).standing.blind_spots == ()
 
 
+def test_a_label_for_each_item_of_a_list_is_no_loop(tmp_path):
+    listed = (f"Is it an animal: {', '.join(ANIMALS.split())}?", "It is, " * 13 + "It is.")
+    found = flagged(record(tmp_path, [listed, SPOILED[3], *chats(300)], "causal"))
+    assert [row for row, (reason, _) in found.items() if reason == "loop"] == [1]
+
+
 def test_without_contrast_it_says_what_it_cannot_see_and_how_to(tmp_path):
     dump = record(tmp_path / "dump", list(chats(300)), "causal")
     said = " ".join(run("suspects", dump).stdout.split())
