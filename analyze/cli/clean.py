@@ -1,6 +1,8 @@
 """`analyze clean`: the user's file without its suspects."""
 
+import ctypes
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,15 @@ def _parse_share(ctx: click.Context, param: click.Parameter, text: str | None) -
     if not 0 <= share < 1:
         raise click.BadParameter(f"{text!r} is not a share below 1: write 0.05 or 5%")
     return share
+
+
+def _release_memory() -> None:
+    """Arrow and glibc keep the memory of freed arrays, which Python's objects cannot reuse."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    with suppress(OSError, AttributeError):  # there is no glibc
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 @click.command("clean", short_help="Write a corpus without its suspects.")
@@ -95,6 +106,7 @@ def command(
     require_text(dump)
     # The dump is read first, so that the ranking and the corpus do not need memory together.
     ranked, examples = rank(dump, options), recorded_examples(dump)
+    _release_memory()
     file = open_for(dump.task, corpus, reading)
     choice = choose(dump, examples, ranked, file, options)
     outputs.write(file, choice.removals)

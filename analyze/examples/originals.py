@@ -94,6 +94,8 @@ class Originals:
         """
         recorded = self._recorded(source, text)
         rows = self._equal_rows(recorded)
+        if len(rows) == 1 and (rows[0].source or "", rows[0].target) == (source, text):
+            return rows[0]
         if len(rows) != 1 and (rows or truncated or self._has_extras or LOST in recorded):
             near = chain(rows or self._neighbors(recorded), self._named(example_id))
             candidates = {row.number: row for row in near}.values()
