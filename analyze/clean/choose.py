@@ -108,13 +108,16 @@ def choose(
     removals = {r.row.number: r for r in _found_in_file(file, rows, options) if not r.row.known_bad}
     remaining = pl.Series([not row.known_bad and row.number not in removals for row in rows])
     copies = firsts.to_frame().with_row_index().filter(remaining)
-    ranked = ranked.join(judged, on="example_id", maintain_order="left")
-    ranked = ranked.unique("first", keep="first", maintain_order=True)
-    ranked = ranked.join(copies, on="first", maintain_order="left")
+    ranked = ranked.join(
+        judged, left_on=pl.col("example_id").hash(), right_on="id", maintain_order="left"
+    )
+    ranked = ranked.filter(pl.col("first").is_first_distinct())
     if options.share is not None:
-        top = ranked.head(max(round(options.share * seen.sum()) - len(removals), 0))
-        ranked = ranked.filter(pl.col("first").is_in(top["first"].implode()))  # with all copies
-    for name, reason, score, _, index in ranked.iter_rows():
+        most = round(options.share * seen.sum()) - len(removals)
+        rows_of = pl.col("first").replace_strict(*copies["first"].value_counts(), default=0)
+        ranked = ranked.filter(rows_of.cum_sum() - rows_of < most)  # copies go together
+    ranked = ranked.join(copies, on="first")
+    for name, reason, score, index in ranked.select(*_RANKED, "index").iter_rows():
         if options.allows(reason):
             removals[rows[index].number] = Removal(rows[index], reason, name, round(score, 3))
     unjudged = sum(rows[index].number not in removals for index in (~seen).arg_true())
@@ -122,13 +125,13 @@ def choose(
 
 
 def _judged(originals: Originals, examples: pl.DataFrame) -> pl.DataFrame:
-    """Each `example_id` that has a row, with the number of its `first` row."""
+    """For each example that has a row: the hash of its `id`, and the number of its `first` row."""
     tracked = track(examples.iter_rows(), tr("checking rows"), examples.height)
     found = (originals.find(*example) for example in tracked)
     firsts = pl.Series("first", [row.number if row else None for row in found], pl.Int64)
     # The ranking merges the examples of one id, so an id with several texts judges none of them.
-    judged = examples.select("example_id", firsts).unique()
-    return judged.filter(pl.col("example_id").is_unique()).drop_nulls()
+    judged = pl.DataFrame([examples["example_id"].hash().alias("id"), firsts])
+    return judged.filter(pl.col("id").is_unique()).drop_nulls()
 
 
 def _found_in_file(file: CorpusFile, rows: Sequence[Row], options: Options) -> Iterator[Removal]:

@@ -109,6 +109,8 @@ def command(
     _release_memory()
     file = open_for(dump.task, corpus, reading)
     choice = choose(dump, examples, ranked, file, options)
+    del ranked, examples
+    _release_memory()
     outputs.write(file, choice.removals)
 
     total, gone = len(file.table.records), len(choice.removals)

@@ -1,9 +1,12 @@
 """A corpus without some of its rows. What remains of a text file is cut from its own bytes."""
 
+import codecs
 import hashlib
+import io
 import json
+from array import array
 from collections.abc import Container, Iterable, Iterator
-from itertools import compress, groupby, islice
+from itertools import chain, compress, groupby, islice
 from pathlib import Path
 
 from analyze.corpus.formats.arrow import keep_rows
@@ -96,7 +99,8 @@ def _shard_without(data: bytes, table: Table, dropped: list[bool]) -> bytes:
 
 
 def _line_spans(text: str, table: Table, dropped: list[bool]) -> Iterator[Span]:
-    ends = [int(text.startswith("\ufeff")), *(end.end() for end in LINE_END.finditer(text))]
+    ends = array("q", [text.startswith("\ufeff")])
+    ends.extend(end.end() for end in LINE_END.finditer(text))
     ends.append(len(text))
     for (line, _), drop in zip(table.records, dropped, strict=True):
         if drop:
@@ -132,20 +136,18 @@ def _cut(data: bytes, text: str, encoding: str, spans: Iterable[Span]) -> bytes:
     def size(piece: str) -> int:
         return len(piece.encode(encoding)) - mark
 
-    kept, texts = [], []
+    kept, decoder = io.BytesIO(), codecs.getincrementaldecoder(encoding)("replace")
     start, at, read = 0, len(data) - size(text), 0
-    for first, end in spans:
-        texts.append(text[read:first])
-        at += size(texts[-1])
-        kept.append(data[start:at])
+    for first, end in chain(spans, [(len(text), len(text))]):
+        at += size(piece := text[read:first])
+        if decoder.decode(data[start:at]) != piece:
+            raise CorpusError(
+                tr(
+                    "rows cannot be cut out of {encoding} text: save the file as UTF-8",
+                    encoding=encoding,
+                )
+            )
+        kept.write(data[start:at])
         start = at = at + size(text[first:end])
         read = end
-    result = b"".join([*kept, data[start:]])
-    if result.decode(encoding, "replace") != "".join([*texts, text[read:]]):
-        raise CorpusError(
-            tr(
-                "rows cannot be cut out of {encoding} text: save the file as UTF-8",
-                encoding=encoding,
-            )
-        )
-    return result
+    return kept.getvalue()

@@ -53,6 +53,8 @@ class Normalizer(dict[int, str]):
         # The text can also be converted to lower case before the tokenizer sees it.
         capitalized = 2 * sum(text != text.lower() for text in originals) > len(originals)
         self._uncased = (seen if capitalized else self._alphabet).isdisjoint(ascii_uppercase)
+        unchanged = {c for c in self._alphabet if self[ord(c)] == c} - {n[0] for n in names}
+        self._may_change = re.compile(f"[^ {re.escape(''.join(unchanged - {LOST, '⟨'}))}]")
 
     def __missing__(self, code: int) -> str:
         character = chr(code).lower() if self._uncased else chr(code)
@@ -65,7 +67,10 @@ class Normalizer(dict[int, str]):
         return self[code]
 
     def __call__(self, text: str) -> str:
-        text = unicodedata.normalize("NFC", self._without_markers(text)).translate(self)
+        text = unicodedata.normalize("NFC", text)
+        if not self._may_change.search(text):  # several times faster
+            return text.replace(" ", "")
+        text = self._without_markers(text).translate(self)
         return _UNKNOWN_RUN.sub(LOST, text) if LOST in text else text
 
     def unknown_length(self, text: str) -> int:
