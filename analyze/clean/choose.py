@@ -113,7 +113,7 @@ def choose(
     )
     ranked = ranked.filter(pl.col("first").is_first_distinct())
     if options.share is not None:
-        most = round(options.share * seen.sum()) - len(removals)
+        most = round(options.share * int(seen.sum())) - len(removals)
         rows_of = pl.col("first").replace_strict(*copies["first"].value_counts(), default=0)
         ranked = ranked.filter(rows_of.cum_sum() - rows_of < most)  # copies go together
     ranked = ranked.join(copies, on="first")
