@@ -12,6 +12,7 @@ from analyze.suspects.blind_spots import BlindSpot, blind_spots
 from analyze.suspects.jobs import count_distinct
 from analyze.suspects.judge import FEW_EXAMPLES, WEAK_SOURCE_USE, Judge
 from analyze.suspects.sightings import Sightings
+from analyze.suspects.truncation import end_as_usual
 from analyze.text.defects import DEFECTS
 from reports.document import Public
 from reports.locale import Phrase, tr
@@ -139,4 +140,7 @@ def _cut_to_length(judge: Judge, seen: Sightings, rows: np.ndarray) -> bool:
     if rows.sum() < FEW_EXAMPLES:
         return False
     longest = rows & (seen.text.lengths >= np.quantile(seen.text.lengths[rows], 0.9))
-    return bool(np.median(stops[longest]) > np.median(stops[rows]) + _ABRUPT)
+    # A model that was not trained to stop expects any long text to go on, even a whole one.
+    usual = end_as_usual(seen.text, longest)
+    abrupt = np.median(stops[longest]) > np.median(stops[rows]) + _ABRUPT
+    return bool(abrupt and 2 * usual.sum() < len(usual))

@@ -59,16 +59,20 @@ class LengthLimits:
         return found | {name: target | found.get(name, False) for name in _FROM_SHORT_TARGET}
 
 
+def end_as_usual(texts: Ragged, rows: Array) -> Array:
+    """For each of these rows that has a text, whether many other texts end in the same token."""
+    ends = texts.where(texts.from_end == 0)
+    others = ends.values[~rows[ends.row]]
+    return of_ids(count_ids(others), ends.values[rows[ends.row]]) > _USUAL_ENDING * len(others)
+
+
 def _limit(lengths: Array, side: Ragged) -> float:
     """The greatest length, unless the rows that have it are clearly whole.
 
     They are if they end as other texts do, and are not many more than those just below them.
     """
     longest = lengths.max()
-    ends = side.where(side.from_end == 0)
-    at_limit = lengths[ends.row] == longest
-    others = ends.values[~at_limit]
-    usual = of_ids(count_ids(others), ends.values[at_limit]) > _USUAL_ENDING * len(others)
+    usual = end_as_usual(side, lengths == longest)
     just_below = ((lengths < longest) & (lengths >= longest - 3)).sum()
     whole = _FEW_ROWS <= len(usual) <= just_below and usual.mean() > 0.5
     return np.inf if whole or not longest else float(longest)
