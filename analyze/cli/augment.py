@@ -81,7 +81,11 @@ _COUNT, _SHARE = click.IntRange(1, 1000), click.FloatRange(0, 1)
     help="Edit this file's text, not the decoded tokens. With --model and no DUMP, all of it.",
 )
 @corpus_options
-@click.option("--skip-mismatches", is_flag=True, help="Leave out examples that --corpus lacks.")
+@click.option(
+    "--skip-mismatches",
+    is_flag=True,
+    help="Go on even if most examples of the dump are not in --corpus.",
+)
 def command(
     source: Source,
     output: Path,
