@@ -87,6 +87,11 @@ def _shard_without(data: bytes, table: Table, dropped: list[bool]) -> bytes:
         return without_rows(data, table.sheet, rows)
     if table.encoding is None:
         return keep_rows(data, table.kind, [not drop for drop in dropped], table.nested)
+    plain = table.encoding in ("utf-8", "utf-8-sig") and not data.startswith(codecs.BOM_UTF8)
+    if plain and table.unit == "line":
+        # Line ends are the same bytes in Latin-1, where a character takes one byte of memory.
+        text = data.decode("latin-1")
+        return _cut(data, text, "latin-1", _line_spans(text, table, dropped))
     text = data.decode(table.encoding)
     if table.nested:
         return _cut(data, text, table.encoding, _nested_spans(text, table.nested, dropped))
