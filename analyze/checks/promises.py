@@ -36,7 +36,13 @@ class Promise:
         return PROMISES[self.name]
 
     def to_data(self) -> dict[str, Any]:
-        lists = ("proven", "watched", "broken", "skipped", "options")
-        return {"name": self.name, "title": self.title.en, "state": self.state} | {
-            name: list(getattr(self, name)) for name in lists
+        return {
+            "name": self.name,
+            "title": self.title.en,
+            "state": self.state,
+            "proven": list(self.proven),
+            "watched": list(self.watched),
+            "broken": list(self.broken),
+            "skipped": list(self.skipped),
+            "options": list(self.options),
         }
