@@ -57,7 +57,6 @@ class _Gather(Job):
     decoder: Decoder = field(repr=False)
     thesaurus: Thesaurus | None = field(repr=False)
     options: Options
-    cached = False
 
     def map(self, frame: pl.DataFrame) -> Frames:
         frame = frame.filter(pl.col("position").list.len() > 0)

@@ -12,9 +12,8 @@ from analyze.checks.rule import Check, Detection, Outcome, Proven, Remedy, Watch
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.objectives import kind_of
+from analyze.scan.sampling import SAMPLE_TARGETS
 from reports.locale import Phrase
-
-SAMPLE_TARGETS = 400_000
 
 
 def known_codes(codes: Iterable[str]) -> frozenset[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from analyze.checks.findings import CannotRun
-from analyze.checks.jobs import CALL, BatchSample, Census, History
+from analyze.checks.jobs import Census, History
 from analyze.checks.losses import Batch, read_batches
 from analyze.checks.measured import Experiments, Gradients, Modes, Updates
 from analyze.checks.targets import Targets, read_targets, rivals
@@ -18,13 +18,14 @@ from analyze.examples.rendered import Rendered
 from analyze.examples.rows import Row, Rows
 from analyze.examples.view import View
 from analyze.scan import Job, scan, scan_many
+from analyze.scan.sampling import BATCH_COLUMNS, batch_index, sample
 from dumper import format as fmt
 from reports.locale import tr
 
 
 def jobs(dump: Dump, targets: int) -> list[Job]:
     starts = tuple(attempt.first_step for attempt in dump.attempts)
-    return [BatchSample(dump.first_step, targets), History(starts), Census(), Modes()]
+    return [batch_index(dump, targets), History(starts), Census(), Modes()]
 
 
 class Evidence(Rows):
@@ -34,17 +35,23 @@ class Evidence(Rows):
         self.header, self.unmasked = dump.header, dump.unmasked
         self.dump = dump
         self.restarts = [attempt.first_step for attempt in dump.attempts[1:]]
-        sample, self._history, census, *_ = scan_many(dump, jobs(dump, targets))
-        self._sample, self._view, self.census = sample["records"], View.of(dump), census["rows"]
-        counts = dict(sample["counts"].sort("len", "split", descending=True).rows())
+        index, self._history, census, *_ = scan_many(dump, jobs(dump, targets))
+        self._view, self.census = View.of(dump), census["rows"]
+        trained = ~pl.col("split").is_in([fmt.PROBE, fmt.PROBE_TRAIN_MODE])
+        sizes = index["batches"].filter(trained, reason=fmt.SCHEDULED)
+        sizes = sizes.select(*BATCH_COLUMNS, "batch_targets", "batch_examples", "uncapped")
+        self._sample = (
+            sample(dump, targets).filter(reason=fmt.SCHEDULED).join(sizes, on=BATCH_COLUMNS)
+        )
+        counts = dict(index["counts"].filter(trained).sort("len", "split", descending=True).rows())
         self.split = next((s for s in (*fmt.MINED_SPLITS, *counts) if s in counts), fmt.TRAIN)
         self.recorded_examples = counts.get(self.split, 0)
         self.records = self._records_of(self.split)
         super().__init__(self._view, self.records)
 
     def _records_of(self, split: str) -> pl.DataFrame:
-        records = self._sample.filter(split=split).sort(*CALL, "row", "offset")
-        return records.with_columns(key_column(), call=pl.struct(CALL).rle_id())
+        records = self._sample.filter(split=split).sort(*BATCH_COLUMNS, "row", "offset")
+        return records.with_columns(key_column(), call=pl.struct(BATCH_COLUMNS).rle_id())
 
     def rows_of(self, split: str) -> Rows:
         """The sample's rows of another split."""
@@ -175,7 +182,7 @@ class Evidence(Rows):
 
     @cached_property
     def hashes(self) -> pl.DataFrame:
-        return self._history["hashes"].sort(CALL[:4])
+        return self._history["hashes"].sort(BATCH_COLUMNS[:4])
 
     @cached_property
     def tensors(self) -> pl.DataFrame:
@@ -191,7 +198,7 @@ class Evidence(Rows):
 
     @cached_property
     def gradient_calls(self) -> pl.DataFrame:
-        return scan(self.dump, Gradients())["calls"].sort(CALL[:4])
+        return scan(self.dump, Gradients())["calls"].sort(BATCH_COLUMNS[:4])
 
     @cached_property
     def gradients(self) -> pl.DataFrame:
@@ -200,12 +207,14 @@ class Evidence(Rows):
         lists = [name for name, kind in calls.schema.items() if kind == pl.List]
         size = pl.col("weights").list.len()
         calls = calls.filter(size > 0, *(pl.col(name).list.len() == size for name in lists))
-        frame = calls.explode(lists).filter(~pl.col("weights").is_infinite().any().over(CALL))
+        frame = calls.explode(lists).filter(
+            ~pl.col("weights").is_infinite().any().over(BATCH_COLUMNS)
+        )
         return frame.filter(pl.col("weights").is_finite())
 
     def target_at(self, place: dict[str, Any], position: int) -> dict[str, Any]:
         """The arguments of a `Detection` that mark what a batch's row predicts at a position."""
-        same = (pl.col(name).eq_missing(place[name]) for name in (*CALL, "row"))
+        same = (pl.col(name).eq_missing(place[name]) for name in (*BATCH_COLUMNS, "row"))
         found = self.records.with_row_index().filter(*same, pl.col("offset") <= position)
         if found.is_empty():
             return {}

@@ -5,42 +5,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.scan import Frames, Job
-from analyze.scan.sampling import SampleJob, lottery, span
+from analyze.scan.sampling import BATCH_COLUMNS, span
 from dumper import format as fmt
 
-CALL = ("step", "attempt", "process", "micro_batch", "split")
-_FIRST_TARGETS = 2_000  # of a batch; the rest are taken only where there is room
 _EXACT_BITS = 10  # scalars are kept step by step for 1,024 steps, then in ever wider bins
 _OPENING_STEPS, _WINDOW_STEPS, _HASHES, _WRITERS = 512, 48, 64, 8
 CENSUS_SIZE = 200_000  # distinct rows of a split
 _RATE = r"(?i)^(train[/_])?(learning[_ ]rate|lr)([/_-].*)?$"
-
-
-@dataclass(frozen=True)
-class BatchSample(SampleJob):
-    """Whole batches, spread over the run: several checks compare the rows of one batch."""
-
-    def map(self, frame: pl.DataFrame) -> Frames:
-        probe = pl.col("split").is_in([fmt.PROBE, fmt.PROBE_TRAIN_MODE])
-        frame = frame.filter(~probe, pl.col("reason") == fmt.SCHEDULED)
-        count = pl.col("position").list.len().fill_null(0).cast(pl.Int64)
-        weight = pl.col("weight")
-        late = (weight.cum_sum().over(CALL) - weight > _FIRST_TARGETS).cast(pl.UInt64)
-        place = pl.int_range(pl.len(), dtype=pl.UInt64).over(CALL)
-        records = (
-            super()
-            .map(frame)["records"]
-            .with_columns(
-                ticket=late * 2**62 + lottery(frame, CALL) // 2**24 * 2**22 + place,
-                batch_targets=count.sum().over(CALL),
-                batch_examples=pl.len().over(CALL),
-                uncapped=pl.col("row").n_unique().over(CALL) == pl.col("batch_rows"),
-            )
-        )
-        return self.merge({"records": records, "counts": frame.group_by("split").len()})
-
-    def merge(self, parts: Frames) -> Frames:
-        return super().merge(parts) | {"counts": parts["counts"].group_by("split").sum()}
 
 
 @dataclass(frozen=True)
@@ -64,7 +35,7 @@ class History(Job):
             pl.col("row_hashes").list.len() > 0,
             pl.max_horizontal("process", "micro_batch") < _WRITERS,
         ).select(
-            *CALL[:4],
+            *BATCH_COLUMNS[:4],
             pl.col("row_hashes").list.head(_HASHES),
             loss=pl.col("scalars")
             .list.eval(pl.element().filter(pl.element().struct["name"] == fmt.LOSS))

@@ -31,7 +31,7 @@ from analyze.report.sections import (
     tokens,
 )
 from analyze.scan import scan_many
-from analyze.scan.sampling import SampleJob
+from analyze.scan.sampling import batch_index
 from analyze.stats.learning import Learning, judge
 from reports.document import (
     Document,
@@ -157,7 +157,7 @@ def _listed(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _read(dump: Dump, options: Options) -> RunView:
-    jobs = [*stats.jobs(dump), SampleJob(dump.first_step)]
+    jobs = [*stats.jobs(dump), batch_index(dump)]
     for module in sections_for(dump, SECTIONS):
         jobs += module.jobs(dump, options) if hasattr(module, "jobs") else []
     scan_many(dump, jobs)

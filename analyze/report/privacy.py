@@ -119,7 +119,7 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
         terms=keys("given seen curve"),
         suspects=keys(
             "examples share_seen skill source_use weak judged flagged spike_steps "
-            "cut_to_length looked_for blind_spots",
+            "unfinished cut_to_length looked_for blind_spots",
             first=keys("score reason step"),
             spikes=keys("step loss usual basis examples widespread", carriers=keys("key share")),
         ),

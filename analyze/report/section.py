@@ -17,10 +17,11 @@ import polars as pl
 
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
+from analyze.scan.sampling import SAMPLE_TARGETS
 from analyze.stats.run_figures import RunFigures
 from reports.document import Answer, Block, Level, Text
 
-CHECKED_TARGETS = 30_000
+CHECKED_TARGETS = SAMPLE_TARGETS
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Merged aggregates kept between commands. Never needed: any failure means computing again."""
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -14,10 +15,18 @@ from pathlib import Path
 
 import polars as pl
 
-from analyze.scan.identity import digest
+from dumper import format as fmt
 
 _KEEP_SECONDS = 14 * 24 * 3600
 _FOLDER_PATTERN = "scan-" + "[0-9a-f]" * 32
+# A result serves only the code that made it. This is read on import, because a notebook that runs
+# through an upgrade still holds the old code.
+_CODE = hashlib.sha256(
+    b"\0".join(
+        path.read_bytes()
+        for path in (*sorted(Path(__file__).parents[1].rglob("*.py")), Path(fmt.__file__))
+    )
+).hexdigest()
 
 
 def cache_folder() -> Path:
@@ -37,7 +46,9 @@ class Segment:
 
 class Cache:
     def __init__(self, key: str) -> None:
-        self._folder = cache_folder() / f"scan-{digest(key)}"
+        key = f"{_CODE} {pl.__version__} {key}"
+        digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
+        self._folder = cache_folder() / f"scan-{digest[:32]}"
 
     def segments(self, wanted: set[str]) -> Iterator[Segment]:
         """Disjoint segments made only of `wanted` files. Deletes the others."""

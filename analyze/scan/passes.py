@@ -1,9 +1,8 @@
 """A pass over a whole dump: small aggregates per batch of files, merged as they arrive."""
 
-import uuid
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,7 +14,6 @@ from analyze.dump.frames import Reader, batches, empty_frame
 from analyze.errors import RanklensError
 from analyze.progress import track
 from analyze.scan.cache import Cache, Segment
-from analyze.scan.identity import code_identity, digest, settings_identity
 from analyze.scan.workers import run_tasks
 from reports.locale import tr
 
@@ -28,22 +26,26 @@ _LEAST_TASKS, _TASK_BATCHES = 32, 16
 
 
 class Job(ABC):
-    """Subclass as a frozen dataclass. Its fields are its cache key, so they hold each setting."""
+    """A map and a merge over one table. Subclass it as a frozen dataclass of its settings."""
 
-    kind: ClassVar[str] = "records"  # or "steps"
+    kind: ClassVar[str] = "records"  # the table
     columns: ClassVar[tuple[str, ...] | None] = None  # None reads all
-    merge_bytes: ClassVar[int] = 48_000_000  # of results that may wait for `merge`
-    cached: ClassVar[bool] = True  # False where a field is more than a key can describe
-    # True only for sums and counts. Examples and words are the user's text, and stay in memory.
+    merge_bytes: ClassVar[int] = 32_000_000  # of results that may wait for `merge`
+    # True only for sums and counts: examples and words are the user's text, and stay in memory.
+    # The job's `repr` is then its cache key.
     on_disk: ClassVar[bool] = False
+
+    def files(self, dump: Dump) -> list[DumpFile]:
+        """The files to read. Reading further ones must not change the result."""
+        return dump.files(self.kind)
 
     @abstractmethod
     def map(self, frame: pl.DataFrame) -> Frames:
         """Aggregate the rows of some files. `frame` may be empty, or hold part of a step."""
 
-    @abstractmethod
     def merge(self, parts: Frames) -> Frames:
         """Reduce results of `map` or `merge`, concatenated by name, to the same schemas."""
+        return parts
 
 
 def sum_by(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -52,44 +54,49 @@ def sum_by(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
 
 
 def scan(dump: Dump, job: Job) -> Frames:
-    """The job's merged result. Reads only the files that the cache does not cover."""
+    """The merged result of `job` over `dump`."""
     return scan_many(dump, [job])[0]
 
 
 def scan_many(dump: Dump, jobs: Sequence[Job]) -> list[Frames]:
-    """Run several jobs on one reading of the files. The dump remembers their results."""
-    keys = [_cache_key(dump, job) for job in jobs]
-    shared: dict[tuple[str, ...], list[_Pass]] = defaultdict(list)
-    for key, job in dict(zip(keys, jobs, strict=True)).items():
-        if key in dump._scanned and dump._scanned[key].files == _identities(dump, job):
-            continue
-        one = _Pass(dump, job, key)
-        shared[(job.kind, *(file.path for file in one.unread))].append(one)
-    for passes in shared.values():
-        for parts, files in _map(dump, [one.job for one in passes], passes[0].unread):
-            for one, part in zip(passes, parts, strict=True):
+    """Run several jobs on one reading of the files.
+
+    The dump remembers each result, so a job that is run again, also after `Dump.reload`, reads
+    only the files that are new.
+    """
+    keys = [_memory_key(job) for job in jobs]
+    passes = {key: _Pass(dump, job, key) for key, job in dict(zip(keys, jobs, strict=True)).items()}
+    same_files: dict[tuple[str, ...], list[_Pass]] = defaultdict(list)
+    for one in passes.values():
+        same_files[tuple(file.path for file in one.unread)].append(one)
+    for group in same_files.values():
+        for parts, files in _map(dump, [one.job for one in group], group[0].unread):
+            for one, part in zip(group, parts, strict=True):
                 one.add(part, files)
-        for one in passes:
-            dump._scanned[one.key] = _Result(_identities(dump, one.job), one.finish())
-    return [dump._scanned[key].frames for key in keys]
-
-
-@dataclass(frozen=True)
-class _Result:
-    """What a dump remembers of a job. After `reload`, only newer files need to be read."""
-
-    files: frozenset[str]
-    frames: Frames
-
-
-def _identities(dump: Dump, job: Job) -> frozenset[str]:
-    return frozenset(file.identity for file in dump.files(job.kind))
+    results = {key: one.finish() for key, one in passes.items()}
+    dump._scanned.update({key: result for key, result in results.items() if isinstance(key, Job)})
+    return [results[key].frames for key in keys]
 
 
 def stream(dump: Dump, job: Job) -> Iterator[Frames]:
     """`job.map` of each batch of files, in order: for results too large to merge or cache."""
-    for (part,), _ in _map(dump, [job], dump.files(job.kind), merged=False):
+    for (part,), _ in _map(dump, [job], job.files(dump), merged=False):
         yield part
+
+
+def _memory_key(job: Job) -> Hashable:
+    """The job itself, unless it holds a frame or an array. Such a job is not remembered."""
+    try:
+        hash(job)
+    except TypeError:
+        return id(job)
+    return job
+
+
+@dataclass(frozen=True)
+class _Result:
+    files: frozenset[str]  # their identities
+    frames: Frames
 
 
 def _map(
@@ -167,24 +174,34 @@ class _Merger:
 
 
 class _Pass:
-    """One job's way through a dump: the cached segments first, then new ones."""
+    """One job's way through a dump: what is remembered or cached first, then the other files."""
 
-    def __init__(self, dump: Dump, job: Job, key: str) -> None:
-        self.job, self.key = job, key
-        self._cache = Cache(key) if dump.cache and job.on_disk else None
+    def __init__(self, dump: Dump, job: Job, key: Hashable) -> None:
+        self.job = job
+        self._cache: Cache | None = None
         self._total, self._open = _Merger(job), _Merger(job)
-        self._members: list[str] = []
+        self._read: set[str] = set()
+        self._members: list[str] = []  # the files of the open segment
         self._bytes = 0
         self._extended: Segment | None = None
         self._changed = self._closed = False
-        files = {digest(file.identity): file for file in dump.files(job.kind)}
-        earlier = dump._scanned.get(key)
-        if earlier and not self._cache and earlier.files <= _identities(dump, job):
-            self._open.add(earlier.frames)
-            files = {name: f for name, f in files.items() if f.identity not in earlier.files}
-        for segment in self._cache.segments(set(files)) if self._cache else ():
-            covered = [files.pop(member) for member in segment.members]
+        files = {file.identity: file for file in dump.files(job.kind)}
+        self._remembered: _Result | None = dump._scanned.get(key)
+        if self._remembered and self._remembered.files <= files.keys():
+            self._read.update(self._remembered.files)
+            self._open.add(self._remembered.frames)
+        else:
+            self._remembered = None
+            if dump.cache and job.on_disk:
+                self._start_from_cache(dump, files)
+        self.unread = [file for file in job.files(dump) if file.identity not in self._read]
+
+    def _start_from_cache(self, dump: Dump, files: dict[str, DumpFile]) -> None:
+        self._cache = Cache(repr((dump._reader, dump.run, dump.header.signature, self.job)))
+        for segment in self._cache.segments(set(files)):
+            covered = [files[member] for member in segment.members]
             dump._report((), covered)
+            self._read.update(segment.members)
             size = sum(file.entry.size for file in covered)
             if size < _SEGMENT_BYTES and self._extended is None:
                 self._extended, self._members, self._bytes = segment, [*segment.members], size
@@ -192,23 +209,25 @@ class _Pass:
             else:
                 self._total.add(segment.frames)
                 self._closed = True
-        self.unread = list(files.values())
 
     def add(self, part: Frames, files: list[DumpFile]) -> None:
         self._open.add(part)
-        self._members += [digest(file.identity) for file in files]
+        self._read.update(file.identity for file in files)
+        self._members += [file.identity for file in files]
         self._bytes += sum(file.entry.size for file in files)
         self._changed |= bool(files)
-        if self._bytes >= _SEGMENT_BYTES:
+        if self._cache and self._bytes >= _SEGMENT_BYTES:
             self._total.add(self._close_segment())
             self._closed = True
 
-    def finish(self) -> Frames:
-        last = self._close_segment()
-        if not self._closed:
-            return last
-        self._total.add(last)
-        return self._total.result()
+    def finish(self) -> _Result:
+        if self._remembered and not self.unread:
+            return self._remembered
+        frames = self._close_segment()
+        if self._closed:
+            self._total.add(frames)
+            frames = self._total.result()
+        return _Result(frozenset(self._read), frames)
 
     def _close_segment(self) -> Frames:
         frames = self._open.result()
@@ -223,10 +242,3 @@ class _Pass:
 
 def _size(frames: Frames) -> int:
     return sum(int(frame.estimated_size()) for frame in frames.values())
-
-
-def _cache_key(dump: Dump, job: Job) -> str:
-    if not job.cached:
-        return uuid.uuid4().hex
-    run = (dump._reader, dump.run, dump.task, dump.header.signature)
-    return repr((run, settings_identity(job), job.columns, code_identity(type(job))))

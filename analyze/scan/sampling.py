@@ -1,23 +1,29 @@
-"""The one sampler: each row draws a ticket, and the lowest tickets that fill a budget are kept.
+"""Sampling. Each row gets a key by hashing, and the lowest keys that fill a budget are kept.
 
-A sample is seeded, and the same however the files are grouped.
+A sample is therefore seeded, and the same however the files are grouped.
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from analyze.dump import Dump
+from analyze.dump.files import DumpFile
 from analyze.dump.frames import KEY_COLUMNS
-from analyze.scan import Frames, Job, scan
+from analyze.scan import Frames, Job, scan, sum_by
+from dumper.format import SCHEDULED
 
-SAMPLE_TARGETS = 200_000
+SAMPLE_TARGETS = 100_000
+# What identifies a micro-batch, which is one call of `record`.
+BATCH_COLUMNS = ("step", "attempt", "process", "micro_batch", "split")
 SPAN_BITS = 3  # four spans each time the step doubles
 _INPUTS_PER_TARGET = 4  # long prompts take memory too
+_FIRST_TARGETS = 2_000  # of a batch; the rest are taken only where there is room
+_STRATA = ("split", "reason", "span")
 
 
 def significant(value: pl.Expr, bits: int) -> pl.Expr:
@@ -34,7 +40,7 @@ def span(origin: int, bits: int = SPAN_BITS) -> pl.Expr:
 
 
 def lottery(records: pl.DataFrame, columns: Sequence[str], seed: int = 0) -> pl.Series:
-    """A random number fixed by each row's key. Polars' own hash changes between releases."""
+    """A random number for each row, fixed by its `columns`. Polars' hash is not stable."""
     state = np.full(records.height, seed % 2**64, np.uint64)
     for name in columns:
         column = records[name]
@@ -104,42 +110,101 @@ def thin(frame: pl.DataFrame, strata: Sequence[str], budget: int) -> pl.DataFram
     return frame.filter(keep).with_columns(quota=pl.lit(quota, pl.Int64))
 
 
+def record_size() -> pl.Expr:
+    """What a record counts for in a budget of targets."""
+    inputs = pl.max_horizontal(pl.col("input_ids", "labels").list.len()) // _INPUTS_PER_TARGET
+    return pl.max_horizontal(pl.col("position").list.len(), inputs, 1).cast(pl.Int64)
+
+
+def _batch_key(batches: pl.DataFrame) -> pl.Series:
+    """A sampling key that leaves its highest bits and its lowest 22 free."""
+    return lottery(batches, BATCH_COLUMNS) // 2**24 * 2**22
+
+
 @dataclass(frozen=True)
-class SampleJob(Job):
-    """Whole records. A subclass may filter them first, or deal out tickets of its own."""
+class BatchIndex(Job):
+    """Which batches the sample needs, found from narrow columns alone.
+
+    Long inputs are not seen here, so these batches may be more than the sample has room for.
+    """
 
     origin: int
-    targets: int = SAMPLE_TARGETS
-    spread: str = "steps"
-    seed: int = 0
+    targets: int
 
-    # Thinning copies the whole sample, so let more rows wait for it.
-    merge_bytes = 128_000_000
+    on_disk = True
+    columns = (*BATCH_COLUMNS, "reason", "row", "batch_rows", "position")
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        inputs = pl.max_horizontal(pl.col("input_ids", "labels").list.len()) // _INPUTS_PER_TARGET
-        weight = pl.max_horizontal(pl.col("position").list.len(), inputs, 1)
-        spans = span(self.origin) if self.spread == "steps" else pl.lit(0, pl.Int64)
-        return {"records": enrol(frame, weight, self.targets, self.seed).with_columns(span=spans)}
+        count = pl.col("position").list.len().fill_null(0).cast(pl.Int64)
+        batches = frame.group_by(*BATCH_COLUMNS, "reason").agg(
+            weight=count.clip(1).sum().clip(1, _FIRST_TARGETS),
+            batch_targets=count.sum(),
+            batch_examples=pl.len(),
+            uncapped=pl.col("row").n_unique() == pl.col("batch_rows").first(),
+        )
+        batches = batches.with_columns(
+            _batch_key(batches), span=span(self.origin), quota=pl.lit(self.targets, pl.Int64)
+        )
+        return {
+            "batches": batches,
+            "counts": frame.filter(reason=SCHEDULED).group_by("split").len(),
+        }
 
     def merge(self, parts: Frames) -> Frames:
-        return {"records": thin(parts["records"], ("split", "reason", "span"), self.targets)}
+        batches = thin(parts["batches"], _STRATA, self.targets)
+        return {"batches": batches, "counts": sum_by(parts["counts"], "split")}
 
 
-def sample(
-    dump: Dump,
-    targets: int = SAMPLE_TARGETS,
-    spread: Literal["steps", "uniform"] = "steps",
-    seed: int = 0,
-) -> pl.DataFrame:
-    """Records with about `targets` targets in all, in order of step: all of a small dump.
+@dataclass(frozen=True)
+class _Sample(Job):
+    """Whole records, from only those files that hold a batch of the index."""
 
-    Each split and reason has an equal share. With `spread="steps"`, so has each span of steps,
-    and spans lengthen as the run goes on, so that its start is seen as well as its end.
+    index: BatchIndex
+
+    def files(self, dump: Dump) -> list[DumpFile]:
+        steps = defaultdict(list)
+        batches = scan(dump, self.index)["batches"]
+        for attempt, process, step in batches.select("attempt", "process", "step").iter_rows():
+            steps[attempt, process].append(step)
+        return [
+            file
+            for file in dump.files()
+            if any(
+                file.name.first_step <= step <= file.name.last_step
+                for step in steps[file.writer.attempt, file.writer.process]
+            )
+        ]
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        weight = pl.col("weight")
+        is_late = weight.cum_sum().over(BATCH_COLUMNS) - weight >= _FIRST_TARGETS
+        place = pl.int_range(pl.len(), dtype=pl.UInt64).over(BATCH_COLUMNS)
+        records = frame.with_columns(weight=record_size()).with_columns(
+            ticket=is_late.cast(pl.UInt64) * 2**62 + _batch_key(frame) + place,
+            span=span(self.index.origin),
+            quota=pl.lit(self.index.targets, pl.Int64),
+        )
+        return self.merge({"records": records})
+
+    def merge(self, parts: Frames) -> Frames:
+        records = thin(parts["records"], _STRATA, self.index.targets)
+        return {"records": records.sort(*BATCH_COLUMNS, "row", "offset")}
+
+
+def batch_index(dump: Dump, targets: int = SAMPLE_TARGETS) -> BatchIndex:
+    """The job that `sample` runs over all files. Add it to `scan_many` to share that reading."""
+    return BatchIndex(dump.first_step, targets)
+
+
+def sample(dump: Dump, targets: int = SAMPLE_TARGETS) -> pl.DataFrame:
+    """The one sample that checks and reports read: whole batches, in order of step.
+
+    Each split, reason and span of steps gets an equal part. Spans lengthen as the run goes on, so
+    that its start is seen as well as its end.
+
+    Args:
+        dump: The run. It remembers the sample.
+        targets: About how many targets to read. A smaller dump is read whole.
     """
-    result = scan(dump, SampleJob(dump.first_step, targets, spread, seed))
-    order = ("step", *KEY_COLUMNS[:2], *KEY_COLUMNS[3:])
-    # The dump remembers the result, so later callers share this one sorted copy.
-    if not result["records"].select(order).equals(result["records"].select(order).sort(order)):
-        result["records"] = result["records"].sort(order)
-    return result["records"].drop("ticket", "span", "weight", "quota")
+    records = scan(dump, _Sample(batch_index(dump, targets)))["records"]
+    return records.drop("ticket", "span", "weight", "quota")

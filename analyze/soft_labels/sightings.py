@@ -25,7 +25,6 @@ class SightingsJob(Job):
 
     view: View
     columns = (*COLUMNS, "step", "reason", "example_id", *_TARGET_COLUMNS)
-    cached = False
 
     def map(self, frame: pl.DataFrame) -> Frames:
         # A spike's lists are those of a model that had gone wrong.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from analyze.dump import Dump
-from analyze.examples.ranks import BUCKETS
 from analyze.scan import Frames, Job, scan_many
 from analyze.stats import curves, scalars, tokens
 from analyze.stats.axis import restage, stage_widths
@@ -13,7 +12,7 @@ from analyze.stats.scalars import Events
 from analyze.stats.sums import BLEU_TARGETS, BleuSample, RankSums
 from analyze.text.bleu import Unit
 
-__all__ = ["BUCKETS", "Events", "Statistics", "jobs", "statistics"]
+__all__ = ["Events", "Statistics", "jobs", "statistics"]
 
 _DEFAULT_TOP_K = 10
 

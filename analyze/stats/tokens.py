@@ -12,6 +12,7 @@ BANDS = {10: "1–10", 100: "11–100", 1_000: "101–1,000", 10_000: "1,001–1
 _LEAST_SEEN = 3
 _HARDEST, _HARDEST_SEEN = 50, 5
 _CONFUSIONS, _CONFUSED_WITH = 200, 3
+_LEARNED_Z = 2.33  # one-sided 1%, which takes at least 6 occurrences
 _FORGOTTEN_RANK = 3
 _FORGOTTEN_Z = 3.5  # strict, since each of thousands of tokens is tested at each stage
 
@@ -87,7 +88,8 @@ def learning(sums: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     # Two synonyms that swap first and second place have not been forgotten.
     sunk = ((pl.col("log_ranks") - pl.col("log_rank")) / later_count).exp() > _FORGOTTEN_RANK
     forgotten = (now >= 0.5) & dropped & sunk & (now - later > _FORGOTTEN_Z * error)
-    learned = (now >= 0.5) & (pooled >= 0.5) & (pl.col("seen") >= _LEAST_SEEN) | forgotten
+    clearly = pl.col("hits") - pl.col("seen") / 2 > _LEARNED_Z * pl.col("seen").sqrt() / 2
+    learned = (now >= 0.5) & (clearly | forgotten.any().over("token"))
     return (
         stages.with_columns(forgotten=forgotten, learned_step=pl.when(learned).then("step"))
         .group_by(keys)
@@ -118,6 +120,6 @@ def token_table(tokens: pl.DataFrame, confusions: pl.DataFrame) -> pl.DataFrame:
 
 def hardest(table: pl.DataFrame) -> pl.DataFrame:
     """The worst mean ranks late in the run, among tokens seen often enough to tell."""
-    missed = table.filter(pl.col("late_count") >= _HARDEST_SEEN, pl.col("top1") < 1)
+    missed = table.filter(pl.col("late_count") >= _HARDEST_SEEN, pl.col("top1") < 0.5)
     ordered = missed.sort("split", "mean_rank", "label_id", descending=[False, True, False])
     return ordered.group_by("split", maintain_order=True).head(_HARDEST)

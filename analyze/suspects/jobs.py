@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.dump.frames import KEY_COLUMNS
 from analyze.scan import Frames, Job
-from analyze.scan.sampling import SampleJob, lottery, lowest, span
+from analyze.scan.sampling import enrol, lottery, lowest, record_size, span, thin
 from analyze.suspects.sightings import COLUMNS
 from dumper import format as fmt
 
@@ -18,16 +18,17 @@ _LOSS_BITS = 9  # every step up to 512, then 256 bins each time the step doubles
 
 
 @dataclass(frozen=True)
-class UniformSample(SampleJob):
+class UniformSample(Job):
     """Records to learn what is usual from."""
 
     columns = COLUMNS
-    origin: int = 0
     targets: int = 200_000
-    spread: str = "uniform"
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        return super().map(frame.filter(IS_MINED))
+        return {"records": enrol(frame.filter(IS_MINED), record_size(), self.targets)}
+
+    def merge(self, parts: Frames) -> Frames:
+        return {"records": thin(parts["records"], ("split", "reason"), self.targets)}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.scan import Job
-from analyze.scan.sampling import SampleJob, lottery, lowest, sample
+from analyze.scan.sampling import batch_index, lottery, lowest, sample
 from analyze.synonyms.learning import AccuracyJob, minable
 from analyze.synonyms.mine import Thesaurus, learned, mine_with
 
@@ -15,7 +15,7 @@ _TARGETS_PER_TOKEN, _MOST_TARGETS = 15, 80_000
 
 
 def jobs(dump: Dump) -> list[Job]:
-    return [SampleJob(dump.first_step), AccuracyJob(dump.first_step)]
+    return [batch_index(dump), AccuracyJob(dump.first_step)]
 
 
 def mine_sample(dump: Dump, terms: Sequence[str]) -> tuple[Thesaurus, int]:

@@ -5,10 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from analyze.examples.ranks import BUCKETS
 from analyze.report.blocks import labels
 from analyze.report.blocks.charts import bleu_chart, events, line
 from analyze.report.section import Part, RunView
-from analyze.stats import BUCKETS
 from dumper import format as fmt
 from reports.document import (
     Block,

@@ -12,10 +12,9 @@ from analyze.dump.ragged import Ragged
 from analyze.examples.decoded import decode_examples
 from analyze.examples.layout import lay_out
 from analyze.examples.passages import Decoder
-from analyze.examples.ranks import BANDS, ranks_of
+from analyze.examples.ranks import BANDS, BUCKETS, ranks_of
 from analyze.examples.rows import glance
 from analyze.examples.view import View
-from analyze.stats import BUCKETS
 from analyze.suspects.ranking import rank_suspects
 from tests.analyze.helpers import open_dumper
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import analyze
 from analyze import stats
 from analyze.dump import frames
-from analyze.scan import passes
-from analyze.scan.sampling import SampleJob, lottery, lowest, sample, thin
+from analyze.scan import passes, sampling
+from analyze.scan.sampling import batch_index, lottery, lowest, sample, thin
 from analyze.stats import jobs, sums
 from tests.analyze.helpers import assert_same_statistics, files, open_dumper, record, write
 
@@ -106,10 +106,21 @@ def test_selections_do_not_share_cached_results(original):
 def test_jobs_share_one_reading(original, reads):
     dump = analyze.load(original, cache=False)
     reads.clear()
-    passes.scan_many(dump, [*jobs(dump), SampleJob(dump.first_step)])
+    passes.scan_many(dump, [*jobs(dump), batch_index(dump)])
     analyze.statistics(dump)
-    assert sample(dump).height == 56
     assert len(reads) == len(set(reads))
+    assert sample(dump).height == 56
+
+
+def test_the_sample_reads_few_files_and_equals_that_of_all_files(tmp_path, reads, monkeypatch):
+    path = write(tmp_path / "d", range(1, 161), per_file=2, evaluate=(10, 50))
+    dump = analyze.load(path)
+    passes.scan(dump, batch_index(dump, 600))
+    reads.clear()
+    chosen = sample(dump, 600)
+    assert len(reads) < len(files(path)) / 2
+    monkeypatch.setattr(sampling._Sample, "files", passes.Job.files)
+    assert sample(analyze.load(path), 600).equals(chosen)
 
 
 def test_the_sample_is_bounded_seeded_and_spread(tmp_path):
@@ -118,8 +129,6 @@ def test_the_sample_is_bounded_seeded_and_spread(tmp_path):
     assert 500 < chosen["position"].list.len().sum() < 750
     assert chosen["step"].min() == 1
     assert chosen["step"].max() > 90
-    assert not chosen.equals(sample(dump, 600, seed=1))
-    assert 35 < sample(dump, 600, spread="uniform")["step"].mean() < 65
 
 
 @given(

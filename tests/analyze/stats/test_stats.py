@@ -8,7 +8,7 @@ from sacrebleu import BLEU
 
 import analyze
 from analyze.examples.decoded import decode_examples
-from analyze.stats import BUCKETS
+from analyze.examples.ranks import BUCKETS
 from analyze.stats.axis import point
 from tests.analyze.helpers import batch_and_logits, files, open_dumper, rewrite, with_column, write
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
-import pytest
 
 import analyze
 from analyze.scan import Job, scan
@@ -29,11 +28,6 @@ def test_a_setting_that_repr_hides_has_its_own_result(original):
     for middle in (1, 2, 1):
         setting = pl.DataFrame({"x": [0] * 50 + [middle] + [0] * 50})
         assert scan(analyze.load(original), Echo(setting))["said"]["x"].max() == middle
-
-
-def test_a_setting_that_cannot_be_compared_is_refused(original):
-    with pytest.raises(TypeError, match="cannot hold a function"):
-        scan(analyze.load(original), Echo(lambda: 1))
 
 
 def test_an_edit_in_another_folder_voids_the_cache(original, tmp_path, cache):
