@@ -19,7 +19,7 @@ import analyze
 from analyze.corpus import read_corpus
 from benchmarks.clocks import writer_seconds
 from dumper import Dumper
-from dumper.format import Stamp
+from dumper.format import Footer
 from dumper.writing.tables import encode
 
 MODEL, PREFIX = "google-t5/t5-small", "translate English to German: "
@@ -75,7 +75,7 @@ def weigh(folder: Path) -> None:
     size = sum(path.stat().st_size for path in files)
     print(f"{targets:,} targets in {len(files)} files: {size / targets:.1f} bytes a target")
     # A file holds about 7 seconds of steps, so the size depends on the speed of training.
-    stamp = Stamp("seq2seq", -100)
+    stamp = Footer("seq2seq", -100)
     records, steps = (
         pa.concat_tables(pq.read_table(path) for path in sorted(folder.rglob(f"{kind}-*.parquet")))
         for kind in ("records", "steps")

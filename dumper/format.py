@@ -18,7 +18,7 @@ import pyarrow as pa
 
 VERSION = 1
 # Every file's Parquet footer holds a Stamp, as JSON, under this key.
-STAMP_KEY = "ranklens"
+FOOTER_KEY = "ranklens"
 
 Kind = Literal[
     "header", "vocabulary", "records", "steps", "outcomes", "tensors", "gradients", "audit"
@@ -36,7 +36,7 @@ SUPERVISED, PREFERENCE, REWARD = "supervised", "preference", "reward"
 TRAIN, CORPUS, EVAL = "train", "corpus", "eval"
 # Probes are scored in eval mode and, to measure what dropout costs, in train mode.
 PROBE, PROBE_TRAIN_MODE = "probe", "probe-train-mode"
-MINED_SPLITS = (TRAIN, CORPUS)
+TRAINING_SPLITS = (TRAIN, CORPUS)
 
 # Why a batch was recorded. Only the first belongs in curves.
 SCHEDULED, SPIKE, INTERRUPTED = "scheduled", "spike", "interrupted"
@@ -44,7 +44,7 @@ REJECTED = "rejected"  # a rejected answer has this reason in place of its batch
 # A spike lies above the median of the recent losses by all three of: median deviations
 # (9 is about 6 sigma), a share of that median, and nats.
 SPIKE_HISTORY, SPIKE_MIN_HISTORY = 32, 10
-SPIKE_DEVIATIONS, SPIKE_SHARE, SPIKE_NATS = 9.0, 0.3, 0.2
+SPIKE_DEVIATIONS, SPIKE_FRACTION, SPIKE_NATS = 9.0, 0.3, 0.2
 
 ROLES = ("pad", "bos", "eos", "unk", "mask", "cls", "sep", "decoder_start", "stop", "language")
 # What each part of a sample chat says, in the header's `chat_samples`.
@@ -313,7 +313,7 @@ class RecentLosses:
         usual = self.usual
         spike = (
             usual is not None
-            and loss - usual > max(SPIKE_SHARE * abs(usual), SPIKE_NATS)
+            and loss - usual > max(SPIKE_FRACTION * abs(usual), SPIKE_NATS)
             and loss - usual > SPIKE_DEVIATIONS * median(abs(x - usual) for x in self._losses)
         )
         self._losses.append(loss)
@@ -364,7 +364,7 @@ class _Json:
 
 
 @dataclass(frozen=True)
-class Stamp(_Json):
+class Footer(_Json):
     """What it takes to read a file whose header is lost, and to notice other lost files."""
 
     task: str

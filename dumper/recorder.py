@@ -23,7 +23,7 @@ from dumper.capture.logits import LazyLogits
 from dumper.capture.names import Names, take_names
 from dumper.capture.optimizer import OptimizerWatch, fingerprint
 from dumper.capture.outcomes import objective_of, take_outcomes
-from dumper.capture.rows import IGNORE_INDEX, Layout, Rows
+from dumper.capture.rows import IGNORE_INDEX, LabelSpec, Rows
 from dumper.capture.schedule import Schedule
 from dumper.capture.snapshot import Measurement, Snapshot, take_scalars
 from dumper.capture.spikes import SpikeWatch
@@ -98,7 +98,7 @@ class Dumper:
         self._vocabulary = words
         ignore_index = operator.index(ignore_index)
         self._reporter = Reporter(strict)
-        self._expected = Layout(
+        self._expected = LabelSpec(
             self.task, expected_shift, ignore_index, words.pad, words.source_pad
         )
         self._alignment = Alignment(self._expected, shift, self._reporter)
@@ -146,7 +146,7 @@ class Dumper:
         return self._layout.shift
 
     @property
-    def _layout(self) -> Layout:
+    def _layout(self) -> LabelSpec:
         return self._alignment.layout
 
     def __enter__(self) -> Self:

@@ -98,7 +98,7 @@ class Bullets:
 
 
 @dataclass(frozen=True)
-class Figure:
+class Metric:
     label: Text
     value: float | None
     format: Format = "number"
@@ -106,10 +106,10 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Figures:
+class Metrics:
     """A row of headline numbers."""
 
-    items: Sequence[Figure]
+    items: Sequence[Metric]
 
 
 @dataclass(frozen=True)
@@ -279,7 +279,7 @@ class Section:
 Block = (
     Paragraph
     | Bullets
-    | Figures
+    | Metrics
     | Table
     | Chart
     | Example

@@ -5,7 +5,7 @@ from pathlib import Path
 from reports.document import Document
 from reports.html.page import to_html
 from reports.jsontext import to_json
-from reports.markdown.render import to_markdown
+from reports.markdown import to_markdown
 
 # What each renderer writes into every report, and a user's own file would not contain.
 _SIGNATURES = {

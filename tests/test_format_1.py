@@ -42,8 +42,8 @@ def test_the_additions_of_the_second_release_are_read():
     assert dump.tokens.collect()["contrast_logprob"].to_list() == [-2.0] * 258
     assert dump.header.tokenizer["chat_samples"]
     assert not dump.damaged
-    proven = {finding.code for finding in analyze.diagnose(dump).findings if finding.proven}
-    assert proven == {"answer-visible", "resume-broken"}
+    confirmed = {finding.code for finding in analyze.diagnose(dump).findings if finding.confirmed}
+    assert confirmed == {"answer-visible", "resume-broken"}
 
 
 def test_groups_preferences_rewards_and_classes_are_read():

@@ -15,7 +15,7 @@ from analyze.augment.examples import Example, Swap
 from analyze.examples.passages import EDITABLE
 from analyze.text import chinese
 from analyze.text.language import Language
-from analyze.text.words import in_characters, split_words
+from analyze.text.words import split_words, with_character_offsets
 
 _CHUNK = 50_000
 _EDGE = ""  # punctuation, or the end of the text
@@ -141,7 +141,7 @@ class Contexts:
                 right=pl.when(joined.shift(-1)).then(key.shift(-1)).otherwise(pl.lit(_EDGE)),
                 nearby=pl.concat_list(nearby).list.drop_nulls().list.unique(),
             )
-            found = found.with_columns(in_characters(chunk, words)["start"])
+            found = found.with_columns(with_character_offsets(chunk, words)["start"])
             for line, *rest in found.filter(pl.col("word").is_in(wanted)).iter_rows():
                 yield chunk[line], *rest
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from analyze.augment.examples import Augmented
 from analyze.corpus.editing import Editor
-from analyze.corpus.export import beside
+from analyze.corpus.export import add_columns
 from analyze.corpus.reader import CorpusFile
 
 SUFFIXES = (".jsonl", ".tsv", ".csv", ".parquet")
@@ -27,7 +27,7 @@ def as_objects(
             # Only some rows may have a system prompt or a history, and a file has one shape.
             fields = {"prompt": row.parts[-2].text, "completion": row.parts[-1].text}
         named = {"row_id": row.row.id} if file.layout.id else {}
-        yield beside(own | fields | own, _history(row) | {"row": row.row.number} | named)
+        yield add_columns(own | fields | own, _history(row) | {"row": row.row.number} | named)
 
 
 def _is_chat(row: Augmented) -> bool:

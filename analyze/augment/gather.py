@@ -7,11 +7,11 @@ import polars as pl
 from analyze.augment.examples import Example, Swap
 from analyze.augment.options import Options
 from analyze.dump import Dump
-from analyze.examples.passages import Decoder, Part
+from analyze.examples.passages import Part, PassageDecoder
 from analyze.scan import Frames, Job, scan
 from analyze.synonyms.mine import Thesaurus
 from analyze.synonyms.substitutions import substitutions
-from dumper.format import MINED_SPLITS
+from dumper.format import TRAINING_SPLITS
 
 _TEXTS = pl.List(pl.String)
 _EXAMPLES = pl.Schema({"id": pl.String(), "roles": _TEXTS, "texts": _TEXTS, "mined": pl.Boolean()})
@@ -39,7 +39,7 @@ class Gathered:
 
 def gather(dump: Dump, thesaurus: Thesaurus | None, options: Options) -> Gathered:
     """Without a `thesaurus`, no example has a swap."""
-    frames = scan(dump, _Gather(Decoder.of(dump), thesaurus, options))
+    frames = scan(dump, _Gather(PassageDecoder.of(dump), thesaurus, options))
     swaps: dict[int, list[Swap]] = {}
     found = frames["swaps"].sort(_SWAP).select("key", *_SWAP, "score", "probability")
     for key, *values in found.iter_rows():
@@ -54,13 +54,13 @@ def gather(dump: Dump, thesaurus: Thesaurus | None, options: Options) -> Gathere
 
 @dataclass(frozen=True)
 class _Gather(Job):
-    decoder: Decoder = field(repr=False)
+    decoder: PassageDecoder = field(repr=False)
     thesaurus: Thesaurus | None = field(repr=False)
     options: Options
 
     def map(self, frame: pl.DataFrame) -> Frames:
         frame = frame.filter(pl.col("position").list.len() > 0)
-        mined = pl.col("split").is_in(MINED_SPLITS)
+        mined = pl.col("split").is_in(TRAINING_SPLITS)
         frame = pl.concat([frame.filter(mined), frame.filter(~mined)])
         backed = self._backed(frame.filter(mined))
         examples, swaps = [], []

@@ -11,7 +11,7 @@ from analyze.text.grammar import nearby
 from analyze.text.language import Language
 from analyze.text.opposites import opposed
 from analyze.text.protected import protected_words
-from analyze.text.terms import term_spans
+from analyze.text.words import term_spans
 
 _SENTENCE_START = re.compile(r"(\A|[.!?。！？:\n]|\A\s*[-*•])[\s\"'“‘„«(\[]*\Z")
 _TITLE = re.compile(r"\b(Mrs?|Ms|Dr|Prof|St|Mt|Herrn?|Frau|[A-Z])\.?\s+\Z")

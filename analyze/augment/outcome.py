@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from analyze.augment.examples import Augmented
 from analyze.augment.options import Options
 from analyze.augment.plan import Plan
-from reports.locale import Phrase, listed, tr
+from reports.locale import Phrase, join_list, tr
 
 NOT_NEEDED = tr("not needed for --rows")
 
@@ -35,7 +35,7 @@ def outcome(plan: Plan, rows: Sequence[Augmented], options: Options, asked: bool
                 "{count:,} of the {total:,} listed pairs were never used: {pairs}",
                 count=len(unused),
                 total=len(options.pairs or ()),
-                pairs=listed(f"{word}/{other}" for word, other in unused),
+                pairs=join_list(f"{word}/{other}" for word, other in unused),
             )
         )
     return Outcome(changed, _warnings(rows, options, asked), notes)

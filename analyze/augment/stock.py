@@ -16,7 +16,7 @@ from analyze.dump.spelling import LOST
 from analyze.errors import RanklensError
 from analyze.examples.row_text import parts_of
 from analyze.synonyms.mine import Thesaurus
-from dumper.format import MINED_SPLITS
+from dumper.format import TRAINING_SPLITS
 from reports.locale import Phrase, tr
 
 _SPACELESS_SCHEMES = ("wordpiece", "suffix", "words")
@@ -60,7 +60,10 @@ def from_dump(
     gathered = gather(dump, thesaurus, options)
     if not gathered.examples:
         raise RanklensError(
-            tr("no example to augment: only {names} splits serve", names=" and ".join(MINED_SPLITS))
+            tr(
+                "no example to augment: only {names} splits serve",
+                names=" and ".join(TRAINING_SPLITS),
+            )
         )
     warnings: list[Phrase] = []
     if corpus:

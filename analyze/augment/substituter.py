@@ -10,11 +10,10 @@ from analyze.augment.stock import Stock
 from analyze.augment.with_model import plan_with
 from analyze.errors import RanklensError
 from analyze.examples.passages import Part
-from analyze.models.options import Options as ModelOptions
+from analyze.models.options import ScoreOptions as ModelOptions
 from analyze.models.substitutes.finder import open_finder
 from analyze.models.substitutes.slots import Slot, Substitute
-from analyze.text.detection import language_of
-from analyze.text.language import named_language
+from analyze.text.language import language_of, named_language
 from reports.locale import tr
 
 

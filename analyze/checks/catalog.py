@@ -3,7 +3,7 @@
 from importlib import import_module
 
 from analyze.checks.rule import Check
-from analyze.checks.rules.text import DEBRIS_SYMPTOMS
+from analyze.checks.rules.corrupted_text import DEBRIS_SYMPTOMS
 from dumper import format as fmt
 
 # Each promise, with the files in rules/ whose checks belong to it. Of two findings that are as
@@ -13,9 +13,12 @@ FILES: dict[str, tuple[str, ...]] = {
     "loss": ("alignment", "scaling", "weighting"),
     "updates": ("optimizer", "updates", "learning"),
     "resume": ("resume",),
-    "format": ("template", "boundaries", "stopping", "truncation", "languages"),
-    "turns": ("masks", "answers", "turns"),
-    "data": ("tokenization", "pairs", "text", "plausibility", "order", "duplicates"),
+    "format": ("chat_template", "special_tokens", "stop_tokens", "truncation", "language_tags"),
+    "turns": ("labels", "loss_mask"),
+    "data": (
+        *("tokenization", "unrelated_pairs", "corrupted_text", "implausible_data"),
+        *("data_order", "duplicates"),
+    ),
     "steadiness": ("changes",),
     "objective": ("objectives",),
 }
@@ -27,11 +30,11 @@ def _checks_in(file: str) -> list[Check]:
     return [check for check in found if check.detect.__module__ == module.__name__]
 
 
-BY_PROMISE: dict[str, tuple[Check, ...]] = {
+BY_CATEGORY: dict[str, tuple[Check, ...]] = {
     promise: tuple(check for file in files for check in _checks_in(file))
     for promise, files in FILES.items()
 }
-CHECKS = tuple(check for checks in BY_PROMISE.values() for check in checks)
+CHECKS = tuple(check for checks in BY_CATEGORY.values() for check in checks)
 CODES = tuple(check.code for check in CHECKS)
 
 # A check is for language models with supervised labels. These also hold for other kinds of run.

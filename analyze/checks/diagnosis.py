@@ -3,12 +3,12 @@
 import difflib
 from collections.abc import Iterable, Mapping
 
-from analyze.checks.catalog import BY_PROMISE, CHECKS, CODES, SYMPTOMS, UNEXPLAINED, holds
+from analyze.checks.catalog import BY_CATEGORY, CHECKS, CODES, SYMPTOMS, UNEXPLAINED, holds
 from analyze.checks.evidence import Evidence
 from analyze.checks.excerpt import excerpt
 from analyze.checks.findings import SEVERITIES, CannotRun, Diagnosis, Finding, Skipped
-from analyze.checks.promises import Promise, State
-from analyze.checks.rule import Check, Detection, Outcome, Proven, Remedy, Watched
+from analyze.checks.promises import Category, State
+from analyze.checks.rule import Check, Detection, Fix, Outcome, Passed, Verified
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.objectives import kind_of
@@ -55,13 +55,13 @@ def diagnose(
         for code, symptoms in causes.items()
         if code not in ignored
     ]
-    findings.sort(key=lambda item: (SEVERITIES.index(item.severity), not item.proven))
+    findings.sort(key=lambda item: (SEVERITIES.index(item.severity), not item.confirmed))
     readable = evidence.examples > 0 and not dump.mostly_lost
-    promised = [name for name, own in BY_PROMISE.items() if any(c.code in checks for c in own)]
+    promised = [name for name, own in BY_CATEGORY.items() if any(c.code in checks for c in own)]
     return Diagnosis(
         tuple(findings),
         tuple(item for item in skipped if item.code not in ignored),
-        tuple(code for code, item in outcomes.items() if isinstance(item, Proven | Watched)),
+        tuple(code for code, item in outcomes.items() if isinstance(item, Verified | Passed)),
         tuple(code for code in causes if code in ignored),
         evidence.split,
         evidence.examples,
@@ -75,14 +75,16 @@ def diagnose(
 
 def _run(check: Check, evidence: Evidence) -> Outcome | Skipped:
     try:
-        return check.detect(evidence) or Watched()
+        return check.detect(evidence) or Passed()
     except CannotRun as error:
         return Skipped(check.code, error.reason, error.option)
 
 
-def _promise(name: str, outcomes: Mapping[str, Outcome | Skipped], readable: bool) -> Promise:
+def _promise(name: str, outcomes: Mapping[str, Outcome | Skipped], readable: bool) -> Category:
     """It is proven if a check proved its part, and no option would have shown more."""
-    own = {check.code: outcomes[check.code] for check in BY_PROMISE[name] if check.code in outcomes}
+    own = {
+        check.code: outcomes[check.code] for check in BY_CATEGORY[name] if check.code in outcomes
+    }
 
     def codes(kind: type) -> tuple[str, ...]:
         return tuple(code for code, item in own.items() if isinstance(item, kind))
@@ -93,13 +95,13 @@ def _promise(name: str, outcomes: Mapping[str, Outcome | Skipped], readable: boo
         if isinstance(item, Detection) and item.severity != "note"
     )
     notes = tuple(code for code in codes(Detection) if code not in broken)
-    proven, watched = (codes(Proven), codes(Watched) + notes) if readable else ((), ())
-    wanted = (item.option for item in own.values() if isinstance(item, Watched | Skipped))
+    confirmed, watched = (codes(Verified), codes(Passed) + notes) if readable else ((), ())
+    wanted = (item.option for item in own.values() if isinstance(item, Passed | Skipped))
     options = tuple(dict.fromkeys(filter(None, wanted)))
-    state: State = "watched" if proven or watched else "unchecked"
-    if broken or (proven and not options and not notes):
+    state: State = "watched" if confirmed or watched else "unchecked"
+    if broken or (confirmed and not options and not notes):
         state = "broken" if broken else "proven"
-    return Promise(name, state, proven, watched, broken, codes(Skipped), options)
+    return Category(name, state, confirmed, watched, broken, codes(Skipped), options)
 
 
 def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:
@@ -134,13 +136,13 @@ def _explains(cause: Detection, symptom: Detection) -> bool:
     if cause.rows and symptom.rows:
         return cause.spread.share > 0.5 or 2 * len(symptom.rows & cause.rows) > len(symptom.rows)
     # What was there before the cause is not its doing, unless the cause takes time to show.
-    return not cause.proven or symptom.spread.first_step >= cause.spread.first_step / 2 - 4
+    return not cause.confirmed or symptom.spread.first_step >= cause.spread.first_step / 2 - 4
 
 
 def _finding(evidence: Evidence, check: Check, found: Detection, symptoms: list[str]) -> Finding:
-    spread, fix = found.spread, Remedy.of(found.fix or check.remedy).worded_for(evidence.trainer)
+    spread, fix = found.spread, Fix.of(found.fix or check.remedy).worded_for(evidence.trainer)
     return Finding(
-        check.code, found.severity, check.title, found.message, fix, found.proven,
+        check.code, found.severity, check.title, found.message, fix, found.confirmed,
         spread.first_step, spread.last_step, spread.affected, spread.examined, spread.unit,
         excerpt(evidence, found.row, found.marks) if found.row else None, tuple(symptoms),
     )  # fmt: skip

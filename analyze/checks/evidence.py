@@ -8,15 +8,14 @@ import numpy as np
 import polars as pl
 
 from analyze.checks.findings import CannotRun
-from analyze.checks.jobs import Census, History
-from analyze.checks.losses import Batch, read_batches
-from analyze.checks.measured import Experiments, Gradients, Modes, Updates
+from analyze.checks.jobs import Experiments, Gradients, History, Modes, RowCounts, Updates
+from analyze.checks.losses import BatchLoss, read_batch_losses
 from analyze.checks.targets import Targets, read_targets, rivals
 from analyze.dump import Dump
+from analyze.examples.alignment import RecordDecoder
+from analyze.examples.chat import SampleChats
 from analyze.examples.decoded import key_column
-from analyze.examples.rendered import Rendered
 from analyze.examples.rows import Row, Rows
-from analyze.examples.view import View
 from analyze.scan import Job, scan, scan_many
 from analyze.scan.sampling import BATCH_COLUMNS, batch_index, sample
 from dumper import format as fmt
@@ -25,7 +24,7 @@ from reports.locale import tr
 
 def jobs(dump: Dump, targets: int) -> list[Job]:
     starts = tuple(attempt.first_step for attempt in dump.attempts)
-    return [batch_index(dump, targets), History(starts), Census(), Modes()]
+    return [batch_index(dump, targets), History(starts), RowCounts(), Modes()]
 
 
 class Evidence(Rows):
@@ -35,8 +34,8 @@ class Evidence(Rows):
         self.header, self.unmasked = dump.header, dump.unmasked
         self.dump = dump
         self.restarts = [attempt.first_step for attempt in dump.attempts[1:]]
-        index, self._history, census, *_ = scan_many(dump, jobs(dump, targets))
-        self._view, self.census = View.of(dump), census["rows"]
+        index, self._history, row_counts, *_ = scan_many(dump, jobs(dump, targets))
+        self._view, self.row_counts = RecordDecoder.of(dump), row_counts["rows"]
         trained = ~pl.col("split").is_in([fmt.PROBE, fmt.PROBE_TRAIN_MODE])
         sizes = index["batches"].filter(trained, reason=fmt.SCHEDULED)
         sizes = sizes.select(*BATCH_COLUMNS, "batch_targets", "batch_examples", "uncapped")
@@ -44,7 +43,7 @@ class Evidence(Rows):
             sample(dump, targets).filter(reason=fmt.SCHEDULED).join(sizes, on=BATCH_COLUMNS)
         )
         counts = dict(index["counts"].filter(trained).sort("len", "split", descending=True).rows())
-        self.split = next((s for s in (*fmt.MINED_SPLITS, *counts) if s in counts), fmt.TRAIN)
+        self.split = next((s for s in (*fmt.TRAINING_SPLITS, *counts) if s in counts), fmt.TRAIN)
         self.recorded_examples = counts.get(self.split, 0)
         self.records = self._records_of(self.split)
         super().__init__(self._view, self.records)
@@ -58,8 +57,8 @@ class Evidence(Rows):
         return Rows(self._view, self._records_of(split))
 
     @cached_property
-    def rendered(self) -> Rendered:
-        return Rendered.of(self.vocabulary)
+    def rendered(self) -> SampleChats:
+        return SampleChats.of(self.vocabulary)
 
     @property
     def examples(self) -> int:
@@ -82,19 +81,19 @@ class Evidence(Rows):
             return rows
         raise CannotRun(tr("no batch with text was recorded"))
 
-    def need_inputs(self) -> None:
+    def require_inputs(self) -> None:
         if not any(row.inputs for row in self.rows):
             raise CannotRun(tr("the batches had no input_ids"))
 
-    def need_text(self) -> None:
+    def require_tokenizer(self) -> None:
         if not self.vocabulary.known:
             raise CannotRun(tr("the run was recorded without a tokenizer"), "tokenizer=")
 
-    def need_training(self) -> None:
+    def require_training(self) -> None:
         if self.split != fmt.TRAIN:
             raise CannotRun(tr("there are no training steps"))
 
-    def need_stop(self) -> None:
+    def require_stop_token(self) -> None:
         if self.rows and not self.roles.stops:
             raise CannotRun(
                 tr('no stop token is known: pass a tokenizer or special_ids={"eos": ...}'),
@@ -111,7 +110,7 @@ class Evidence(Rows):
 
     @cached_property
     def spans(self) -> list[list[str]]:
-        self.need_text()
+        self.require_tokenizer()
         return super().spans
 
     @cached_property
@@ -176,9 +175,9 @@ class Evidence(Rows):
         return rivals(self.targets, self.all_rows, self.task)
 
     @cached_property
-    def batches(self) -> list[Batch]:
+    def batches(self) -> list[BatchLoss]:
         """The micro-batches whose loss can be held against their NLL."""
-        return read_batches(self.records, self._targets, self._is_padding)
+        return read_batch_losses(self.records, self._targets, self._is_padding)
 
     @cached_property
     def hashes(self) -> pl.DataFrame:

@@ -3,23 +3,23 @@
 from itertools import groupby
 
 from analyze.checks.evidence import Evidence
-from analyze.checks.findings import Example, Line, Side
+from analyze.checks.findings import ExampleLine, FindingExample, Side
 from analyze.checks.rule import Marks
+from analyze.examples.alignment import IGNORED
 from analyze.examples.rows import Row
-from analyze.examples.view import IGNORED
 
 _BEFORE, _SHOWN = 16, 44  # tokens
 _NO_LABEL = " ·"
 
 
-def excerpt(evidence: Evidence, row: Row, marks: Marks) -> Example:
+def excerpt(evidence: Evidence, row: Row, marks: Marks) -> FindingExample:
     places = {side: {int(at) for at in found} for side, found in marks.items()}
     if evidence.task == "seq2seq" and "input" not in places:
         places = {"source": set(), **places}
     lines = tuple(_line(evidence, row, side, marked) for side, marked in places.items())
     lag = evidence.lag(row)
     positions = {at - lag for at in places.get("text", ())} | places.get("labels", set())
-    return Example(
+    return FindingExample(
         row.key,
         row.example_id,
         row.step,
@@ -28,7 +28,7 @@ def excerpt(evidence: Evidence, row: Row, marks: Marks) -> Example:
     )
 
 
-def _line(evidence: Evidence, row: Row, side: Side, marked: set[int]) -> Line:
+def _line(evidence: Evidence, row: Row, side: Side, marked: set[int]) -> ExampleLine:
     fed = side in ("source", "input")
     vocabulary = evidence.source_vocabulary if fed else evidence.vocabulary
     by_side = {"text": row.tokens, "labels": row.labels, "decoder_input": row.decoder or []}
@@ -50,4 +50,4 @@ def _line(evidence: Evidence, row: Row, side: Side, marked: set[int]) -> Line:
             spans[at - 1] = (spans[at - 1][0], True)
     spans = [("…", False)] * (first > start) + spans + [("…", False)] * (shown.stop < end)
     runs = groupby((span for span in spans if span[0]), lambda span: span[1])
-    return Line(side, tuple(("".join(text for text, _ in run), mark) for mark, run in runs))
+    return ExampleLine(side, tuple(("".join(text for text, _ in run), mark) for mark, run in runs))

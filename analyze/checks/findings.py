@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from analyze.checks.promises import Promise
+from analyze.checks.promises import Category
 from reports.locale import Phrase
 
 Severity = Literal["error", "warning", "note"]
@@ -12,7 +12,7 @@ Side = Literal["source", "text", "input", "decoder_input", "labels"]
 
 
 @dataclass(frozen=True)
-class Line:
+class ExampleLine:
     """Decoded text, as runs that are marked or not."""
 
     side: Side
@@ -23,11 +23,11 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Example:
+class FindingExample:
     key: str
     example_id: str
     step: int
-    lines: tuple[Line, ...]
+    lines: tuple[ExampleLine, ...]
     positions: tuple[int, ...]  # the marked places in the row's labels
 
 
@@ -40,13 +40,13 @@ class Finding:
     title: Phrase
     message: Phrase
     fix: Phrase
-    proven: bool  # False for a suspicion
+    confirmed: bool  # False for a suspicion
     first_step: int
     last_step: int
     affected: int
     examined: int
     unit: str  # what `affected` and `examined` count
-    example: Example | None
+    example: FindingExample | None
     symptoms: tuple[str, ...] = ()  # codes that this cause explains
 
     def to_data(self, text: bool = True) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class Finding:
             "severity": self.severity,
             "message": self.message.en,
             "title": self.title.en,
-            "certainty": "proof" if self.proven else "suspicion",
+            "certainty": "proof" if self.confirmed else "suspicion",
             "first_step": self.first_step,
             "last_step": self.last_step,
             "affected": self.affected,
@@ -99,7 +99,7 @@ class Diagnosis:
     split: str
     examples: int  # read by the checks
     recorded_examples: int
-    promises: tuple[Promise, ...] = ()
+    promises: tuple[Category, ...] = ()
     lost_files: int = 0  # damaged or missing
     readable: bool = True  # False if there are no records, or most of a table is lost
     scored_fraction: float | None = None  # below 1 if `analyze score` has not finished

@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun
-from analyze.checks.spread import Spread
 from reports.locale import tr
 
 CALL = ("attempt", "step", "process", "micro_batch")
@@ -55,9 +55,9 @@ def are_rearranged(frame: pl.DataFrame) -> bool:
     return (declared & trained).total() > 0.8 * max(declared.total(), trained.total())
 
 
-def spread_of(hits: pl.DataFrame, examined: int) -> Spread:
+def spread_of(hits: pl.DataFrame, examined: int) -> Extent:
     steps = hits["step"].sort()
-    return Spread(steps[0], steps[-1], len(hits), examined, "tokens")
+    return Extent(steps[0], steps[-1], len(hits), examined, "tokens")
 
 
 def example(evidence: Evidence, hits: pl.DataFrame) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.scan import Frames, Job
-from analyze.scan.sampling import BATCH_COLUMNS, span
+from analyze.scan.sampling import BATCH_COLUMNS, step_span
 from dumper import format as fmt
 
 _EXACT_BITS = 10  # scalars are kept step by step for 1,024 steps, then in ever wider bins
 _OPENING_STEPS, _WINDOW_STEPS, _HASHES, _WRITERS = 512, 48, 64, 8
-CENSUS_SIZE = 200_000  # distinct rows of a split
+MAX_COUNTED_ROWS = 200_000  # distinct rows of a split
 _RATE = r"(?i)^(train[/_])?(learning[_ ]rate|lr)([/_-].*)?$"
 
 
@@ -27,7 +27,7 @@ class History(Job):
         step, name, value = pl.col("step"), pl.col("name"), pl.col("value")
         age = step - min(self.starts)
         wanted = pl.any_horizontal(
-            age - span(min(self.starts)) < _WINDOW_STEPS,
+            age - step_span(min(self.starts)) < _WINDOW_STEPS,
             *(step.is_between(start, start + _OPENING_STEPS) for start in self.starts),
         )
         hashes = frame.filter(
@@ -59,7 +59,7 @@ class History(Job):
         kept = (fmt.LOSS, fmt.LEARNING_RATE, fmt.GRAD_NORM, fmt.LOSS_SCALE, fmt.SKIPPED)
         scalars = scalars.filter(name.is_in([*kept, fmt.WEIGHTS])).select(
             "name",
-            bin=span(min(self.starts), _EXACT_BITS),
+            bin=step_span(min(self.starts), _EXACT_BITS),
             # Shards have fingerprints of their own. Other scalars are pooled over processes.
             process=pl.when(name == fmt.WEIGHTS).then("process").otherwise(0),
             first=step,
@@ -81,7 +81,7 @@ class History(Job):
 
 
 @dataclass(frozen=True)
-class Census(Job):
+class RowCounts(Job):
     """How often each row came, and when. Of a large split, the rows with the lowest hashes."""
 
     on_disk = True
@@ -120,4 +120,66 @@ class Census(Job):
             .agg(pl.col("count").sum(), pl.col("first", "second").min(), pl.col("last").max())
             .sort("split", "hash")
         )
-        return {"rows": rows.filter(pl.int_range(pl.len()).over("split") < CENSUS_SIZE)}
+        return {"rows": rows.filter(pl.int_range(pl.len()).over("split") < MAX_COUNTED_ROWS)}
+
+
+_BITS = 2  # two inspections are kept for each doubling of the run's length
+
+
+def _some_processes() -> pl.Expr:
+    """0, 1, 2, 4, 8 and so on, which reaches other machines too."""
+    return pl.col("process") & (pl.col("process") - 1) == 0
+
+
+@dataclass(frozen=True)
+class Updates(Job):
+    """The tensors table, thinned out as the run goes on."""
+
+    first_step: int
+    kind = "tensors"
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        return self.merge({"tensors": frame.filter(_some_processes())})
+
+    def merge(self, parts: Frames) -> Frames:
+        frame = parts["tensors"].with_columns(bin=step_span(self.first_step, _BITS))
+        step, group = pl.col("step"), ("attempt", "moment", "bin")
+        edges = (step == step.max().over(group)) | (step == step.min().over(group))
+        return {"tensors": frame.filter(edges).drop("bin")}
+
+
+@dataclass(frozen=True)
+class Gradients(Job):
+    kind = "gradients"
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        return self.merge({"calls": frame.filter(_some_processes())})
+
+    def merge(self, parts: Frames) -> Frames:
+        attempt = pl.col("attempt")
+        return {"calls": parts["calls"].filter(attempt.is_in([1]) | (attempt == attempt.max()))}
+
+
+@dataclass(frozen=True)
+class Experiments(Job):
+    kind = "audit"
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        return {"experiments": frame.filter(_some_processes())}
+
+    def merge(self, parts: Frames) -> Frames:
+        return parts
+
+
+@dataclass(frozen=True)
+class Modes(Job):
+    """How much of the dropout was on, at each recorded step of each split."""
+
+    columns = ("step", "split", "dropouts", "dropouts_on")
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        probe = pl.col("split").is_in([fmt.PROBE, fmt.PROBE_TRAIN_MODE])
+        return self.merge({"modes": frame.select(self.columns).filter(~probe).drop_nulls()})
+
+    def merge(self, parts: Frames) -> Frames:
+        return {"modes": parts["modes"].group_by("step", "split").max()}

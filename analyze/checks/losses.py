@@ -15,7 +15,7 @@ _MOST_SMOOTHING = 0.45
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchLoss:
     call: int
     step: int
     loss: float
@@ -28,7 +28,9 @@ class Batch:
     width: int
 
 
-def read_batches(records: pl.DataFrame, targets: Targets, padding: np.ndarray) -> list[Batch]:
+def read_batch_losses(
+    records: pl.DataFrame, targets: Targets, padding: np.ndarray
+) -> list[BatchLoss]:
     calls = records["call"].to_numpy()
     text = targets[~padding]
     size = int(calls.max(initial=0)) + 1
@@ -45,7 +47,7 @@ def read_batches(records: pl.DataFrame, targets: Targets, padding: np.ndarray) -
     )
     names = ("call", "step", "loss", "nll", "other_nll", "uniform_nll", "whole")
     return [
-        Batch(
+        BatchLoss(
             call, step, loss, nll, _or_nan(other), _or_nan(uniform),
             sums[call] / counts[call] if whole and counts[call] else math.nan, *sizes,
         )
@@ -59,11 +61,11 @@ def _or_nan(value: float | None) -> float:
     return value if value is not None and math.isfinite(value) else math.nan
 
 
-def column(batches: Sequence[Batch], name: str) -> np.ndarray:
+def column(batches: Sequence[BatchLoss], name: str) -> np.ndarray:
     return np.array([getattr(batch, name) for batch in batches], float)
 
 
-def misfit(batches: Sequence[Batch], name: str) -> np.ndarray:
+def loss_error(batches: Sequence[BatchLoss], name: str) -> np.ndarray:
     """Each batch's relative error under the best usual loss that is built on this NLL.
 
     Those are the mean, a sum, a multiple, label smoothing and an added term.
@@ -84,12 +86,12 @@ def misfit(batches: Sequence[Batch], name: str) -> np.ndarray:
     return min((np.nan_to_num(error, nan=1e9, posinf=1e9) for error in errors), key=np.mean)
 
 
-def fits_other_alignment(batches: Sequence[Batch]) -> np.ndarray:
+def fits_other_alignment(batches: Sequence[BatchLoss]) -> np.ndarray:
     """For each batch, whether its loss is that of the alignment which was not declared."""
     if not batches:
         return np.zeros(0, bool)
     loss, own, other = (column(batches, name) for name in ("loss", "nll", "other_nll"))
-    own_error, other_error = misfit(batches, "nll"), misfit(batches, "other_nll")
+    own_error, other_error = loss_error(batches, "nll"), loss_error(batches, "other_nll")
     if np.mean(other_error) < min(np.mean(own_error) / 5, 0.05 if len(batches) > 3 else _EXACT):
         return (other_error < own_error) & (own_error > _EXACT)
     if np.mean(own_error) < _HALF / 4 and np.max(own_error) < _HALF:

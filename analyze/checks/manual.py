@@ -8,14 +8,14 @@ import sys
 import textwrap
 from pathlib import Path
 
-from analyze.checks.catalog import BY_PROMISE, SYMPTOMS
+from analyze.checks.catalog import BY_CATEGORY, SYMPTOMS
 from analyze.checks.promises import PROMISES
 from dumper.format import TASKS
 
 
 def list_codes() -> str:
     blocks = []
-    for promise, checks in BY_PROMISE.items():
+    for promise, checks in BY_CATEGORY.items():
         blocks.append(f"### {PROMISES[promise].en}")
         for check in checks:
             only = f" ({', '.join(check.tasks)})" if check.tasks != TASKS else ""

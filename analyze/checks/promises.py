@@ -22,10 +22,10 @@ PROMISES: dict[str, Phrase] = {
 
 
 @dataclass(frozen=True)
-class Promise:
+class Category:
     name: str  # a key of PROMISES
     state: State
-    proven: tuple[str, ...]  # the codes that passed by proof
+    confirmed: tuple[str, ...]  # the codes that passed by proof
     watched: tuple[str, ...]  # those that saw nothing wrong, or only made a note
     broken: tuple[str, ...]
     skipped: tuple[str, ...]
@@ -40,7 +40,7 @@ class Promise:
             "name": self.name,
             "title": self.title.en,
             "state": self.state,
-            "proven": list(self.proven),
+            "proven": list(self.confirmed),
             "watched": list(self.watched),
             "broken": list(self.broken),
             "skipped": list(self.skipped),

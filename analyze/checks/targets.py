@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from analyze.dump.ragged import Ragged, flat
+from analyze.examples.alignment import IGNORED, AlignedRecords
 from analyze.examples.ranks import ranks_of
 from analyze.examples.rows import Row
-from analyze.examples.view import IGNORED, Aligned
 
 _OPENING = 6  # targets of a row that may share their context with another row's
 
@@ -51,7 +51,7 @@ class Targets:
         return float(-(shares * np.log(shares) / (1 - (1 - shares) ** counts.sum())).sum())
 
 
-def read_targets(aligned: Aligned, rows: Sequence[Row]) -> Targets:
+def read_targets(aligned: AlignedRecords, rows: Sequence[Row]) -> Targets:
     records, number, rank = aligned.records, aligned.positions.row, ranks_of(aligned.records)
     index = aligned.positions.values - records["offset"].to_numpy()[number]
     widths = flat(records["topk_ids"]).list.len().fill_null(0)

@@ -27,7 +27,7 @@ _RANKED = pl.Schema({"example_id": pl.String, "reason": pl.String, "score": pl.F
 
 
 @dataclass(frozen=True)
-class Options:
+class CleanOptions:
     """The options of the command, under the same names."""
 
     suspects: Path | None = None
@@ -65,7 +65,7 @@ class Choice:
     unjudged: int = 0
 
 
-def rank(dump: Dump, options: Options) -> pl.DataFrame:
+def rank(dump: Dump, options: CleanOptions) -> pl.DataFrame:
     """The examples that the model's ranking can remove, most suspect first.
 
     Args:
@@ -75,7 +75,7 @@ def rank(dump: Dump, options: Options) -> pl.DataFrame:
     parts = [_RANKED.to_frame()]
     if not options.suspects and any(options.allows(r) for r in REASONS if r not in _FOUND_IN_FILE):
         ranking = Ranking(dump)
-        ranking.standing.warn()
+        ranking.reliability.warn()
         chosen = pl.col("suspect") | (options.share is not None)
         chosen &= ~pl.col("reason").is_in(_FOUND_IN_FILE)
         parts += [part.filter(chosen).select(_RANKED.names()) for part in ranking.parts()]
@@ -83,7 +83,11 @@ def rank(dump: Dump, options: Options) -> pl.DataFrame:
 
 
 def choose(
-    dump: Dump, examples: pl.DataFrame, ranked: pl.DataFrame, file: CorpusFile, options: Options
+    dump: Dump,
+    examples: pl.DataFrame,
+    ranked: pl.DataFrame,
+    file: CorpusFile,
+    options: CleanOptions,
 ) -> Choice:
     """Choose the rows to remove.
 
@@ -134,7 +138,9 @@ def _judged(originals: Originals, examples: pl.DataFrame) -> pl.DataFrame:
     return judged.filter(pl.col("id").is_unique()).drop_nulls()
 
 
-def _found_in_file(file: CorpusFile, rows: Sequence[Row], options: Options) -> Iterator[Removal]:
+def _found_in_file(
+    file: CorpusFile, rows: Sequence[Row], options: CleanOptions
+) -> Iterator[Removal]:
     """The reasons that need no model. They also apply to rows that the dump does not have."""
     duplicates = _duplicates(file) if _DUPLICATE in options.reasons else set()
     for row in rows:
@@ -170,7 +176,7 @@ def _listed(
     rows: Sequence[Row],
     originals: Originals,
     examples: pl.DataFrame,
-    options: Options,
+    options: CleanOptions,
 ) -> list[Removal]:
     requested = [reason for reason in options.reasons if reason in NOTES]
     entries = [e for e in read_entries(path, requested) if options.allows(e.reason or LISTED)]

@@ -11,7 +11,7 @@ from typing import Self
 
 from analyze.clean.choose import Removal
 from analyze.clean.listed import row_hash
-from analyze.corpus.export import beside, check_extension, export
+from analyze.corpus.export import add_columns, check_extension, export
 from analyze.corpus.formats.compression import inner_suffix
 from analyze.corpus.formats.folders import list_files
 from analyze.corpus.reader import CorpusFile
@@ -131,4 +131,4 @@ def _removed_row(file: CorpusFile, removal: Removal) -> dict[str, object]:
     added: dict[str, object] = {"row": row.number} | ({"row_id": row.id} if file.layout.id else {})
     added |= {"example_id": removal.example_id, "reason": removal.reason, "score": removal.score}
     own = file.columns(file.table.records[row.number - 1][1])
-    return beside(own, added | {"text_hash": row_hash(row)})
+    return add_columns(own, added | {"text_hash": row_hash(row)})

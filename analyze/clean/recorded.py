@@ -8,22 +8,22 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.frames import KEY_COLUMNS
 from analyze.errors import RanklensError
-from analyze.examples import view
+from analyze.examples import alignment
 from analyze.examples.originals import EXAMPLES
 from analyze.scan import Frames, Job, stream
-from analyze.suspects.sightings import Layout
-from dumper.format import MINED_SPLITS
+from analyze.suspects.occurrences import RecordSpec
+from dumper.format import TRAINING_SPLITS
 from reports.locale import tr
 
 
 @dataclass(frozen=True)
 class _Decode(Job):
-    columns = tuple(dict.fromkeys((*KEY_COLUMNS, *view.COLUMNS, "example_id")))
-    layout: Layout = field(repr=False)
+    columns = tuple(dict.fromkeys((*KEY_COLUMNS, *alignment.COLUMNS, "example_id")))
+    layout: RecordSpec = field(repr=False)
 
     def map(self, frame: pl.DataFrame) -> Frames:
         layout, found = self.layout, [EXAMPLES.to_frame()]
-        for records in frame.filter(pl.col("split").is_in(MINED_SPLITS)).iter_slices(10_000):
+        for records in frame.filter(pl.col("split").is_in(TRAINING_SPLITS)).iter_slices(10_000):
             aligned = layout.align(records)
             answer = layout.template.answer(aligned) if layout.template else aligned.answer
             source, text, _ = aligned.sides(answer)
@@ -44,7 +44,7 @@ def recorded_examples(dump: Dump) -> pl.DataFrame:
     if not dump.vocabulary.known:
         raise RanklensError(tr("this dump has no vocabulary: record it again with a tokenizer"))
     parts, seen = [EXAMPLES.to_frame()], set[int]()
-    for part in stream(dump, _Decode(Layout.of(dump))):
+    for part in stream(dump, _Decode(RecordSpec.of(dump))):
         # Each epoch records the examples again.
         hashes = part["examples"].hash_rows()
         new = pl.Series([value not in seen for value in hashes], dtype=pl.Boolean)

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from analyze.augment.options import Options
 from analyze.cli.corpus_options import corpus_options, open_for
 from analyze.cli.model_options import Model, corpus_alone, model_options
-from analyze.cli.options import Source, dump_options, overwrite_option
+from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.errors import RanklensError
 from analyze.models.substitutes import SAFE
 from analyze.output import check_output, output_format, write_atomic
@@ -87,7 +87,7 @@ _COUNT, _SHARE = click.IntRange(1, 1000), click.FloatRange(0, 1)
     help="Go on even if most examples of the dump are not in --corpus.",
 )
 def command(
-    source: Source,
+    source: DumpArguments,
     output: Path,
     overwrite: bool,
     model: Model | None,

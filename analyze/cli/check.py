@@ -4,7 +4,7 @@ import json
 
 import click
 
-from analyze.cli.options import Source, dump_options, language_option
+from analyze.cli.options import DumpArguments, dump_options, language_option
 from analyze.errors import RanklensError
 from reports.locale import tr
 
@@ -29,7 +29,7 @@ from reports.locale import tr
 )
 @language_option
 def command(
-    source: Source,
+    source: DumpArguments,
     as_json: bool,
     strict: bool,
     ignore: tuple[str, ...],
@@ -61,22 +61,27 @@ def command(
         click.echo(json.dumps(diagnosis.to_data(), indent=2))
     else:
         from analyze.report.sections.findings import terminal_blocks
-        from reports import print_blocks
+        from reports.terminal import print_blocks
 
         print_blocks(terminal_blocks(diagnosis), language=lang)
     raise SystemExit(diagnosis.exit_status(strict))
 
 
 def _follow(
-    source: Source, ignored: frozenset[str], sample: int, strict: bool, as_json: bool, lang: str
+    source: DumpArguments,
+    ignored: frozenset[str],
+    sample: int,
+    strict: bool,
+    as_json: bool,
+    lang: str,
 ) -> int:
     """The exit status. At the run's end it is that of a plain check."""
-    from analyze.checks.live import Follower
+    from analyze.checks.monitor import LiveChecker
     from analyze.report.sections.findings import callout, terminal_blocks
-    from analyze.report.show import next_look, start_following
-    from reports import print_blocks
+    from analyze.report.show import reload_after_pause, start_following
+    from reports.terminal import print_blocks
 
-    dump, follower = start_following(source.load), Follower(ignored, sample)
+    dump, follower = start_following(source.load), LiveChecker(ignored, sample)
     try:
         while True:
             ended = dump.ended
@@ -87,9 +92,9 @@ def _follow(
                     print_blocks([callout(finding)], language=lang)
             if ended:
                 break
-            run, dump = dump.run, next_look(dump, source.load, follower.pause)
+            run, dump = dump.run, reload_after_pause(dump, source.load, follower.pause)
             if dump.run != run:
-                follower = Follower(ignored, sample)
+                follower = LiveChecker(ignored, sample)
     except KeyboardInterrupt:
         if follower.has_fault(strict):
             return 1

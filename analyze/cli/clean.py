@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from analyze.cli.corpus_options import corpus_options, open_for
-from analyze.cli.options import Source, dump_options, overwrite_option
+from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.progress import printable
 
 _FILE, _PATH = click.Path(dir_okay=False, path_type=Path), click.Path(path_type=Path)
@@ -70,7 +70,7 @@ def _release_memory() -> None:
 )
 @overwrite_option
 def command(
-    source: Source,
+    source: DumpArguments,
     corpus: Path,
     output: Path,
     removed: Path | None,
@@ -92,13 +92,13 @@ def command(
       analyze clean dumps --corpus train.tsv -o clean.tsv --suspects edited.tsv
       analyze clean dumps --corpus train.de --targets train.en -o clean.de --share 5%
     """
-    from analyze.clean.choose import Options, choose, rank
+    from analyze.clean.choose import CleanOptions, choose, rank
     from analyze.clean.outputs import Outputs
     from analyze.clean.recorded import recorded_examples
     from analyze.objectives import require_text
 
     reasons = tuple(name.strip() for names in reason for name in names.split(","))
-    options = Options(reasons=reasons, **given)
+    options = CleanOptions(reasons=reasons, **given)
     others = [path for path in (source.path, options.suspects) if path]
     sides = (corpus, reading["target_path"])
     outputs = Outputs.checked(sides, (output, targets_output), removed, others, overwrite)

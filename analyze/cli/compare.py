@@ -5,7 +5,7 @@ from typing import Literal
 import click
 
 from analyze.cli.options import (
-    Source,
+    DumpArguments,
     bleu_option,
     language_option,
     no_text_option,
@@ -40,7 +40,7 @@ from reports.locale import tr
 @bleu_option
 def command(
     dumps: tuple[str, ...],
-    source: Source,
+    source: DumpArguments,
     at: tuple[int, ...],
     outputs: tuple[str, ...],
     overwrite: bool,
@@ -64,8 +64,8 @@ def command(
     from analyze.progress import tell
     from analyze.report.build import check_destination, save_document
     from analyze.report.comparison.build import build_comparison
-    from reports import print_blocks, print_document
     from reports.document import Section
+    from reports.terminal import print_blocks, print_document
 
     for output in outputs:
         check_destination(output, dumps, overwrite)

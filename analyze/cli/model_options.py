@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from analyze.errors import RanklensError
-from analyze.models.options import Options
+from analyze.models.options import ScoreOptions
 from reports.locale import tr
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Model:
     def open(self) -> "Finder":
         from analyze.models.substitutes.finder import open_finder
 
-        return open_finder(self.name, Options(**self.settings))
+        return open_finder(self.name, ScoreOptions(**self.settings))
 
 
 def model_options(help: str | None = None) -> Callable[[Command], Command]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reports.locale import languages, locale_language, speaking, tr
+from reports.locale import languages, locale_language, tr, use_language
 
 if TYPE_CHECKING:
     from analyze.dump import Dump
@@ -18,7 +18,7 @@ Command = Callable[..., Any]
 
 def _speak(ctx: click.Context, param: click.Parameter, language: str) -> str:
     # On the root, since an error is worded after its command has ended.
-    ctx.find_root().with_resource(speaking(language))
+    ctx.find_root().with_resource(use_language(language))
     return language
 
 
@@ -48,7 +48,7 @@ no_text_option = click.option(
 
 
 @dataclass(frozen=True)
-class Source:
+class DumpArguments:
     """A dump as the command line names it."""
 
     path: str
@@ -121,7 +121,7 @@ def selection_options(command: Command) -> Command:
     @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
     @functools.wraps(command)
     def wrapper(*args: Any, **options: Any) -> Any:
-        source = Source(
+        source = DumpArguments(
             path=options.pop("dump", "dumps"),
             run=options.pop("run"),
             steps=options.pop("steps"),
@@ -136,7 +136,7 @@ def selection_options(command: Command) -> Command:
 
 
 def with_language(command: click.Command) -> click.Command:
-    """Give a command `--lang` if it has none. It reads the choice from `reports.locale.spoken`."""
+    """Give a command `--lang` if it has none. The choice becomes the current language."""
     if not any("--lang" in param.opts for param in command.params):
         _language(expose_value=False)(command)
     return command

@@ -8,7 +8,7 @@ from typing import Literal
 import click
 
 from analyze.cli.options import (
-    Source,
+    DumpArguments,
     bleu_option,
     dump_options,
     language_option,
@@ -43,7 +43,7 @@ _GC_THRESHOLD = 500_000
     "--tensorboard", metavar="FOLDER", help="Also write the rank scalars for TensorBoard."
 )
 def command(
-    source: Source,
+    source: DumpArguments,
     outputs: tuple[str, ...],
     overwrite: bool,
     follow: bool,

@@ -9,7 +9,7 @@ import click
 
 from analyze.cli.corpus_options import corpus_options
 from analyze.errors import RanklensError
-from analyze.models.options import Options
+from analyze.models.options import ScoreOptions
 from analyze.progress import tell, warn
 from reports.locale import tr
 
@@ -83,18 +83,18 @@ def _groups(file: "CorpusFile", column: str) -> dict[int, str]:
 @click.option(
     "--mask",
     type=click.Choice(["word", "token", "none"]),
-    default=Options.mask,
+    default=ScoreOptions.mask,
     show_default=True,
     help="What a masked model has hidden at a time. none gives the best synonyms.",
 )
-@_count("--mask-every", Options.mask_every, "Each copy of a row hides every Nth word.")
+@_count("--mask-every", ScoreOptions.mask_every, "Each copy of a row hides every Nth word.")
 @_count("--copies", None, "Run only the first N masked copies.  [default: all]")
 @click.option("--terms", type=_FILE, help="Terms to mask whole, one a line.")
 @_count("--rows", None, "Score this many rows, drawn at random.")
 @click.option("--seed", default=0, show_default=True, help="For --rows and the batches' order.")
 @_count("--max-length", None, "Leave out and count longer rows.  [default: the model's limit]")
-@_count("--batch-tokens", Options.batch_tokens, "Tokens in a batch, padding included.")
-@_count("--top-k", Options.top_k, "Candidates kept for each target.", most=1000)
+@_count("--batch-tokens", ScoreOptions.batch_tokens, "Tokens in a batch, padding included.")
+@_count("--top-k", ScoreOptions.top_k, "Candidates kept for each target.", most=1000)
 @click.option("--device", help="Such as cpu or cuda:1.  [default: a GPU if there is one]")
 def command(
     model: str,
@@ -134,7 +134,7 @@ def command(
         from analyze.models.chat import read_template
 
         given["chat_template"] = read_template(name)
-    options = Options(terms=read_terms(terms) if terms else (), **given)
+    options = ScoreOptions(terms=read_terms(terms) if terms else (), **given)
 
     from analyze.models.loading import load_model
     from analyze.models.score import default_output, score

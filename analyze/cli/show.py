@@ -2,7 +2,7 @@
 
 import click
 
-from analyze.cli.options import Source, bleu_option, dump_options, language_option
+from analyze.cli.options import DumpArguments, bleu_option, dump_options, language_option
 from reports.locale import tr
 
 
@@ -37,7 +37,7 @@ from reports.locale import tr
 @language_option
 @bleu_option
 def command(
-    source: Source,
+    source: DumpArguments,
     step: int | None,
     ids: tuple[str, ...],
     follow: bool,
@@ -60,7 +60,7 @@ def command(
         raise click.UsageError(str(tr("--follow shows new steps: leave out --step and --id")))
     from analyze.report import show
 
-    view = show.View(limit, worst, lang, segment=bleu_unit == "words", tokens=tokens)
+    view = show.ShowOptions(limit, worst, lang, segment=bleu_unit == "words", tokens=tokens)
     if follow:
         show.follow(source.load, view)
     elif ids:

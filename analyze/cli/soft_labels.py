@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from analyze.cli.options import Source, dump_options, overwrite_option
+from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.output import check_output, output_format
 from analyze.progress import printable, warn
 from reports.locale import Phrase, tr
@@ -35,7 +35,7 @@ _MOSTLY_LABEL = 0.95
     metavar="N",
     help="Keep at most this many tokens for each target.  [default: as the dump does]",
 )
-def command(source: Source, output: Path, overwrite: bool, top_k: int | None) -> None:
+def command(source: DumpArguments, output: Path, overwrite: bool, top_k: int | None) -> None:
     """Write each example of DUMP (default: dumps) with a top-k list for each of its targets.
 
     DUMP is a teacher's, from `analyze score`, or a training run's. A run's lists are averaged over
@@ -50,11 +50,11 @@ def command(source: Source, output: Path, overwrite: bool, top_k: int | None) ->
     """
     from analyze.objectives import require_text
     from analyze.soft_labels.export import refuse_misaligned, since_learned, write_soft_labels
-    from dumper.format import MINED_SPLITS
+    from dumper.format import TRAINING_SPLITS
 
     output_format(output, [".parquet"])
     check_output(output, [source.path], overwrite)
-    dump = source.load().select(splits=source.splits or MINED_SPLITS)
+    dump = source.load().select(splits=source.splits or TRAINING_SPLITS)
     require_text(dump)
     refuse_misaligned(dump)
     if source.steps is None:

@@ -2,7 +2,7 @@
 
 import click
 
-from analyze.cli.options import Source, dump_options, overwrite_option
+from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 
 
 @click.command("suspects", short_help="Rank training examples that are probably wrong.")
@@ -17,7 +17,7 @@ from analyze.cli.options import Source, dump_options, overwrite_option
     "--top", type=click.IntRange(0), default=20, show_default=True, help="How many to print."
 )
 @overwrite_option
-def command(source: Source, output: str | None, top: int, overwrite: bool) -> None:
+def command(source: DumpArguments, output: str | None, top: int, overwrite: bool) -> None:
     """Rank the training examples in DUMP (default: dumps), most suspect first.
 
     It looks for translations and answers that are misaligned, cut off, copied, looping, junk or
@@ -34,7 +34,7 @@ def command(source: Source, output: str | None, top: int, overwrite: bool) -> No
     from analyze.cli.suspects_output import EXTENSIONS, write_suspects
     from analyze.output import atomic_path, check_output, output_format
     from analyze.progress import printable
-    from reports import print_blocks
+    from reports.terminal import print_blocks
 
     if not output:
         print_blocks(write_suspects(source.load(), None, "", top))

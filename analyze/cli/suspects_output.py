@@ -9,11 +9,11 @@ import polars as pl
 from analyze.clean.recorded import text_hash
 from analyze.dump import Dump
 from analyze.objectives import learns_text
-from analyze.objectives.suspects import find_suspects
 from analyze.output import safe_cell
 from analyze.report.blocks import suspects as suspect_blocks
-from analyze.report.objectives import suspects as objective_blocks
-from analyze.suspects.ranking import Ranking, decode
+from analyze.report.sections import objective_suspects as objective_blocks
+from analyze.suspects.objectives import find_objective_suspects
+from analyze.suspects.ranking import Ranking, with_text
 from analyze.suspects.reasons import NOTES
 from reports.document import Block, Paragraph
 
@@ -32,7 +32,7 @@ def write_suspects(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
     """
     if learns_text(dump):
         return _write_ranking(dump, file, extension, top)
-    found = find_suspects(dump)
+    found = find_objective_suspects(dump)
     if file:
         _write([objective_blocks.without_keys(found.first())], file, extension)
     return objective_blocks.blocks(found, found.first(min(top, found.flagged)))
@@ -40,7 +40,7 @@ def write_suspects(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
 
 def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int) -> list[Block]:
     ranking = Ranking(dump)
-    ranking.standing.warn()
+    ranking.reliability.warn()
     first: list[pl.DataFrame] = []
     noted: list[pl.DataFrame] = []
     reasons, note_counts = Counter[str](), Counter[str]()
@@ -61,10 +61,10 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
             yield part
 
     if file:
-        _write((_with_hash(decode(dump, part)) for part in counted()), file, extension)
+        _write((_with_hash(with_text(dump, part)) for part in counted()), file, extension)
     else:
         deque(counted(), maxlen=0)
-    advice = " To judge all the data, run analyze score over it." * ranking.standing.partial
+    advice = " To judge all the data, run analyze score over it." * ranking.reliability.partial
     table: list[Block] = []
     if first:
         shown = pl.concat(first)
@@ -72,9 +72,9 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
         if shown.height > reasons.total():
             table.append(Paragraph("Rows without a reason are only the least usual.", muted=True))
     return [
-        Paragraph((ranking.standing.coverage(), advice)),
+        Paragraph((ranking.reliability.coverage(), advice)),
         Paragraph(_tally(reasons, total)),
-        *suspect_blocks.scope(ranking.standing),
+        *suspect_blocks.scope(ranking.reliability),
         *table,
         *suspect_blocks.notes(dump, note_counts, pl.concat(noted)),
     ]

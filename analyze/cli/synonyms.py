@@ -8,10 +8,10 @@ import click
 
 from analyze.cli.corpus_options import corpus_options, open_for
 from analyze.cli.model_options import Model, corpus_alone, model_options
-from analyze.cli.options import Source, dump_options, overwrite_option
+from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.errors import RanklensError
 from analyze.progress import tell, warn
-from reports.locale import Phrase, spoken, tr
+from reports.locale import Phrase, current_language, tr
 
 if TYPE_CHECKING:
     import polars as pl
@@ -65,7 +65,7 @@ _TERMINAL_PAIRS = 50
 )
 @corpus_options
 def command(
-    source: Source,
+    source: DumpArguments,
     output: Path | None,
     overwrite: bool,
     kind: str | None,
@@ -97,7 +97,7 @@ def command(
         raise RanklensError(tr("{flag} needs --model", flag="--corpus"))
     if output:
         kind = files.format_of(output, kind)
-        inputs = (source.path, terms, corpus, reading["target_path"], model and model.name)
+        inputs = (source.path, terms, corpus, reading["target_path"], model.name if model else None)
         check_output(output, filter(None, inputs), overwrite)
     kept_whole = read_terms(terms) if terms else ()
     if model:
@@ -131,7 +131,7 @@ def command(
     tell(tr("Wrote {summary}, to {output}", summary=summary, output=output) if output else summary)
 
 
-def _texts(source: Source, corpus: Path | None, reading: dict[str, Any]) -> list["Text"]:
+def _texts(source: DumpArguments, corpus: Path | None, reading: dict[str, Any]) -> list["Text"]:
     from analyze.augment.options import Options
     from analyze.augment.stock import from_corpus, from_dump
     from analyze.examples.passages import EDITABLE
@@ -171,9 +171,9 @@ def _asked(
 
 def _show(pairs: "pl.DataFrame") -> None:
     from analyze.report.sections.synonyms import pairs_table
-    from reports import print_blocks
+    from reports.terminal import print_blocks
 
-    print_blocks([pairs_table(pairs.head(_TERMINAL_PAIRS))], language=spoken())
+    print_blocks([pairs_table(pairs.head(_TERMINAL_PAIRS))], language=current_language())
     if pairs.height > _TERMINAL_PAIRS:
         tell(
             tr(

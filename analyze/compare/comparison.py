@@ -12,7 +12,7 @@ from analyze.compare.endings import last_sightings
 from analyze.compare.runs import Run, comparable_figures, differing_settings, read_runs
 from analyze.dump import Dump
 from analyze.dump.ragged import Ragged
-from analyze.scan.sampling import sample, span
+from analyze.scan.sampling import sample, step_span
 from analyze.text.bleu import Unit
 from dumper.format import SCHEDULED
 
@@ -69,7 +69,7 @@ def bits_per_byte(run: Run) -> pl.DataFrame:
     texts = [text.strip() for text in dump.vocabulary.decode_rows(Ragged.of(records["label_id"]))]
     return (
         records.with_columns(size=pl.Series(texts, dtype=pl.String).str.len_bytes())
-        .group_by("split", point=span(dump.first_step, _POINT_BITS))
+        .group_by("split", point=step_span(dump.first_step, _POINT_BITS))
         .agg(
             pl.col("step").max(),
             bits_per_byte=-logprobs.list.sum().cast(pl.Float64).sum()

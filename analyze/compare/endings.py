@@ -10,9 +10,9 @@ from analyze.dump import Dump
 from analyze.dump.frames import KEY_COLUMNS
 from analyze.dump.ragged import Ragged
 from analyze.dump.vocabulary import Vocabulary
-from analyze.examples import ranks, view
+from analyze.examples import alignment, ranks
 from analyze.scan import Frames, Job, scan
-from analyze.scan.sampling import lottery, lowest
+from analyze.scan.sampling import lowest_keys, sampling_key
 from analyze.text.bleu import Unit, bleu_counts
 from dumper.format import CORPUS, SCHEDULED
 
@@ -26,23 +26,25 @@ _OWN_COLUMNS = ("example_id", "reason", "label_logprob", "predicted_id")
 class LastSightings(Job):
     """Examples are drawn by their ids, so that two runs draw the same ones."""
 
-    columns = tuple(dict.fromkeys((*KEY_COLUMNS, *view.COLUMNS, *ranks.COLUMNS, *_OWN_COLUMNS)))
+    columns = tuple(
+        dict.fromkeys((*KEY_COLUMNS, *alignment.COLUMNS, *ranks.COLUMNS, *_OWN_COLUMNS))
+    )
 
     def map(self, frame: pl.DataFrame) -> Frames:
         scored = frame.filter(pl.col("reason") == SCHEDULED, pl.col("position").list.len() > 0)
-        return self.merge({"records": scored.with_columns(lottery(scored, ["example_id"]))})
+        return self.merge({"records": scored.with_columns(sampling_key(scored, ["example_id"]))})
 
     def merge(self, parts: Frames) -> Frames:
         size = pl.col("position").list.len().cast(pl.Int64)
         kept = (
             parts["records"]
-            .select("ticket", "example_id", *KEY_COLUMNS, size=size)
+            .select("sampling_key", "example_id", *KEY_COLUMNS, size=size)
             .with_row_index()
-            .sort("ticket", "step", *KEY_COLUMNS[:2], *KEY_COLUMNS[3:])
+            .sort("sampling_key", "step", *KEY_COLUMNS[:2], *KEY_COLUMNS[3:])
             .filter(pl.col("example_id").is_last_distinct())
             .head(MAX_EXAMPLES)
         )
-        kept = kept.filter(lowest(kept, MAX_TARGETS, pl.col("size")))
+        kept = kept.filter(lowest_keys(kept, MAX_TARGETS, pl.col("size")))
         return {"records": parts["records"][kept["index"]]}
 
 
@@ -52,7 +54,7 @@ def last_sightings(dump: Dump, split: str, steps: Sequence[int]) -> pl.DataFrame
     # A pass over a corpus scores one model: its steps only count batches.
     start = None if split == CORPUS else last - int(ENDING * (last - first))
     records = scan(dump.select((start, None), split), LastSightings())["records"]
-    aligned = view.View.of(dump).align(records)
+    aligned = alignment.RecordDecoder.of(dump).align(records)
     source, text, _ = aligned.sides(aligned.answer)
 
     def decoded(ids: Ragged, vocabulary: Vocabulary = dump.vocabulary) -> pl.Series:

@@ -10,7 +10,7 @@ from analyze.corpus.formats.table import Table
 from analyze.corpus.names import WORDS, is_language, key
 from analyze.corpus.rows import CorpusError, excerpt
 from analyze.corpus.tagged import refuse_tag_columns
-from reports.locale import Phrase, listed, tr
+from reports.locale import Phrase, join_list, tr
 
 _PROMPT = ("instruction", "context", "question", "input", "options")  # in the order of joining
 _ASIDE = ("id", "thumb", "about", "rejected")
@@ -19,7 +19,7 @@ _LISTED = 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnRoles:
     """The columns of `prompt` are joined. Where a chat is all in one column, it is `target`."""
 
     target: Column
@@ -46,7 +46,9 @@ class Layout:
         return f"{' + '.join(given)} → {target}" if given else target
 
 
-def choose(table: Table, asked: Sequence[str], paired: bool | None, notes: list[Phrase]) -> Layout:
+def choose(
+    table: Table, asked: Sequence[str], paired: bool | None, notes: list[Phrase]
+) -> ColumnRoles:
     """Choose the columns to read, or raise a `CorpusError` that asks for --columns.
 
     Args:
@@ -76,11 +78,11 @@ def choose(table: Table, asked: Sequence[str], paired: bool | None, notes: list[
         notes.append(
             tr(
                 "the text in column {columns} was not read. Use --columns to read it",
-                columns=listed(map(str, unread[:_LISTED])),
+                columns=join_list(map(str, unread[:_LISTED])),
             )
         )
     if paired is False and not any(column.is_chat for column in layout.texts):
-        return Layout(layout.target, thumb=layout.thumb, id=layout.id)
+        return ColumnRoles(layout.target, thumb=layout.thumb, id=layout.id)
     return layout
 
 
@@ -102,17 +104,17 @@ def _named(columns: Iterable[Column], *meanings: str) -> list[Column]:
     return sorted((c for c in columns if c.meaning in meanings and c.sample), key=rank)
 
 
-def _by_name(columns: list[Column]) -> Layout | None:
+def _by_name(columns: list[Column]) -> ColumnRoles | None:
     target = next(iter(_named(columns, "chosen", "translation", "answer")), None)
     chats = [c for c in columns if c.is_chat and c.meaning not in ("history", "about", "rejected")]
     chats.sort(key=lambda column: column.meaning != "chat")
     if chats and chats[0] is not target:
         if target and (target.meaning == "chosen" or not _is_answered(chats[0])):
-            return Layout(target, (chats[0],))
-        return Layout(chats[0]) if len(chats) == 1 or chats[0].meaning == "chat" else None
+            return ColumnRoles(target, (chats[0],))
+        return ColumnRoles(chats[0]) if len(chats) == 1 or chats[0].meaning == "chat" else None
     prompt = _prompt(columns, target)
     if target and (prompt or chats or target.meaning == "chosen"):
-        return Layout(target, prompt)
+        return ColumnRoles(target, prompt)
     texts = [c for c in columns if c.is_text and not c.is_code]
     # `id` is also Indonesian, and `no` Norwegian.
     codes = [
@@ -122,17 +124,17 @@ def _by_name(columns: list[Column]) -> Layout | None:
         or (c.meaning == "language" and c in texts)
     ]
     if len(languages := [c for c in codes if is_language(c.name or "")]) == 2:
-        return Layout(languages[1], (languages[0],))
+        return ColumnRoles(languages[1], (languages[0],))
     # One side has a name that is not known, or is not there.
     others = [c for c in texts if c.meaning in _UNTOLD and not c.is_label]
     plain = _named(others, "text")
     if target:
         blank = [c for c in columns if c.meaning in (*_PROMPT, "source") and not c.sample]
-        return Layout(target, tuple(others or blank[:1])) if len(others) <= 1 else None
+        return ColumnRoles(target, tuple(others or blank[:1])) if len(others) <= 1 else None
     asks = any(column.meaning != "source" or not plain for column in prompt)
     if asks and len(others) == 1 and all(column.index < others[0].index for column in prompt):
-        return Layout(others[0], prompt)
-    return Layout(plain[0]) if len(plain) == 1 else None
+        return ColumnRoles(others[0], prompt)
+    return ColumnRoles(plain[0]) if len(plain) == 1 else None
 
 
 def _is_answered(chat: Column) -> bool:
@@ -164,7 +166,7 @@ def _prompt(columns: list[Column], target: Column | None) -> tuple[Column, ...]:
     return tuple(found or sources[:1])
 
 
-def _by_position(columns: list[Column], table: Table, notes: list[Phrase]) -> Layout:
+def _by_position(columns: list[Column], table: Table, notes: list[Phrase]) -> ColumnRoles:
     texts = [c for c in columns if (c.is_text or c.is_chat) and c.meaning not in _ASIDE]
     texts = texts or [c for c in columns if c.is_text and c.meaning != "id"]
     words = [column for column in texts if not column.is_code]
@@ -180,13 +182,13 @@ def _by_position(columns: list[Column], table: Table, notes: list[Phrase]) -> La
     if not texts:
         raise _unsure(columns, table, tr("a column of text is needed"))
     if len(texts) == 1:
-        return Layout(texts[0])
+        return ColumnRoles(texts[0])
     if len(texts) > 2 or any(c.is_chat for c in texts) or texts[1].meaning in _PROMPT:
         raise _unsure(columns, table, tr("several columns hold text, in no known format"), texts)
-    return Layout(texts[1], (texts[0],))
+    return ColumnRoles(texts[1], (texts[0],))
 
 
-def _as_asked(columns: list[Column], asked: Sequence[str], paired: bool | None) -> Layout:
+def _as_asked(columns: list[Column], asked: Sequence[str], paired: bool | None) -> ColumnRoles:
     def find(name: str) -> Column | None:
         named = [c for c in columns if c.name]
         found = [c for c in named if c.name == name] or [c for c in named if c.key == key(name)]
@@ -198,7 +200,7 @@ def _as_asked(columns: list[Column], asked: Sequence[str], paired: bool | None) 
     def require(name: str) -> Column:
         if column := find(name.strip()):
             return column
-        names = listed(map(str, columns[:_LISTED]))
+        names = join_list(map(str, columns[:_LISTED]))
         raise CorpusError(
             tr("there is no column {name!r}: the columns are {names}", name=name, names=names)
         )
@@ -209,10 +211,10 @@ def _as_asked(columns: list[Column], asked: Sequence[str], paired: bool | None) 
         )
     exact = len(asked) == 2 and any(column.name == asked[0] for column in columns)
     joined = asked[:1] if exact else asked[0].split("+") if len(asked) == 2 else []
-    return Layout(require(asked[-1]), tuple(map(require, joined)))
+    return ColumnRoles(require(asked[-1]), tuple(map(require, joined)))
 
 
-def _with_companions(layout: Layout, columns: list[Column], asked: bool) -> Layout:
+def _with_companions(layout: ColumnRoles, columns: list[Column], asked: bool) -> ColumnRoles:
     """Add the columns that go with any format."""
     spare = [column for column in columns if column not in layout.texts]
 
@@ -255,7 +257,7 @@ def _id_column(spare: list[Column]) -> Column | None:
     return next((c for c in bare if c.is_code or not (c.index or c.is_prose)), None)
 
 
-def _unread(layout: Layout, columns: list[Column]) -> list[Column]:
+def _unread(layout: ColumnRoles, columns: list[Column]) -> list[Column]:
     """Columns of text that is neither read nor a copy of what is."""
     used = (*layout.texts, layout.rejected, layout.id)
     augmented = any(column.key == "replacements" for column in columns)
@@ -278,7 +280,7 @@ def _unread(layout: Layout, columns: list[Column]) -> list[Column]:
     ]
 
 
-def _may_be_prompt(column: Column, layout: Layout) -> bool:
+def _may_be_prompt(column: Column, layout: ColumnRoles) -> bool:
     """Otherwise a note is enough."""
     role = layout.target.meaning
     if column.meaning in _PROMPT:

@@ -18,7 +18,7 @@ _EXTENSIONS = (".jsonl", ".ndjson", ".json", ".tsv", ".tab", ".csv", ".parquet",
 _BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
-def beside(own: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+def add_columns(own: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
     """A user's columns and ours. Where they share a name, ours gives way."""
     return own | {f"ranklens_{k}" if k in own else k: value for k, value in added.items()}
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from analyze.corpus.columns import Layout, choose
+from analyze.corpus.columns import ColumnRoles, choose
 from analyze.corpus.formats import delimited
 from analyze.corpus.formats.compression import inner_suffix, read_bytes
 from analyze.corpus.formats.decoding import decode
@@ -22,7 +22,7 @@ from analyze.corpus.records import RowMaker
 from analyze.corpus.rows import Corpus, CorpusError, Row
 from analyze.corpus.tagged import refuse_conll
 from analyze.progress import printable
-from reports.locale import Phrase, listed, tr
+from reports.locale import Phrase, join_list, tr
 
 Shard = tuple[Path, Table]
 
@@ -38,7 +38,7 @@ class CorpusFile:
     path: Path
     corpus: Corpus
     table: Table
-    layout: Layout
+    layout: ColumnRoles
     shards: list[Shard]
     modified: dict[Path, int]
 
@@ -251,7 +251,7 @@ def _place(table: Table, shards: list[Shard], number: int) -> Phrase:
 
 
 def _to_rows(
-    table: Table, shards: list[Shard], layout: Layout, notes: list[Phrase]
+    table: Table, shards: list[Shard], layout: ColumnRoles, notes: list[Phrase]
 ) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
     """The complete rows, and those with an empty source or target."""
     make = RowMaker(layout)
@@ -271,7 +271,7 @@ def _to_rows(
     if empty:
         place = _place(table, shards, empty[0].number)
         if roles := dict.fromkeys(repr(turn.role) for turn in empty[0].messages):
-            place = tr("{place} (a chat of {roles})", place=place, roles=listed(roles))
+            place = tr("{place} (a chat of {roles})", place=place, roles=join_list(roles))
         if not rows:
             raise CorpusError(
                 tr(

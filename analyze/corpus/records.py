@@ -5,13 +5,13 @@ from typing import Any
 
 from analyze.corpus.cells import Column, cell_at, flag, strings, text_of, unpack
 from analyze.corpus.chats import read_tools, read_transcript, read_turns
-from analyze.corpus.columns import Layout
+from analyze.corpus.columns import ColumnRoles
 from analyze.corpus.rows import CorpusError, Message, Row
 from reports.locale import tr
 
 
 class RowMaker:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: ColumnRoles) -> None:
         self._layout = layout
         self._needed = max(column.index for column in (*layout.prompt, layout.target)) + 1
         self._chat = any(column.is_chat for column in (*layout.prompt, layout.target))

@@ -15,7 +15,7 @@ _BYTES_PER_VALUE = 4
 
 
 @dataclass(frozen=True, order=True)
-class Damage:
+class LostFile:
     """A file that was left out, by its path inside the dump."""
 
     path: str
@@ -24,7 +24,7 @@ class Damage:
     files: int = field(default=1, compare=False)  # more than 1 for consecutive missing files
 
     @classmethod
-    def of(cls, file: "DumpFile", error: "DamagedFileError") -> "Damage":
+    def of(cls, file: "DumpFile", error: "DamagedFileError") -> "LostFile":
         return cls(file.path, error.args[0], file.name.first_step)
 
     @property
@@ -59,7 +59,7 @@ class DamagedFileError(Exception):
     """This file is unusable; the others may be fine."""
 
 
-def open_file(store: Store, file: DumpFile) -> tuple[pq.ParquetFile, fmt.Stamp]:
+def open_file(store: Store, file: DumpFile) -> tuple[pq.ParquetFile, fmt.Footer]:
     """Fetch a file and check its checksum, version and size. Decompresses nothing."""
     if file.entry.refusal:
         raise DamagedFileError(file.entry.refusal)
@@ -88,7 +88,7 @@ def open_file(store: Store, file: DumpFile) -> tuple[pq.ParquetFile, fmt.Stamp]:
             pa.BufferReader(data), thrift_string_size_limit=2 * fmt.MAX_METADATA_BYTES
         )
         footer = parquet.metadata
-        stamp = fmt.Stamp.from_json((footer.metadata or {}).get(fmt.STAMP_KEY.encode(), b""))
+        stamp = fmt.Footer.from_json((footer.metadata or {}).get(fmt.FOOTER_KEY.encode(), b""))
         _check_size(footer, file.name.kind)
     except fmt.NewerFormatError as error:
         raise RanklensError(

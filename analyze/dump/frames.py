@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from analyze.dump.files import Damage, DamagedFileError, DumpFile, read_table
+from analyze.dump.files import DamagedFileError, DumpFile, LostFile, read_table
 from analyze.dump.storage import Store
 from dumper import format as fmt
 from reports.locale import tr
@@ -74,7 +74,7 @@ def batches(files: Sequence[DumpFile]) -> list[list[DumpFile]]:
 
 
 @dataclass(frozen=True)
-class Reader:
+class TableReader:
     """All that a worker needs to read files as the dump's owner would."""
 
     store: Store
@@ -84,14 +84,14 @@ class Reader:
 
     def read(
         self, kind: str, files: Sequence[DumpFile], columns: Sequence[str] | None = None
-    ) -> Iterator[tuple[pl.DataFrame, list[Damage]]]:
+    ) -> Iterator[tuple[pl.DataFrame, list[LostFile]]]:
         """The files as one frame, or as several if they unpack to a lot, as padding does."""
         wanted = list(arrow_schema(kind).names if columns is None else columns)
         needed = {"step", "split", *(part for n in wanted for part in _DERIVED.get(n, (n,)))}
         needed |= {"group"} if self.groups is not None else set()
         stored = [name for name in fmt.SCHEMAS[kind].names if name in needed]
         tables: list[tuple[DumpFile, pa.Table]] = []
-        damaged: list[Damage] = []
+        damaged: list[LostFile] = []
         size = 0
         for file in files:
             if size > _FRAME_BYTES:
@@ -100,7 +100,7 @@ class Reader:
             try:
                 table = _hide_superseded(read_table(self.store, file, stored), file)
             except DamagedFileError as error:
-                damaged.append(Damage.of(file, error))
+                damaged.append(LostFile.of(file, error))
                 continue
             if table.num_rows:
                 tables.append((file, table))
@@ -112,7 +112,7 @@ class Reader:
         kind: str,
         tables: list[tuple[DumpFile, pa.Table]],
         wanted: list[str],
-        damaged: list[Damage],
+        damaged: list[LostFile],
     ) -> pl.DataFrame:
         """Join and filter tables. Those that fail a check are added to `damaged`."""
         try:
@@ -125,7 +125,7 @@ class Reader:
                 try:
                     sound.append(_derive(kind, table, wanted))
                 except DamagedFileError as error:
-                    damaged.append(Damage.of(file, error))
+                    damaged.append(LostFile.of(file, error))
         if not sound:
             return empty_frame(kind, wanted)
         frame = pl.DataFrame(pa.concat_tables(sound))
@@ -158,7 +158,7 @@ def _hide_superseded(table: pa.Table, file: DumpFile) -> pa.Table:
             raise DamagedFileError(tr("it holds other steps than its name says"))
     if not file.superseded:
         return table
-    trained = pl.col("split").is_in(fmt.MINED_SPLITS)
+    trained = pl.col("split").is_in(fmt.TRAINING_SPLITS)
     hidden = pl.any_horizontal(
         pl.col("step").is_between(pl.when(trained).then(s.first_trained).otherwise(s.first), s.last)
         for s in file.superseded

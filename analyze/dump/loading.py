@@ -11,8 +11,8 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from analyze.dump.files import Damage, DamagedFileError, DumpFile, read_table
-from analyze.dump.frames import Reader, batches, empty_frame, to_tokens
+from analyze.dump.files import DamagedFileError, DumpFile, LostFile, read_table
+from analyze.dump.frames import TableReader, batches, empty_frame, to_tokens
 from analyze.dump.runs import Attempt, Run, find_runs, latest_run, read_run
 from analyze.dump.storage import open_store
 from analyze.dump.vocabulary import Vocabulary, check_vocabulary
@@ -37,10 +37,10 @@ class Dump:
     scheduler: str | None
     cache: bool
     _run: Run
-    _reader: Reader
-    _damage: dict[str, Damage] = field(default_factory=dict)
+    _reader: TableReader
+    _damage: dict[str, LostFile] = field(default_factory=dict)
     _sound: set[str] = field(default_factory=set)
-    _scanned: dict[str, Any] = field(default_factory=dict)
+    _scanned: dict[Any, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         steps = f"steps {self.first_step:,} to {self.last_step:,}"
@@ -107,7 +107,7 @@ class Dump:
         return self._vocabularies[1]
 
     @property
-    def damaged(self) -> tuple[Damage, ...]:
+    def damaged(self) -> tuple[LostFile, ...]:
         """Every file that is left out. Checks the files that nothing has read yet."""
         _ = self._vocabularies
         for kind in step_tables():
@@ -151,7 +151,7 @@ class Dump:
         """The same steps and splits with every group, for what needs whole batches."""
         return self._through(replace(self._reader, groups=None))
 
-    def _through(self, reader: Reader) -> "Dump":
+    def _through(self, reader: TableReader) -> "Dump":
         if reader == self._reader:
             return self
         view = replace(self, _reader=reader, _scanned={})
@@ -203,7 +203,7 @@ class Dump:
 
     def _whole(self) -> "Dump":
         """The run without any selection of steps, splits or groups."""
-        return replace(self, _reader=Reader(self._reader.store))
+        return replace(self, _reader=TableReader(self._reader.store))
 
     def read(
         self,
@@ -226,7 +226,7 @@ class Dump:
         whole = [replace(file, superseded=()) for file in files if file.writer == first]
         return pl.concat([empty_frame(kind), *self.read(kind, None, whole)])
 
-    def _report(self, damaged: Iterable[Damage], read: Iterable[DumpFile] = ()) -> None:
+    def _report(self, damaged: Iterable[LostFile], read: Iterable[DumpFile] = ()) -> None:
         for damage in damaged:
             if self._damage.setdefault(damage.path, damage) is damage:
                 warn(
@@ -264,7 +264,7 @@ class Dump:
         files = [file for file in self._run.files if file.name.kind == "vocabulary"]
         is_reported = any("/vocabulary-" in damage.path for damage in self._run.damaged)
         if not files and not is_reported and self.header.tokenizer.get("class"):
-            self._report([Damage(f"{self.run}/*/vocabulary-*.parquet", tr("it is missing"))])
+            self._report([LostFile(f"{self.run}/*/vocabulary-*.parquet", tr("it is missing"))])
         table = empty_frame("vocabulary")
         sound: set[str] = set()
         for file in sorted(files, key=lambda file: (-file.writer.attempt, file.writer.process)):
@@ -273,7 +273,7 @@ class Dump:
             try:
                 found = check_vocabulary(pl.DataFrame(read_table(self._reader.store, file)))
             except DamagedFileError as error:
-                self._report([Damage.of(file, error)])
+                self._report([LostFile.of(file, error)])
                 continue
             table = table if sound else found
             sound.add(file.name.checksum)
@@ -283,8 +283,8 @@ class Dump:
 
 
 def _narrow(
-    reader: Reader, steps: Steps | None, splits: Names | None, groups: Names | None
-) -> Reader:
+    reader: TableReader, steps: Steps | None, splits: Names | None, groups: Names | None
+) -> TableReader:
     if isinstance(steps, range):
         if steps.step != 1:
             raise RanklensError(
@@ -338,7 +338,7 @@ def load(
             )
         )
     found = read_run(store, name, runs[name])
-    whole = Dump(shown, tuple(runs), scheduler, cache, found, Reader(store))
+    whole = Dump(shown, tuple(runs), scheduler, cache, found, TableReader(store))
     dump = replace(whole, _reader=_narrow(whole._reader, steps, splits, groups))
     if not dump.files("records") and not dump.files("steps"):
         raise RanklensError(

@@ -12,9 +12,9 @@ from itertools import pairwise
 import polars as pl
 
 from analyze.dump.files import (
-    Damage,
     DamagedFileError,
     DumpFile,
+    LostFile,
     open_file,
     read_header,
     read_table,
@@ -34,7 +34,7 @@ class Listing:
     files: list[DumpFile] = field(default_factory=list)
     # Each writer's folder, with the number of steps files that its end marker gives, or 0.
     writers: dict[fmt.WriterName, int] = field(default_factory=dict)
-    unreadable: list[Damage] = field(default_factory=list)
+    unreadable: list[LostFile] = field(default_factory=list)
 
 
 class Stamps:
@@ -42,9 +42,9 @@ class Stamps:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._known: dict[str, fmt.Stamp] = {}
+        self._known: dict[str, fmt.Footer] = {}
 
-    def of(self, file: DumpFile) -> fmt.Stamp | None:
+    def of(self, file: DumpFile) -> fmt.Footer | None:
         """None for a damaged file, which is reported when its rows are read."""
         if file.path not in self._known:
             try:
@@ -58,12 +58,12 @@ class Stamps:
         return stamp is not None and stamp.ended
 
 
-def find_missing(listing: Listing, stamps: Stamps) -> list[Damage]:
+def find_missing(listing: Listing, stamps: Stamps) -> list[LostFile]:
     """The files and the writers' folders that `listing` should have and does not."""
     tables: dict[fmt.WriterName, dict[str, list[DumpFile]]] = defaultdict(dict)
     for file in sorted(listing.files, key=lambda file: file.name):
         tables[file.writer].setdefault(file.name.kind, []).append(file)
-    missing: list[Damage] = []
+    missing: list[LostFile] = []
     expected_writers: set[fmt.WriterName] = set()
     for writer, steps_files in listing.writers.items():
         own, folder = tables[writer], f"{listing.folder}{writer}"
@@ -84,15 +84,15 @@ def find_missing(listing: Listing, stamps: Stamps) -> list[Damage]:
         for kind in fmt.SCHEMAS:
             missing += _missing_files(folder, kind, own.get(kind, []), written.get(kind, 0))
     for writer in sorted(expected_writers - set(listing.writers)):
-        missing.append(Damage(f"{listing.folder}{writer}", MISSING))
+        missing.append(LostFile(f"{listing.folder}{writer}", MISSING))
     attempts = sorted({writer.attempt for writer in listing.writers})
     for before, after in pairwise([0, *attempts]):
         if after > before + 1:
-            missing.append(Damage(f"{listing.folder}attempt{before + 1:03d}-*", MISSING))
+            missing.append(LostFile(f"{listing.folder}attempt{before + 1:03d}-*", MISSING))
     return missing
 
 
-def _newest_stamps(tables: dict[str, list[DumpFile]], stamps: Stamps) -> Iterator[fmt.Stamp]:
+def _newest_stamps(tables: dict[str, list[DumpFile]], stamps: Stamps) -> Iterator[fmt.Footer]:
     """A writer's newest file counts all the others. If the writer ended, that is a steps file."""
     ended = "steps" in tables and stamps.ended(tables["steps"][-1])
     for kind in ["steps"] if ended else fmt.step_tables():
@@ -122,12 +122,14 @@ def _has_unrecorded_step(tables: dict[str, list[DumpFile]], stamps: Stamps) -> b
     return len(scheduled) > 0 and fmt.DROPPED not in scalars
 
 
-def _missing_files(folder: str, kind: str, files: list[DumpFile], written: int) -> Iterator[Damage]:
+def _missing_files(
+    folder: str, kind: str, files: list[DumpFile], written: int
+) -> Iterator[LostFile]:
     """The gaps in a table's sequence numbers, which must reach `written`."""
     expected, step = 0, 0
 
-    def gap(count: int, why: Phrase) -> Damage:
-        return Damage(f"{folder}/{kind}-{expected:06d}-*.parquet", why, step, count)
+    def gap(count: int, why: Phrase) -> LostFile:
+        return LostFile(f"{folder}/{kind}-{expected:06d}-*.parquet", why, step, count)
 
     for name in (file.name for file in files):
         if (count := name.sequence - expected) > 0:

@@ -66,7 +66,7 @@ class Ragged:
         """Per row; NaN for an empty one."""
         return self.sum(items) / np.where(self.lengths > 0, self.lengths, np.nan)
 
-    def holding(self, values: Array) -> Ragged:
+    def with_values(self, values: Array) -> Ragged:
         """The same rows with other values."""
         return Ragged(values, self.row, self.rows)
 
@@ -82,7 +82,7 @@ class Ragged:
 
     def bounds(self, flags: Array) -> tuple[Array, Array]:
         """Per row, the first flagged place and the one after the last. Both 0 if there is none."""
-        places = self.holding(self.index).where(flags)
+        places = self.with_values(self.index).where(flags)
         some, edges = places.lengths > 0, np.zeros((2, self.rows), np.int64)
         edges[0, some] = places.values[places.starts[some]]
         edges[1, some] = places.values[(places.starts + places.lengths)[some] - 1] + 1
@@ -115,7 +115,7 @@ class Ragged:
         return pl.Series(pa.Array.from_buffers(kind, self.rows, [None, offsets], children=[items]))
 
 
-def spread(starts: Array, lengths: Array) -> tuple[Array, Array]:
+def expand_ranges(starts: Array, lengths: Array) -> tuple[Array, Array]:
     """The indices in several ranges, one after the other, and the range that each is from."""
     owner = np.repeat(np.arange(len(lengths)), lengths)
     return np.arange(len(owner)) + (starts - np.cumsum(lengths) + lengths)[owner], owner

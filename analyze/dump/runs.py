@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from analyze.dump.files import (
-    Damage,
     DamagedFileError,
     DumpFile,
+    LostFile,
     Superseded,
     open_file,
     read_header,
@@ -35,7 +35,7 @@ class Run:
     header: fmt.Header
     attempts: tuple[Attempt, ...]
     files: tuple[DumpFile, ...]
-    damaged: tuple[Damage, ...]
+    damaged: tuple[LostFile, ...]
     ended: bool  # each process of the newest attempt has said that training is over
     stamps: Stamps
 
@@ -109,7 +109,7 @@ def read_run(store: Store, name: str, folder: str, earlier: Run | None = None) -
             try:
                 headers[file.writer] = read_header(store, file)
             except DamagedFileError as error:
-                damaged.append(Damage.of(file, error))
+                damaged.append(LostFile.of(file, error))
     data = [file for file in files if file.name.kind in ("records", "steps")]
     if not data:
         cause = f"{damaged[0].path}: {damaged[0].why}" if damaged else tr("no step is recorded yet")
@@ -155,13 +155,13 @@ def _list_files(store: Store, run: str, newest_only: bool = False) -> Listing:
         path = f"{run}{folder.name}"
         found.writers[writer] = 0
         if folder.refusal:
-            found.unreadable.append(Damage(path, folder.refusal))
+            found.unreadable.append(LostFile(path, folder.refusal))
             continue
         try:
             entries = store.entries(path)
         except OSError as error:
             why = tr("it cannot be listed: {cause}", cause=error.strerror)
-            found.unreadable.append(Damage(path, why))
+            found.unreadable.append(LostFile(path, why))
             continue
         for entry in sorted(entries, key=lambda entry: entry.name):
             name = fmt.FileName.parse(entry.name)
@@ -198,7 +198,7 @@ def _supersede(file: DumpFile, attempts: tuple[Attempt, ...]) -> DumpFile:
     for newer in attempts:
         overlaps = newer.first_step <= last and newer.last_step >= first
         if newer.number > file.writer.attempt and overlaps:
-            evaluated = bool(newer.header and newer.header.first_split not in fmt.MINED_SPLITS)
+            evaluated = bool(newer.header and newer.header.first_split not in fmt.TRAINING_SPLITS)
             start = newer.first_step
             spans.append(Superseded(start, start + evaluated, min(newer.last_step, last)))
     return replace(file, superseded=tuple(spans)) if spans else file

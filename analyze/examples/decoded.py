@@ -13,8 +13,8 @@ from analyze.dump import Dump
 from analyze.dump.frames import KEY_COLUMNS, empty_frame
 from analyze.dump.ragged import Array, Ragged, flat
 from analyze.dump.vocabulary import Vocabulary
+from analyze.examples.alignment import AlignedRecords, RecordDecoder
 from analyze.examples.ranks import ranks_of
-from analyze.examples.view import Aligned, View
 from analyze.progress import track
 from analyze.text.bleu import Unit, choose_unit, sentence_bleu
 from dumper.format import CLASS_TASKS
@@ -22,7 +22,7 @@ from dumper.format import CLASS_TASKS
 _KEY_ORDER = ("step", "attempt", "process", "micro_batch", "row", "offset", "split")
 
 
-class Candidate(NamedTuple):  # a page makes 100,000, and a frozen dataclass is slow to build
+class TopToken(NamedTuple):  # a page makes 100,000, and a frozen dataclass is slow to build
     id: int
     shown: str
     probability: float
@@ -34,7 +34,7 @@ class Target:
     rank: int | None  # with ties; None where the logits held NaN or +inf
     probability: float | None
     entropy: float | None
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[TopToken, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Example:
+class DecodedExample:
     key: str
     step: int
     split: str
@@ -101,9 +101,9 @@ def fetch_ids(dump: Dump, example_ids: Iterable[str | int]) -> pl.DataFrame:
 
 def decode_examples(
     dump: Dump, records: pl.DataFrame, *, bleu: bool = True, segment: bool = False
-) -> list[Example]:
+) -> list[DecodedExample]:
     """Decode rows of `dump.records`. `segment` counts Chinese BLEU in words, not characters."""
-    examples = _decode(View.of(dump).align(records))
+    examples = _decode(RecordDecoder.of(dump).align(records))
     if not bleu or not examples or dump.task in ("masked", *CLASS_TASKS):
         return examples
     references = [example.label_text for example in examples]
@@ -124,7 +124,7 @@ def decode_examples(
     ]
 
 
-def _decode(aligned: Aligned) -> list[Example]:
+def _decode(aligned: AlignedRecords) -> list[DecodedExample]:
     records, view, tokens, inputs = aligned.records, aligned.view, aligned.tokens, aligned.inputs
     targets = np.full(len(tokens.row), None, object)
     targets[aligned.targets] = _targets(aligned)
@@ -147,16 +147,16 @@ def _decode(aligned: Aligned) -> list[Example]:
         _tokens(view.source, inputs, aligned.attended, inputs.index, unscored, ~aligned.attended),
         _tokens(view.target, tokens, shown, index, targets, aligned.padding),
         view.target.decode_rows(tokens.where(trained)),
-        view.target.decode_rows(tokens.holding(best).where(predicted)),
+        view.target.decode_rows(tokens.with_values(best).where(predicted)),
         pl.Series(generated, dtype=pl.String).set(records["generated_ids"].is_null(), None),
         pl.Series(-logprobs.mean(logprobs.values), nan_to_null=True),
         strict=True,
     )
-    examples = [Example(*names, *rest) for names, *rest in columns]
+    examples = [DecodedExample(*names, *rest) for names, *rest in columns]
     return [*map(_with_words, examples)] if view.tags else examples
 
 
-def _with_words(example: Example) -> Example:
+def _with_words(example: DecodedExample) -> DecodedExample:
     """Each tag after its word, as in John/B-PER."""
     tags, words = {token.index: token for token in example.tokens}, {}
     index = None
@@ -174,14 +174,14 @@ def _with_words(example: Example) -> Example:
     return replace(example, tokens=tuple(tokens))
 
 
-def _targets(aligned: Aligned) -> list[Target]:
+def _targets(aligned: AlignedRecords) -> list[Target]:
     records, show = aligned.records, aligned.view.target.token
     names = ("position", "label_logprob", "entropy", "topk_ids", "topk_logprobs")
     columns = (ranks_of(records).to_list(), *(flat(records[name]).to_list() for name in names))
     targets = []
     for rank, position, logprob, entropy, ids, logprobs in zip(*columns, strict=True):
         shares = [math.exp(p) if p is not None and p <= 0 else 0.0 for p in logprobs or ()]
-        candidates = tuple(map(Candidate, ids or (), map(show, ids or ()), shares))
+        candidates = tuple(map(TopToken, ids or (), map(show, ids or ()), shares))
         targets.append(
             Target(
                 position=position,

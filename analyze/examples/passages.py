@@ -13,9 +13,9 @@ from analyze.dump import Dump
 from analyze.dump.ragged import Array, Ragged
 from analyze.dump.spelling import LOST
 from analyze.dump.vocabulary import Vocabulary
-from analyze.examples.rows import glance
-from analyze.examples.turns import Template, prompts_in_loss
-from analyze.examples.view import IGNORED, Aligned, View
+from analyze.examples.alignment import IGNORED, AlignedRecords, RecordDecoder
+from analyze.examples.chat import ChatTemplate, prompts_in_loss
+from analyze.examples.rows import preview_rows
 from dumper.format import ROLES
 
 EDITABLE = ("target", "completion", "text", "assistant")
@@ -55,19 +55,19 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Decoder:
+class PassageDecoder:
     """Turns one run's records into passages."""
 
-    view: View
+    view: RecordDecoder
     prefix: str  # of every source
-    chat: Template | None  # the tokenizer's
-    template: Template | None  # the one that the rows use
+    chat: ChatTemplate | None  # the tokenizer's
+    template: ChatTemplate | None  # the one that the rows use
 
     @classmethod
     def of(cls, dump: Dump) -> Self:
-        prefix, some = str(dump.header.settings.get("prefix") or "").strip(), glance(dump)
-        chat = Template.declared(dump.vocabulary, some.roles) if some else None
-        return cls(View.of(dump), prefix, chat, some.template if some else None)
+        prefix, some = str(dump.header.settings.get("prefix") or "").strip(), preview_rows(dump)
+        chat = ChatTemplate.declared(dump.vocabulary, some.roles) if some else None
+        return cls(RecordDecoder.of(dump), prefix, chat, some.template if some else None)
 
     def __call__(self, records: pl.DataFrame) -> Iterator[Passage]:
         aligned, vocabulary = self.view.align(records), self.view.target
@@ -85,7 +85,7 @@ class Decoder:
             parts = (*source, *(Part(role, text[start:end]) for role, start, end in bounds))
             yield Passage(parts, text, bounds, starts, origin)
 
-    def _sources(self, aligned: Aligned) -> list[list[Part]]:
+    def _sources(self, aligned: AlignedRecords) -> list[list[Part]]:
         if self.view.task != "seq2seq":
             return [[]] * aligned.records.height
         vocabulary, ids = self.view.source, aligned.inputs.where(aligned.attended)

@@ -9,10 +9,10 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.frames import KEY_COLUMNS, empty_frame
 from analyze.dump.ragged import Ragged
+from analyze.examples.alignment import COLUMNS, IGNORED, AlignedRecords, RecordDecoder
+from analyze.examples.chat import TRIED_ROWS, ChatTemplate, Turn
 from analyze.examples.decoded import key_column
-from analyze.examples.roles import Roles, find_roles
-from analyze.examples.turns import TRIED_ROWS, Template, Turn
-from analyze.examples.view import COLUMNS, IGNORED, Aligned, View
+from analyze.examples.token_roles import TokenRoles, find_roles
 
 _OWN_COLUMNS = ("example_id", "decoder_input_ids")
 _GLANCED_FILES = 4
@@ -58,7 +58,7 @@ class Row:
 class Rows:
     """Records that have a `key` and a `call`. Lists are indexed by `Row.number`."""
 
-    def __init__(self, view: View, records: pl.DataFrame) -> None:
+    def __init__(self, view: RecordDecoder, records: pl.DataFrame) -> None:
         self.task, self.vocabulary, self.source_vocabulary = view.task, view.target, view.source
         self.aligned, self.all_rows = _read(view, records)
         own_mask, rows = self.task != "seq2seq", self.all_rows
@@ -109,7 +109,7 @@ class Rows:
         return False
 
     @cached_property
-    def source_roles(self) -> Roles:
+    def source_roles(self) -> TokenRoles:
         if self.task != "seq2seq":
             return self.roles
         live = [[row.mask] if row.mask else [] for row in self.all_rows]
@@ -145,10 +145,10 @@ class Rows:
         return self.source_vocabulary.spans_of_rows(Ragged.of_ids(sources))
 
     @cached_property
-    def template(self) -> Template | None:
+    def template(self) -> ChatTemplate | None:
         if self.task != "causal" or not self.vocabulary.known:
             return None
-        return Template.find(self.vocabulary, self.roles, ["".join(row) for row in self.spans])
+        return ChatTemplate.find(self.vocabulary, self.roles, ["".join(row) for row in self.spans])
 
     @cached_property
     def all_turns(self) -> list[list[Turn]]:
@@ -163,7 +163,7 @@ class Rows:
         return [[t for t in turns if t.role in ("user", "assistant")] for turns in self.all_turns]
 
 
-def glance(dump: Dump) -> Rows | None:
+def preview_rows(dump: Dump) -> Rows | None:
     """A few rows from across a run, enough to find its template by. None if it can have none."""
     if dump.task != "causal" or not dump.vocabulary.known:
         return None
@@ -171,10 +171,12 @@ def glance(dump: Dump) -> Rows | None:
     frames = dump.read(columns=columns, files=files[:: len(files) // _GLANCED_FILES + 1])
     records = pl.concat([empty_frame("records", columns), *frames])
     records = records.gather_every(records.height // TRIED_ROWS + 1)
-    return Rows(View.of(dump), records.with_columns(key_column(), call=pl.col("step").rle_id()))
+    return Rows(
+        RecordDecoder.of(dump), records.with_columns(key_column(), call=pl.col("step").rle_id())
+    )
 
 
-def _read(view: View, records: pl.DataFrame) -> tuple[Aligned, list[Row]]:
+def _read(view: RecordDecoder, records: pl.DataFrame) -> tuple[AlignedRecords, list[Row]]:
     declared, task = view.align(records), view.task
     inputs, labels = declared.inputs.to_list(), declared.labels.to_list()
     decoders = records["decoder_input_ids"].to_list()
@@ -185,7 +187,7 @@ def _read(view: View, records: pl.DataFrame) -> tuple[Aligned, list[Row]]:
         for own, fed, lag in zip(labels, lines, expected, strict=True)
     ]
     taken = [usual if lag is None else lag for lag, usual in zip(lags, expected, strict=True)]
-    aligned = Aligned(view, records, np.array(taken))
+    aligned = AlignedRecords(view, records, np.array(taken))
     tokens, supervised = aligned.tokens.to_list(), aligned.tokens.split(aligned.supervised.tolist())
     names = ("key", "example_id", "step", "call", "offset", "attention_mask")
     rows = []

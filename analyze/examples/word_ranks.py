@@ -5,17 +5,16 @@ from collections.abc import Sequence
 import polars as pl
 
 from analyze.dump.ragged import flat
-from analyze.examples import ranks, view
-from analyze.examples.layout import lay_out
-from analyze.text.terms import find_terms
-from analyze.text.words import split_words
+from analyze.examples import alignment, ranks
+from analyze.examples.alignment import text_offsets
+from analyze.text.words import find_terms, split_words
 
 # What `word_ranks` reads.
-COLUMNS = (*view.COLUMNS, *ranks.COLUMNS, "step", "split", "predicted_id")
+COLUMNS = (*alignment.COLUMNS, *ranks.COLUMNS, "step", "split", "predicted_id")
 
 
 def word_ranks(
-    aligned: view.Aligned, terms: Sequence[str] = (), terms_only: bool = False
+    aligned: alignment.AlignedRecords, terms: Sequence[str] = (), terms_only: bool = False
 ) -> pl.DataFrame:
     """A row per word whose tokens are all targets: record, step, split, word, rank, term,
     tokens (how many) and predicted_id (the model's first choice at its worst token).
@@ -23,7 +22,7 @@ def word_ranks(
     A word's rank is that of its worst token, ties included. A masked model seldom has all the
     tokens of a term hidden at once, so there a term counts if any of them is.
     """
-    records, task, text = aligned.records, aligned.view.task, lay_out(aligned)
+    records, task, text = aligned.records, aligned.view.task, text_offsets(aligned)
     if terms_only:
         words = find_terms(text.texts, terms).with_columns(term=True)
     else:

@@ -13,20 +13,20 @@ import torch
 
 from analyze.corpus import Corpus, Row
 from analyze.errors import RanklensError
-from analyze.models.encode import IGNORE, Encoded, Ids, encode
+from analyze.models.encode import IGNORE, EncodedRow, Ids, encode
 from analyze.models.forward import collate, forward
-from analyze.models.loading import Loaded
-from analyze.models.options import Options
+from analyze.models.loading import LoadedModel
+from analyze.models.options import ScoreOptions
 from reports.locale import tr
 
 
 @dataclass(frozen=True)
 class Contrast:
-    loaded: Loaded
+    loaded: LoadedModel
     blank: Ids  # an empty source, or all that precedes the answer to an empty prompt
 
     @classmethod
-    def of(cls, loaded: Loaded, corpus: Corpus, options: Options) -> Contrast:
+    def of(cls, loaded: LoadedModel, corpus: Corpus, options: ScoreOptions) -> Contrast:
         if loaded.task == "masked":
             raise RanklensError(
                 tr("--contrast needs a causal or seq2seq model, and this is masked")
@@ -42,7 +42,7 @@ class Contrast:
         # Nothing predicts a row's first token, so at least one must come before the answer.
         return cls(loaded, empty.input_ids[: max(1, _turns(empty)[0][0])])
 
-    def logprobs(self, examples: Sequence[Encoded]) -> torch.Tensor:
+    def logprobs(self, examples: Sequence[EncodedRow]) -> torch.Tensor:
         """Shaped like the batch's labels. Each turn of a chat is scored as if it were the first."""
         found = torch.zeros(len(examples), max(len(example.labels) for example in examples))
         turns = [(row, *turn) for row, e in enumerate(examples) for turn in _turns(e)]
@@ -61,18 +61,18 @@ class Contrast:
         return found
 
     def _alone(
-        self, examples: Sequence[Encoded], turns: list[tuple[int, int, int]]
-    ) -> Iterator[Encoded]:
+        self, examples: Sequence[EncodedRow], turns: list[tuple[int, int, int]]
+    ) -> Iterator[EncodedRow]:
         for row, start, end in turns:
             labels = examples[row].labels[start:end]
             if self.loaded.task == "seq2seq":
-                yield Encoded(row, self.blank, labels)
+                yield EncodedRow(row, self.blank, labels)
             else:
                 ids = np.concatenate([self.blank, labels])
-                yield Encoded(row, ids, ids)
+                yield EncodedRow(row, ids, ids)
 
 
-def _turns(example: Encoded) -> list[tuple[int, int]]:
+def _turns(example: EncodedRow) -> list[tuple[int, int]]:
     """Where each run of targets starts and ends."""
     edges = np.flatnonzero(np.diff(example.labels != IGNORE, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from analyze.corpus import Row
 from analyze.errors import RanklensError
 from analyze.models.chat import Chat, Spans, shared
-from analyze.models.options import Options
+from analyze.models.options import ScoreOptions
 from analyze.progress import warn
 from analyze.text.words import split_words
 from reports.locale import tr
@@ -22,7 +22,7 @@ _MUCH_UNKNOWN = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Encoded:
+class EncodedRow:
     """One pass of one row. A masked model makes several of a row."""
 
     row: int
@@ -34,7 +34,9 @@ class Encoded:
         return max(len(self.input_ids), len(self.labels))
 
 
-def encode(rows: Sequence[Row], tokenizer: Any, task: str, options: Options) -> Iterator[Encoded]:
+def encode(
+    rows: Sequence[Row], tokenizer: Any, task: str, options: ScoreOptions
+) -> Iterator[EncodedRow]:
     if task == "causal":
         yield from _causal(rows, tokenizer, options)
         return
@@ -44,7 +46,7 @@ def encode(rows: Sequence[Row], tokenizer: Any, task: str, options: Options) -> 
         yield from encoder(rows[start : start + 2000], tokenizer, options)
 
 
-def warn_of_unknowns(examples: Sequence[Encoded], tokenizer: Any, task: str) -> None:
+def warn_of_unknowns(examples: Sequence[EncodedRow], tokenizer: Any, task: str) -> None:
     """Say so if much of the text became the unknown token."""
     unknown = tokenizer.unk_token_id
     # A tokenizer that can spell anything often lends the name to its end token.
@@ -77,14 +79,14 @@ def _ids(values: Sequence[int]) -> Ids:
     return np.array(values, dtype=np.int32)
 
 
-def _seq2seq(rows: Sequence[Row], tokenizer: Any, options: Options) -> Iterator[Encoded]:
+def _seq2seq(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Iterator[EncodedRow]:
     sources = [f"{options.prefix or ''}{row.prompt}" for row in rows]
     batch = tokenizer(sources, text_target=[row.target for row in rows], verbose=False)
     for row, source, target in zip(rows, batch["input_ids"], batch["labels"], strict=True):
-        yield Encoded(row.number, _ids(source), _ids(target))
+        yield EncodedRow(row.number, _ids(source), _ids(target))
 
 
-def _causal(rows: Sequence[Row], tokenizer: Any, options: Options) -> Iterator[Encoded]:
+def _causal(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Iterator[EncodedRow]:
     has_template = bool(tokenizer.chat_template)
     if options.chat and not has_template:
         raise RanklensError(
@@ -105,7 +107,7 @@ def _causal(rows: Sequence[Row], tokenizer: Any, options: Options) -> Iterator[E
         for start, end in spans:
             labels[start:end] = ids[start:end]
         if spans:
-            yield Encoded(row.number, _ids(ids), labels)
+            yield EncodedRow(row.number, _ids(ids), labels)
     model = tokenizer.name_or_path or "this model"
     culprit = f"the chat template of {model}" if templated else "text without a chat template"
     for name, numbers in dropped.items():
@@ -133,15 +135,15 @@ def _plain(row: Row, tokenizer: Any, prefix: str) -> tuple[list[int], Spans]:
     return ids, [(shared(tokenizer.encode(prompt, verbose=False), ids), len(ids))]
 
 
-def _unmasked(rows: Sequence[Row], tokenizer: Any, options: Options) -> Iterator[Encoded]:
+def _unmasked(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Iterator[EncodedRow]:
     """Each row once, in plain view. A word's runners-up then share its meaning."""
     batch = tokenizer([row.target for row in rows], return_special_tokens_mask=True, verbose=False)
     for row, ids, special in zip(rows, batch.input_ids, batch.special_tokens_mask, strict=True):
         if not all(special):
-            yield Encoded(row.number, _ids(ids), np.where(special, np.int32(IGNORE), _ids(ids)))
+            yield EncodedRow(row.number, _ids(ids), np.where(special, np.int32(IGNORE), _ids(ids)))
 
 
-def _masked(rows: Sequence[Row], tokenizer: Any, options: Options) -> Iterator[Encoded]:
+def _masked(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Iterator[EncodedRow]:
     """Copies of each row that between them mask every word once, and never two neighbours."""
     if tokenizer.mask_token_id is None:
         raise RanklensError(tr("this tokenizer has no mask token: try another --task"))
@@ -168,7 +170,7 @@ def _masked(rows: Sequence[Row], tokenizer: Any, options: Options) -> Iterator[E
         for copy in range(min(options.copies or options.mask_every, options.mask_every)):
             if (hidden := ordinary & (turn == copy)).any():
                 inputs = np.where(hidden, np.int32(tokenizer.mask_token_id), ids)
-                yield Encoded(row.number, inputs, np.where(hidden, ids, np.int32(IGNORE)))
+                yield EncodedRow(row.number, inputs, np.where(hidden, ids, np.int32(IGNORE)))
 
 
 def _continues(

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from analyze.models.encode import IGNORE, Encoded
-from analyze.models.loading import Loaded
+from analyze.models.encode import IGNORE, EncodedRow
+from analyze.models.loading import LoadedModel
 from dumper.capture.logits import LazyLogits
 
 
-def collate(examples: Sequence[Encoded], loaded: Loaded) -> dict[str, torch.Tensor]:
+def collate(examples: Sequence[EncodedRow], loaded: LoadedModel) -> dict[str, torch.Tensor]:
     def padded(rows: list[np.ndarray], value: int) -> torch.Tensor:
         matrix = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
         for index, row in enumerate(rows):
@@ -26,7 +26,7 @@ def collate(examples: Sequence[Encoded], loaded: Loaded) -> dict[str, torch.Tens
     }
 
 
-def forward(loaded: Loaded, batch: dict[str, torch.Tensor]) -> Any:
+def forward(loaded: LoadedModel, batch: dict[str, torch.Tensor]) -> Any:
     """What `Dumper.record` takes as outputs."""
     model = loaded.model
     if loaded.task == "seq2seq":

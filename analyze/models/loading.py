@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from analyze.errors import RanklensError
-from analyze.models.options import Options
+from analyze.models.options import ScoreOptions
 from reports.locale import tr
 
 _CLASSES = {
@@ -22,7 +22,7 @@ _OTHERWISE = 'docs/corpus.md shows how to make the same pass with any model and 
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     model: Any
     tokenizer: Any
     task: str
@@ -39,7 +39,7 @@ class Loaded:
         return [value for sample in samples for value in sample.bfloat16().tolist()]
 
 
-def load_model(name: str, options: Options) -> Loaded:
+def load_model(name: str, options: ScoreOptions) -> LoadedModel:
     device = _device(options.device)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -78,7 +78,7 @@ def load_model(name: str, options: Options) -> Loaded:
         )
     _set_languages(tokenizer, options)
     limit = _max_length(model.config, tokenizer, options.max_length)
-    return Loaded(model.to(device).eval(), tokenizer, task, limit)
+    return LoadedModel(model.to(device).eval(), tokenizer, task, limit)
 
 
 def _base_of(name: str) -> str:
@@ -117,7 +117,7 @@ def _device(name: str | None) -> torch.device:
         raise RanklensError(tr("--device {name} is not available here", name=name)) from error
 
 
-def _set_languages(tokenizer: Any, options: Options) -> None:
+def _set_languages(tokenizer: Any, options: ScoreOptions) -> None:
     codes = {"src_lang": options.source_lang, "tgt_lang": options.target_lang}
     if not hasattr(tokenizer, "src_lang"):
         if any(codes.values()):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Options:
+class ScoreOptions:
     """The command's options, under the same names. None leaves the choice to the model."""
 
     task: str | None = None

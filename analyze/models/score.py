@@ -14,16 +14,16 @@ from analyze.corpus import Corpus, Row
 from analyze.dump import load
 from analyze.errors import RanklensError
 from analyze.models.contrast import Contrast
-from analyze.models.encode import IGNORE, Encoded, encode, warn_of_unknowns
+from analyze.models.encode import IGNORE, EncodedRow, encode, warn_of_unknowns
 from analyze.models.forward import collate, forward
-from analyze.models.loading import Loaded
-from analyze.models.options import Options
+from analyze.models.loading import LoadedModel
+from analyze.models.options import ScoreOptions
 from analyze.progress import tell, track, warn
 from dumper import Dumper
 from dumper.format import CORPUS, PLANNED_BATCHES
 from dumper.writing.runs import latest_headers, make_latest
 from dumper.writing.storage import open_storage
-from reports.locale import Phrase, listed, tr
+from reports.locale import Phrase, join_list, tr
 
 _PREFIX_TRIAL_ROWS = 16
 _DEFAULT_OUTPUTS = ("dumps", "scored")
@@ -55,10 +55,10 @@ def default_output() -> str:
 
 
 def score(
-    loaded: Loaded,
+    loaded: LoadedModel,
     corpus: Corpus,
     output: str,
-    options: Options,
+    options: ScoreOptions,
     groups: dict[int, str] | None = None,
 ) -> Scored:
     """Record `corpus` under the split "corpus", a batch a step, with row numbers as ids.
@@ -79,7 +79,7 @@ def score(
         rows = random.Random(options.seed).sample(rows, options.rows)
     rows, huge = _without_huge_rows(rows, loaded.max_length)
     if options.prefix is None and loaded.task == "seq2seq":
-        options = replace(options, prefix=own_prefix(loaded, rows, options))
+        options = replace(options, prefix=default_prefix(loaded, rows, options))
     contrast = Contrast.of(loaded, corpus, options) if options.contrast else None
     examples, too_long = _fitting(loaded, rows, options)
     too_long += huge
@@ -102,7 +102,7 @@ def score(
     return Scored(run, len({e.row for e in examples}), targets, len(batches), done, too_long)
 
 
-def own_prefix(loaded: Loaded, rows: Sequence[Row], options: Options) -> str:
+def default_prefix(loaded: LoadedModel, rows: Sequence[Row], options: ScoreOptions) -> str:
     """T5 lists a prefix for each task that it knows. Take the one that explains the targets."""
     tasks = getattr(loaded.model.config, "task_specific_params", None) or {}
     prefixes = [task["prefix"] for task in tasks.values() if task.get("prefix")]
@@ -115,7 +115,7 @@ def own_prefix(loaded: Loaded, rows: Sequence[Row], options: Options) -> str:
     def loss(prefix: str) -> float:
         examples = encode(trial, loaded.tokenizer, loaded.task, replace(options, prefix=prefix))
         # Cut only here, to bound the cost of choosing.
-        cut = [Encoded(e.row, e.input_ids[:128], e.labels[:64]) for e in examples]
+        cut = [EncodedRow(e.row, e.input_ids[:128], e.labels[:64]) for e in examples]
         return float(loaded.model(**collate(cut, loaded)).loss)
 
     best = min(["", *prefixes], key=loss)
@@ -152,14 +152,16 @@ def _report_left_out(rows: Sequence[Row], total: int, limit: Phrase, any_kept: b
         count=len(rows),
         total=total,
         limit=limit,
-        places=listed([*places, "…"] if len(rows) > len(first) else places),
+        places=join_list([*places, "…"] if len(rows) > len(first) else places),
     )
     if not any_kept:
         raise RanklensError(tr("{problem}: split them, or raise --max-length", problem=problem))
     warn(tr("{problem} and were left out", problem=problem))
 
 
-def _fitting(loaded: Loaded, rows: Sequence[Row], options: Options) -> tuple[list[Encoded], int]:
+def _fitting(
+    loaded: LoadedModel, rows: Sequence[Row], options: ScoreOptions
+) -> tuple[list[EncodedRow], int]:
     """The examples that the model can take whole, and the number of rows that it cannot."""
     limit = loaded.max_length
     kept, long = [], set()
@@ -177,9 +179,9 @@ def _fitting(loaded: Loaded, rows: Sequence[Row], options: Options) -> tuple[lis
     return kept, len(long)
 
 
-def _plan(examples: list[Encoded], options: Options) -> list[list[Encoded]]:
+def _plan(examples: list[EncodedRow], options: ScoreOptions) -> list[list[EncodedRow]]:
     """Batches of like length, shuffled so that an unfinished pass is a fair sample."""
-    batches: list[list[Encoded]] = [[]]
+    batches: list[list[EncodedRow]] = [[]]
     for example in sorted(examples, key=lambda e: (e.length, len(e.labels))):
         if batches[-1] and (len(batches[-1]) + 1) * example.length > options.batch_tokens:
             batches.append([])
@@ -189,10 +191,10 @@ def _plan(examples: list[Encoded], options: Options) -> list[list[Encoded]]:
 
 
 def _run_name(
-    loaded: Loaded,
-    batches: list[list[Encoded]],
+    loaded: LoadedModel,
+    batches: list[list[EncodedRow]],
     names: list[dict[int, str] | None],
-    options: Options,
+    options: ScoreOptions,
 ) -> str:
     """Equal only for the same weights and batches, which is when it is safe to resume."""
     digest = hashlib.sha256(repr((loaded.fingerprint(), loaded.task, options.top_k)).encode())
@@ -224,7 +226,7 @@ def _find_run(output: str, name: str) -> tuple[str, int]:
 
 
 def _open(
-    loaded: Loaded, output: str, run: str, options: Options, settings: dict[str, object]
+    loaded: LoadedModel, output: str, run: str, options: ScoreOptions, settings: dict[str, object]
 ) -> Dumper:
     return Dumper(
         output,
@@ -243,8 +245,8 @@ def _open(
 
 @torch.no_grad()
 def _record(
-    loaded: Loaded,
-    batches: list[list[Encoded]],
+    loaded: LoadedModel,
+    batches: list[list[EncodedRow]],
     names: dict[int, str],
     groups: dict[int, str] | None,
     done: int,

@@ -7,7 +7,7 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.ragged import Ragged
 from analyze.examples.decoded import key_column
-from analyze.objectives.curves import IS_FLAT, SIGNED, Curves
+from analyze.objectives.curves import IS_FLAT, SIGNED, OutcomeCurves
 from analyze.scan import Frames, Job, scan
 from dumper.format import TRAIN
 
@@ -105,7 +105,7 @@ def rank_reversed(dump: Dump) -> pl.DataFrame:
 
     One above 0 was reversed each time, and by more than that usual margin if it came only once.
     """
-    curves, seen = Curves.of(dump), scan(dump, Sightings.of(dump))["examples"]
+    curves, seen = OutcomeCurves.of(dump), scan(dump, Sightings.of(dump))["examples"]
     seen = seen.sort("step").join_asof(_stages(curves), on="step", strategy="forward")
     # Where all rewards sink, a lone answer is reversed only if it is also beyond the middle.
     side = pl.when("chosen").then(1).otherwise(-1)
@@ -115,7 +115,7 @@ def rank_reversed(dump: Dump) -> pl.DataFrame:
     return ranked.rename({"best": "margin"})
 
 
-def _stages(curves: Curves) -> pl.DataFrame:
+def _stages(curves: OutcomeCurves) -> pl.DataFrame:
     """For stretches of steps: the margins' root mean square, and the middle of the rewards."""
     rows = []
     for window in curves.windows(parts=_STAGES):
@@ -135,7 +135,7 @@ def rank_unrewarded(dump: Dump) -> pl.DataFrame:
     """
     seen = scan(dump, Sightings.of(dump))["examples"]
     count, total, squares = (
-        Curves.of(dump).points("reward").select("count", "sum", "squares").sum().row(0)
+        OutcomeCurves.of(dump).points("reward").select("count", "sum", "squares").sum().row(0)
     )
     mean, square = total / max(count, 1), squares / max(count, 1)
     below = (mean - pl.col("best")) / max(square - mean**2, 1e-12) ** 0.5

@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.scan import Frames, Job, scan
-from analyze.scan.sampling import span
+from analyze.scan.sampling import step_span
 from dumper import format as fmt
 
 _SPAN_BITS = 5
@@ -24,7 +24,7 @@ class ConfusionSums(Job):
         scored = frame.filter(pl.col("reason") == fmt.SCHEDULED, pl.col("label_id").list.len() > 0)
         targets = scored.explode("label_id", "predicted_id", "label_rank").drop_nulls()
         trained = pl.col("split") == fmt.TRAIN
-        age = pl.when(trained).then(span(self.origin, _SPAN_BITS)).otherwise("step")
+        age = pl.when(trained).then(step_span(self.origin, _SPAN_BITS)).otherwise("step")
         counts = targets.select(
             "split",
             age=pl.when(pl.col("split") == fmt.CORPUS).then(0).otherwise(age),

@@ -7,7 +7,7 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.scan import Frames, Job, scan
-from analyze.scan.sampling import span
+from analyze.scan.sampling import step_span
 from dumper.format import TRAIN
 
 _POINT_BITS = 10  # a point is a step for the first 1,024, and then about 0.1% of the steps so far
@@ -15,7 +15,7 @@ _STANDARD_ERRORS = 2.5
 _LEAST_POINTS = 3  # for their scatter to say anything
 _FLAT = 1e-6
 # In nats a token: a chosen answer against its reference, and a completion's entropy.
-SUNK, LOW_ENTROPY = -0.5, 0.15
+COLLAPSED_LOGPROB, LOW_ENTROPY = -0.5, 0.15
 
 _CHOSEN, _REWARD = pl.col("chosen"), pl.col("reward")
 # An unpaired answer has a margin of its own, against the reference.
@@ -34,7 +34,7 @@ _FIGURES = {
     "identical": pl.when(_CHOSEN).then("identical"),
     "unmoved": pl.col("logprob") == pl.col("reference_logprob"),
     "chosen_drift": _DRIFT,
-    "sunk": _DRIFT.fill_nan(None) < SUNK,
+    "sunk": _DRIFT.fill_nan(None) < COLLAPSED_LOGPROB,
     "reward": pl.when(_CHOSEN.is_null()).then(_REWARD),
     "flat": IS_FLAT,
     "cut": pl.col("cut"),
@@ -58,7 +58,7 @@ class OutcomeSums(Job):
         )
         sums = values.select(
             *("split", "name", "step"),
-            point=span(self.origin, _POINT_BITS),
+            point=step_span(self.origin, _POINT_BITS),
             first_step="step",
             count=pl.lit(1, pl.Int64),
             sum="value",
@@ -100,11 +100,11 @@ class Mean:
 
 
 @dataclass(frozen=True, eq=False)
-class Curves:
+class OutcomeCurves:
     sums: pl.DataFrame
 
     @classmethod
-    def of(cls, dump: Dump) -> "Curves":
+    def of(cls, dump: Dump) -> "OutcomeCurves":
         return cls(scan(dump, OutcomeSums(dump.first_step))["sums"].sort("point"))
 
     @property

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from analyze.objectives.curves import Curves, Mean
+from analyze.objectives.curves import Mean, OutcomeCurves
 from dumper.format import TRAIN
 
 Status = Literal["learning", "overfitting", "setback", "worse", "unclear", "snapshot", "no-targets"]
@@ -21,7 +21,7 @@ class Progress:
     decline: tuple[Mean, Mean, str] | None = None
 
 
-def judge(curves: Curves, name: str) -> Progress:
+def judge(curves: OutcomeCurves, name: str) -> Progress:
     """`name` is "margin" or "reward"."""
     split, *others = curves.splits or [TRAIN]
     series = curves.series(name, split)
@@ -50,7 +50,7 @@ def _decline(series: list[Mean], split: str) -> tuple[Mean, Mean, str] | None:
     return (best, series[-1], split) if best and best.exceeds(series[-1], _CAUTION) else None
 
 
-def is_solved(curves: Curves) -> bool:
+def is_solved(curves: OutcomeCurves) -> bool:
     """Whether the latest rewards are nearly all the highest, after some were lower."""
     points, end = curves.points("reward"), curves.last("reward")
     if end is None:

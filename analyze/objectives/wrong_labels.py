@@ -32,7 +32,7 @@ class Disagreements(Job):
 
     def map(self, frame: pl.DataFrame) -> Frames:
         mined = frame.filter(
-            pl.col("split").is_in(fmt.MINED_SPLITS), pl.col("position").list.len() > 0
+            pl.col("split").is_in(fmt.TRAINING_SPLITS), pl.col("position").list.len() > 0
         )
         targets = mined.with_columns(key_column()).explode(_LISTS)
         rival = (pl.col("topk_ids").list.first() == pl.col("label_id")).cast(int)

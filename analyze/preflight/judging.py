@@ -12,7 +12,7 @@ from analyze.dump import load
 from analyze.errors import RanklensError
 from analyze.preflight.result import Preflight, extent
 from analyze.preflight.row import show_row
-from dumper.rehearsal import Rehearsal, rehearse
+from dumper.dry_run import DryRun, record_dry_run
 from reports.locale import Phrase, languages, tr
 
 _SAMPLE = 16_000  # targets, or four times as many tokens of batches without ranks
@@ -36,7 +36,7 @@ def judge(source: Any, parts: dict[str, Any], ignore: Iterable[str], lang: str) 
         raise RanklensError(f"lang is {' or '.join(map(repr, languages()))}, not {lang!r}")
     with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:
         try:
-            done = rehearse(Path(folder, "dump"), source, **parts)
+            done = record_dry_run(Path(folder, "dump"), source, **parts)
         except (ValueError, TypeError) as error:
             raise RanklensError(f"preflight: {error}") from error
         dump = load(Path(folder, "dump"), cache=False)
@@ -59,7 +59,7 @@ def judge(source: Any, parts: dict[str, Any], ignore: Iterable[str], lang: str) 
     )
 
 
-def _withheld(done: Rehearsal) -> dict[str, Phrase]:
+def _withheld(done: DryRun) -> dict[str, Phrase]:
     reasons = dict.fromkeys(_NEED_TRAINING, tr("only training can show this"))
     if not done.model_rows:
         why = tr("the model was not run") if done.remarks else tr("there is no model: pass model=")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from analyze.checks.findings import Diagnosis
 from analyze.report.sections import findings
+from dumper.dry_run import DryRun
 from dumper.format import TRAIN
-from dumper.rehearsal import Rehearsal
-from reports import print_blocks
 from reports.document import Block, Bullets, Paragraph, Strong
 from reports.html.body import Body
-from reports.locale import Phrase, sentences, tr
+from reports.locale import Phrase, join_sentences, tr
+from reports.terminal import print_blocks
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -43,10 +43,10 @@ class Preflight(Diagnosis):
         return [*blocks, Paragraph(self.extent, muted=True), verdict]
 
 
-def extent(done: Rehearsal, diagnosis: Diagnosis) -> Phrase:
+def extent(done: DryRun, diagnosis: Diagnosis) -> Phrase:
     rows = done.rows[TRAIN]
     held_out = sum(done.rows.values()) - rows
-    return sentences(
+    return join_sentences(
         [
             tr("Read all {rows:,} training rows.", rows=rows)
             if done.whole

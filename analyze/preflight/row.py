@@ -6,7 +6,7 @@ from itertools import groupby
 from analyze.checks.evidence import Evidence
 from analyze.dump import Dump
 from analyze.dump.vocabulary import Vocabulary
-from analyze.examples.view import IGNORED
+from analyze.examples.alignment import IGNORED
 from dumper.format import TRAIN
 from reports.document import Block, Marked, Paragraph, Span, Strong
 from reports.locale import tr

@@ -13,10 +13,9 @@ from analyze.errors import RanklensError
 from analyze.output import check_output, output_format, write_atomic
 from analyze.progress import printable
 from analyze.report import opening, story
-from analyze.report.learning import explain
 from analyze.report.objectives import sections_for
 from analyze.report.privacy import for_sharing
-from analyze.report.section import Moment, Options, Part, RunView
+from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
 from analyze.report.sections import (
     about,
     convergence,
@@ -30,6 +29,7 @@ from analyze.report.sections import (
     terms,
     tokens,
 )
+from analyze.report.summary import explain
 from analyze.scan import scan_many
 from analyze.scan.sampling import batch_index
 from analyze.stats.learning import Learning, judge
@@ -107,7 +107,7 @@ def check_destination(
 ) -> None:
     """A report replaces an earlier report or an empty file, and any other only with `overwrite`."""
     output_format(path, SUFFIXES)
-    if not is_report(path):
+    if not is_report(Path(path)):
         is_empty = os.path.isfile(path) and not os.path.getsize(path)
         check_output(path, inputs, overwrite or is_empty)
 
@@ -138,7 +138,7 @@ def build_report(
         raise RanklensError(f"lang is {' or '.join(map(repr, languages()))}, not {lang!r}")
     if bleu_unit not in ("characters", "words"):
         raise RanklensError(f"bleu_unit is 'characters' or 'words', not {bleu_unit!r}")
-    options = Options(_listed(terms), bleu_unit == "words", known_codes(_listed(ignore)))
+    options = ReportOptions(_listed(terms), bleu_unit == "words", known_codes(_listed(ignore)))
     run = _read(dump if isinstance(dump, Dump) else load(dump), options)
     document = _document(run, lang)
     if not text:
@@ -156,15 +156,15 @@ def _listed(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
 
 
-def _read(dump: Dump, options: Options) -> RunView:
+def _read(dump: Dump, options: ReportOptions) -> ReportContext:
     jobs = [*stats.jobs(dump), batch_index(dump)]
     for module in sections_for(dump, SECTIONS):
         jobs += module.jobs(dump, options) if hasattr(module, "jobs") else []
     scan_many(dump, jobs)
-    return RunView(dump, stats.statistics(dump, options.segment), options)
+    return ReportContext(dump, stats.statistics(dump, options.segment), options)
 
 
-def _document(run: RunView, language: Language) -> Document:
+def _document(run: ReportContext, language: Language) -> Document:
     modules = sections_for(run.dump, SECTIONS)
     made = ((module.__name__.rpartition(".")[2], module.section(run)) for module in modules)
     parts = {name: part for name, part in made if part}
@@ -190,7 +190,10 @@ def _document(run: RunView, language: Language) -> Document:
 
 
 def _data(
-    run: RunView, parts: Mapping[str, Part], learning: Learning, moments: Sequence[Moment]
+    run: ReportContext,
+    parts: Mapping[str, SectionResult],
+    learning: Learning,
+    moments: Sequence[TimelineEvent],
 ) -> dict[str, Any]:
     data: dict[str, Any] = {
         "version": _JSON_VERSION,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from analyze.dump import Dump
 from analyze.progress import tell
 from analyze.report.build import Report
-from analyze.report.show import next_look, start_following
+from analyze.report.show import reload_after_pause, start_following
 from dumper import format as fmt
 from reports.locale import tr
 
@@ -34,7 +34,7 @@ def follow(
                 names = ", ".join(outputs)
                 tell(tr("wrote {names} to step {step:,}", names=names, step=dump.last_step))
             pause = max(_REST * (time.process_time() - started), _LEAST_PAUSE_SECONDS)
-            dump = next_look(dump, load, pause)
+            dump = reload_after_pause(dump, load, pause)
     except KeyboardInterrupt:
         if report:
             for output in outputs:

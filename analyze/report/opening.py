@@ -6,17 +6,17 @@ from dataclasses import replace
 from analyze.checks.findings import Diagnosis
 from analyze.report import story
 from analyze.report.blocks import labels
-from analyze.report.learning import VERDICTS, explain, headline
-from analyze.report.section import Moment, Part, RunView
+from analyze.report.section import ReportContext, SectionResult, TimelineEvent
 from analyze.report.sections import findings
+from analyze.report.summary import VERDICTS, explain, headline
 from analyze.stats.learning import Learning
 from reports.document import (
     Answer,
     Block,
     Bullets,
     Document,
-    Figures,
     Inline,
+    Metrics,
     Paragraph,
     Public,
     SectionLink,
@@ -25,7 +25,7 @@ from reports.document import (
     Text,
     plain,
 )
-from reports.locale import listed, sentences, tr, trc, trn
+from reports.locale import join_list, join_sentences, tr, trc, trn
 from reports.text import format_number
 
 _LISTED, _TOLD, _ADVISED = 4, 8, 2
@@ -43,7 +43,10 @@ _PROMISES = {
 
 
 def answers(
-    run: RunView, parts: Mapping[str, Part], learning: Learning, moments: Sequence[Moment]
+    run: ReportContext,
+    parts: Mapping[str, SectionResult],
+    learning: Learning,
+    moments: Sequence[TimelineEvent],
 ) -> list[Answer]:
     learns = next((part.answer for part in parts.values() if part.answer), None)
     learns = _qualified(learns or _is_it_learning(run, learning), run.diagnosis)
@@ -72,14 +75,16 @@ def lines(document: Document) -> Iterator[str]:
                     yield f"  {say(block.text)}"
                 case Bullets():
                     yield from (f"  - {say(item)}" for item in block.items)
-                case Figures():
+                case Metrics():
                     for figure in block.items:
                         value = format_number(figure.value, figure.format)
                         note = f" ({say(figure.note)})" if figure.note else ""
                         yield f"  - {say((figure.label, tr(': '), value))}{note}"
 
 
-def _anything_wrong(run: RunView, troubles: Sequence[Moment], doubtful: bool) -> Answer:
+def _anything_wrong(
+    run: ReportContext, troubles: Sequence[TimelineEvent], doubtful: bool
+) -> Answer:
     question, diagnosis = tr("Is anything wrong?"), run.diagnosis
     faults = [finding for finding in diagnosis.findings if finding.severity != "note"]
     codes = {fault.code for fault in faults}
@@ -115,16 +120,18 @@ def _promises(diagnosis: Diagnosis, resumed: bool) -> Paragraph:
     said, promises = [], [p for p in diagnosis.promises if resumed or p.name != "resume"]
     for state, word in findings.STATES.items():
         own = [_PROMISES.get(p.name, p.title) for p in promises if p.state == state]
-        said.append(tr("{certainty}{title}.", certainty=word, title=listed(own)) if own else None)
+        said.append(
+            tr("{certainty}{title}.", certainty=word, title=join_list(own)) if own else None
+        )
     link = SectionLink(findings.PROMISES, tr("What was checked"))
-    return Paragraph((link, tr(". "), sentences(said)), muted=True)
+    return Paragraph((link, tr(". "), join_sentences(said)), muted=True)
 
 
-def _is_it_learning(run: RunView, learning: Learning) -> Answer:
+def _is_it_learning(run: ReportContext, learning: Learning) -> Answer:
     verdict, level = VERDICTS[learning.status]
     blocks: list[Block] = [Paragraph(explain(run, learning))]
     if figures := headline(run, learning):
-        blocks.append(Figures(figures))
+        blocks.append(Metrics(figures))
     return Answer(tr("Is it learning?"), verdict, level, blocks)
 
 
@@ -141,7 +148,7 @@ def _qualified(answer: Answer, diagnosis: Diagnosis) -> Answer:
     return answer
 
 
-def _what_happened(weighed: Sequence[Moment]) -> Answer:
+def _what_happened(weighed: Sequence[TimelineEvent]) -> Answer:
     items: list[Inline] = []
     for moment in story.in_order(weighed[:_TOLD]):
         when = labels.steps(moment.step, moment.last_step or moment.step)
@@ -155,7 +162,7 @@ def _what_happened(weighed: Sequence[Moment]) -> Answer:
     return Answer(tr("What happened?"), verdict, first.level, blocks)
 
 
-def _what_next(parts: Mapping[str, Part], weighed: Sequence[Moment]) -> Answer:
+def _what_next(parts: Mapping[str, SectionResult], weighed: Sequence[TimelineEvent]) -> Answer:
     def title(link: str) -> Text:
         owner = "convergence" if link.startswith("split-") else "findings"
         return parts.get(link, parts[owner]).title
@@ -163,7 +170,7 @@ def _what_next(parts: Mapping[str, Part], weighed: Sequence[Moment]) -> Answer:
     advised = [(moment.link, moment.advice) for moment in weighed if moment.advice]
     by_urgency = sorted(parts.items(), key=lambda item: -item[1].urgency)
     leads = advised[:_ADVISED] + [
-        (Public(n), part.pointer) for n, part in by_urgency if part.pointer
+        (Public(n), part.next_step) for n, part in by_urgency if part.next_step
     ]
     if (
         not advised

@@ -18,22 +18,22 @@ import polars as pl
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
 from analyze.scan.sampling import SAMPLE_TARGETS
-from analyze.stats.run_figures import RunFigures
+from analyze.stats.run_metrics import RunMetrics
 from reports.document import Answer, Block, Level, Text
 
 CHECKED_TARGETS = SAMPLE_TARGETS
 
 
 @dataclass(frozen=True)
-class Options:
+class ReportOptions:
     terms: tuple[str, ...] = ()
     segment: bool = False  # BLEU counts Chinese in words, not characters
     ignore: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
-class RunView(RunFigures):
-    options: Options = field(default_factory=Options)
+class ReportContext(RunMetrics):
+    options: ReportOptions = field(default_factory=ReportOptions)
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
@@ -41,7 +41,7 @@ class RunView(RunFigures):
 
 
 @dataclass(frozen=True)
-class Moment:
+class TimelineEvent:
     """A line of the opening's story."""
 
     step: int
@@ -55,7 +55,7 @@ class Moment:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class SectionResult:
     """A section's content, with what the rest of the report needs to know of it."""
 
     title: Text
@@ -65,7 +65,7 @@ class Part:
     top_data: Mapping[str, Any] = field(default_factory=dict)  # JSON, at the top
     example_keys: Sequence[str] = ()  # examples for the page, besides those that blocks link to
     records: pl.DataFrame | None = None  # those of its examples that it has read already
-    pointer: Text | None = None  # its answer to "What should I do next?"
+    next_step: Text | None = None  # its answer to "What should I do next?"
     urgency: int = 1  # of the pointer: what is wrong comes before what is merely interesting
-    moments: Sequence[Moment] = ()
+    moments: Sequence[TimelineEvent] = ()
     answer: Answer | None = None  # takes the place of the opening's "Is it learning?"

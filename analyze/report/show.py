@@ -16,12 +16,11 @@ from analyze.examples.decoded import fetch_ids, fetch_keys
 from analyze.examples.ranks import RANK
 from analyze.progress import tell
 from analyze.report.blocks import labels
-from analyze.report.blocks.examples import display
-from analyze.report.blocks.long_rows import has_long_rows
+from analyze.report.blocks.examples import display, has_long_rows
 from dumper import format as fmt
 from reports.document import Block, Language, Paragraph, Strong
 from reports.locale import Phrase, tr
-from reports.terminal.render import print_blocks
+from reports.terminal import print_blocks
 from reports.text import format_number
 
 _POLL_SECONDS = 1.0
@@ -29,7 +28,7 @@ _NLL = -pl.col("label_logprob").list.mean()
 
 
 @dataclass(frozen=True)
-class View:
+class ShowOptions:
     limit: int  # examples shown; 0 for all
     worst: bool
     language: Language
@@ -46,7 +45,7 @@ class _Batch:
     ranks: Counter[int] = field(default_factory=Counter)
     loss: float = 0.0
 
-    def add(self, records: pl.DataFrame, view: View) -> None:
+    def add(self, records: pl.DataFrame, view: ShowOptions) -> None:
         self.shown = [_choose(pl.concat([*self.shown, records]), view)]
         self.examples += records.height
         tokens = to_tokens(records.lazy()).drop_nulls("label_rank")
@@ -55,7 +54,7 @@ class _Batch:
         self.loss -= float(targets["label_logprob"].sum())
 
 
-def show_step(dump: Dump, step: int | None, view: View) -> None:
+def show_step(dump: Dump, step: int | None, view: ShowOptions) -> None:
     """Print the examples of a step, by default the last that was recorded."""
     step = last_recorded(dump) if step is None else step
     if step is None:
@@ -78,7 +77,7 @@ def show_step(dump: Dump, step: int | None, view: View) -> None:
         raise RanklensError(tr("step {step} was not recorded{hint}", step=step, hint=hint))
 
 
-def show_ids(dump: Dump, ids: Sequence[str], view: View) -> None:
+def show_ids(dump: Dump, ids: Sequence[str], view: ShowOptions) -> None:
     """Print each example at the steps where it was recorded. A report's key serves as an id."""
     records = fetch_ids(dump, ids)
     blocks: list[Block] = []
@@ -105,14 +104,14 @@ def show_ids(dump: Dump, ids: Sequence[str], view: View) -> None:
     print_blocks(blocks, language=view.language)
 
 
-def follow(load: Callable[[], Dump], view: View) -> None:
+def follow(load: Callable[[], Dump], view: ShowOptions) -> None:
     """Print the last recorded step, then each new one, until interrupted."""
     dump = start_following(load)
     if (step := last_recorded(dump)) is not None:
         show_step(dump, step, view)
     while True:
         seen = {file.path for file in dump.files()}
-        dump = next_look(dump, load)
+        dump = reload_after_pause(dump, load)
         # By file and not by step: a restart repeats steps, and evaluation may come later.
         new = [file for file in dump.files() if file.path not in seen]
         _print_steps(dump, dump.read(files=new), view)
@@ -124,7 +123,7 @@ def start_following(load: Callable[[], Dump]) -> Dump:
     return dump
 
 
-def next_look(dump: Dump, load: Callable[[], Dump], pause: float = _POLL_SECONDS) -> Dump:
+def reload_after_pause(dump: Dump, load: Callable[[], Dump], pause: float = _POLL_SECONDS) -> Dump:
     """After a pause, the run as it now stands, or the run that has begun since."""
     sleep(pause)
     runs, dump = dump.runs, dump.reload()
@@ -165,13 +164,13 @@ def wait_for(load: Callable[[], Dump]) -> Dump:
         sleep(_POLL_SECONDS)
 
 
-def _choose(records: pl.DataFrame, view: View) -> pl.DataFrame:
+def _choose(records: pl.DataFrame, view: ShowOptions) -> pl.DataFrame:
     if view.worst:
         records = records.sort(_NLL, descending=True, nulls_last=True, maintain_order=True)
     return records.head(view.limit) if view.limit else records
 
 
-def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], view: View) -> bool:
+def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], view: ShowOptions) -> bool:
     """Whether there was any. A pass over a whole corpus may be one step, so only sums are kept."""
     found: dict[tuple[int, str], _Batch] = {}
     for frame in frames:
@@ -190,7 +189,7 @@ def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], view: View) -> bool
     return bool(found)
 
 
-def _display(dump: Dump, records: pl.DataFrame, view: View) -> list[Block]:
+def _display(dump: Dump, records: pl.DataFrame, view: ShowOptions) -> list[Block]:
     blocks: list[Block] = [*display(dump, records, segment=view.segment, limit=view.tokens)]
     if view.tokens and has_long_rows(records, view.tokens):
         note = tr("A long row shows its part with the highest loss; --tokens 0 shows all.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from analyze.report.section import Moment, Part, RunView
+from analyze.report.section import ReportContext, SectionResult, TimelineEvent
 from analyze.stats.learning import Learning
 from analyze.stats.tokens import BANDS
 from analyze.stats.trend import Trend
@@ -21,7 +21,9 @@ _BAND_TARGETS = 50  # a stage with fewer is noise
 _CURVES = Public("convergence")
 
 
-def moments(run: RunView, parts: Mapping[str, Part], learning: Learning) -> list[Moment]:
+def moments(
+    run: ReportContext, parts: Mapping[str, SectionResult], learning: Learning
+) -> list[TimelineEvent]:
     """Causes come before their effects: findings, then groups, then whole splits."""
     told = [
         replace(moment, link=moment.link or Public(name))
@@ -35,30 +37,30 @@ def moments(run: RunView, parts: Mapping[str, Part], learning: Learning) -> list
     return told
 
 
-def by_weight(told: Sequence[Moment]) -> list[Moment]:
+def by_weight(told: Sequence[TimelineEvent]) -> list[TimelineEvent]:
     return sorted(told, key=lambda moment: (_LEVELS.index(moment.level), not moment.headline))
 
 
-def in_order(told: Sequence[Moment]) -> list[Moment]:
+def in_order(told: Sequence[TimelineEvent]) -> list[TimelineEvent]:
     return sorted(told, key=lambda moment: (moment.step, moment.last_step or moment.step))
 
 
-def to_data(moment: Moment) -> dict[str, Any]:
+def to_data(moment: TimelineEvent) -> dict[str, Any]:
     steps = {"first_step": moment.step, "last_step": moment.last_step or moment.step}
     return steps | {"level": moment.level, "text": moment.text}
 
 
-def _link(run: RunView, split: str) -> str:
+def _link(run: ReportContext, split: str) -> str:
     if split in run.other_splits:
         return Public(f"split-{run.other_splits.index(split) + 1}")
     return _CURVES if split == run.split else Public("probes")
 
 
-def _troubles(run: RunView, learning: Learning) -> Iterator[Moment]:
+def _troubles(run: ReportContext, learning: Learning) -> Iterator[TimelineEvent]:
     for split in [run.split] if learning.status == "non-finite" else learning.broken:
         headline = tr("The logits on “{split}” are no longer finite", split=split)
         step, text = run.non_finite_since(split) or 0, tr("{title}.", title=headline)
-        yield Moment(step, text, level="error", headline=headline, link=_link(run, split))
+        yield TimelineEvent(step, text, level="error", headline=headline, link=_link(run, split))
     own = learning.trend
     fell_back = own and own.split == run.split and learning.status in ("worse", "setback")
     for found in (*([own] if own and fell_back and run.supervised else []), *learning.worsened):
@@ -74,7 +76,7 @@ def _troubles(run: RunView, learning: Learning) -> Iterator[Moment]:
             split=found.split,
             step=low.step,
         )
-        yield Moment(
+        yield TimelineEvent(
             low.step,
             text,
             last_step=end.step,
@@ -87,7 +89,7 @@ def _troubles(run: RunView, learning: Learning) -> Iterator[Moment]:
         )
 
 
-def _progress(own: Trend, run: RunView) -> Iterator[Moment]:
+def _progress(own: Trend, run: ReportContext) -> Iterator[TimelineEvent]:
     """The fall in NLL, in two parts where most of it came early."""
     start, peak = own.start, own.risen_from or own.end
     if (
@@ -101,7 +103,9 @@ def _progress(own: Trend, run: RunView) -> Iterator[Moment]:
                 split=own.split,
                 nll=format_number(own.end.nll),
             )
-            yield Moment(start.first_step, text, last_step=own.end.step, link=_link(run, own.split))
+            yield TimelineEvent(
+                start.first_step, text, last_step=own.end.step, link=_link(run, own.split)
+            )
         return
     line = start.nll - _MOST_OF_THE_GAIN * (start.nll - peak.nll)
     between = pl.col("step").is_between(start.step, peak.first_step, closed="none")
@@ -127,12 +131,12 @@ def _progress(own: Trend, run: RunView) -> Iterator[Moment]:
         )
         if before is not start.figures:
             text = tr("NLL went on to {low}, and top-1 accuracy to {after}.", **values)
-        yield Moment(
+        yield TimelineEvent(
             before["first_step"], text, last_step=after["step"], link=_link(run, own.split)
         )
 
 
-def _learned_tokens(run: RunView) -> list[Moment]:
+def _learned_tokens(run: ReportContext) -> list[TimelineEvent]:
     """The rarest band of tokens that went from mostly missed to mostly right, and stayed so."""
     bands = run.stats.bands.filter(pl.col("targets") >= _BAND_TARGETS, split=run.split)
     for band in reversed(list(BANDS.values())[:-1]):
@@ -144,5 +148,5 @@ def _learned_tokens(run: RunView) -> list[Moment]:
             "From here on, top-1 accuracy is 50% or more on tokens {band} by frequency.",
             band=Public(band),
         )
-        return [Moment(since["step"][0], text, link=Public("tokens"))]
+        return [TimelineEvent(since["step"][0], text, link=Public("tokens"))]
     return []

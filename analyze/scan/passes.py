@@ -9,8 +9,8 @@ from typing import ClassVar
 import polars as pl
 
 from analyze.dump import Dump
-from analyze.dump.files import Damage, DumpFile
-from analyze.dump.frames import Reader, batches, empty_frame
+from analyze.dump.files import DumpFile, LostFile
+from analyze.dump.frames import TableReader, batches, empty_frame
 from analyze.errors import RanklensError
 from analyze.progress import track
 from analyze.scan.cache import Cache, Segment
@@ -119,12 +119,12 @@ def _map(
 
 @dataclass(frozen=True)
 class _Work:
-    reader: Reader
+    reader: TableReader
     jobs: tuple[Job, ...]
     remote: bool
     merged: bool
 
-    def __call__(self, task: list[list[DumpFile]]) -> tuple[list[Frames], list[Damage]]:
+    def __call__(self, task: list[list[DumpFile]]) -> tuple[list[Frames], list[LostFile]]:
         if self.remote:
             try:
                 self.reader.store.entries("")

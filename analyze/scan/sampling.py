@@ -26,7 +26,7 @@ _FIRST_TARGETS = 2_000  # of a batch; the rest are taken only where there is roo
 _STRATA = ("split", "reason", "span")
 
 
-def significant(value: pl.Expr, bits: int) -> pl.Expr:
+def leading_bits(value: pl.Expr, bits: int) -> pl.Expr:
     """`value` with all but its leading `bits` cleared: exact when small, ever coarser beyond."""
     value = value.cast(pl.Int64).clip(0)
     dropped = (64 - bits - value.bitwise_leading_zeros().cast(pl.Int64)).clip(0)
@@ -34,12 +34,12 @@ def significant(value: pl.Expr, bits: int) -> pl.Expr:
     return value // width * width
 
 
-def span(origin: int, bits: int = SPAN_BITS) -> pl.Expr:
+def step_span(origin: int, bits: int = SPAN_BITS) -> pl.Expr:
     """Each row's stretch of steps. They lengthen as the run goes on."""
-    return significant(pl.col("step") - origin, bits)
+    return leading_bits(pl.col("step") - origin, bits)
 
 
-def lottery(records: pl.DataFrame, columns: Sequence[str], seed: int = 0) -> pl.Series:
+def sampling_key(records: pl.DataFrame, columns: Sequence[str], seed: int = 0) -> pl.Series:
     """A random number for each row, fixed by its `columns`. Polars' hash is not stable."""
     state = np.full(records.height, seed % 2**64, np.uint64)
     for name in columns:
@@ -52,48 +52,50 @@ def lottery(records: pl.DataFrame, columns: Sequence[str], seed: int = 0) -> pl.
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
         state ^= state >> np.uint64(31)
-    return pl.Series("ticket", state)
+    return pl.Series("sampling_key", state)
 
 
-def lowest(
+def lowest_keys(
     frame: pl.DataFrame,
     budget: int,
     weight: pl.Expr,
-    ticket: str = "ticket",
+    key: str = "sampling_key",
     within: Sequence[str] = (),
 ) -> pl.Series:
-    """A mask of the lowest tickets whose `weight` fills `budget`, in each group of `within`.
+    """A mask of the lowest keys whose `weight` fills `budget`, in each group of `within`.
 
-    The last may overfill it. Rows that share a ticket are kept or left together.
+    The last may overfill it. Rows that share a key are kept or left together.
     """
 
     def at_first(value: pl.Expr, *keys: str) -> pl.Expr:
         # Many times faster than a window, where the groups are small.
-        changes = (pl.col(key).ne_missing(pl.col(key).shift()) for key in keys)
+        changes = (pl.col(name).ne_missing(pl.col(name).shift()) for name in keys)
         return (
             pl.when(pl.any_horizontal(pl.int_range(pl.len()) == 0, *changes))
             .then(value)
             .forward_fill()
         )
 
-    slim = frame.select(*within, ticket, weight=weight.cast(pl.Int64)).with_row_index()
+    slim = frame.select(*within, key, weight=weight.cast(pl.Int64)).with_row_index()
     before = pl.col("weight").cum_sum() - pl.col("weight")
-    fits = at_first(before, *within, ticket) - at_first(before, *within) < budget
-    kept = slim.sort(*within, ticket).filter(fits)["index"]
+    fits = at_first(before, *within, key) - at_first(before, *within) < budget
+    kept = slim.sort(*within, key).filter(fits)["index"]
     return pl.repeat(False, frame.height, eager=True).scatter(kept, True)
 
 
-def enrol(records: pl.DataFrame, weight: pl.Expr, budget: int, seed: int = 0) -> pl.DataFrame:
-    """Records with what `thin` needs: a `ticket`, a `weight` and a `quota`."""
+def with_sampling_keys(
+    records: pl.DataFrame, weight: pl.Expr, budget: int, seed: int = 0
+) -> pl.DataFrame:
+    """Records with what `thin` needs: a `sampling_key`, a `weight` and a `quota`."""
     return records.with_columns(
-        lottery(records, KEY_COLUMNS, seed),
+        sampling_key(records, KEY_COLUMNS, seed),
         weight=weight.cast(pl.Int64),
         quota=pl.lit(budget, pl.Int64),
     )
 
 
 def thin(frame: pl.DataFrame, strata: Sequence[str], budget: int) -> pl.DataFrame:
-    """Keep each stratum's lowest tickets, up to an equal quota of `weight` that fills `budget`.
+    """Keep each stratum's lowest keys, up to an equal quota of `weight` that fills `budget`.
 
     Small strata stay whole. The quota only ever falls and rides along in a column, so
     thinning parts and then their union gives what thinning everything at once would.
@@ -106,7 +108,7 @@ def thin(frame: pl.DataFrame, strata: Sequence[str], budget: int) -> pl.DataFram
     quota = min(
         int(frame["quota"].to_numpy().min()), max(int(short[0]), 1) if len(short) else budget
     )
-    keep = lowest(frame, quota, pl.col("weight"), within=strata)
+    keep = lowest_keys(frame, quota, pl.col("weight"), within=strata)
     return frame.filter(keep).with_columns(quota=pl.lit(quota, pl.Int64))
 
 
@@ -118,7 +120,7 @@ def record_size() -> pl.Expr:
 
 def _batch_key(batches: pl.DataFrame) -> pl.Series:
     """A sampling key that leaves its highest bits and its lowest 22 free."""
-    return lottery(batches, BATCH_COLUMNS) // 2**24 * 2**22
+    return sampling_key(batches, BATCH_COLUMNS) // 2**24 * 2**22
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class BatchIndex(Job):
             uncapped=pl.col("row").n_unique() == pl.col("batch_rows").first(),
         )
         batches = batches.with_columns(
-            _batch_key(batches), span=span(self.origin), quota=pl.lit(self.targets, pl.Int64)
+            _batch_key(batches), span=step_span(self.origin), quota=pl.lit(self.targets, pl.Int64)
         )
         return {
             "batches": batches,
@@ -180,8 +182,8 @@ class _Sample(Job):
         is_late = weight.cum_sum().over(BATCH_COLUMNS) - weight >= _FIRST_TARGETS
         place = pl.int_range(pl.len(), dtype=pl.UInt64).over(BATCH_COLUMNS)
         records = frame.with_columns(weight=record_size()).with_columns(
-            ticket=is_late.cast(pl.UInt64) * 2**62 + _batch_key(frame) + place,
-            span=span(self.index.origin),
+            sampling_key=is_late.cast(pl.UInt64) * 2**62 + _batch_key(frame) + place,
+            span=step_span(self.index.origin),
             quota=pl.lit(self.index.targets, pl.Int64),
         )
         return self.merge({"records": records})
@@ -207,4 +209,4 @@ def sample(dump: Dump, targets: int = SAMPLE_TARGETS) -> pl.DataFrame:
         targets: About how many targets to read. A smaller dump is read whole.
     """
     records = scan(dump, _Sample(batch_index(dump, targets)))["records"]
-    return records.drop("ticket", "span", "weight", "quota")
+    return records.drop("sampling_key", "span", "weight", "quota")

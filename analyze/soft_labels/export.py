@@ -15,7 +15,7 @@ from analyze.checks.catalog import CODES
 from analyze.checks.diagnosis import diagnose
 from analyze.dump import Dump
 from analyze.errors import RanklensError
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder
 from analyze.output import atomic_path
 from analyze.scan import scan, stream
 from analyze.soft_labels.pooling import pool
@@ -79,7 +79,7 @@ def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Writt
         spills = {name: Spill(Path(folder), name, parts) for name in ("examples", "targets")}
         steps, shifts, sightings = set[int](), set[bool](), 0
         by_label: list[pl.DataFrame] = []
-        for frames in stream(dump, SightingsJob(View.of(dump))):
+        for frames in stream(dump, SightingsJob(RecordDecoder.of(dump))):
             for name, spill in spills.items():
                 spill.add(frames[name], pl.col("example_id").hash() % parts)
             steps.update(frames["examples"]["step"].unique())

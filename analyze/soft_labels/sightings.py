@@ -7,7 +7,7 @@ import polars as pl
 
 from analyze.dump.ragged import Array, Ragged, flat
 from analyze.errors import RanklensError
-from analyze.examples.view import COLUMNS, IGNORED, View
+from analyze.examples.alignment import COLUMNS, IGNORED, RecordDecoder
 from analyze.scan import Frames, Job
 from dumper.format import SCHEDULED
 from reports.locale import tr
@@ -23,7 +23,7 @@ class SightingsJob(Job):
     Records share a `key` if they have the same id and tokens. A target's `place` counts from 0.
     """
 
-    view: View
+    view: RecordDecoder
     columns = (*COLUMNS, "step", "reason", "example_id", *_TARGET_COLUMNS)
 
     def map(self, frame: pl.DataFrame) -> Frames:
@@ -59,7 +59,7 @@ class SightingsJob(Job):
         if self.view.task == "seq2seq":
             # A label that the loss left out is unknown to the decoder, but keeps its place.
             end = given.bounds(is_text)[1]
-            labels = given.holding(np.where(is_text, given.values, IGNORE))
+            labels = given.with_values(np.where(is_text, given.values, IGNORE))
             labels = labels.where(given.index < end[given.row])
             return inputs.where(kept).lists(), labels.lists(), usable
         first, end = inputs.bounds(kept & self._is_text(inputs))
@@ -73,7 +73,7 @@ class SightingsJob(Job):
         values = np.full(len(kept), IGNORE)
         values[places] = flat(records["label_id"]).to_numpy()[usable]
         kept[places] = True
-        return inputs.where(kept).lists(), inputs.holding(values).where(kept).lists(), usable
+        return inputs.where(kept).lists(), inputs.with_values(values).where(kept).lists(), usable
 
     def _is_text(self, ids: Ragged) -> Array:
         """Flags all but ignored labels and the padding at the end, even if the loss counted it."""

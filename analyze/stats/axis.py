@@ -6,7 +6,7 @@ steps so far. A stage is one of at most 20 stretches of a split, shorter at its 
 
 import polars as pl
 
-from analyze.scan.sampling import span
+from analyze.scan.sampling import step_span
 from dumper.format import CORPUS
 
 _POINT_BITS = 10
@@ -14,7 +14,7 @@ _STAGES = 20
 
 
 def point(origin: int) -> pl.Expr:
-    return span(origin, _POINT_BITS).alias("point")
+    return step_span(origin, _POINT_BITS).alias("point")
 
 
 def finest_stage(origin: int) -> list[pl.Expr]:

@@ -10,8 +10,7 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.scan import Job, scan_many
-from analyze.stats.group_sums import LOTS, GroupMix, GroupScores
-from analyze.stats.mix import Presence, read_mix
+from analyze.stats.mix import LOTS, GroupMix, GroupScores, Presence, read_mix
 from dumper import format as fmt
 
 MAX_GROUPS = 1_000
@@ -38,7 +37,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Course:
+class Trend:
     split: str
     windows: tuple[Window, ...]
     best: Window | None  # an earlier window that was clearly better than the last
@@ -52,12 +51,12 @@ class Course:
 @dataclass(frozen=True)
 class Group:
     name: str
-    courses: tuple[Course, ...]  # held-out splits first
+    courses: tuple[Trend, ...]  # held-out splits first
     presence: Presence | None  # None if it was never trained on
     untrained: bool  # other groups were, and it was not
 
     @property
-    def decline(self) -> Course | None:
+    def decline(self) -> Trend | None:
         return next((course for course in self.courses if course.best), None)
 
     @property
@@ -99,7 +98,7 @@ def by_group(dump: Dump, split: str, judged: bool = True) -> Groups:
     names = sizes["group"].head(MAX_GROUPS).to_list()
     mix = read_mix(fed, split, names)
     parts = cells.filter(pl.col("group").is_in(names)).partition_by("group", "split")
-    courses: dict[str, list[Course]] = {name: [] for name in names}
+    courses: dict[str, list[Trend]] = {name: [] for name in names}
     for part in sorted(parts, key=lambda part: (part["split"][0] == fmt.TRAIN, part["split"][0])):
         courses[part["group"][0]].append(_course(part, len(parts), judged))
     trained = split == fmt.TRAIN and not fed["own"].filter(split=split).is_empty()
@@ -116,7 +115,7 @@ def _trouble(group: Group) -> tuple[float, bool, bool]:
     return rise, bool(own and own.left), bool(own and own.joined)
 
 
-def _course(cells: pl.DataFrame, tests: int, judged: bool) -> Course:
+def _course(cells: pl.DataFrame, tests: int, judged: bool) -> Trend:
     split = cells["split"][0]
     _, point = np.unique(cells["point"].to_numpy(), return_inverse=True)
     sizes = np.bincount(point, cells["examples"].to_numpy())
@@ -142,12 +141,12 @@ def _course(cells: pl.DataFrame, tests: int, judged: bool) -> Course:
         for i in range(count)
     )
     if not judged or count < 2 or not np.isfinite(nll).all():
-        return Course(split, windows, None, False)
+        return Trend(split, windows, None, False)
     rise = nll[-1] - nll
     worse = rise > np.maximum(LEAST_CHANGE * nll, _noise(sums, _CHANCE / tests / (count - 1)))
     best = windows[np.where(worse, nll, np.inf).argmin()] if worse.any() else None
     improved = -rise[0] > max(LEAST_CHANGE * nll[0], _noise(sums, _CHANCE)[0])
-    return Course(split, windows, best, bool(improved))
+    return Trend(split, windows, best, bool(improved))
 
 
 def _pool(sizes: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from analyze.stats.run_figures import RunFigures
+from analyze.stats.run_metrics import RunMetrics
 from analyze.stats.trend import Trend, trend
 from dumper import format as fmt
 
@@ -30,7 +30,7 @@ class Learning:
     broken: tuple[str, ...] = ()  # those whose logits are no longer finite
 
 
-def judge(run: RunFigures) -> Learning:
+def judge(run: RunMetrics) -> Learning:
     if not run.splits:
         return Learning("no-targets")
     if (since := run.non_finite_since()) is not None:
@@ -49,7 +49,7 @@ def judge(run: RunFigures) -> Learning:
     return found
 
 
-def _of_the_whole(run: RunFigures, trends: list[Trend]) -> Learning:
+def _of_the_whole(run: RunMetrics, trends: list[Trend]) -> Learning:
     own = trend(run, run.split)
     if own is None:
         return Learning("scored" if run.split == fmt.CORPUS else "snapshot", end=run.total())
@@ -63,7 +63,7 @@ def _of_the_whole(run: RunFigures, trends: list[Trend]) -> Learning:
     return Learning(status, own.start.figures, own.end.figures, own, others)
 
 
-def _status(run: RunFigures, own: Trend, held_out: tuple[Trend, ...]) -> Status:
+def _status(run: RunMetrics, own: Trend, held_out: tuple[Trend, ...]) -> Status:
     if own.risen_from:
         courses = [c for group in run.groups.each for c in group.courses if c.split == own.split]
         if not run.groups.mix_changed or len(courses) < 2 or any(c.best for c in courses):

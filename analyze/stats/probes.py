@@ -7,7 +7,7 @@ import polars as pl
 from analyze.dump.frames import to_tokens
 from analyze.examples.ranks import RANK
 from analyze.scan import Frames, Job
-from analyze.scan.sampling import span
+from analyze.scan.sampling import step_span
 from analyze.stats import Statistics
 from dumper import format as fmt
 
@@ -26,7 +26,7 @@ class ProbeRecords(Job):
         return self.merge({"records": frame.filter(split=fmt.PROBE)})
 
     def merge(self, parts: Frames) -> Frames:
-        stretch = span(self.origin, _SPAN_BITS)
+        stretch = step_span(self.origin, _SPAN_BITS)
         latest = parts["records"].filter(pl.col("step") == pl.col("step").max().over(stretch))
         records = latest.sort("step", *_ORDER).unique(
             ("step", "example_id"), keep="first", maintain_order=True

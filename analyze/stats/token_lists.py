@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.dump.vocabulary import Vocabulary
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder
 from analyze.scan import scan
-from analyze.stats.run_figures import RunFigures
+from analyze.stats.run_metrics import RunMetrics
 from analyze.stats.tokens import hardest as hardest_of
 from analyze.stats.words import WordSums, by_stage, word_table
 
@@ -19,33 +19,33 @@ _FIGURES = (
 )
 
 
-def tokens_and_words(run: RunFigures) -> pl.DataFrame:
+def tokens_and_words(run: RunMetrics) -> pl.DataFrame:
     """The commonest tokens and those that were forgotten, and the commonest words."""
     dump = run.dump
     tokens = run.stats.tokens.filter(split=run.split)
     tokens = tokens.sort("forgotten", descending=True, maintain_order=True).head(MAX_TOKENS)
     tables = [_described(dump.vocabulary, tokens, "token")]
     if dump.vocabulary.known:
-        job = WordSums(dump.first_step, View.of(dump), ())
+        job = WordSums(dump.first_step, RecordDecoder.of(dump), ())
         sums = job.merge(job.map(run.sample.filter(split=run.split)))
         words = word_table(by_stage(sums, run.split)).filter(pl.col("count") >= _WORD_SEEN)
         tables.append(_described(dump.vocabulary, words.head(_MAX_WORDS), "word"))
     return pl.concat(tables).sort("count", descending=True, maintain_order=True)
 
 
-def hardest(run: RunFigures, mostly_missed: bool = False) -> pl.DataFrame:
+def hardest(run: RunMetrics, mostly_missed: bool = False) -> pl.DataFrame:
     """One far miss can spoil the mean rank of a token that is usually right."""
     table = run.stats.tokens.filter(pl.col("top1") < 0.5) if mostly_missed else run.stats.tokens
     named = _named(run, hardest_of(table), token="label_id")
     return named.select("token", "label_id", "top1", "mean_rank", count="late_count")
 
 
-def confusions(run: RunFigures) -> pl.DataFrame:
+def confusions(run: RunMetrics) -> pl.DataFrame:
     named = _named(run, run.stats.confusions, label="label_id", predicted="predicted_id")
     return named.drop("split")
 
 
-def _named(run: RunFigures, frame: pl.DataFrame, **columns: str) -> pl.DataFrame:
+def _named(run: RunMetrics, frame: pl.DataFrame, **columns: str) -> pl.DataFrame:
     frame, name = frame.filter(split=run.split), run.dump.vocabulary.token
     return frame.with_columns(
         pl.Series(new, list(map(name, frame[ids])), pl.String) for new, ids in columns.items()
@@ -59,7 +59,7 @@ class Terms:
     late_top1: float | None
 
 
-def follow_terms(run: RunFigures, job: WordSums) -> Terms:
+def follow_terms(run: RunMetrics, job: WordSums) -> Terms:
     staged = by_stage(scan(run.dump, job), run.split)
     count = pl.col("count").sum()
     curve = staged.group_by("step").agg(

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from analyze.stats.groups import LEAST_CHANGE
-from analyze.stats.run_figures import RunFigures
+from analyze.stats.run_metrics import RunMetrics
 from dumper.format import SCHEDULED, TRAIN
 
 # Small batches are pooled until their figures hold still, but never over much of the run.
@@ -64,7 +64,7 @@ class Trend:
         return min(filter(None, windows), key=lambda window: window.nll, default=None)
 
 
-def trend(run: RunFigures, split: str) -> Trend | None:
+def trend(run: RunMetrics, split: str) -> Trend | None:
     """None where fewer than two steps have ranks."""
     points = run.curve(split).filter(pl.col("nll").is_not_null())
     if not run.moves(split) or points.height < 2:
@@ -109,7 +109,7 @@ def _scatter(curve: pl.Series) -> float:
     return float(np.median(bends)) / 1.65 if len(bends) >= _LEAST_BENDS else 0.0
 
 
-def _losses(run: RunFigures, split: str) -> pl.DataFrame:
+def _losses(run: RunMetrics, split: str) -> pl.DataFrame:
     logprobs = pl.col("label_logprob").list.eval(pl.element().filter(pl.element().is_finite()))
     return (
         run.sample.lazy()

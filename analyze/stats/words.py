@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder
 from analyze.examples.word_ranks import COLUMNS, word_ranks
 from analyze.scan import Frames, Job, sum_by
 from analyze.stats.axis import finest_stage, restage, stage_widths
@@ -20,7 +20,7 @@ class WordSums(Job):
     """Ranks by stage: of `terms` if there are any, else of the words of several tokens."""
 
     origin: int
-    view: View
+    view: RecordDecoder
     terms: Sequence[str]
 
     columns = tuple(dict.fromkeys((*COLUMNS, "reason")))

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analyze.suspects.judge import Judge
+from analyze.suspects.occurrences import Occurrences
 from analyze.suspects.reasons import NEED_MODEL
-from analyze.suspects.sightings import Sightings
+from analyze.suspects.scorer import SuspectScorer
 from analyze.text.language import UNKNOWN
 from reports.locale import tr
 
@@ -35,7 +35,7 @@ class BlindSpot:
     command: str | None = _SCORE
 
 
-def blind_spots(judge: Judge, seen: Sightings) -> tuple[BlindSpot, ...]:
+def blind_spots(judge: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ...]:
     found = _of_the_dump(judge, seen)
     if not judge.weak:
         return found
@@ -43,7 +43,7 @@ def blind_spots(judge: Judge, seen: Sightings) -> tuple[BlindSpot, ...]:
     return (BlindSpot(unjudged, "weak-model", _STRONGER), *found)
 
 
-def _of_the_dump(judge: Judge, seen: Sightings) -> tuple[BlindSpot, ...]:
+def _of_the_dump(judge: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ...]:
     if not judge.text.paired:
         paired = ("misaligned", "extra-text", "untranslated", "changed-number", "lost-negation")
         return (BlindSpot(paired, "no-source"),)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from analyze.dump.ragged import Array, Ragged, look_up, spread
+from analyze.dump.ragged import Array, Ragged, expand_ranges, look_up
 from analyze.suspects.trigrams import CELLS, count_ids, of_ids
 
 # A long text is represented by its opening: pairs grow with the square of the length.
@@ -139,5 +139,5 @@ def _meetings(source: Ragged, target: Ragged) -> Iterator[tuple[Array, Array]]:
     ends = np.cumsum(partners)
     cuts = np.searchsorted(ends, np.arange(PAIRS_AT_ONCE, partners.sum(), PAIRS_AT_ONCE))
     for part in np.split(np.arange(len(partners)), cuts):
-        places, owner = spread(target.starts[source.row[part]], partners[part])
+        places, owner = expand_ranges(target.starts[source.row[part]], partners[part])
         yield part[owner], places

@@ -6,11 +6,18 @@ import polars as pl
 
 from analyze.dump.frames import KEY_COLUMNS
 from analyze.scan import Frames, Job
-from analyze.scan.sampling import enrol, lottery, lowest, record_size, span, thin
-from analyze.suspects.sightings import COLUMNS
+from analyze.scan.sampling import (
+    lowest_keys,
+    record_size,
+    sampling_key,
+    step_span,
+    thin,
+    with_sampling_keys,
+)
+from analyze.suspects.occurrences import COLUMNS
 from dumper import format as fmt
 
-IS_MINED = pl.col("split").is_in(fmt.MINED_SPLITS)
+IS_MINED = pl.col("split").is_in(fmt.TRAINING_SPLITS)
 # Distinct values are counted exactly up to here, and to within about 1% beyond.
 SKETCH = 1 << 16
 _MAX_SPIKES = 200
@@ -25,7 +32,7 @@ class UniformSample(Job):
     targets: int = 200_000
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        return {"records": enrol(frame.filter(IS_MINED), record_size(), self.targets)}
+        return {"records": with_sampling_keys(frame.filter(IS_MINED), record_size(), self.targets)}
 
     def merge(self, parts: Frames) -> Frames:
         return {"records": thin(parts["records"], ("split", "reason"), self.targets)}
@@ -43,7 +50,7 @@ class ExampleSample(Job):
         size = pl.sum_horizontal(pl.col("input_ids", "labels").list.len().cast(pl.Int64), 1)
         mined = frame.filter(IS_MINED)
         drawn = mined.with_columns(
-            lottery(mined, KEY_COLUMNS), lot=lottery(mined, ["example_id"]), size=size
+            sampling_key(mined, KEY_COLUMNS), lot=sampling_key(mined, ["example_id"]), size=size
         )
         return {
             "records": self._choose(drawn),
@@ -64,8 +71,8 @@ class ExampleSample(Job):
 
     def _choose(self, records: pl.DataFrame) -> pl.DataFrame:
         """The lowest lots that fill the budget, and the lowest tickets of each."""
-        few = lowest(records, self.sightings, pl.lit(1), within=["lot"])
-        return records.filter(few & lowest(records, self.tokens, pl.col("size") * few, "lot"))
+        few = lowest_keys(records, self.sightings, pl.lit(1), within=["lot"])
+        return records.filter(few & lowest_keys(records, self.tokens, pl.col("size") * few, "lot"))
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,7 @@ class FedSteps(Job):
             .filter(pl.col("name") == fmt.LOSS)
             .select(
                 "step",
-                bin=span(self.origin, _LOSS_BITS),
+                bin=step_span(self.origin, _LOSS_BITS),
                 loss=pl.col("value").fill_nan(float("inf")),
             )
             .drop_nulls()

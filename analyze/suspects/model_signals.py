@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from analyze.dump.ragged import Array
-from analyze.suspects.sightings import Sightings
+from analyze.suspects.occurrences import Occurrences
 from analyze.suspects.trigrams import count_ids, of_ids
 
 MODEL_SIGNALS = ("surprise", "doubt", "unfinished", "abrupt", "unexpected_stop", "unhelped")
@@ -70,7 +70,7 @@ class ModelNorms:
     skill: Array  # [stage] the share of a frequency table's loss that the model saves
 
     @classmethod
-    def fit(cls, seen: Sightings, wanted: Array) -> ModelNorms:
+    def fit(cls, seen: Occurrences, wanted: Array) -> ModelNorms:
         stages = Stages.fit(seen.frame)
         keep = wanted[seen.labels.row]
         counts = count_ids(seen.labels.values[keep])
@@ -94,20 +94,20 @@ class ModelNorms:
         loss = total(surprise).sum(1) / total(None).sum(1).clip(1)
         return cls(stages, rarities, usual(surprise), usual(seen.entropy[keep]), loss, skill)
 
-    def best_sightings(self, seen: Sightings) -> Array:
+    def best_sightings(self, seen: Occurrences) -> Array:
         """A mask of each example's sighting at the best stage, by which it is mostly judged."""
         order = np.argsort(-self.skill[self.stages.of(seen.frame)], kind="stable")
         best = np.zeros(seen.rows, bool)
         best[order[np.unique(seen.identity[order], return_index=True)[1]]] = True
         return best
 
-    def excess(self, seen: Sightings) -> tuple[Array, Array]:
+    def excess(self, seen: Occurrences) -> tuple[Array, Array]:
         """Each target's surprise and entropy beyond those of equally rare tokens at its stage."""
         band = _band(of_ids(self.rarities, seen.labels.values))
         cell = self.stages.of(seen.frame)[seen.labels.row], band
         return seen.surprise.clip(max=CAP) - self.surprise[cell], seen.entropy - self.entropy[cell]
 
-    def signals(self, seen: Sightings) -> dict[str, Array]:
+    def signals(self, seen: Occurrences) -> dict[str, Array]:
         labels = seen.labels
         surprise, doubt = self.excess(seen)
         # Evidence grows with length, but tokens share their luck, so ever more slowly.
@@ -126,7 +126,7 @@ class ModelNorms:
         return found
 
 
-def unhelped(seen: Sightings) -> Array:
+def unhelped(seen: Occurrences) -> Array:
     """Above 0 where a target is likelier without its prompt or source than with it."""
     labels = seen.labels
     # Without a prompt, any first word is a surprise, whether or not it suits this one.

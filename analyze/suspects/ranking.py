@@ -16,12 +16,12 @@ from analyze.errors import RanklensError
 from analyze.objectives import require_text
 from analyze.progress import track
 from analyze.scan import Frames, Job, scan_many, stream
-from analyze.suspects import verdicts
+from analyze.suspects import scores as verdicts
 from analyze.suspects.jobs import IS_MINED, ExampleSample, FedSteps, UniformSample
-from analyze.suspects.judge import Judge
-from analyze.suspects.sightings import COLUMNS, Layout, read_sightings
+from analyze.suspects.occurrences import COLUMNS, RecordSpec, read_occurrences
+from analyze.suspects.reliability import Reliability
+from analyze.suspects.scorer import SuspectScorer
 from analyze.suspects.spill import Spill
-from analyze.suspects.standing import Standing
 from analyze.text.defects import find_duplicates
 
 _PART_BYTES = 100_000_000  # of the dump's files
@@ -34,7 +34,7 @@ _TOKEN = pl.Struct({"position": pl.Int32, "token": pl.String})
 @dataclass(frozen=True)
 class _Weigh(Job):
     columns = COLUMNS
-    judge: Judge = field(repr=False)
+    judge: SuspectScorer = field(repr=False)
 
     def map(self, frame: pl.DataFrame) -> Frames:
         mined = frame.filter(IS_MINED)
@@ -42,7 +42,7 @@ class _Weigh(Job):
             return {}
         tokens = mined.select(pl.sum_horizontal(pl.col("input_ids", "labels").list.len()).sum())
         rows = max(1, mined.height * _TOKENS_AT_ONCE // max(tokens.item(), 1))
-        slices = (read_sightings(some, self.judge.layout) for some in mined.iter_slices(rows))
+        slices = (read_occurrences(some, self.judge.layout) for some in mined.iter_slices(rows))
         return {"weighed": pl.concat(verdicts.weigh(self.judge, seen) for seen in slices)}
 
     def merge(self, parts: Frames) -> Frames:
@@ -50,7 +50,7 @@ class _Weigh(Job):
 
 
 class Ranking:
-    """Iterate for frames of examples, in order. `standing` says how far to believe them."""
+    """Iterate for frames of examples, in order. `reliability` says how far to believe them."""
 
     def __init__(self, dump: Dump) -> None:
         require_text(dump)
@@ -68,9 +68,11 @@ class Ranking:
                 " (with the steps and splits asked for)"
             )
         # In the lottery's order, any first rows are a fair sample.
-        seen = read_sightings(usual["records"].sort("ticket", *KEY_COLUMNS), Layout.of(dump))
-        self._dump, self._judge = dump, Judge.fit(seen)
-        self.standing = Standing.of(self._judge, seen, recorded, fed, dump.scored_fraction)
+        seen = read_occurrences(
+            usual["records"].sort("sampling_key", *KEY_COLUMNS), RecordSpec.of(dump)
+        )
+        self._dump, self._judge = dump, SuspectScorer.fit(seen)
+        self.reliability = Reliability.of(self._judge, seen, recorded, fed, dump.scored_fraction)
         size = sum(file.entry.size for file in dump.files())
         self._parts = min(math.ceil(size / _PART_BYTES), _MAX_PARTS)
         self._cuts = np.empty(0)
@@ -80,7 +82,7 @@ class Ranking:
             self._cuts = np.quantile(-scores, np.arange(1, self._parts) / self._parts)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        return (decode(self._dump, part) for part in self.parts())
+        return (with_text(self._dump, part) for part in self.parts())
 
     def parts(self) -> Iterator[pl.DataFrame]:
         """The same before decoding, as `verdicts.conclude` gives them."""
@@ -102,11 +104,11 @@ class Ranking:
 def rank_suspects(dump: Dump) -> pl.DataFrame:
     """Every example of the train and corpus splits, most suspect first, as one frame."""
     ranking = Ranking(dump)
-    ranking.standing.warn()
+    ranking.reliability.warn()
     return pl.concat(ranking)
 
 
-def decode(dump: Dump, examples: pl.DataFrame) -> pl.DataFrame:
+def with_text(dump: Dump, examples: pl.DataFrame) -> pl.DataFrame:
     """Concluded examples as their reader sees them."""
     words, source = dump.vocabulary, dump.source_vocabulary
     texts = Ragged.of(examples["text_ids"])

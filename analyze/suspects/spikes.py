@@ -8,9 +8,9 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.dump.ragged import Array, Ragged
-from analyze.suspects import verdicts
-from analyze.suspects.judge import Judge
-from analyze.suspects.sightings import COLUMNS, Sightings, read_sightings
+from analyze.suspects import scores
+from analyze.suspects.occurrences import COLUMNS, Occurrences, read_occurrences
+from analyze.suspects.scorer import SuspectScorer
 from dumper import format as fmt
 from dumper.format import TRAIN
 
@@ -62,7 +62,7 @@ def find_jumps(losses: pl.DataFrame, saved: pl.Series) -> pl.DataFrame:
     ).sort(loss - usual.fill_null(0), descending=True, nulls_last=True, maintain_order=True)
 
 
-def explain(dump: Dump, judge: Judge, jumps: pl.DataFrame) -> list[Spike]:
+def explain(dump: Dump, judge: SuspectScorer, jumps: pl.DataFrame) -> list[Spike]:
     """The largest spikes whose batches are in the dump, in order of step."""
     tried = pl.concat([jumps.head(2 * MAX_SHOWN), jumps.filter("saved").head(MAX_SHOWN)])
     tried = tried.unique("step", maintain_order=True)
@@ -80,18 +80,18 @@ def explain(dump: Dump, judge: Judge, jumps: pl.DataFrame) -> list[Spike]:
         if batch.height and len(spikes) < MAX_SHOWN:
             if loss is None:
                 loss = batch.select(pl.col("loss").fill_nan(np.inf).max()).item()
-            spikes.append(_explain(judge, read_sightings(batch, judge.layout), step, loss, usual))
+            spikes.append(_explain(judge, read_occurrences(batch, judge.layout), step, loss, usual))
     return sorted(spikes, key=lambda spike: spike.step)
 
 
 def _explain(
-    judge: Judge, seen: Sightings, step: int, loss: float | None, usual: float | None
+    judge: SuspectScorer, seen: Occurrences, step: int, loss: float | None, usual: float | None
 ) -> Spike:
-    weighed = verdicts.weigh(judge, seen)
+    weighed = scores.weigh(judge, seen)
 
     def carrier(row: int, share: float | None, positions: Array, tokens: Array) -> Carrier:
         key, name = weighed["key"][int(row)], weighed["example_id"][int(row)]
-        places, ids = (tuple(a[: verdicts.MAX_FAULTS].tolist()) for a in (positions, tokens))
+        places, ids = (tuple(a[: scores.MAX_FAULTS].tolist()) for a in (positions, tokens))
         return Carrier(key, name, share, places, ids)
 
     ranks = Ragged.of(seen.frame["label_rank"])
@@ -105,7 +105,7 @@ def _explain(
         return Spike(step, loss, usual, "non-finite", seen.rows, carriers, broken.mean() > 0.5)
     labels = seen.labels
     if not len(labels.row):
-        best = verdicts.conclude(judge, weighed).head(_MAX_CARRIERS)
+        best = scores.conclude(judge, weighed).head(_MAX_CARRIERS)
         # Only one guess, unless others look wrong too.
         best = best.filter((pl.col("score") > 0) | (pl.int_range(pl.len()) == 0))
         guesses = tuple(

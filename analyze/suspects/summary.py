@@ -6,16 +6,16 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.scan import Job, scan_many
-from analyze.suspects import spikes, verdicts
+from analyze.suspects import scores, spikes
 from analyze.suspects.jobs import ExampleSample, FedSteps
-from analyze.suspects.judge import Judge
-from analyze.suspects.sightings import Layout, read_sightings
-from analyze.suspects.standing import Standing
+from analyze.suspects.occurrences import RecordSpec, read_occurrences
+from analyze.suspects.reliability import Reliability
+from analyze.suspects.scorer import SuspectScorer
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    standing: Standing
+    reliability: Reliability
     examples: pl.DataFrame  # concluded, most suspect first
     spike_steps: list[int]  # the largest first
     spikes: list[spikes.Spike]  # those that were explained
@@ -34,9 +34,11 @@ def summarize(dump: Dump) -> Summary | None:
     recorded, fed = scan_many(dump, jobs(dump))
     if recorded["records"].is_empty():
         return None
-    seen = read_sightings(recorded["records"].sort("lot", "ticket"), Layout.of(dump))
-    judge = Judge.fit(seen, refit=False)
-    standing = Standing.of(judge, seen, recorded, fed, dump.scored_fraction)
-    examples = verdicts.conclude(judge, verdicts.weigh(judge, seen))
+    seen = read_occurrences(recorded["records"].sort("lot", "sampling_key"), RecordSpec.of(dump))
+    judge = SuspectScorer.fit(seen, refit=False)
+    reliability = Reliability.of(judge, seen, recorded, fed, dump.scored_fraction)
+    examples = scores.conclude(judge, scores.weigh(judge, seen))
     jumps = spikes.find_jumps(fed["losses"], recorded["spikes"]["step"])
-    return Summary(standing, examples, jumps["step"].to_list(), spikes.explain(dump, judge, jumps))
+    return Summary(
+        reliability, examples, jumps["step"].to_list(), spikes.explain(dump, judge, jumps)
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from analyze.dump.ragged import Array, Ragged
 from analyze.suspects.cooccurrence import Lexicon, affordable
-from analyze.suspects.sightings import Sightings, among
+from analyze.suspects.occurrences import Occurrences, among
 from analyze.suspects.trigrams import CELLS, Trigrams, byte_lengths, count_ids, of_ids
 
 LEXICAL_SIGNALS = ("source_odds", "source_shortfall", "target_odds", "target_shortfall")
@@ -31,7 +31,7 @@ class TextNorms:
     last_uses: Array  # and how often it ends a target
 
     @classmethod
-    def fit(cls, seen: Sightings, wanted: Array) -> TextNorms:
+    def fit(cls, seen: Occurrences, wanted: Array) -> TextNorms:
         """Count the wanted rows, which must be of different examples."""
         chosen = affordable(seen.source, seen.text, wanted)
         shared_ids = seen.layout.source is seen.layout.target
@@ -53,10 +53,10 @@ class TextNorms:
             last_uses=count_ids(texts.values[texts.from_end == 0]),
         )
 
-    def was_learned(self, seen: Sightings) -> Array:
+    def was_learned(self, seen: Occurrences) -> Array:
         return among(self.learned, seen.identity)
 
-    def signals(self, seen: Sightings) -> dict[str, Array]:
+    def signals(self, seen: Occurrences) -> dict[str, Array]:
         """An array for each signal, with NaN where it does not apply."""
         own, text = self.was_learned(seen), seen.text_trigrams
         endings = (self.endings[_ending(seen)] - own).clip(0)
@@ -86,7 +86,7 @@ class TextNorms:
             }
         return found
 
-    def pair_signals(self, seen: Sightings, shift: int = 0) -> dict[str, Array]:
+    def pair_signals(self, seen: Occurrences, shift: int = 0) -> dict[str, Array]:
         """How the two sides fit. With a `shift`, each target gets an earlier row's source."""
         source, text = self._without_template(seen).rolled(shift), seen.text_trigrams.cells
         of_source, of_target = self.lexicon.gaps(source, seen.text, self.was_learned(seen))
@@ -98,7 +98,7 @@ class TextNorms:
             "length": np.log((text.lengths + 2) / (_bytes(seen, source) + 2)),
         }
 
-    def strangeness(self, seen: Sightings) -> Array:
+    def strangeness(self, seen: Occurrences) -> Array:
         """How rare each of the target's trigrams is among other targets."""
         own = among(self.typical, seen.identity)
         return self._rarity(self.target_spelling, seen.text_trigrams, own)
@@ -116,14 +116,14 @@ class TextNorms:
         others = (spelling[trigrams.cells.values] - own[trigrams.cells.row]).clip(0)
         return -np.log((np.arange(len(self.learned) + 1) + 0.5) / (len(self.learned) + 1))[others]
 
-    def _without_template(self, seen: Sightings) -> Ragged:
+    def _without_template(self, seen: Occurrences) -> Ragged:
         # Where a token is a letter, the commonest letters are in every row and are no template.
         if self.by_letter:
             return seen.source
         return seen.source.where(~self.lexicon.is_template(seen.source.values))
 
 
-def _rare_shared(seen: Sightings, rarity: Array) -> Array:
+def _rare_shared(seen: Occurrences, rarity: Array) -> Array:
     """Beside the target's trigrams: the rarity of those that run on in the source too."""
     # Three letters agree by chance. Five are the stem of a word, or two Chinese characters.
     shared = seen.copied & np.roll(seen.copied, 1) & np.roll(seen.copied, 2)
@@ -148,11 +148,11 @@ def _count(cells: Ragged, rows: Array) -> Array:
     return np.bincount(cells.values[rows[cells.row]], minlength=CELLS).astype(np.int32)
 
 
-def _bytes(seen: Sightings, source: Ragged) -> Array:
+def _bytes(seen: Occurrences, source: Ragged) -> Array:
     return source.sum(byte_lengths(seen.layout.source, source.values))
 
 
-def _ending(seen: Sightings) -> Array:
+def _ending(seen: Occurrences) -> Array:
     text = seen.text_trigrams
     written = np.flatnonzero(text.byte > ord(" "))
     ends = written[np.diff(text.cells.row[written], append=-1) != 0]

@@ -47,7 +47,7 @@ def byte_lengths(vocabulary: Vocabulary, ids: Array) -> Array:
 def trigrams(vocabulary: Vocabulary, texts: Ragged) -> Trigrams:
     ids = texts.values
     if not vocabulary.known:
-        return Trigrams(texts.holding(ids % CELLS), ids % 128 + 128, np.arange(len(ids)))
+        return Trigrams(texts.with_values(ids % CELLS), ids % 128 + 128, np.arange(len(ids)))
     spelling = vocabulary.spelling("words")
     entry = spelling.entries(ids)
     # Every space that is asked for counts, so that a token reads alike wherever it stands.
@@ -62,4 +62,4 @@ def trigrams(vocabulary: Vocabulary, texts: Ragged) -> Trigrams:
         before = np.roll(before, 1)
         before[starts] = ord(" ")
         code = code << 8 | before
-    return Trigrams(cells.holding(code * 2654435761 >> 14 & (CELLS - 1)), byte, token)
+    return Trigrams(cells.with_values(code * 2654435761 >> 14 & (CELLS - 1)), byte, token)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from analyze.dump.ragged import Array, Ragged
-from analyze.suspects.sightings import Sightings
+from analyze.suspects.occurrences import Occurrences
 from analyze.suspects.trigrams import count_ids, of_ids
 from analyze.text.defects import DEFECTS
 from dumper.format import CORPUS
@@ -35,7 +35,7 @@ class LengthLimits:
     has_stop_tokens: bool
 
     @classmethod
-    def fit(cls, seen: Sightings) -> LengthLimits:
+    def fit(cls, seen: Occurrences) -> LengthLimits:
         return cls(
             _limit(seen.source.lengths, seen.source),
             _limit(seen.text.lengths, seen.text),
@@ -43,7 +43,7 @@ class LengthLimits:
             bool(seen.stopped.mean() > 0.5),
         )
 
-    def truncated(self, seen: Sightings) -> tuple[Array, Array]:
+    def truncated(self, seen: Occurrences) -> tuple[Array, Array]:
         """The rows whose source may have been truncated, and those whose target may."""
         # `analyze score` leaves out a row that is too long, and never truncates one.
         trained = (seen.frame["split"] != CORPUS).to_numpy()
@@ -52,7 +52,7 @@ class LengthLimits:
         target |= self.has_stop_tokens & ~seen.stopped
         return trained & (seen.source.lengths >= self.source), trained & target
 
-    def excuses(self, seen: Sightings) -> dict[str, Array]:
+    def excuses(self, seen: Occurrences) -> dict[str, Array]:
         """For each reason, the rows in which truncation would explain it."""
         source, target = self.truncated(seen)
         found = dict.fromkeys(_FROM_SHORT_SOURCE, source)

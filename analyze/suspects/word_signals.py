@@ -13,12 +13,11 @@ import numpy as np
 import polars as pl
 
 from analyze.dump.ragged import Array, Ragged, flat
-from analyze.suspects.sightings import Sightings
+from analyze.suspects.occurrences import Occurrences
 from analyze.suspects.threshold import slip_log_odds
 from analyze.text import chinese, negation
 from analyze.text.defects import answer_defect
-from analyze.text.detection import detect_language
-from analyze.text.language import UNKNOWN, Language
+from analyze.text.language import UNKNOWN, Language, detect_language
 from analyze.text.numbers import changed_numbers, may_have_numbers
 
 # A fact counts as much as the highest z-score.
@@ -46,7 +45,7 @@ class WordNorms:
     reads_defects: bool  # False without a vocabulary, or where the answers are special tokens
 
     @classmethod
-    def fit(cls, seen: Sightings) -> WordNorms:
+    def fit(cls, seen: Occurrences) -> WordNorms:
         sources, texts = seen.sources.head(_FITTED_ROWS), seen.texts.head(_FITTED_ROWS)
         distinct = sources.unique().to_list()
         opening = _common_start(distinct)
@@ -57,8 +56,8 @@ class WordNorms:
         readable = set(languages) <= set(negation.LANGUAGES)
         denials = 0
         if readable:
-            denials = int(negation.negates(sources, languages[0]).sum())
-            lost = int(negation.lost(sources, texts, languages).sum())
+            denials = int(negation.has_negation(sources, languages[0]).sum())
+            lost = int(negation.is_negation_lost(sources, texts, languages).sum())
             readable = lost <= _MOST_LOST * max(denials, _FEW_NEGATIONS)
         numbered = int(may_have_numbers(sources, languages[0]).sum())
         limits = {
@@ -68,7 +67,7 @@ class WordNorms:
         has_text = seen.layout.target.known and (seen.text.lengths > 0).mean() > 0.5
         return cls(opening, closing, languages, readable, limits, bool(has_text))
 
-    def defects(self, seen: Sightings) -> Array:
+    def defects(self, seen: Occurrences) -> Array:
         """Each row's `answer_defect`."""
         found = np.full(seen.rows, None, object)
         if self.reads_defects:
@@ -81,7 +80,7 @@ class WordNorms:
         found[(seen.text.lengths == 0) & ~seen.stopped] = None
         return found
 
-    def of_translations(self, seen: Sightings) -> dict[str, Array]:
+    def of_translations(self, seen: Occurrences) -> dict[str, Array]:
         sources = self._bare(seen.sources)
         changed = np.zeros(seen.rows, bool)
         rows = may_have_numbers(sources, self.languages[0]).arg_true()
@@ -90,11 +89,11 @@ class WordNorms:
             changed[row] = bool(changed_numbers(source, text, self.languages))
         found = {"number": _CERTAIN * changed * seen.layout.target.known}
         if self.reads_negation:
-            lost = negation.lost(sources, seen.texts, self.languages)
+            lost = negation.is_negation_lost(sources, seen.texts, self.languages)
             found["negation"] = _CERTAIN * lost.to_numpy()
         return found
 
-    def of_answers(self, seen: Sightings) -> dict[str, Array]:
+    def of_answers(self, seen: Occurrences) -> dict[str, Array]:
         both = pl.DataFrame({"prompt": self._bare(seen.sources), "text": seen.texts})
         prompt, text = (pl.col(name).str.strip_chars(" \n?.？。") for name in ("prompt", "text"))
         # All of the prompt in the answer, or the last turn of a chat as the answer.
@@ -108,7 +107,7 @@ class WordNorms:
             found["foreign"] = self._foreignness(seen.texts).clip(0, _CERTAIN) * ~invited
         return found
 
-    def expected_repeats(self, seen: Sightings) -> Array:
+    def expected_repeats(self, seen: Occurrences) -> Array:
         """How often each answer may repeat a phrase, such as "yes," for each item of a list."""
         asked, given = (
             texts.str.count_matches("[,，、]").to_numpy() + 1
@@ -116,7 +115,7 @@ class WordNorms:
         )
         return np.where((asked >= _LIST_ITEMS) & (asked == given), asked, 1)
 
-    def native(self, seen: Sightings, rows: Array) -> Array:
+    def native(self, seen: Occurrences, rows: Array) -> Array:
         """Which of these rows read as the targets' language, however rare their words."""
         found = np.zeros(seen.rows, bool)
         if self.languages[1] != UNKNOWN and rows.any():
@@ -124,7 +123,7 @@ class WordNorms:
             found[rows] = 2 * other <= own
         return found
 
-    def idiomatic(self, seen: Sightings, rows: Array) -> Array:
+    def idiomatic(self, seen: Occurrences, rows: Array) -> Array:
         """Which of these rows have a Chinese idiom for one side. No word of it is translated."""
         found = np.zeros(seen.rows, bool)
         for language, side in zip(
@@ -134,7 +133,7 @@ class WordNorms:
                 found[rows] |= np.fromiter(map(chinese.is_saying, side.filter(rows)), bool)
         return found
 
-    def wrong_numbers(self, seen: Sightings, rows: Array) -> Array:
+    def wrong_numbers(self, seen: Occurrences, rows: Array) -> Array:
         """Beside the text's tokens: those of a changed number, in these rows."""
         found, sources = np.zeros(len(seen.text.row)), self._bare(seen.sources)
         chosen = seen.layout.target.spans_of_rows(seen.text.where(rows[seen.text.row]))

@@ -26,7 +26,7 @@ from analyze.text import chinese
 from analyze.text.opposites import opposed
 from analyze.text.protected import protected_words
 from analyze.text.relations import relation
-from reports.locale import listed, tr
+from reports.locale import join_list, tr
 
 _TERMS_PER_PAIR = 6  # so many terms are read for each pair that may be tried
 _NEIGHBOURS = 5
@@ -228,7 +228,7 @@ def _trust(finder: Finder, field: Field, terms: int, pairs: int, focus: Sequence
         tr("A model takes some related terms for synonyms. Read the pairs before use."),
     ]
     if absent := [term for term in focus if not field.terms[field.key(term)].count]:
-        notes.append(tr("These terms are not in the text: {terms}", terms=listed(absent)))
+        notes.append(tr("These terms are not in the text: {terms}", terms=join_list(absent)))
     basis = tr(
         "Of {terms:,} terms in {texts:,} texts, {pairs:,} pairs were tried in context.",
         terms=terms,

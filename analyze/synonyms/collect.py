@@ -13,8 +13,7 @@ from analyze.synonyms.lexicon import Lexicon, build_lexicon
 from analyze.synonyms.links import Links, link
 from analyze.synonyms.scoring import Clue, gather_evidence, shortlist
 from analyze.synonyms.sources import align
-from analyze.text.detection import detect_language
-from analyze.text.language import Language
+from analyze.text.language import Language, detect_language
 
 # Runs a job over the whole dump, or over a sample of it.
 Runner = Callable[[Job], Frames]

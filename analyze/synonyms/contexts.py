@@ -120,7 +120,7 @@ def distinct_examples(places_seen: pl.Expr, seen: pl.Expr, repeats: float) -> pl
 
 def _support(swaps: pl.DataFrame) -> pl.DataFrame:
     """`forward` counts the places with a as label and b backed; `backward`, the reverse."""
-    bit = pl.lit(2, pl.UInt64).pow(pl.col("ticket") % _BITS)
+    bit = pl.lit(2, pl.UInt64).pow(pl.col("sampling_key") % _BITS)
     return (
         swaps.unique(["place", "a", "b"])
         .group_by("a", "b")
@@ -134,7 +134,7 @@ def _support(swaps: pl.DataFrame) -> pl.DataFrame:
 
 def _best(examples: pl.DataFrame, *ties: str) -> pl.DataFrame:
     ordered = examples.sort("weight", *ties, descending=True)
-    distinct = ordered.unique(["a", "b", "ticket"], keep="first", maintain_order=True)
+    distinct = ordered.unique(["a", "b", "sampling_key"], keep="first", maintain_order=True)
     return distinct.filter(pl.int_range(pl.len()).over("a", "b") < EXAMPLES)
 
 
@@ -148,7 +148,8 @@ def _examples(swaps: pl.DataFrame, found: places.Places, records: pl.DataFrame) 
     best = best.with_columns(*found.words["start", "end", "written", "tokens"][best["place"]])
     before, after = places.around(found.texts, best, _CONTEXT_CHARACTERS + 1)
     return best.select(
-        "a", "b", "label", "weight", "ticket", "key", "example_id", "position", "tokens", "head",
+        "a", "b", "label", "weight", "sampling_key", "key", "example_id", "position",
+        "tokens", "head",
         "written",
         before=_cut(before, before.str.tail(_CONTEXT_CHARACTERS), r"^(\p{Latin}*\s)?", "…"),
         after=_cut(after, after.str.head(_CONTEXT_CHARACTERS), r"(\s\p{Latin}*)?$", "…"),

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder
 from analyze.scan import Frames, Job, sum_by
-from analyze.scan.sampling import lottery, lowest
+from analyze.scan.sampling import lowest_keys, sampling_key
 from analyze.synonyms import places
 from analyze.synonyms.learning import minable
 
@@ -22,7 +22,7 @@ _EDGES_PER_WORD = 100
 class Reading:
     """How records are turned into words. Every pass over a dump shares one."""
 
-    view: View
+    view: RecordDecoder
     first_step: int
     terms: tuple[str, ...]
 
@@ -43,7 +43,7 @@ class Reading:
 def tickets(records: pl.DataFrame, texts: list[str]) -> pl.Series:
     """A random number for each record, the same whenever its example comes round again."""
     keys = records.select("example_id", text=pl.Series(texts, dtype=pl.String))
-    return lottery(keys, keys.columns)
+    return sampling_key(keys, keys.columns)
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class CountJob(Job):
             edges = edges.group_by("word").head(_EDGES_PER_WORD)
         sample = (
             parts["sample"]
-            .group_by("ticket")
+            .group_by("sampling_key")
             .agg(pl.col("count").sum(), pl.col("words", "source", "cells").first())
-            .sort("ticket")
+            .sort("sampling_key")
         )
-        within = lowest(sample, _SAMPLE_CELLS, pl.col("cells"))
+        within = lowest_keys(sample, _SAMPLE_CELLS, pl.col("cells"))
         return {
             "forms": sum_by(parts["forms"], "word", "term"),
             "heads": sum_by(parts["heads"], "head", "word"),
@@ -87,7 +87,7 @@ class CountJob(Job):
         ticket = tickets(records, found.texts)
         if self.reading.view.task == "masked":
             # The same text under other masks is new evidence.
-            ticket ^= lottery(records.select(pl.col("position").list.sum()), ["position"])
+            ticket ^= sampling_key(records.select(pl.col("position").list.sum()), ["position"])
         rows = records.select(ticket, count=pl.lit(1, pl.Int64)).with_row_index("line")
         aligned = self.reading.view.align(records)
         fed = aligned.inputs.where(aligned.attended)

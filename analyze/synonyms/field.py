@@ -11,7 +11,7 @@ import polars as pl
 from analyze.synonyms.company import count_company, told_apart
 from analyze.synonyms.survey import compounds, occurrences, survey
 from analyze.text import chinese
-from analyze.text.terms import term_spans
+from analyze.text.words import term_spans
 
 _USES_KEPT = 3
 

@@ -8,8 +8,8 @@ import polars as pl
 from analyze.dump.frames import to_tokens
 from analyze.examples.ranks import RANK
 from analyze.scan import Frames, Job
-from analyze.scan.sampling import span
-from dumper.format import MINED_SPLITS, TRAIN
+from analyze.scan.sampling import step_span
+from dumper.format import TRAIN, TRAINING_SPLITS
 
 # The model has learned once it is this near its best top-1 accuracy. A language model's depends
 # more on the text, so it has more room.
@@ -30,7 +30,7 @@ class Learning:
 
 def minable(first_step: int = 0) -> pl.Expr:
     """The records to mine. Never evaluation or probes."""
-    return pl.col("split").is_in(MINED_SPLITS) & (pl.col("step") >= first_step)
+    return pl.col("split").is_in(TRAINING_SPLITS) & (pl.col("step") >= first_step)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class AccuracyJob(Job):
     def map(self, frame: pl.DataFrame) -> Frames:
         tokens = to_tokens(frame.lazy().filter(minable())).select(
             "split",
-            span=span(self.origin, _SPAN_BITS),
+            span=step_span(self.origin, _SPAN_BITS),
             first="step",
             last="step",
             targets=pl.lit(1, pl.Int64),

@@ -8,13 +8,14 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.errors import RanklensError
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder
 from analyze.objectives import require_text
-from analyze.scan import scan
+from analyze.scan import Job, scan
+from analyze.scan.sampling import batch_index, lowest_keys, sample, sampling_key
 from analyze.synonyms import scoring
 from analyze.synonyms.collect import Evidence, Runner, collect_evidence
 from analyze.synonyms.counts import Reading
-from analyze.synonyms.learning import AccuracyJob, Learning, judge_learning
+from analyze.synonyms.learning import AccuracyJob, Learning, judge_learning, minable
 from analyze.synonyms.trust import Trust, judge_trust
 from analyze.text.language import Language, named_language
 from reports.locale import Phrase, tr
@@ -113,7 +114,7 @@ def mine_with(
     language: Language | None,
     known: Sequence[str] = (),
 ) -> Thesaurus:
-    reading = Reading(View.of(dump), learning.first_step, tuple(terms))
+    reading = Reading(RecordDecoder.of(dump), learning.first_step, tuple(terms))
     evidence = collect_evidence(run, reading, dump.source_vocabulary, language, known)
     trust = judge_trust(learning, evidence, dump.task)
     return Thesaurus(_ranked(evidence, trust), trust, learning, reading, evidence)
@@ -164,3 +165,25 @@ def _examples(evidence: Evidence) -> pl.DataFrame:
         word="written", after="after", candidate="candidate",
     )  # fmt: skip
     return examples.group_by("a", "b").agg(examples=place)
+
+
+# A small vocabulary is covered by a small sample.
+_TARGETS_PER_TOKEN, _MOST_TARGETS = 15, 80_000
+
+
+def sample_jobs(dump: Dump) -> list[Job]:
+    return [batch_index(dump), AccuracyJob(dump.first_step)]
+
+
+def mine_sample(dump: Dump, terms: Sequence[str]) -> tuple[Thesaurus, int]:
+    """The thesaurus, and the number of targets that it was mined from."""
+    learning = learned(dump)
+    records = sample(dump).filter(minable(learning.first_step))
+    keys = ("step", "process", "micro_batch", "row", "offset")
+    drawn = records.with_columns(sampling_key(records, keys)).sort("sampling_key")
+    sizes = pl.col("position").list.len().fill_null(0)
+    tokens = records["label_id"].explode().n_unique()
+    budget = min(max(_TARGETS_PER_TOKEN * tokens, _MOST_TARGETS // 8), _MOST_TARGETS)
+    records = drawn.filter(lowest_keys(drawn, budget, sizes))
+    thesaurus = mine_with(lambda job: job.map(records), dump, learning, terms, None)
+    return thesaurus, int(records["position"].list.len().sum())

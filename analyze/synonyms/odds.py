@@ -5,14 +5,14 @@ import math
 import polars as pl
 
 from analyze.dump.ragged import flat
-from analyze.examples.view import Aligned
+from analyze.examples.alignment import AlignedRecords
 
 # A masked model that can see a word is all but sure of it. Its runners-up are still in order, and
 # are scaled to share this much: what it would say if it had to say something else.
 _DOUBT = 0.1
 
 
-def target_odds(aligned: Aligned) -> pl.DataFrame:
+def target_odds(aligned: AlignedRecords) -> pl.DataFrame:
     """`position`, `logprob` (the label's), `topk_ids`, `topk_logprobs` and `in_view`.
 
     `doubt` is what the runners-up were scaled to share, or 1 where they are as recorded.

@@ -13,13 +13,13 @@ import polars as pl
 from analyze.dump.ragged import flat
 from analyze.dump.spelling import LOST
 from analyze.dump.vocabulary import Vocabulary
-from analyze.examples import view
-from analyze.examples.layout import lay_out
+from analyze.examples import alignment
+from analyze.examples.alignment import text_offsets
 from analyze.synonyms.odds import target_odds
 from analyze.text.chinese import fold_script
 from analyze.text.words import split_words
 
-COLUMNS = (*view.COLUMNS, "label_logprob", "topk_ids", "topk_logprobs")
+COLUMNS = (*alignment.COLUMNS, "label_logprob", "topk_ids", "topk_logprobs")
 # Below this, label's probability times candidate's is noise, and most of the rows.
 _LEAST_JOINT = 1e-5
 _LEAST_LABEL = 1e-3  # so that likely candidates still count where the label is a surprise
@@ -42,8 +42,8 @@ class Places:
     targets: pl.DataFrame
 
 
-def find_places(aligned: view.Aligned, terms: Sequence[str]) -> Places:
-    text = lay_out(aligned)
+def find_places(aligned: alignment.AlignedRecords, terms: Sequence[str]) -> Places:
+    text = text_offsets(aligned)
     words = split_words(text.texts, terms)
     data = pl.Series(text.texts, dtype=pl.String).cast(pl.Binary)
     parts = text.word_parts(words).rename({"word": "place"})

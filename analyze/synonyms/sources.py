@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from analyze.dump.vocabulary import Vocabulary
-from analyze.examples import layout
+from analyze.examples import alignment
 from analyze.synonyms.lexicon import Lexicon
-from analyze.text.detection import detect_language
+from analyze.text.language import detect_language
 from analyze.text.words import split_words
 
 _ROUNDS = 4
@@ -27,7 +27,7 @@ class Sources:
 def align(sample: pl.DataFrame, lexicon: Lexicon, vocabulary: Vocabulary) -> Sources | None:
     """IBM model 1 over the sample. None where the dump has no source text."""
     sample = sample.filter(pl.col("cells") > 0)
-    words = split_words(layout.texts_of(sample["source"], vocabulary))
+    words = split_words(alignment.texts_of(sample["source"], vocabulary))
     if words.is_empty():
         return None
     commonest = words.group_by("word").len().sort("len", "word", descending=True)["word"]

@@ -6,7 +6,7 @@ import polars as pl
 
 from analyze.synonyms import places
 from analyze.synonyms.mine import Thesaurus
-from analyze.text.words import in_characters
+from analyze.text.words import with_character_offsets
 
 # What `substitutions` reads.
 COLUMNS = places.COLUMNS
@@ -46,7 +46,7 @@ def substitutions(
         )
         .sort("place", "probability", "candidate", descending=[False, True, False])
     )
-    words = in_characters(found.texts, found.words[swaps["place"]])
+    words = with_character_offsets(found.texts, found.words[swaps["place"]])
     return swaps.select(
         record=words["line"],
         text=pl.Series(found.texts, dtype=pl.String).gather(words["line"]),

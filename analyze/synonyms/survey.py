@@ -9,9 +9,8 @@ from analyze.scan import sum_by
 from analyze.synonyms.counts import count_forms
 from analyze.synonyms.lexicon import Lexicon, build_lexicon
 from analyze.text import chinese
-from analyze.text.detection import detect_language, language_of
-from analyze.text.language import UNKNOWN, named_language
-from analyze.text.words import in_characters, segment, split_words
+from analyze.text.language import UNKNOWN, detect_language, language_of, named_language
+from analyze.text.words import segment, split_words, with_character_offsets
 
 _CHUNK = 20_000
 # A phrase is set if it recurs, and takes this share of the uses of its rarer end.
@@ -44,7 +43,7 @@ def occurrences(texts: Sequence[str], terms: Sequence[str]) -> Iterator[tuple[in
     """Each word's text, start and end in characters, and spelling (a term's as in `terms`)."""
     for first in range(0, len(texts), _CHUNK):
         chunk = texts[first : first + _CHUNK]
-        words = in_characters(chunk, split_words(chunk, terms))
+        words = with_character_offsets(chunk, split_words(chunk, terms))
         yield from words.select(pl.col("line") + first, "start", "end", "word").iter_rows()
 
 

@@ -8,7 +8,7 @@ from analyze.synonyms.learning import Learning
 from analyze.synonyms.scoring import source_agreement
 from analyze.text.language import UNKNOWN
 from reports.document import Public
-from reports.locale import Phrase, sentences, tr
+from reports.locale import Phrase, join_sentences, tr
 
 Level = Literal["good", "fair", "poor"]
 _LEVELS: tuple[Level, ...] = ("good", "fair", "poor")
@@ -53,7 +53,7 @@ def _basis(learning: Learning) -> Phrase:
     early = tr(
         "The {count:,} from before the model had learned are left out.", count=learning.left_out
     )
-    return sentences([mined, early if learning.left_out else None])
+    return join_sentences([mined, early if learning.left_out else None])
 
 
 def _about_model(learning: Learning, evidence: Evidence, task: str) -> list[tuple[Level, Phrase]]:

@@ -37,17 +37,19 @@ _HINTED = {
 LANGUAGES = tuple(_PLAIN)
 
 
-def negates(texts: pl.Series, language: str) -> pl.Series:
+def has_negation(texts: pl.Series, language: str) -> pl.Series:
     """Whether each text plainly denies something."""
     said = texts.str.replace_all(f"(?i){_IDLE[language]}", " ")
     return said.str.contains(f"(?i){_PLAIN[language]}")
 
 
-def lost(sources: pl.Series, targets: pl.Series, languages: tuple[str, str]) -> pl.Series:
+def is_negation_lost(
+    sources: pl.Series, targets: pl.Series, languages: tuple[str, str]
+) -> pl.Series:
     """Whether each source denies something, and no word of its target could."""
     source, target = languages
     # A corpus may have several target languages, of which `target` is only the commonest.
     signs = (*_PLAIN.values(), _HINTED[target], _HINTED["zh"])
-    found = negates(sources, source)
+    found = has_negation(sources, source)
     rows = found.arg_true()
     return found.scatter(rows, ~targets[rows].str.contains(f"(?i){'|'.join(signs)}"))

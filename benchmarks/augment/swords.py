@@ -16,7 +16,7 @@ from analyze.augment.options import Options
 from analyze.augment.plan import plan
 from analyze.corpus import Corpus, Row
 from analyze.dump import Dump
-from analyze.examples.passages import Decoder
+from analyze.examples.passages import PassageDecoder
 from analyze.models import options as scoring
 from analyze.models.loading import load_model
 from analyze.models.score import score
@@ -40,7 +40,9 @@ def raw_top_k(dump: Dump, targets: list[Target]) -> list[list[str]]:
     """The likeliest entry of the top-k that is a word, and another word than the target."""
     found: list[list[str]] = [[] for _ in targets]
     asked = dump.records.filter(pl.col("example_id").cast(pl.Int64) <= len(targets)).collect()
-    for record, passage in zip(asked.iter_rows(named=True), Decoder.of(dump)(asked), strict=True):
+    for record, passage in zip(
+        asked.iter_rows(named=True), PassageDecoder.of(dump)(asked), strict=True
+    ):
         index = int(record["example_id"]) - 1
         target = targets[index]
         start = passage.bounds[0][1] + target.start
@@ -66,7 +68,7 @@ def row(name: str, targets: Sequence[Target], proposals: Sequence[list[str]]) ->
 
 def scored(model: str, texts: list[str], folder: Path, mask: str) -> tuple[Dump, Corpus]:
     corpus = Corpus(tuple(Row(n, n, None, text) for n, text in enumerate(texts, 1)))
-    options = scoring.Options(mask=mask, batch_tokens=1024)
+    options = scoring.ScoreOptions(mask=mask, batch_tokens=1024)
     score(load_model(model, options), corpus, str(folder), options)
     return load(str(folder)), corpus
 

@@ -19,7 +19,7 @@ from dumper.writing.tables import encode, rounded
 
 ROWS, STEPS_PER_FILE, TOP_K, IGNORE = 256, 16, 10, -100
 _NEIGHBOURS = 24
-_STAMP = fmt.Stamp("seq2seq", IGNORE)
+_STAMP = fmt.Footer("seq2seq", IGNORE)
 
 
 def _lists(lengths: np.ndarray, values: Any) -> pa.ListArray:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from analyze.models.loading import load_model
-from analyze.models.options import Options
+from analyze.models.options import ScoreOptions
 from analyze.models.substitutes.finder import Finder
 from analyze.models.substitutes.slots import Candidate, Slot
 from analyze.progress import track
@@ -104,4 +104,6 @@ def weighed(model: str, items: Sequence[Item], work: Path) -> list[list[Candidat
 
 @cache
 def finder(model: str) -> Finder:
-    return Finder(load_model(model, Options()), "translate English to German: " * (model == T5))
+    return Finder(
+        load_model(model, ScoreOptions()), "translate English to German: " * (model == T5)
+    )

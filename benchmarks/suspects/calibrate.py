@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 import torch
 
-from analyze.suspects.judge import Judge
 from analyze.suspects.reasons import WEIGHTS_FILE, Weights
+from analyze.suspects.scorer import SuspectScorer
 from benchmarks.suspects.corruptions import CLEAN
 from benchmarks.suspects.precision import Pool
 from benchmarks.suspects.trials import TUNED, recorded
@@ -58,7 +58,11 @@ def read_trial(pool: Pool, weights: dict[str, Weights] | None) -> Iterator[tuple
     # A dump is rich in corruptions, to have many of each. The judge sees the usual share.
     for contrast in (True, False) if pool.contrasted else (False,):
         usual = pool.sightings(pool.mixture(pool.faults), contrast)
-        judge = Judge.fit(usual, weights=weights) if weights else Judge.fit(usual, refit=False)
+        judge = (
+            SuspectScorer.fit(usual, weights=weights)
+            if weights
+            else SuspectScorer.fit(usual, refit=False)
+        )
         # Without it, an answer to another question cannot be found, and the output says so.
         if contrast or judge.translates:
             last = pool.sightings(list(pool.kinds), contrast, last=True)

@@ -11,10 +11,10 @@ import polars as pl
 
 import analyze
 from analyze.dump.frames import KEY_COLUMNS
-from analyze.scan.sampling import lottery
-from analyze.suspects import verdicts
-from analyze.suspects.judge import Judge
-from analyze.suspects.sightings import COLUMNS, Layout, Sightings, read_sightings
+from analyze.scan.sampling import sampling_key
+from analyze.suspects import scores as verdicts
+from analyze.suspects.occurrences import COLUMNS, Occurrences, RecordSpec, read_occurrences
+from analyze.suspects.scorer import SuspectScorer
 from benchmarks.suspects.corruptions import CLEAN, SHARE
 
 _REASONS = {"number": "changed-number", "number-word": "changed-number"}
@@ -27,8 +27,8 @@ class Pool:
     def __init__(self, folder: Path) -> None:
         dump = analyze.load(folder / "all")
         records = pl.concat(dump.read(columns=COLUMNS))
-        self._records = records.sort(lottery(records, KEY_COLUMNS))
-        self._layout = Layout.of(dump)
+        self._records = records.sort(sampling_key(records, KEY_COLUMNS))
+        self._layout = RecordSpec.of(dump)
         self.contrasted = records["contrast_logprob"].is_not_null().any()
         kinds, scored = json.loads((folder / "kinds.json").read_text()), set(records["example_id"])
         self.kinds = {name: kind for name, kind in kinds.items() if name in scored}
@@ -46,18 +46,18 @@ class Pool:
         bad = list(filter(None, chain(*zip_longest(*drawn))))
         return clean + bad[: round(len(clean) * SHARE / (1 - SHARE))]
 
-    def sightings(self, rows: Collection[str], contrast: bool, last: bool = False) -> Sightings:
+    def sightings(self, rows: Collection[str], contrast: bool, last: bool = False) -> Occurrences:
         records = self._records.filter(pl.col("example_id").is_in(rows))
         if last:
             records = records.sort("step").unique("example_id", keep="last", maintain_order=True)
         if not contrast:
             records = records.with_columns(pl.when(False).then("contrast_logprob"))
-        return read_sightings(records, self._layout)
+        return read_occurrences(records, self._layout)
 
     def ranked(self, rows: Collection[str], contrast: bool = True) -> pl.DataFrame:
         """What `Ranking` gives for a dump that fits in its sample, with each row's `kind`."""
         seen = self.sightings(rows, contrast)
-        judge = Judge.fit(seen)
+        judge = SuspectScorer.fit(seen)
         return verdicts.conclude(judge, verdicts.weigh(judge, seen)).with_columns(
             kind=pl.col("example_id").replace_strict(self.kinds),
             truth=pl.col("example_id").replace_strict(self.reasons),

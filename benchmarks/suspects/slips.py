@@ -28,7 +28,7 @@ def found(pairs: Sequence[Pair], kind: str, language: str) -> str:
             pl.Series([p.source for p in pairs]),
             pl.Series([p.target for p in pairs]),
         )
-        count = int(negation.lost(sources, targets, languages).sum())
+        count = int(negation.is_negation_lost(sources, targets, languages).sum())
     else:
         count = sum(bool(changed_numbers(p.source, p.target, languages)) for p in pairs)
     return f"{count / len(pairs):.2%} of {len(pairs):,}"

@@ -9,7 +9,7 @@ import click
 import polars as pl
 
 import analyze
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder
 from analyze.synonyms.counts import Reading
 from analyze.synonyms.lexicon import stands_alone
 from analyze.synonyms.mine import mine
@@ -49,7 +49,7 @@ def report_in_context(path: str, items: list[HardWord]) -> None:
     for item, lists in zip(asked, records["topk_ids"].to_list(), strict=True):
         spelled = (dump.vocabulary.decode(ids) for ids in zip(*lists, strict=True))
         raw.append((item, next(word for word in spelled if word != item.word)))
-    reading = Reading(View.of(dump), 0, tuple(item.word for item in items))
+    reading = Reading(RecordDecoder.of(dump), 0, tuple(item.word for item in items))
     backed = reading.backed(reading.find(records)).sort("probability", descending=True)
     ours: dict[int, tuple[HardWord, str]] = {}
     for line, word, head in backed["line", "word", "head"].iter_rows():

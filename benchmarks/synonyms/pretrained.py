@@ -13,7 +13,7 @@ from transformers import (
 
 from analyze.corpus import Corpus, Row
 from analyze.models.loading import load_model
-from analyze.models.options import Options
+from analyze.models.options import ScoreOptions
 from analyze.models.score import score
 from benchmarks.synonyms.rows import read_chinese_ls, read_pairs, read_responses
 from dumper import Dumper
@@ -92,7 +92,7 @@ def record_unmasked(data: Path, part: str, output: Path, responses: int) -> None
     """distilroberta-base over Dolly's responses, with nothing hidden."""
     rows = read_responses(data / "dolly.jsonl", part)[:responses]
     corpus = Corpus(tuple(Row(n, n, None, row.target) for n, row in enumerate(rows, 1)))
-    options = Options(mask="none", batch_tokens=1024)
+    options = ScoreOptions(mask="none", batch_tokens=1024)
     score(load_model("distilbert/distilroberta-base", options), corpus, str(output), options)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dumper.capture.batch import check_logits, labels_of, read_batch
 from dumper.capture.line_up import Batch, Logits
-from dumper.capture.rows import Layout, Rows
+from dumper.capture.rows import LabelSpec, Rows
 from dumper.capture.snapshot import Snapshot
 from dumper.capture.targets import check_labels, score_targets
 from dumper.errors import Reporter
@@ -40,7 +40,9 @@ class Agreement:
         self._reporter = reporter
         self._attempts = _ATTEMPTS
 
-    def check(self, batch: Batch, layout: Layout, logits: Logits, loss: Loss, output: Any) -> None:
+    def check(
+        self, batch: Batch, layout: LabelSpec, logits: Logits, loss: Loss, output: Any
+    ) -> None:
         if not self._attempts:
             return
         self._attempts -= 1

@@ -15,7 +15,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node
 
 from dumper.capture.logits import LazyLogits, score
-from dumper.capture.rows import IGNORE_INDEX, Layout, Rows
+from dumper.capture.rows import IGNORE_INDEX, LabelSpec, Rows
 from dumper.capture.snapshot import Snapshot, local
 from dumper.capture.unranked import Unranked
 from dumper.errors import Reporter
@@ -30,7 +30,7 @@ _PADDING_TRIES = 3
 class Alignment:
     """A run's layout: the expected one until `settle`, and then the one that its loss uses."""
 
-    def __init__(self, expected: Layout, given_shift: bool | None, reporter: Reporter) -> None:
+    def __init__(self, expected: LabelSpec, given_shift: bool | None, reporter: Reporter) -> None:
         self.layout = expected
         self.is_settled = False
         self._given_shift, self._reporter = given_shift, reporter
@@ -99,7 +99,7 @@ class Alignment:
         logits: Tensor | LazyLogits,
         loss: Tensor | float | None,
         divisors: Sequence[float] = (),
-    ) -> Layout:
+    ) -> LabelSpec:
         if loss is None or isinstance(logits, Unranked):
             return rows.layout
         self._tried_padding.add(_padding_label(rows))
@@ -113,7 +113,7 @@ class Alignment:
         return found
 
 
-def _with_shift_of_inputs(rows: Rows) -> Layout:
+def _with_shift_of_inputs(rows: Rows) -> LabelSpec:
     """The layout under which the labels are the next tokens of the inputs, if there is one."""
     layout = rows.layout
     inputs = rows.arrays.get("decoder_input_ids" if layout.task == "seq2seq" else "input_ids")
@@ -141,7 +141,7 @@ def _padding_label(rows: Rows) -> int | None:
 
 def _find_layout(
     rows: Rows, logits: Tensor | LazyLogits, loss: Tensor | float, divisors: Sequence[float]
-) -> Layout | None:
+) -> LabelSpec | None:
     """The layout that the loss uses, or None if it does not tell. That of `rows` wins a tie."""
     candidates = _candidates(rows, logits.shape[2])
     if len(candidates) == 1:
@@ -270,7 +270,7 @@ def _has_saved_tensor_hooks(node: Node) -> bool:
 
 def _by_gradient(
     candidates: list[Rows], trained: np.ndarray, logprobs: np.ndarray
-) -> Layout | None:
+) -> LabelSpec | None:
     """The one layout whose targets are the tokens that the gradient raises."""
     mistakes = []
     for candidate in candidates:

@@ -10,7 +10,7 @@ IGNORE_INDEX = -100  # torch's default. Any other negative label is no target ei
 
 
 @dataclass(frozen=True)
-class Layout:
+class LabelSpec:
     """How to read a run's batches."""
 
     task: str
@@ -23,7 +23,7 @@ class Layout:
 class Rows:
     """`arrays` holds the `[B, T]` columns of the records table, under their names."""
 
-    def __init__(self, arrays: dict[str, np.ndarray], layout: Layout) -> None:
+    def __init__(self, arrays: dict[str, np.ndarray], layout: LabelSpec) -> None:
         self.layout, self.shift = layout, layout.shift
         self._given = arrays
         self.arrays = arrays = dict(arrays)
@@ -39,7 +39,7 @@ class Rows:
         if "loss_mask" in arrays:
             self.supervised &= arrays["loss_mask"]
 
-    def under(self, layout: Layout) -> "Rows":
+    def under(self, layout: LabelSpec) -> "Rows":
         """The same batch, read in another way."""
         return Rows(self._given, layout)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 # -P keeps a user's own analyze.py out of the way.
-COMMAND = [sys.executable, "-P", "-m", "analyze.cli.judge"]
+COMMAND = [sys.executable, "-P", "-m", "analyze.cli.monitor"]
 _THREADS = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # Under a load on every core, 19 would leave it 1.5% of one: minutes for a look. 5 leaves 25%.
 _NICENESS = 5

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from dumper.capture.line_up import line_up, logits_of
 from dumper.capture.model import unwrap
-from dumper.capture.rows import Layout
+from dumper.capture.rows import LabelSpec
 from dumper.capture.wrappers import is_sharded, local_model, virtual_tokens
 from dumper.errors import DumperWarning
 from dumper.format import CLASS_TASKS, PROBE, PROBE_TRAIN_MODE
@@ -46,7 +46,7 @@ def prepare(
     pad_id = (special_ids or {}).get("pad", getattr(tokenizer, "pad_token_id", None))
     shift = task == "causal" if shift is None else shift
     batches = as_batches(probes, tokenizer, task, shift, ignore_index)
-    return ProbeRunner(probes, batches, model, Layout(task, shift, ignore_index, pad_id, pad_id))
+    return ProbeRunner(probes, batches, model, LabelSpec(task, shift, ignore_index, pad_id, pad_id))
 
 
 class ProbeRunner:
@@ -55,7 +55,7 @@ class ProbeRunner:
         probes: Probes,
         batches: list[Batch],
         model: nn.Module,
-        layout: Layout,
+        layout: LabelSpec,
     ) -> None:
         self._probes = probes
         self._model = model

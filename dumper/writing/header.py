@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 
-from dumper.capture.rows import Layout
+from dumper.capture.rows import LabelSpec
 from dumper.format import Header
 from dumper.vocabulary.table import Vocabulary
 
 
-def make_header(layout: Layout, words: Vocabulary, model: dict[str, Any], **known: Any) -> Header:
+def make_header(
+    layout: LabelSpec, words: Vocabulary, model: dict[str, Any], **known: Any
+) -> Header:
     identity = f"{words.digest} {layout.task} {model.get('class')}"
     return Header(
         task=layout.task,

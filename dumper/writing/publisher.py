@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from dumper.format import END_MARKER, SUPERVISED, FileName, Header, Stamp, checksum
+from dumper.format import END_MARKER, SUPERVISED, FileName, Footer, Header, checksum
 from dumper.writing.runs import JobStart, Place, claim_place, processes_of
 from dumper.writing.storage import Storage
 from dumper.writing.tables import encode, encode_header
@@ -37,7 +37,7 @@ class Publisher:
     def __init__(self, destination: Destination, warn: Callable[[str, str], None]) -> None:
         self._to, self._warn = destination, warn
         self._header = replace(destination.header, name=destination.run or "")
-        self._stamp = Stamp(self._header.task, self._header.ignore_index)
+        self._stamp = Footer(self._header.task, self._header.ignore_index)
         self.place: Place | None = None
         self.start = JobStart()
         self._header_path: str | None = None
@@ -94,7 +94,7 @@ class Publisher:
                 marker = END_MARKER.format(steps_files=self._sequence["steps"])
                 self._to.storage.write(f"{place.folder}/{marker}", b"")
 
-    def _stamp_for(self, item: _Pending, place: Place) -> Stamp:
+    def _stamp_for(self, item: _Pending, place: Place) -> Footer:
         has_siblings = item.kind == "steps" and self._header.world_size > 1
         processes = processes_of(self._to.storage, place) if has_siblings else []
         written = dict(self._sequence)

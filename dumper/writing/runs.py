@@ -15,7 +15,15 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 import torch.distributed
 
-from dumper.format import CORPUS, MINED_SPLITS, FileName, FormatError, Header, WriterName, checksum
+from dumper.format import (
+    CORPUS,
+    TRAINING_SPLITS,
+    FileName,
+    FormatError,
+    Header,
+    WriterName,
+    checksum,
+)
 from dumper.writing.lineage import own_run, read_table
 from dumper.writing.storage import Storage
 from dumper.writing.tables import encode_header
@@ -165,7 +173,7 @@ def _can_resume(storage: Storage, run: _Run, header: Header, start: JobStart) ->
 
 def _last_step_before(header: Header) -> int:
     """An evaluation has the number of the step that was trained before it."""
-    return header.first_step - (header.first_split in MINED_SPLITS)
+    return header.first_step - (header.first_split in TRAINING_SPLITS)
 
 
 def _is_sibling(run: _Run, header: Header, process: int) -> bool:

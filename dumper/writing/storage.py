@@ -56,7 +56,7 @@ class LocalStorage:
                 draft.unlink()
 
 
-class RemoteStorage:
+class FsspecStorage:
     """An object store, where an upload is whole or absent."""
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
@@ -102,9 +102,9 @@ class RemoteStorage:
         self._fs.pipe_file(self._at(path), data)
 
 
-Storage = LocalStorage | RemoteStorage
+Storage = LocalStorage | FsspecStorage
 
 
 def open_storage(path: str | os.PathLike[str], options: dict[str, Any] | None) -> Storage:
     path = os.fspath(path).removeprefix("file://")
-    return RemoteStorage(path, options or {}) if "://" in path else LocalStorage(path)
+    return FsspecStorage(path, options or {}) if "://" in path else LocalStorage(path)

@@ -11,17 +11,17 @@ from dumper.capture.rows import Rows
 from dumper.capture.snapshot import Measurement
 from dumper.capture.targets import Targets
 from dumper.format import (
+    FOOTER_KEY,
     HEADER,
     LOSS,
     OUTPUT_COLUMNS,
     RECORDS,
     REJECTED,
     SCHEMAS,
-    STAMP_KEY,
     STEPS,
     TRAIN,
+    Footer,
     Header,
-    Stamp,
 )
 from dumper.writing.calls import Call
 
@@ -166,10 +166,10 @@ def measured_table(measured: Measurement) -> pa.Table:
 
 def encode_header(header: Header) -> bytes:
     table = pa.table([[header.to_json()]], schema=HEADER)
-    return encode(table, Stamp(header.task, header.ignore_index))
+    return encode(table, Footer(header.task, header.ignore_index))
 
 
-def encode(table: pa.Table, stamp: Stamp) -> bytes:
+def encode(table: pa.Table, stamp: Footer) -> bytes:
     """Files are small and many, so the footer holds no statistics and no second schema."""
     sink, is_records = pa.BufferOutputStream(), "topk_ids" in table.column_names
     with pq.ParquetWriter(
@@ -185,5 +185,5 @@ def encode(table: pa.Table, stamp: Stamp) -> bytes:
         store_schema=False,
     ) as writer:
         writer.write_table(table)
-        writer.add_key_value_metadata({STAMP_KEY: stamp.to_json()})
+        writer.add_key_value_metadata({FOOTER_KEY: stamp.to_json()})
     return bytes(sink.getvalue())

@@ -7,10 +7,10 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from dumper.capture.rows import Layout, Rows
+from dumper.capture.rows import LabelSpec, Rows
 from dumper.capture.snapshot import Measurement
 from dumper.capture.spikes import SpikeWatch
-from dumper.format import LOSS, MINED_SPLITS, SPIKE, TRAIN
+from dumper.format import LOSS, SPIKE, TRAIN, TRAINING_SPLITS
 from dumper.writing.buffers import MeasurementBuffer, RecordBuffer, StepBuffer
 from dumper.writing.calls import Call
 from dumper.writing.outcomes import outcomes_table
@@ -42,7 +42,7 @@ class _Flush:
 
 class Writer:
     def __init__(
-        self, destination: Destination, layout: Layout, spikes: SpikeWatch, has_optimizer: bool
+        self, destination: Destination, layout: LabelSpec, spikes: SpikeWatch, has_optimizer: bool
     ) -> None:
         self._layout, self._spikes = layout, spikes
         self._publisher = Publisher(destination, self._tell)
@@ -133,7 +133,7 @@ class Writer:
         if call.micro_batch is not None and self._retry_at == math.inf:
             self._retry_at = 0.0
         first_steps = self._publisher.start.steps
-        is_training = call.micro_batch is not None and call.split in MINED_SPLITS
+        is_training = call.micro_batch is not None and call.split in TRAINING_SPLITS
         if is_training and len(first_steps) < 2 and call.step not in first_steps:
             first_steps.append(call.step)
         try:

@@ -94,7 +94,7 @@ class Body:
                 return (
                     f"<ul>{''.join(f'<li>{self.inline(item)}</li>' for item in block.items)}</ul>"
                 )
-            case d.Figures():
+            case d.Metrics():
                 return f'<dl class="figures">{"".join(map(self.figure, block.items))}</dl>'
             case d.Table():
                 return self.table(block)
@@ -122,7 +122,7 @@ class Body:
         self.parts.append(data)
         return f'<div class="{kind}-slot" data-part="{len(self.parts) - 1}"></div>'
 
-    def figure(self, figure: d.Figure) -> str:
+    def figure(self, figure: d.Metric) -> str:
         value = _escape(format_number(figure.value, figure.format))
         return (
             f"<div><dt>{self.inline(figure.label)}</dt>"

@@ -27,7 +27,7 @@ class Phrase:
         return self.zh if language == "zh" else self.en
 
     def __str__(self) -> str:
-        return self.say(spoken())
+        return self.say(current_language())
 
 
 class Message(Phrase):
@@ -79,17 +79,17 @@ def trc(context: str, english: str, /, **values: Any) -> Phrase:
     return Message((english,), values, context)
 
 
-def sentences(parts: Iterable[str | Phrase | None]) -> Phrase:
+def join_sentences(parts: Iterable[str | Phrase | None]) -> Phrase:
     """Sentences as one paragraph: not every language puts a space between them."""
     return _fold(tr("{first} {second}"), parts)
 
 
-def listed(parts: Iterable[str | Phrase | None]) -> Phrase:
+def join_list(parts: Iterable[str | Phrase | None]) -> Phrase:
     """Names or numbers in a row."""
     return _fold(trc("list", "{first}, {second}"), parts)
 
 
-def clauses(parts: Iterable[str | Phrase | None]) -> Phrase:
+def join_clauses(parts: Iterable[str | Phrase | None]) -> Phrase:
     """Parts of one sentence. Chinese has another comma for these than for a list."""
     return _fold(tr("{first}, {second}"), parts)
 
@@ -108,13 +108,13 @@ def languages() -> tuple[str, ...]:
     return (SOURCE_LANGUAGE, *sorted(path.stem for path in FOLDER.glob("*.po")))
 
 
-def spoken() -> str:
+def current_language() -> str:
     """The language of messages, in which `str` says a phrase: English outside a command."""
     return _spoken[-1]
 
 
 @contextmanager
-def speaking(language: str) -> Iterator[None]:
+def use_language(language: str) -> Iterator[None]:
     _spoken.append(language)
     try:
         yield

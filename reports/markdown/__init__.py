@@ -1,1 +1,198 @@
 """Markdown, with its charts as images."""
+
+import html
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from urllib.parse import quote
+
+from reports import document as d
+from reports.markdown.escaping import anchor, code, escape, line_start
+from reports.shared import passages
+from reports.shared.labels import word
+from reports.shared.tables import cell_text, is_numeric, top_rows
+from reports.text import format_number, visible, visible_piece
+
+_MAX_LINE_TOKENS = 160
+_MAX_TARGETS = 32
+
+
+@dataclass(frozen=True)
+class Markdown:
+    text: str
+    images: dict[str, bytes]  # by path, relative to the text's file
+
+
+def to_markdown(document: d.Document, image_folder: str = "report-charts") -> Markdown:
+    writer = _Writer(document, image_folder)
+    return Markdown("\n\n".join(filter(None, writer.whole())) + "\n", writer.images)
+
+
+class _Writer:
+    def __init__(self, document: d.Document, image_folder: str) -> None:
+        self.document = document
+        self.language = document.language
+        self.image_folder = image_folder
+        self.images: dict[str, bytes] = {}
+        self.examples = {example.key: example for example in document.examples}
+        shown = [b for b in d.walk(document.blocks) if isinstance(b, d.Excerpt | d.Explorer)]
+        self.shown = set(d.linked_keys(shown)) & self.examples.keys()
+
+    def whole(self) -> Iterator[str]:
+        yield f"# {self.inline(self.document.title)}"
+        yield line_start(self.inline(self.document.subtitle))
+        for answer in self.document.answers:
+            yield f"### {self.inline(answer.question)}"
+            yield self.inline(d.Strong(answer.verdict))
+            yield from self.blocks(answer.blocks, 4)
+        yield from self.blocks(self.document.blocks, 2)
+
+    def inline(self, inline: d.Inline, in_table: bool = False) -> str:
+        text = ""
+        for span in d.spans(inline):
+            part = self.span(span, in_table)
+            # Two fences that touch would read as one.
+            text += " " + part if text.endswith("`") and part.startswith("`") else part
+        return text
+
+    def span(self, span: d.Span, in_table: bool) -> str:
+        text = d.plain(span, self.language)
+        match span:
+            case d.Code():
+                return code(text, in_table)
+            case d.Piece():
+                return code(visible_piece(text), in_table)
+            # Asterisks fail beside punctuation and in Chinese; tags never do.
+            case d.Strong() if text:
+                return f"<b>{escape(text)}</b>"
+            case d.Marked():
+                return f"<b>⟦{escape(text)}⟧</b>"
+            case d.SectionLink():
+                return f"[{escape(text)}](#{anchor(span.id)})"
+            case d.ExampleLink() if span.key in self.shown:
+                return f"[{escape(text)}](#example-{anchor(span.key)})"
+        return escape(text)
+
+    def blocks(self, blocks: Sequence[d.Block], depth: int) -> Iterator[str]:
+        for block in blocks:
+            yield from self.block(block, depth)
+
+    def block(self, block: d.Block, depth: int) -> Iterator[str]:
+        match block:
+            case d.Section():
+                yield f'<a id="{anchor(block.id)}"></a>'
+                yield f"{'#' * min(depth, 6)} {self.inline(block.title)}"
+                yield from self.blocks(block.blocks, depth + 1)
+            case d.Paragraph():
+                yield line_start(self.inline(block.text))
+            case d.Bullets():
+                yield "\n".join(f"- {line_start(self.inline(item))}" for item in block.items)
+            case d.Metrics():
+                yield "\n".join(map(self.figure, block.items))
+            case d.Table():
+                yield from self.table(block)
+            case d.Chart():
+                yield from self.chart(block)
+            case d.Callout():
+                yield self.callout(block, depth)
+            case d.Details():
+                title = html.escape(visible(d.say(block.title, self.language)))
+                yield f"<details><summary>{title}</summary>"
+                yield from self.blocks(block.blocks, depth)
+                yield "</details>"
+            case d.Example():
+                yield from self.example(block)
+            case d.Excerpt() if block.key in self.examples:
+                yield from self.example(self.examples[block.key], block)
+            case d.Explorer():
+                for key in filter(self.examples.__contains__, block.featured):
+                    yield from self.example(self.examples[key])
+
+    def figure(self, figure: d.Metric) -> str:
+        value = escape(format_number(figure.value, figure.format))
+        note = self.inline(figure.note)
+        label = line_start(self.inline(figure.label))
+        return f"- {label}: **{value}**" + (f" ({note})" if note else "")
+
+    def callout(self, callout: d.Callout, depth: int) -> str:
+        title = f"<b>{word(callout.level, self.language)}: {self.inline(callout.title)}</b>"
+        if callout.code:
+            title = f'<a id="{anchor(callout.code)}"></a>{title} {code(callout.code)}'
+        text = "\n\n".join(filter(None, [title, *self.blocks(callout.blocks, depth)]))
+        return "\n".join(f"> {line}" if line else ">" for line in text.split("\n"))
+
+    def table(self, table: d.Table) -> Iterator[str]:
+        def cell(value: d.Cell, column: d.Column) -> str:
+            if isinstance(value, d.Span | tuple | list):
+                return self.inline(value, in_table=True)
+            return escape(cell_text(value, column))
+
+        def row(cells: Iterable[str]) -> str:
+            return f"| {' | '.join(cells)} |"
+
+        rows, note = top_rows(table, self.language)
+        yield self.inline(d.Strong(table.title))
+        lines = [
+            row(self.inline(column.title) for column in table.columns),
+            row("--:" if is_numeric(column) else "---" for column in table.columns),
+            *(row(map(cell, cells, table.columns)) for cells in rows),
+        ]
+        yield "\n".join(lines)
+        yield note
+
+    def chart(self, chart: d.Chart) -> Iterator[str]:
+        from reports.markdown.images import chart_image
+
+        path = f"{self.image_folder}/chart-{len(self.images) + 1:02d}.svg"
+        self.images[path] = chart_image(chart, self.language)
+        yield f"![{self.inline(chart.title)}]({quote(path, errors='surrogateescape')})"
+        yield line_start(self.inline(chart.caption))
+
+    def example(self, example: d.Example, excerpt: d.Excerpt | None = None) -> Iterator[str]:
+        yield (
+            f'<a id="example-{anchor(example.key)}"></a>**{word("example", self.language)}** '
+            f"{code(example.example_id)} · {escape(passages.heading(example, self.language))}"
+        )
+        yield line_start(self.inline(example.note))
+        marked = excerpt and passages.marked_line(example, excerpt)
+        marks = set(excerpt.positions if excerpt else ())
+        yield "\n".join(self.line(line, marks if line is marked else ()) for line in example.lines)
+        if excerpt is None:
+            yield from self.targets(example)
+
+    def line(self, line: d.Line, marks: Collection[int]) -> str:
+        tokens = passages.in_brief(line, self.language, marks, _MAX_LINE_TOKENS)
+        split = line.role in ("source", "input", "decoder_input")
+        parts = []
+        for (marked, kind), run in groupby(tokens, lambda t: (t.position in marks, t.kind)):
+            if split:
+                text = " ".join(code(passages.alone(token)) for token in run)
+            else:
+                words = [f"[{t.text}]" if kind == "mask" else t.text for t in run]
+                text = code("".join(words))
+            parts.append(f"<b>⟦{text}⟧</b>" if marked else text)
+        return f"- {word(line.role, self.language)}: {' '.join(parts)}"
+
+    def targets(self, example: d.Example) -> Iterator[str]:
+        targets = passages.targets(example)
+        if not targets:
+            return
+        worst = sorted(range(len(targets)), key=lambda i: -(targets[i][1].rank or float("inf")))
+        rows: list[list[d.Cell]] = []
+        for token, score in (targets[i] for i in sorted(worst[:_MAX_TARGETS])):
+            top: list[d.Span] = []
+            for piece, share in passages.choices(score):
+                top += [d.Code(piece), f"\xa0{share} "]
+            label = d.Code(passages.alone(token))
+            rows.append([token.position, label, score.rank, score.probability, tuple(top)])
+        formats: dict[str, d.Format] = {
+            "position": "integer",
+            "label": "text",
+            "rank": "integer",
+            "probability": "percent",
+            "top": "text",
+        }
+        columns = [d.Column(word(name, self.language), kind) for name, kind in formats.items()]
+        yield from self.table(d.Table(columns, rows))
+        if len(targets) > len(rows):
+            yield word("worst_targets", self.language, n=len(rows), total=len(targets))

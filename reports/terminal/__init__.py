@@ -1,1 +1,165 @@
 """Text for a terminal or a pipe."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from reports import document as d
+from reports.shared.labels import word
+from reports.shared.tables import bars, cell_text, is_numeric, top_rows
+from reports.shared.thinning import thin
+from reports.terminal.examples import example_parts
+from reports.text import format_number, is_finite, visible, visible_piece
+
+_PIPE_WIDTH = 120
+_CURVE_POINTS = 32
+_LEVEL_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold", "ok": "bold blue"}
+_SPAN_STYLES: dict[type, str] = {d.Code: "cyan", d.Piece: "cyan", d.Strong: "bold"}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which means that a check failed
+
+
+def print_document(document: d.Document, file: TextIO | None = None) -> None:
+    """Print a whole document, to standard output unless `file` is given."""
+    opening: list[d.Block] = [d.Paragraph(d.Strong(document.title))]
+    if document.subtitle:
+        opening.append(d.Paragraph(document.subtitle, muted=True))
+    for answer in document.answers:
+        opening += [d.Paragraph((d.Strong(answer.question), " ", answer.verdict)), *answer.blocks]
+    print_blocks([*opening, *document.blocks], document.examples, document.language, file)
+
+
+def print_blocks(
+    blocks: Sequence[d.Block],
+    examples: Sequence[d.Example] = (),
+    language: d.Language = "en",
+    file: TextIO | None = None,
+) -> None:
+    """Print blocks. `examples` are those that excerpts and explorers among them refer to."""
+    file = file or sys.stdout
+    console = _Console(
+        file=file,
+        width=None if file.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH,
+        # Left to itself, rich would still send the codes for bold.
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        force_jupyter=False,
+    )
+    for part in _Layout(examples, language, console.width).blocks(blocks):
+        with console.capture() as capture:
+            console.print(part)
+        text = "".join(f"{line.rstrip(' ')}\n" for line in capture.get().splitlines())
+        file.write(text.encode(console.encoding, "replace").decode(console.encoding))
+    file.flush()
+
+
+class _Layout:
+    def __init__(self, examples: Sequence[d.Example], language: d.Language, width: int) -> None:
+        self.examples = {example.key: example for example in examples}
+        self.language = language
+        self.width = width
+
+    def inline(self, inline: d.Inline, style: str = "") -> Text:
+        text = Text(style=style, overflow="fold")
+        for span in d.spans(inline):
+            content = d.plain(span, self.language)
+            content = visible_piece(content) if isinstance(span, d.Piece) else visible(content)
+            if isinstance(span, d.Marked):
+                text.append(f"⟦{content}⟧", "bold reverse")
+            else:
+                text.append(content, _SPAN_STYLES.get(type(span)))
+        return text
+
+    def blocks(self, blocks: Sequence[d.Block]) -> Iterator[RenderableType]:
+        """Each block, and a blank line after it."""
+        for block in blocks:
+            if parts := list(self.block(block)):
+                yield Group(*parts, Text())
+            if isinstance(block, d.Section | d.Details):
+                yield from self.blocks(block.blocks)
+
+    def block(self, block: d.Block) -> Iterator[RenderableType]:
+        match block:
+            case d.Section() | d.Details():
+                yield self.inline(block.title, "bold underline")
+            case d.Paragraph():
+                yield self.inline(block.text, "dim" if block.muted else "")
+            case d.Bullets():
+                yield _grid([(Text("•"), self.inline(item)) for item in block.items], gap=1)
+            case d.Metrics():
+                yield _grid([self.figure(figure) for figure in block.items])
+            case d.Table():
+                yield from self.table(block)
+            case d.Chart():
+                yield self.inline(block.title, "bold")
+                yield _grid([self.curve(s, block) for s in thin(block, _CURVE_POINTS).series])
+            case d.Callout():
+                yield from self.callout(block)
+            case d.Example():
+                yield from example_parts(block, self.language, self.width)
+            case d.Excerpt() if block.key in self.examples:
+                yield from example_parts(self.examples[block.key], self.language, self.width, block)
+            case d.Explorer():
+                featured = [self.examples[key] for key in block.featured if key in self.examples]
+                yield from self.blocks(featured)
+
+    def callout(self, callout: d.Callout) -> Iterator[RenderableType]:
+        name = f" [{visible(callout.code)}]" if callout.code else ""
+        level = (f"{word(callout.level, self.language)}{name}: ", _LEVEL_STYLES[callout.level])
+        yield Text.assemble(level, self.inline(callout.title, "bold"))
+        for block in callout.blocks:
+            nested = self.blocks(block.blocks) if isinstance(block, d.Section | d.Details) else ()
+            yield Padding(Group(*self.block(block), *nested), (0, 0, 0, 2), expand=False)
+
+    def figure(self, figure: d.Metric) -> tuple[Text, ...]:
+        value = Text(format_number(figure.value, figure.format), "bold", justify="right")
+        return self.inline(figure.label), value, self.inline(figure.note, "dim")
+
+    def curve(self, series: d.Series, chart: d.Chart) -> tuple[Text, ...]:
+        values = [y for y in series.y if is_finite(y)]
+        name = self.inline(series.name)
+        if not values:
+            return (name,)
+        low, high = min(values), max(values)
+        heights = [(y - low) / (high - low or 1) if is_finite(y) else None for y in series.y]
+        first, last = (format_number(y, chart.format) for y in (values[0], values[-1]))
+        if chart.kind == "scatter":  # its points have no order
+            return name, Text(" … ".join(format_number(y, chart.format) for y in (low, high)))
+        return name, Text(bars(heights), "blue"), Text(f"{first} → {last}")
+
+    def table(self, table: d.Table) -> Iterator[RenderableType]:
+        def cell(value: d.Cell, column: d.Column) -> Text:
+            if isinstance(value, d.Span | tuple | list):
+                return self.inline(value)
+            return Text(cell_text(value, column))
+
+        if table.title:
+            yield self.inline(table.title, "bold")
+        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for column in table.columns:
+            side = is_numeric(column)
+            grid.add_column(
+                self.inline(column.title), justify="right" if side else "left", overflow="fold"
+            )
+        rows, note = top_rows(table, self.language)
+        for row in rows:
+            grid.add_row(*map(cell, row, table.columns))
+        yield grid
+        if note:
+            yield Text(note, "dim")
+
+
+def _grid(rows: Sequence[Sequence[Text]], gap: int = 2) -> Table:
+    grid = Table.grid(padding=(0, gap))
+    for row in rows:
+        grid.add_row(*row)
+    return grid

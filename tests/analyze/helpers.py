@@ -65,7 +65,7 @@ def forge(path, data):
 
 def rewrite(path, change=lambda table: table, stamp=None):
     table = change(pq.ParquetFile(path).read().replace_schema_metadata())
-    return forge(path, encode(table, stamp or fmt.Stamp("seq2seq", -100)))
+    return forge(path, encode(table, stamp or fmt.Footer("seq2seq", -100)))
 
 
 def with_column(name, values):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from reports import to_html
+from reports.html.page import to_html
 
 
 @pytest.fixture(scope="module")

@@ -15,10 +15,10 @@ from reports.document import (
     ExampleLink,
     Excerpt,
     Explorer,
-    Figure,
-    Figures,
     Line,
     Marked,
+    Metric,
+    Metrics,
     Paragraph,
     Piece,
     Score,
@@ -114,7 +114,7 @@ def document(language="en"):
         [Paragraph(("See ", ExampleLink("100/hard", "this one"))), Excerpt("100/hard", [1])],
         code="double-shift",
     )
-    numbers = Figures([Figure("Top-1", 0.75, "percent", "from 0%"), Figure("NLL", 0.4)])
+    numbers = Metrics([Metric("Top-1", 0.75, "percent", "from 0%"), Metric("NLL", 0.4)])
     settings = Table([Column("Name"), Column("Value", "number")], [[Code("lr"), 2e-5]])
     return Document(
         "A run",
@@ -152,7 +152,7 @@ def saying(text):
         Chart(text, [Series(text, [1], [1], labels=[text], keys=[text], texts=[text])], "scatter"),
         Paragraph(spans + links),
         Bullets([text]),
-        Figures([Figure(text, 1, note=text)]),
+        Metrics([Metric(text, 1, note=text)]),
         Table([Column(text)], [[spans + links]], text),
         Table([Column(text)], [[spans + links]], text, searchable=True),
         Callout("note", text, [Excerpt(text, [0])], code=text),

@@ -3,8 +3,9 @@ from string import Formatter
 
 import pytest
 
-from reports import render_files, to_json
 from reports.document import linked_keys
+from reports.files import render_files
+from reports.jsontext import to_json
 from reports.shared.labels import WORDS
 from reports.text import format_number, visible, visible_piece
 from tests.reports.helpers import CONTROLS, MARKUP, document, saying

@@ -8,12 +8,12 @@ import numpy as np
 from analyze.checks.evidence import Evidence
 from analyze.checks.findings import CannotRun
 from analyze.checks.gradients import trains_other_alignment
-from analyze.checks.losses import fits_other_alignment, misfit
+from analyze.checks.losses import fits_other_alignment, loss_error
 from analyze.checks.rule import GENERATIVE, Detection, Marks, check, in_rows
+from analyze.examples.alignment import IGNORED
 from analyze.examples.rows import Row
-from analyze.examples.view import IGNORED
 from dumper.format import TRAIN
-from reports.locale import Phrase, sentences, tr
+from reports.locale import Phrase, join_sentences, tr
 
 
 def _first_target(evidence: Evidence, row: Row) -> Marks:
@@ -56,7 +56,9 @@ def _with_lead(evidence: Evidence, lead: int, message: Phrase) -> Detection | No
     found = in_rows(evidence.rows, find, message, floor=0.002, strength=0.7, least=1)
     if found and not other and evidence.task == "causal" and not _loss_is_as_recorded(evidence):
         doubt = tr("Pass the loss to record() to confirm this.")
-        return replace(found, message=sentences([message, doubt]), severity="warning", proven=False)
+        return replace(
+            found, message=join_sentences([message, doubt]), severity="warning", confirmed=False
+        )
     return found
 
 
@@ -77,7 +79,7 @@ def _loss_is_as_recorded(evidence: Evidence) -> bool:
         return True
     if not evidence.batches:
         return False
-    own, other = (misfit(evidence.batches, name) for name in ("nll", "other_nll"))
+    own, other = (loss_error(evidence.batches, name) for name in ("nll", "other_nll"))
     return bool(np.median(own) < np.median(other))
 
 

@@ -1,9 +1,9 @@
 """Do the masks of a batch show the model what it should see?"""
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import find_extent, significance
 from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, Marks, check, in_rows
-from analyze.checks.spread import find_spread, surprise
 from analyze.examples.rows import Row
 from reports.locale import tr
 
@@ -76,7 +76,7 @@ def masked_lm_targets(evidence: Evidence) -> Detection | None:
     """
     if evidence.unmasked:
         raise CannotRun(tr("the corpus was scored with --mask none"))
-    evidence.need_inputs()
+    evidence.require_inputs()
     rows = evidence.rows
     visible = {
         row.number: [
@@ -93,12 +93,12 @@ def masked_lm_targets(evidence: Evidence) -> Detection | None:
 
     def mostly_visible(row: Row) -> Marks | None:
         shown, count = len(visible[row.number]), counts[row.number]
-        clear = 2 * shown > count >= shown and surprise(shown, count, 0.2) > 5
+        clear = 2 * shown > count >= shown and significance(shown, count, 0.2) > 5
         return {"input": visible[row.number]} if clear else None
 
     hits = [min(len(visible[row.number]), counts[row.number]) for row in rows]
     steps = [row.step for row in rows]
-    if spread := find_spread(steps, hits, 0.5, 4, "tokens", list(counts.values())):
+    if spread := find_extent(steps, hits, 0.5, 4, "tokens", list(counts.values())):
         row = next(r for r in rows if r.step >= spread.first_step and visible[r.number])
         return Detection(message, spread, row=row, marks={"input": visible[row.number]})
     return in_rows(rows, mostly_visible, message)

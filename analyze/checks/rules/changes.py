@@ -8,13 +8,13 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, check
-from analyze.checks.rules.order import is_preference_data
-from analyze.checks.spread import Spread
+from analyze.checks.rules.data_order import is_preference_data
 from analyze.examples.rows import Row
 from dumper import format as fmt
-from reports.locale import Phrase, listed, sentences, tr
+from reports.locale import Phrase, join_list, join_sentences, tr
 
 _LEAST_STEPS = 24
 _NEAR = 3  # steps on each side, within which most of a jump must happen
@@ -44,7 +44,7 @@ def unexplained_change(evidence: Evidence) -> Detection | None:
 
     Silent on spikes, on steady learning, and on the fall at the start of an epoch.
     """
-    evidence.need_training()
+    evidence.require_training()
     loss, norm = evidence.scalar(fmt.LOSS), evidence.scalar(fmt.GRAD_NORM)
     nll = (
         evidence.records.group_by(first="step")
@@ -85,7 +85,7 @@ def _first_update(loss: pl.DataFrame) -> Detection | None:
         "Load the checkpoint before the optimizer makes its float32 copies of the weights, or "
         "refresh those copies. If there are none, lower the learning rate or warm it up."
     )
-    spread = Spread(steps[1], steps[_NEAR], _NEAR, _NEAR, "steps")
+    spread = Extent(steps[1], steps[_NEAR], _NEAR, _NEAR, "steps")
     return Detection(message, spread, "warning", False, fix=fix)
 
 
@@ -121,7 +121,7 @@ def _jumps(series: pl.DataFrame, ratio: float, least: float) -> list[_Jump]:
 
 def _starts_epoch(evidence: Evidence, step: int) -> bool:
     """Whether rows come round again here, for the second time or a later one."""
-    rows = evidence.census.filter(split=fmt.TRAIN)
+    rows = evidence.row_counts.filter(split=fmt.TRAIN)
     again = rows["second"].drop_nulls().to_numpy()
     if 20 * len(again) < len(rows.filter(pl.col("first") < step)) or not len(again):
         return False
@@ -144,10 +144,13 @@ def _describe(evidence: Evidence, name: Phrase, jump: _Jump, last: int) -> Detec
     )  # fmt: skip
     also = tr("Nothing else that was recorded changes there.")
     if changed:
-        also = tr("What else changes there: {changes}.", changes=listed(changed))
+        also = tr("What else changes there: {changes}.", changes=join_list(changed))
     count = last - jump.step + 1
     return Detection(
-        sentences([said, also]), Spread(jump.step, last, count, count, "steps"), "warning", False
+        join_sentences([said, also]),
+        Extent(jump.step, last, count, count, "steps"),
+        "warning",
+        False,
     )
 
 
@@ -157,7 +160,7 @@ def _settings_changed(evidence: Evidence, step: int) -> list[Phrase]:
         changed.append(tr("the run is resumed"))
     if any(
         -1 <= step - at <= _NEAR
-        for at in evidence.census.filter(pl.col("split") != fmt.TRAIN)["first"].unique()
+        for at in evidence.row_counts.filter(pl.col("split") != fmt.TRAIN)["first"].unique()
     ):
         changed.append(tr("the first evaluation runs"))
     for scalar, name in (

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from analyze.checks import experiments
+from analyze.checks import audit
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent, find_extent, significance
 from analyze.checks.findings import CannotRun, Severity
 from analyze.checks.pair_fit import fit_percentiles
-from analyze.checks.rule import GENERATIVE, Detection, Outcome, Proven, Watched, check
-from analyze.checks.rules.pairs import read_pairs
-from analyze.checks.spread import Spread, find_spread, surprise
+from analyze.checks.rule import GENERATIVE, Detection, Outcome, Passed, Verified, check
+from analyze.checks.rules.unrelated_pairs import read_pairs
 from analyze.checks.targets import Targets, advantage
 from reports.locale import tr
 
@@ -46,9 +46,9 @@ def answer_visible(evidence: Evidence) -> Outcome:
     Silent on memorised rows, on templates, on targets that follow from their source, and on a
     prompt that is read in both directions.
     """
-    later = experiments.result(evidence, "later-token")
-    rows = experiments.result(evidence, "other-row")
-    if rows and rows.moved and not experiments.couples_rows(evidence):
+    later = audit.result(evidence, "later-token")
+    rows = audit.result(evidence, "other-row")
+    if rows and rows.moved and not audit.couples_rows(evidence):
         later = None  # every row was edited, and the change may have come from another
     if later and later.moved:
         message = tr(
@@ -57,12 +57,12 @@ def answer_visible(evidence: Evidence) -> Outcome:
             size=later.size,
         )
         # Experts with a capacity let later tokens push earlier ones out.
-        proven = not evidence.header.model.get("experts")
-        severity: Severity = "error" if proven else "note"
-        return Detection(message, later.spread, severity, proven, **later.example)
+        confirmed = not evidence.header.model.get("experts")
+        severity: Severity = "error" if confirmed else "note"
+        return Detection(message, later.spread, severity, confirmed, **later.example)
     if later and later.clear and not _may_open_later(evidence):
-        return _found_the_leak(evidence, suspects=False) or Proven()
-    return _found_the_leak(evidence, suspects=True) or Watched(experiments.option(evidence))
+        return _found_the_leak(evidence, suspects=False) or Verified()
+    return _found_the_leak(evidence, suspects=True) or Passed(audit.option(evidence))
 
 
 def _may_open_later(evidence: Evidence) -> bool:
@@ -76,7 +76,7 @@ def _found_the_leak(evidence: Evidence, suspects: bool) -> Detection | None:
     if evidence.task == "causal":
         gains = advantage(targets, evidence.rivals)
         pairs, gains = evidence.rivals[np.abs(gains) > 1], gains[np.abs(gains) > 1]
-        if spread := find_spread(targets.step[pairs[:, 0]], gains > 0, 0.6, 3.5, "tokens"):
+        if spread := find_extent(targets.step[pairs[:, 0]], gains > 0, 0.6, 3.5, "tokens"):
             message = tr(
                 "After the same tokens, different rows each favour their own next token. Only a "
                 "model that sees ahead can do that."
@@ -110,14 +110,14 @@ def _too_good(evidence: Evidence, targets: Targets) -> Detection | None:
     # A good translator gets 70% of such tokens right, but not this soon from scratch.
     young = np.mean(targets.rank[steps == 0] == 1) < 0.1 and distinct[-1] <= 2 * _PATIENCE
     able = 0.55 if young else 0.9
-    if len(hard) < 0.3 * len(chosen) or surprise(right.sum(), len(hard), able) < 4:
+    if len(hard) < 0.3 * len(chosen) or significance(right.sum(), len(hard), able) < 4:
         return None
     message = tr(
         "On rows that it has not seen, the model predicts almost every token, even those that "
         "nothing before them gives away, as when the decoder has no causal mask."
     )
     first, last = targets.step[easy[steps]][[0, -1]].tolist()
-    spread = Spread(first, last, int(right.sum()), len(hard), "tokens")
+    spread = Extent(first, last, int(right.sum()), len(hard), "tokens")
     return Detection(message, spread, "warning", False, **shown(evidence, targets, hard[right][-1]))
 
 
@@ -190,7 +190,7 @@ def source_ignored(evidence: Evidence) -> Outcome:
         ),
     }
     names = [name for name in messages if name != "later-token" or evidence.task == "masked"]
-    results = {name: found for name in names if (found := experiments.result(evidence, name))}
+    results = {name: found for name in names if (found := audit.result(evidence, name))}
     for name, found in results.items():
         if found.still and not _may_open_later(evidence):
             fix = tr(
@@ -201,18 +201,18 @@ def source_ignored(evidence: Evidence) -> Outcome:
             own = None if name == "source" else fix
             return Detection(messages[name], spread, fix=own, **found.example)
     used = results.get("source" if evidence.task == "seq2seq" else "earlier-token")
-    proven = used is not None and used.clear and not any(item.still for item in results.values())
+    confirmed = used is not None and used.clear and not any(item.still for item in results.values())
     if evidence.task != "seq2seq":
-        experiments.need_audit(evidence, *names)
-        return Proven() if proven else None
+        audit.need_audit(evidence, *names)
+        return Verified() if confirmed else None
     # A path that is open at the first step may still go unused, or be cut later.
     try:
         unused = _source_unused(evidence)
     except CannotRun:
-        if not proven:
+        if not confirmed:
             raise
         unused = None
-    return unused or (Proven() if proven else Watched(experiments.option(evidence)))
+    return unused or (Verified() if confirmed else Passed(audit.option(evidence)))
 
 
 def _source_unused(evidence: Evidence) -> Detection | None:
@@ -224,7 +224,7 @@ def _source_unused(evidence: Evidence) -> Detection | None:
     same &= (targets.top_logprobs[a] == targets.top_logprobs[b]).all(1)
     same &= targets.entropy[a] == targets.entropy[b]
     steps = targets.step[a]
-    spread = find_spread(steps, same, 0.9, 1.5, "tokens")
+    spread = find_extent(steps, same, 0.9, 1.5, "tokens")
     # From scratch, the source's effect can be too small to survive rounding for a while.
     if spread and spread.share > 0.98 and spread.last_step == steps[-1]:
         learned = _knows_language(targets)
@@ -257,7 +257,7 @@ def _source_unused(evidence: Evidence) -> Detection | None:
         "The decoder has learned its language, yet rows do not favour their own first word over "
         "another row's, although the sources tell them apart."
     )
-    spread = Spread(int(steps[late][0]), int(steps[-1]), len(gains), len(gains), "tokens")
+    spread = Extent(int(steps[late][0]), int(steps[-1]), len(gains), len(gains), "tokens")
     severity: Severity = "warning" if lost or pretrained or steps[-1] >= _PATIENCE else "note"
     return Detection(message, spread, severity, False, **shown(evidence, targets, a[-1]))
 

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent, significance
 from analyze.checks.findings import CannotRun
-from analyze.checks.jobs import CENSUS_SIZE
-from analyze.checks.rule import Detection, Remedy, check, in_rows
-from analyze.checks.rules.order import is_preference_data
-from analyze.checks.rules.text import ANY_ROW
-from analyze.checks.spread import Spread, surprise
+from analyze.checks.jobs import MAX_COUNTED_ROWS
+from analyze.checks.rule import Detection, Fix, check, in_rows
+from analyze.checks.rules.corrupted_text import ANY_ROW
+from analyze.checks.rules.data_order import is_preference_data
 from analyze.examples.rows import Row, Rows
 from analyze.text.defects import find_duplicates
 from dumper import format as fmt
@@ -23,7 +23,7 @@ _HEAVY = 6  # times as often as the usual row
 @check(
     "eval-in-train",
     tr("Evaluation examples are trained on"),
-    Remedy(
+    Fix(
         tr("Remove duplicates, then split once, before any shuffling, repeating or augmenting."),
         trainer=tr(
             "Give train_dataset and eval_dataset the two halves of one train_test_split, made "
@@ -39,26 +39,28 @@ def eval_in_train(evidence: Evidence) -> Detection | None:
 
     Silent on probes, and on a split with `train` in its name.
     """
-    evidence.need_training()
-    census = evidence.census
+    evidence.require_training()
+    row_counts = evidence.row_counts
     splits = sorted(
-        name for name in census["split"].unique() if fmt.TRAIN not in name and name != fmt.CORPUS
+        name
+        for name in row_counts["split"].unique()
+        if fmt.TRAIN not in name and name != fmt.CORPUS
     )
     if not splits:
         raise CannotRun(tr("no evaluation was recorded"))
-    trained = census.filter(split=fmt.TRAIN)["hash"]
+    trained = row_counts.filter(split=fmt.TRAIN)["hash"]
     for split in splits:
-        held = census.filter(split=split)
-        if len(trained) >= CENSUS_SIZE:
-            held = held.filter(pl.col("hash") <= trained.sort()[CENSUS_SIZE - 1])
+        held = row_counts.filter(split=split)
+        if len(trained) >= MAX_COUNTED_ROWS:
+            held = held.filter(pl.col("hash") <= trained.sort()[MAX_COUNTED_ROWS - 1])
         shared = held.filter(pl.col("hash").is_in(trained.implode()))
-        if len(shared) > 1 and surprise(len(shared), len(held), _BY_CHANCE) > 2:
+        if len(shared) > 1 and significance(len(shared), len(held), _BY_CHANCE) > 2:
             message = tr(
                 "Rows of the split {split} are also training rows, so its figures look better than "
                 "the model is.",
                 split=split,
             )
-            spread = Spread(*_steps(shared), len(shared), len(held))
+            spread = Extent(*_steps(shared), len(shared), len(held))
             return Detection(message, spread, "error" if spread.share > 0.5 else "warning")
     found = (find(evidence, split) for find in (_among_records, _updated_on) for split in splits)
     return next(filter(None, found), None)
@@ -79,7 +81,7 @@ def _updated_on(evidence: Evidence, split: str) -> Detection | None:
         )
         .drop_nulls()
     )
-    first, last = _steps(evidence.census.filter(split=split))
+    first, last = _steps(evidence.row_counts.filter(split=split))
     hits = spans.filter(pl.col("extra") > 0)
     across = ((hits["last"] >= first) & (hits["first"] <= last)).all()
     if hits.is_empty() or not across or (spans["extra"] == 0).sum() < 2:
@@ -90,7 +92,7 @@ def _updated_on(evidence: Evidence, split: str) -> Detection | None:
         split=split,
     )
     fix = tr("Evaluate under torch.no_grad(), without backward() or optimizer.step().")
-    spread = Spread(first, _steps(hits)[1], len(hits), len(spans), "steps")
+    spread = Extent(first, _steps(hits)[1], len(hits), len(spans), "steps")
     return Detection(message, spread, "warning", False, fix=fix)
 
 
@@ -113,11 +115,11 @@ def _among_records(evidence: Evidence, split: str) -> Detection | None:
         floor=1e-6,
     )
     common = texts & {(*evidence.source(row), *row.text) for row in evidence.rows}
-    if surprise(len(common), len(texts), _BY_CHANCE) > 2 and len(common) > 1:
+    if significance(len(common), len(texts), _BY_CHANCE) > 2 and len(common) > 1:
         return found
     common = questions & {question(evidence, row) for row in evidence.rows}
     # A few prompts that serve many examples, as for pictures, are no leak.
-    if 2 * len(questions) < len(texts) or surprise(len(common), len(questions), 0.2) < 3:
+    if 2 * len(questions) < len(texts) or significance(len(common), len(questions), 0.2) < 3:
         return None
     return in_rows(
         evidence.rows,
@@ -147,8 +149,8 @@ def rows_duplicated(evidence: Evidence) -> Detection | None:
     """
     if evidence.split == fmt.CORPUS:
         return _exact_copies(evidence)
-    evidence.need_training()
-    rows = evidence.census.filter(split=fmt.TRAIN)
+    evidence.require_training()
+    rows = evidence.row_counts.filter(split=fmt.TRAIN)
     counts = rows["count"].to_numpy()
     if counts.sum() < 16:
         raise CannotRun(tr("fewer than 16 training rows were seen"))
@@ -158,7 +160,7 @@ def rows_duplicated(evidence: Evidence) -> Detection | None:
     heavy = rows.filter(pl.col("count") >= _HEAVY * usual)
     if len(rows) == 1 and max(map(len, evidence.calls.values())) > 1:
         heavy = rows
-    if (count := int(heavy["count"].sum())) >= 0.05 * total and len(rows) < CENSUS_SIZE:
+    if (count := int(heavy["count"].sum())) >= 0.05 * total and len(rows) < MAX_COUNTED_ROWS:
         message = tr(
             "{rows:,} of the {distinct:,} distinct rows make up {share:.0%} of what is trained on. "
             "The commonest comes {most:,} times.",
@@ -169,13 +171,13 @@ def rows_duplicated(evidence: Evidence) -> Detection | None:
         )
         # Many such rows are a small source that is drawn more often, which may be meant.
         few = len(heavy) <= 10
-        spread = Spread(*_steps(heavy), count, total)
+        spread = Extent(*_steps(heavy), count, total)
         return Detection(message, spread, "warning" if few else "note", True, *_commonest(evidence))
     first, last = _steps(rows)
     if rows["first"].max() == first and last - first >= 20:
         message = tr("Every step trains on the same {rows:,} rows.", rows=len(rows))
         fix = tr("Unless that is meant, make the loader's iterator once, and not in every step.")
-        return Detection(message, Spread(first, last, total, total), "note", fix=fix)
+        return Detection(message, Extent(first, last, total, total), "note", fix=fix)
     return _copies(evidence, rows) or _exact_copies(evidence)
 
 
@@ -226,5 +228,5 @@ def _copies(evidence: Evidence, rows: pl.DataFrame) -> Detection | None:
         "data holds copies of them.",
         times=mode,
     )
-    spread = Spread(*_steps(early), len(copies), len(rows))
+    spread = Extent(*_steps(early), len(copies), len(rows))
     return Detection(message, spread, "warning", False, *_commonest(evidence))

@@ -3,14 +3,14 @@
 from functools import partial
 from itertools import pairwise
 
-from analyze.checks import experiments
+from analyze.checks import audit
 from analyze.checks.evidence import Evidence
 from analyze.checks.findings import Severity
-from analyze.checks.rule import Detection, Marks, Outcome, Proven, Remedy, Watched, check, in_rows
+from analyze.checks.rule import Detection, Fix, Marks, Outcome, Passed, Verified, check, in_rows
 from analyze.examples.rows import Row
 from reports.locale import tr
 
-_BLOCK_MASK = Remedy(
+_BLOCK_MASK = Fix(
     tr(
         "Keep packed examples apart: pass position_ids that restart, no attention_mask and "
         "use_cache=False, or a block-diagonal mask of your own."
@@ -42,9 +42,9 @@ def examples_interfere(evidence: Evidence) -> Outcome:
     if evidence.experiments.is_empty() and (suspicion := _unmasked_packing(evidence)):
         return suspicion
     names = ("other-row", "row-order", "neighbour", "earlier-document")
-    experiments.need_audit(evidence, *names)
-    row, order, neighbour, document = (experiments.result(evidence, name) for name in names)
-    coupled = experiments.couples_rows(evidence)
+    audit.need_audit(evidence, *names)
+    row, order, neighbour, document = (audit.result(evidence, name) for name in names)
+    coupled = audit.couples_rows(evidence)
     if row and row.moved and not coupled:
         message = tr(
             "An edit to other rows of the batch moves this row's logits by {size:.2g} of their "
@@ -79,7 +79,7 @@ def examples_interfere(evidence: Evidence) -> Outcome:
     kept_apart = tried and all(item.clear and not item.moved for item in tried)
     # Packing may begin after the audited batch.
     unseen = neighbour is None and any(item.offset for item in evidence.all_rows)
-    return Proven() if kept_apart and not unseen else Watched()
+    return Verified() if kept_apart and not unseen else Passed()
 
 
 def _joins_documents(evidence: Evidence) -> bool:
@@ -110,7 +110,7 @@ def _unmasked_packing(evidence: Evidence) -> Detection | None:
             "audit=True would prove it."
         ),
         severity="warning",
-        proven=False,
+        confirmed=False,
     )
 
 
@@ -133,8 +133,8 @@ def padding_changes_output(evidence: Evidence) -> Outcome:
     """
     if evidence.experiments.is_empty() and (suspicion := _unmasked_padding(evidence)):
         return suspicion
-    experiments.need_audit(evidence, "padding-amount", "padding-side")
-    amount, side = (experiments.result(evidence, n) for n in ("padding-amount", "padding-side"))
+    audit.need_audit(evidence, "padding-amount", "padding-side")
+    amount, side = (audit.result(evidence, n) for n in ("padding-amount", "padding-side"))
     if amount and amount.moved:
         message = tr(
             "With another amount of padding, the same row's logits move by {size:.2g} of their "
@@ -152,7 +152,7 @@ def padding_changes_output(evidence: Evidence) -> Outcome:
             size=side.size,
         )
         return Detection(message, side.spread, "note", **side.example)
-    return Proven() if amount and amount.clear else Watched()
+    return Verified() if amount and amount.clear else Passed()
 
 
 def _unmasked_padding(evidence: Evidence) -> Detection | None:
@@ -169,7 +169,7 @@ def _unmasked_padding(evidence: Evidence) -> Detection | None:
         return {"input": pads} if len(pads) > 2 else None
 
     seen = "left" if evidence.task == "causal" else "both"
-    suspect = partial(in_rows, evidence.rows, severity="warning", proven=False, floor=0.05)
+    suspect = partial(in_rows, evidence.rows, severity="warning", confirmed=False, floor=0.05)
     return suspect(
         lambda row: None if row.mask or has_positions[row.number] else padding(row, seen),
         tr(

@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, check
 from analyze.checks.rules.context import shown
-from analyze.checks.rules.order import is_preference_data
-from analyze.checks.spread import Spread
+from analyze.checks.rules.data_order import is_preference_data
 from analyze.checks.targets import Targets
 from dumper import format as fmt
 from reports.locale import tr
@@ -35,7 +35,7 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
 
     Silent in the first 30 steps, and while the token is still gaining fast.
     """
-    evidence.need_training()
+    evidence.require_training()
     targets = evidence.targets
     if targets.step[-1] - targets.step[0] < _LEAST_STEPS:
         raise CannotRun(
@@ -66,7 +66,7 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
                 share=len(own) / len(late),
                 chance=chance,
             )
-            spread = Spread(int(steps[0]), int(steps[-1]), len(steps), len(targets), "tokens")
+            spread = Extent(int(steps[0]), int(steps[-1]), len(steps), len(targets), "tokens")
             return Detection(message, spread, "warning", False, **shown(evidence, late, own[-1]))
     return None
 
@@ -132,7 +132,7 @@ def predictions_collapsed(evidence: Evidence) -> Detection | None:
 
     Silent at the start of a run from scratch, which passes through the same state.
     """
-    evidence.need_training()
+    evidence.require_training()
     targets = evidence.targets
     steps, starts = np.unique(targets.step, return_index=True)
     if len(steps) < 3:
@@ -173,7 +173,7 @@ def predictions_collapsed(evidence: Evidence) -> Detection | None:
         nll=nll[start:].mean(),
         unigram=unigram,
     )
-    spread = Spread(first, last, int(flat[start:].sum()), len(flat) - start, "steps")
+    spread = Extent(first, last, int(flat[start:].sum()), len(flat) - start, "steps")
     return Detection(
         message, spread, "warning", False, **shown(evidence, targets, len(targets) - 1)
     )

@@ -1,11 +1,11 @@
 """Do the preferences, rewards or classes give the model something to learn?"""
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent, Unit
 from analyze.checks.findings import CannotRun, Severity
 from analyze.checks.rule import Detection, check
-from analyze.checks.spread import Spread, Unit
 from analyze.objectives.classes import confusions
-from analyze.objectives.curves import LOW_ENTROPY, SUNK, Curves, Mean
+from analyze.objectives.curves import COLLAPSED_LOGPROB, LOW_ENTROPY, Mean, OutcomeCurves
 from analyze.objectives.progress import is_solved
 from dumper import format as fmt
 from reports.locale import tr
@@ -16,9 +16,9 @@ _IDENTICAL, _FLAT, _CUT, _ENTROPY_SHARE = 0.02, 0.8, 0.3, 0.2
 _CLASS_PATIENCE, _CLASS_LABELS = 100, 20
 
 
-def _lately(evidence: Evidence, name: str) -> tuple[Curves, Mean]:
+def _lately(evidence: Evidence, name: str) -> tuple[OutcomeCurves, Mean]:
     """The figure over the last fifth of the steps."""
-    curves = Curves.of(evidence.dump)
+    curves = OutcomeCurves.of(evidence.dump)
     mean = curves.last(name)
     if mean is None:
         raise CannotRun(tr("the training steps have no such outcome"), "outcomes=")
@@ -27,11 +27,11 @@ def _lately(evidence: Evidence, name: str) -> tuple[Curves, Mean]:
     return curves, mean
 
 
-def _spread(share: Mean) -> Spread:
-    return Spread(share.first_step, share.last_step, round(share.value * share.count), share.count)
+def _spread(share: Mean) -> Extent:
+    return Extent(share.first_step, share.last_step, round(share.value * share.count), share.count)
 
 
-def _unless_solved(curves: Curves) -> Severity:
+def _unless_solved(curves: OutcomeCurves) -> Severity:
     return "note" if is_solved(curves) else "warning"
 
 
@@ -46,7 +46,7 @@ def pairs_identical(evidence: Evidence) -> Detection | None:
     Truncation does that to answers that open alike.
     """
     dump = evidence.dump
-    same = Curves.of(dump).mean("identical", (dump.first_step, dump.last_step))
+    same = OutcomeCurves.of(dump).mean("identical", (dump.first_step, dump.last_step))
     if same is None:
         raise CannotRun(tr("the answers are not in pairs"))
     if same.value <= _IDENTICAL or same.value * same.count < 2:
@@ -90,13 +90,13 @@ def chosen_falling(evidence: Evidence) -> Detection | None:
     from 2 nats.
     """
     _, drift = _lately(evidence, "chosen_drift")
-    if not drift.is_below(SUNK):
+    if not drift.is_below(COLLAPSED_LOGPROB):
         return None
     message = tr(
         "The chosen answers are {nats:.2f} nats a token less likely than under the reference.",
         nats=-drift.value,
     )
-    severity: Severity = "warning" if drift.is_below(4 * SUNK) else "note"
+    severity: Severity = "warning" if drift.is_below(4 * COLLAPSED_LOGPROB) else "note"
     return Detection(message, _spread(_lately(evidence, "sunk")[1]), severity, False)
 
 
@@ -204,6 +204,6 @@ def classes_unlearned(evidence: Evidence) -> Detection | None:
         share=(labels := int(missed["labels"].sum())) / late.total,
     )
     unit: Unit = "tokens" if dump.task == fmt.TAGGING else "examples"
-    spread = Spread(late.first_step, late.last_step, labels, late.total, unit)
+    spread = Extent(late.first_step, late.last_step, labels, late.total, unit)
     alone = (classes["predictions"] > 0).sum() == 1
     return Detection(message, spread, "warning" if alone else "note", False)

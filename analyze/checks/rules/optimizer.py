@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, check, in_rows
-from analyze.checks.spread import Spread
 from dumper import format as fmt
 from reports.locale import tr
 
@@ -19,12 +19,12 @@ _SCHEDULE_LENGTH = tr(
 )
 
 
-def _spread(scalar: pl.DataFrame, hits: np.ndarray) -> Spread:
+def _spread(scalar: pl.DataFrame, hits: np.ndarray) -> Extent:
     """Over the steps from the first hit on."""
     first, last = scalar["first"].to_numpy(), scalar["last"].to_numpy()
     start = int(first[hits][0])
     affected = int((last - first + 1)[hits].sum())
-    return Spread(start, int(last[hits][-1]), affected, int(last[-1]) - start + 1, "steps")
+    return Extent(start, int(last[hits][-1]), affected, int(last[-1]) - start + 1, "steps")
 
 
 @check(
@@ -100,7 +100,7 @@ def _broken_gradients(evidence: Evidence) -> Detection | None:
     return Detection(message, _spread(norm, broken))
 
 
-def _stillness(evidence: Evidence) -> tuple[Spread, bool] | None:
+def _stillness(evidence: Evidence) -> tuple[Extent, bool] | None:
     """The last steps, if the weights stayed the same in them, and whether they had ever moved."""
     prints = evidence.scalar(fmt.WEIGHTS)
     prints = prints.filter(pl.col("process") == pl.col("process").min())
@@ -119,7 +119,7 @@ def _stillness(evidence: Evidence) -> tuple[Spread, bool] | None:
     if last - first < max(_STILL_STEPS - 1, (last - prints["first"][0]) / 5):
         return None
     steps = int(last - first + 1)
-    return Spread(int(first), last, steps, steps, "steps"), not still[0]
+    return Extent(int(first), last, steps, steps, "steps"), not still[0]
 
 
 @check(
@@ -133,7 +133,7 @@ def learning_rate_zero(evidence: Evidence) -> Detection | None:
 
     Silent on a rate of 0 at the first and the last step.
     """
-    evidence.need_training()
+    evidence.require_training()
     rate = evidence.scalar(fmt.LEARNING_RATE)
     if rate.is_empty():
         try:
@@ -146,7 +146,7 @@ def learning_rate_zero(evidence: Evidence) -> Detection | None:
             "The weights moved and then stopped while steps went on, as when a schedule ends "
             "early. The rate itself was not recorded."
         )
-        return Detection(message, still[0], proven=False)
+        return Detection(message, still[0], confirmed=False)
     zero = (rate["high"].abs() < _ZERO).fill_null(False).to_numpy().copy()
     if not zero.all():
         # A warm-up stays at 0 for a few steps if the scaler skips them.
@@ -169,7 +169,7 @@ def schedule_overrun(evidence: Evidence) -> Detection | None:
 
     Silent on warm restarts, which jump back, and on triangular cycles.
     """
-    evidence.need_training()
+    evidence.require_training()
     rate = evidence.scalar(fmt.LEARNING_RATE)
     if rate.is_empty():
         raise CannotRun(tr("no learning rate was recorded: pass optimizer= to Dumper"))
@@ -206,11 +206,11 @@ def weights_frozen(evidence: Evidence) -> Detection | None:
 
     Silent on a frozen base whose adapters move.
     """
-    evidence.need_training()
+    evidence.require_training()
     still = _stillness(evidence)
     message = tr(
         "No trainable weight changes while steps go on: the optimizer probably holds other "
         "parameters than the model does."
     )
     # One process's shard may hold only tensors that are idle.
-    return still and Detection(message, still[0], proven=not evidence.tensors["sharded"].any())
+    return still and Detection(message, still[0], confirmed=not evidence.tensors["sharded"].any())

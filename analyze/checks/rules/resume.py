@@ -9,11 +9,11 @@ import polars as pl
 
 from analyze.checks.attempts import Resume, distance, joined, resumes
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent
 from analyze.checks.findings import SEVERITIES, CannotRun, Severity
-from analyze.checks.rule import Detection, Outcome, Proven, Remedy, Watched, check
-from analyze.checks.spread import Spread
+from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
 from dumper import format as fmt
-from reports.locale import Phrase, sentences, tr
+from reports.locale import Phrase, join_sentences, tr
 
 _SCHEDULE = ("max_steps", "warmup_steps", "learning_rate", "lr_scheduler_type")
 _SLACK = 6  # times the distance that the weights were seen to go in such a time
@@ -25,13 +25,13 @@ class _Loss:
 
     what: Phrase
     severity: Severity
-    proven: bool = True
+    confirmed: bool = True
 
 
 @check(
     "resume-broken",
     tr("The resume lost something"),
-    Remedy(
+    Fix(
         tr(
             "Save and load the model, optimizer, scheduler, scaler and loader together. Load with "
             "strict=True, so that keys with a wrapper's prefix raise, and load the optimizer after "
@@ -54,20 +54,20 @@ def resume_broken(evidence: Evidence) -> Outcome:
 
     Silent on a schedule that the trainer's settings changed, and on a decay at the very step.
     """
-    evidence.need_training()
+    evidence.require_training()
     found = list(resumes(evidence.dump))
     if not found:
         raise CannotRun(tr("the run was never resumed"))
     broken = [(resume, lost) for resume in found if (lost := _losses(resume))]
     if not broken:
         if all(_is_exact(resume) for resume in found):
-            return Proven() if evidence.header.optimizer else Watched("optimizer=")
-        return Watched("" if evidence.header.model else "model=")
+            return Verified() if evidence.header.optimizer else Passed("optimizer=")
+        return Passed("" if evidence.header.model else "model=")
     resume, lost = min(broken, key=lambda item: SEVERITIES.index(item[1][0].severity))
     when = tr("The run was resumed at step {step:,}.", step=resume.step)
-    message = sentences([when, *(item.what for item in lost)])
-    spread = Spread(broken[0][0].step, broken[-1][0].step, len(broken), len(found), "steps")
-    return Detection(message, spread, lost[0].severity, lost[0].proven)
+    message = join_sentences([when, *(item.what for item in lost)])
+    spread = Extent(broken[0][0].step, broken[-1][0].step, len(broken), len(found), "steps")
+    return Detection(message, spread, lost[0].severity, lost[0].confirmed)
 
 
 def _losses(resume: Resume) -> list[_Loss]:

@@ -5,12 +5,12 @@ import polars as pl
 
 from analyze.checks import gradients
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun, Severity
-from analyze.checks.losses import Batch, column
-from analyze.checks.rule import Detection, Outcome, Proven, Remedy, Watched, check
+from analyze.checks.losses import BatchLoss, column
+from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
 from analyze.checks.rules.alignment import other_alignment
-from analyze.checks.rules.order import is_preference_data
-from analyze.checks.spread import Spread
+from analyze.checks.rules.data_order import is_preference_data
 from dumper import format as fmt
 from reports.locale import tr
 
@@ -48,20 +48,20 @@ def loss_mismatch(evidence: Evidence) -> Outcome:
     except CannotRun as error:
         if unread:
             raise unread from None
-        return Watched(error.option)
+        return Passed(error.option)
     hard = frame.filter(gradients.HARD, ~pl.col("declared_ids").is_in(list(evidence.roles.pads)))
     agreed = hard.select(gradients.AGREES.mean()).item() or 0
     return (
         _wrong_labels(evidence, frame, hard)
         or _wrong_places(evidence, frame, hard)
         or _wrong_total(evidence, frame)
-        or (Proven() if agreed > 0.98 else None)
+        or (Verified() if agreed > 0.98 else None)
     )
 
 
 def _misdeclared(evidence: Evidence, calls: set[int]) -> Detection:
     steps = sorted(evidence.calls[call][0].step for call in calls)
-    spread = Spread(steps[0], steps[-1], len(steps), len(evidence.calls), "batches")
+    spread = Extent(steps[0], steps[-1], len(steps), len(evidence.calls), "batches")
     fix = tr("Record the run again, and pass the loss to record() from the first batch on.")
     message = tr(
         "The ranks were recorded with another shift than the loss used, so they are those of the "
@@ -70,8 +70,8 @@ def _misdeclared(evidence: Evidence, calls: set[int]) -> Detection:
     return Detection(message, spread, "warning", fix=fix)
 
 
-def _masked_and_shifted(batches: list[Batch]) -> Detection:
-    spread = Spread(batches[0].step, batches[-1].step, len(batches), len(batches), "batches")
+def _masked_and_shifted(batches: list[BatchLoss]) -> Detection:
+    spread = Extent(batches[0].step, batches[-1].step, len(batches), len(batches), "batches")
     message = tr(
         "The loss shifts the labels of a masked LM, so each masked token is predicted from the "
         "position before its mask."
@@ -169,7 +169,7 @@ def _wrong_total(evidence: Evidence, frame: pl.DataFrame) -> Detection | None:
         count=int(count[0]),
         total=float(total[0]),
     )
-    fix = Remedy(
+    fix = Fix(
         tr("Divide for accumulation exactly once. Accelerate's backward() does so by itself."),
         trainer=tr(
             "Divide a summed loss by num_items_in_batch, or return a mean and set "
@@ -179,7 +179,7 @@ def _wrong_total(evidence: Evidence, frame: pl.DataFrame) -> Detection | None:
     )
     # A loop of one's own may divide the gradients afterwards.
     severity: Severity = "note" if summed.all() and evidence.trainer == "loop" else "warning"
-    spread = Spread(steps["step"][0], steps["step"][-1], len(steps), len(steps), "steps")
+    spread = Extent(steps["step"][0], steps["step"][-1], len(steps), len(steps), "steps")
     return Detection(message, spread, severity, fix=fix)
 
 
@@ -212,11 +212,11 @@ def _by_value(evidence: Evidence) -> Detection | None:
     else:
         return None
     step = column(batches, "step")[hits]
-    spread = Spread(int(step[0]), int(step[-1]), len(step), len(step), "batches")
+    spread = Extent(int(step[0]), int(step[-1]), len(step), len(step), "batches")
     return Detection(message, spread, "warning", bool(diluted.any() or steady.any()))
 
 
-def _diluted(batches: list[Batch], ratio: np.ndarray) -> np.ndarray:
+def _diluted(batches: list[BatchLoss], ratio: np.ndarray) -> np.ndarray:
     """The last batches, if their loss was divided by all positions."""
     count, rows, width = (column(batches, name) for name in ("targets", "rows", "width"))
     hits = _lasting(
@@ -225,7 +225,7 @@ def _diluted(batches: list[Batch], ratio: np.ndarray) -> np.ndarray:
     return hits & (hits.sum() >= 3 and np.median(ratio[hits]) < 0.95)
 
 
-def _steady(batches: list[Batch], ratio: np.ndarray) -> np.ndarray:
+def _steady(batches: list[BatchLoss], ratio: np.ndarray) -> np.ndarray:
     """The last batches, if their loss is one multiple of their NLL that nothing explains."""
     names = ("loss", "nll", "uniform_nll", "targets", "rows")
     loss, nll, uniform, count, rows = (column(batches, name) for name in names)

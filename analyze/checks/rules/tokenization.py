@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import find_extent
 from analyze.checks.findings import CannotRun, Side
 from analyze.checks.rule import Detection, Marks, check, in_rows
-from analyze.checks.spread import find_spread
 from analyze.examples.rows import Row
 from reports.locale import tr
 
@@ -80,10 +80,10 @@ def _oddly_cut(evidence: Evidence) -> Detection | None:
         "have made the ids. Subword dropout looks the same."
     )
     # Long texts have the odd such place by chance, so judge by the share of all joins.
-    if not (found := in_rows(evidence.rows, find, message, severity="warning", proven=False)):
+    if not (found := in_rows(evidence.rows, find, message, severity="warning", confirmed=False)):
         return None
     flags = [(row.step, joinable) for row in evidence.rows for _, joinable in joins(row)]
-    clear = find_spread([step for step, _ in flags], [flag for _, flag in flags], 0.008, 5)
+    clear = find_extent([step for step, _ in flags], [flag for _, flag in flags], 0.008, 5)
     return found if clear else None
 
 
@@ -114,7 +114,7 @@ def _shattered(evidence: Evidence) -> Detection | None:
         "The labels are cut into single letters or bytes while the sources are not, as when "
         "targets are encoded with the source's tokenizer."
     )
-    return in_rows(evidence.rows, find, message, severity="warning", proven=False, floor=0.4)
+    return in_rows(evidence.rows, find, message, severity="warning", confirmed=False, floor=0.4)
 
 
 def _confidently_lost(evidence: Evidence) -> Detection | None:
@@ -145,7 +145,7 @@ def _confidently_lost(evidence: Evidence) -> Detection | None:
             return None
         return {"text": (targets.index[lost & (targets.row == row.number)] + evidence.lag(row))}
 
-    return in_rows(rows, find, message, severity="warning", proven=False, floor=0.04, strength=3)
+    return in_rows(rows, find, message, severity="warning", confirmed=False, floor=0.04, strength=3)
 
 
 @check(
@@ -187,7 +187,7 @@ def _unknown_in(evidence: Evidence, rows: list[Row], side: Side) -> Detection | 
         "Text is replaced by the unknown token, so the model can neither read nor write it."
     )
     hits, steps = [len(found) for found in places.values()], [row.step for row in rows]
-    if spread := find_spread(steps, hits, _MOST_UNKNOWN, 3, "tokens", list(counts.values())):
+    if spread := find_extent(steps, hits, _MOST_UNKNOWN, 3, "tokens", list(counts.values())):
         row = next(row for row in rows if row.step >= spread.first_step and places[row.number])
         numbers = frozenset(number for number, found in places.items() if found)
         return Detection(message, spread, "warning", True, row, {side: places[row.number]}, numbers)

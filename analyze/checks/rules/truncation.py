@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.findings import CannotRun, Side
-from analyze.checks.rule import GENERATIVE, Detection, Remedy, check, in_rows
-from analyze.checks.rules.boundaries import cut_rows
+from analyze.checks.rule import GENERATIVE, Detection, Fix, check, in_rows
+from analyze.checks.rules.special_tokens import cut_rows
 from analyze.examples.rows import Row
 from reports.locale import tr
 
 _SHORT_CAP = 32  # no cap for "very long documents"
 _SHORT_SOURCE = 128  # longer sources are often cut on purpose, as for a summary
-_MORE_ROOM = Remedy(
+_MORE_ROOM = Fix(
     tr("Raise the maximum length, or drop the examples that do not fit."),
     trl=tr("Raise max_length in SFTConfig, or filter out the examples that do not fit."),
 )
@@ -40,7 +40,7 @@ def prompt_truncated(evidence: Evidence) -> Detection | None:
     ):
         return None
     if evidence.task == "seq2seq":
-        evidence.need_inputs()
+        evidence.require_inputs()
         return _cut_sources(evidence)
     found = _header_lost(evidence) or _cut_prompts(evidence) or _opening_lost(evidence)
     return found and replace(found, explains=_MISREAD)
@@ -83,7 +83,7 @@ def _header_lost(evidence: Evidence) -> Detection | None:
             "Prompts break off and the answer follows at once, without the assistant's header, so "
             "the model learns to answer in mid-question."
         ),
-        proven=template.is_certain,
+        confirmed=template.is_certain,
         severity="error" if template.is_certain else "warning",
     )
 
@@ -113,7 +113,7 @@ def _cut_prompts(evidence: Evidence) -> Detection | None:
             cap=cap,
         ),
         severity="warning",
-        proven=False,
+        confirmed=False,
         floor=0.03,
     )
 
@@ -133,7 +133,7 @@ def _opening_lost(evidence: Evidence) -> Detection | None:
             cap=cap,
         ),
         severity="warning",
-        proven=False,
+        confirmed=False,
         floor=0.03,
     )
 
@@ -165,7 +165,7 @@ def _cut_sources(evidence: Evidence) -> Detection | None:
             cap=cap,
         ),
         severity="warning" if cap <= _SHORT_SOURCE else "note",
-        proven=False,
+        confirmed=False,
         floor=0.03,
     )
 
@@ -198,7 +198,7 @@ def targets_truncated(evidence: Evidence) -> Detection | None:
 
     Silent on packing, on chunked text, and on documents that are all longer than the cap.
     """
-    evidence.need_stop()
+    evidence.require_stop_token()
     rows = evidence.rows
     if evidence.is_stream:
         return None
@@ -210,21 +210,23 @@ def targets_truncated(evidence: Evidence) -> Detection | None:
         raise CannotRun(
             tr("all rows have one length, and without a tokenizer their endings cannot be read")
         )
-    proven = len(cut) >= 0.03 * len(rows)
-    if not proven:
+    confirmed = len(cut) >= 0.03 * len(rows)
+    if not confirmed:
         is_word = evidence.roles.is_word
         endings = {r.number: next(filter(is_word, reversed(r.text)), None) for r in rows}
         closed, longest = _odd_at_cap({row.number: row.length for row in rows}, endings)
-        cut, cap, proven = (closed, longest, False) if len(closed) > len(cut) else (cut, cap, True)
+        cut, cap, confirmed = (
+            (closed, longest, False) if len(closed) > len(cut) else (cut, cap, True)
+        )
     return in_rows(
         rows,
-        lambda row: {"text": range(row.end)[-2 + proven :]} if row.number in cut else None,
+        lambda row: {"text": range(row.end)[-2 + confirmed :]} if row.number in cut else None,
         tr(
             "Targets are cut off at {cap:,} tokens, so the model does not see how they end.",
             cap=cap,
         ),
         severity="warning" if answers or cap <= _SHORT_CAP else "note",
-        proven=proven,
+        confirmed=confirmed,
         floor=0.03,
     )
 

@@ -7,12 +7,12 @@ from statistics import fmean, median
 
 import polars as pl
 
-from analyze.checks import tensors
+from analyze.checks import parameters
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent, find_extent
 from analyze.checks.findings import CannotRun, Severity
-from analyze.checks.rule import Detection, Outcome, Proven, Remedy, Watched, check
-from analyze.checks.spread import Spread, find_spread
-from analyze.checks.tensors import Course, Moment, named, over
+from analyze.checks.parameters import Course, Moment, named, over
+from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
 from dumper import format as fmt
 from reports.locale import tr
 
@@ -28,8 +28,8 @@ def _lately(course: Course, test: Callable[[Moment], bool]) -> list[Moment]:
     return list(takewhile(test, reversed(course.updates)))[::-1]
 
 
-def _has_optimizer(evidence: Evidence) -> Proven | Watched:
-    return Proven() if evidence.header.optimizer else Watched("optimizer=")
+def _has_optimizer(evidence: Evidence) -> Verified | Passed:
+    return Verified() if evidence.header.optimizer else Passed("optimizer=")
 
 
 def _no_gradient(update: Moment) -> bool:
@@ -45,7 +45,7 @@ def _empty_at_update(update: Moment) -> bool:
 @check(
     "gradients-missing",
     tr("Trainable tensors get no gradient"),
-    Remedy(
+    Fix(
         tr(
             "Look between them and the loss for detach(), no_grad() or a module that is never "
             "called. With checkpointing over frozen embeddings, pass use_reentrant=False. Freeze "
@@ -65,7 +65,7 @@ def gradients_missing(evidence: Evidence) -> Outcome:
     Silent on LoRA's A, whose gradient is zero at first, and on unused experts and poolers. The
     idle tower of another modality is a note.
     """
-    every = tensors.courses(evidence)
+    every = parameters.courses(evidence)
     active = [course for course in every if not _MAY_IDLE.search(course.name)]
     found = _unreached(active, every) or _emptied(active, every)
     if found:
@@ -74,7 +74,7 @@ def gradients_missing(evidence: Evidence) -> Outcome:
         any(item["gradient_norm"] or item["backwards"] for item in course.updates)
         for course in active
     )
-    return _has_optimizer(evidence) if reached else Watched()
+    return _has_optimizer(evidence) if reached else Passed()
 
 
 def _unreached(active: list[Course], every: list[Course]) -> Detection | None:
@@ -115,7 +115,7 @@ def _emptied(active: list[Course], every: list[Course]) -> Detection | None:
     if not hits:
         return None
     run = _lately(hits[0], _empty_at_update)
-    spread, proven = over(run, hits[0]), not hits[0].last["sharded"]
+    spread, confirmed = over(run, hits[0]), not hits[0].last["sharded"]
     if all(course.updates[-1]["gradient_norm"] is None for course in hits) and run[-1]["backwards"]:
         message = tr(
             "The gradients of {some} of the {all} trainable tensors are computed, but are gone "
@@ -123,7 +123,7 @@ def _emptied(active: list[Course], every: list[Course]) -> Detection | None:
             **named(hits, every),
         )
         fix = tr("Call backward(), then optimizer.step(), and only then zero_grad().")
-        return Detection(message, spread, "error", proven, fix=fix)
+        return Detection(message, spread, "error", confirmed, fix=fix)
     message = tr(
         "The gradient of {some} of the {all} trainable tensors is exactly zero at every update: "
         "{names}.",
@@ -135,13 +135,13 @@ def _emptied(active: list[Course], every: list[Course]) -> Detection | None:
         "loss scale."
     )
     severity: Severity = "error" if 4 * len(hits) >= len(every) else "warning"
-    return Detection(message, spread, severity, proven, fix=fix)
+    return Detection(message, spread, severity, confirmed, fix=fix)
 
 
 @check(
     "gradients-not-cleared",
     tr("A gradient is used more than once"),
-    Remedy(
+    Fix(
         tr("Call zero_grad() after each optimizer.step(), on every optimizer that you step."),
         trainer=tr(
             "Trainer clears only the gradients of trainer.model: register every trained tensor "
@@ -159,7 +159,7 @@ def gradients_not_cleared(evidence: Evidence) -> Outcome:
 
     Silent on accumulation, and on loops that clear between the forward and the backward pass.
     """
-    every = tensors.courses(evidence)
+    every = parameters.courses(evidence)
 
     def piled(course: Course) -> list[Moment]:
         seen = [item for item in course.updates if item["leftover"] is not None]
@@ -198,13 +198,13 @@ def gradients_not_cleared(evidence: Evidence) -> Outcome:
         return Detection(message, over(again, busiest), "warning", fix=fix)
     if all(item["leftover"] is None for course in every for item in course.updates):
         raise CannotRun(tr("no backward pass was seen after an update"))
-    return Proven()
+    return Verified()
 
 
 @check(
     "updates-lost",
     tr("Gradients do not become updates"),
-    Remedy(
+    Fix(
         tr(
             "Create the optimizer from model.parameters() once the model is complete: after "
             "resizing, adding adapters or a head, and unfreezing."
@@ -226,13 +226,13 @@ def updates_lost(evidence: Evidence) -> Outcome:
     Silent on tensors that a second optimizer moves, on rows of an embedding that are not used,
     and on master weights in float32.
     """
-    every = tensors.courses(evidence)
+    every = parameters.courses(evidence)
     found = _left_out(every) or _discarded(evidence, every) or _rounded(evidence, every)
     if found:
         return found
     fed = [c for c in every if any(item["gradient_norm"] for item in c.updates)]
     moving = fed and not any(course.is_still for course in fed)
-    return _has_optimizer(evidence) if moving or not evidence.header.optimizer else Watched()
+    return _has_optimizer(evidence) if moving or not evidence.header.optimizer else Passed()
 
 
 def _left_out(every: list[Course]) -> Detection | None:
@@ -275,11 +275,11 @@ def _left_out(every: list[Course]) -> Detection | None:
         )
     else:
         return None
-    proven = not hits[0].last["sharded"]
+    confirmed = not hits[0].last["sharded"]
     severity: Severity = (
-        "error" if proven and hits[0].last["in_optimizer"] is not None else "warning"
+        "error" if confirmed and hits[0].last["in_optimizer"] is not None else "warning"
     )
-    return Detection(message, over(hits[0].updates, hits[0]), severity, proven, fix=fix)
+    return Detection(message, over(hits[0].updates, hits[0]), severity, confirmed, fix=fix)
 
 
 def _discarded(evidence: Evidence, every: list[Course]) -> Detection | None:
@@ -314,7 +314,7 @@ def _discarded(evidence: Evidence, every: list[Course]) -> Detection | None:
             all=lacking["all"][0],
         )
         fix = tr("Call backward() for each micro-batch, or add up the losses without .item().")
-        spread = Spread(lacking["step"][0], lacking["step"][-1], len(lacking), len(steps), "steps")
+        spread = Extent(lacking["step"][0], lacking["step"][-1], len(lacking), len(steps), "steps")
         return Detection(message, spread, fix=fix)
     return None
 
@@ -347,7 +347,7 @@ def _rounded(evidence: Evidence, every: list[Course]) -> Detection | None:
         all=len(every),
         dtype=hits[0].last["dtype"],
     )
-    fix = Remedy(
+    fix = Fix(
         tr(
             "Keep the trainable weights in float32 and compute under autocast, or use an "
             "optimizer with master weights or stochastic rounding. Check the learning rate."
@@ -370,7 +370,7 @@ def _is_warming_up(evidence: Evidence) -> bool:
 @check(
     "replicas-diverge",
     tr("Replicas have different weights"),
-    Remedy(
+    Fix(
         tr(
             "Call the DistributedDataParallel wrapper, not its .module, and leave no_sync() for "
             "the last micro-batch. Add every trainable tensor before wrapping, and step all "
@@ -392,7 +392,7 @@ def replicas_diverge(evidence: Evidence) -> Outcome:
 
     Silent on shards, on tensor parallelism, and on replicas that are averaged now and then.
     """
-    frame = tensors.table(evidence).drop_nulls("fingerprint")
+    frame = parameters.table(evidence).drop_nulls("fingerprint")
     if frame["process"].n_unique() < 2:
         if evidence.header.world_size <= 1:
             return None
@@ -407,20 +407,20 @@ def replicas_diverge(evidence: Evidence) -> Outcome:
         copies.filter(pl.col("len") > 1)
         .group_by("attempt", "step", "moment")
         .agg(pl.len(), names=pl.col("name").filter("differs"), some=pl.col("differs").sum())
-        .sort(tensors.ORDER)
+        .sort(parameters.ORDER)
     )
     updates = moments.filter(pl.col("moment") == fmt.UPDATE)
     if updates.is_empty():
         raise CannotRun(tr("no update was seen"))
     hits = updates.filter(pl.col("some") > 0)
     if not updates["some"][-1] or not moments["some"][-1]:
-        return Watched() if len(hits) else Proven()
+        return Passed() if len(hits) else Verified()
     alike = moments["moment"][0] == fmt.START and not moments["some"][0]
     last = hits.row(-1, named=True)
     if not alike and all(_MAY_IDLE.search(name) for name in last["names"]):
         return None  # each process has experts of its own
     blanks = {"some": last["some"], "all": last["len"], "name": last["names"][0]}
-    spread = Spread(hits["step"][0], last["step"], len(hits), len(updates), "steps")
+    spread = Extent(hits["step"][0], last["step"], len(hits), len(updates), "steps")
     if alike:
         message = tr(
             "The processes started with the same weights, and now {some} of {all} tensors differ, "
@@ -435,8 +435,8 @@ def replicas_diverge(evidence: Evidence) -> Outcome:
         "Unless the model is split between them, they train different models.",
         **blanks,
     )
-    proven = parallel == "data"
-    return Detection(message, spread, "error" if proven else "warning", proven)
+    confirmed = parallel == "data"
+    return Detection(message, spread, "error" if confirmed else "warning", confirmed)
 
 
 def _have_own_batches(evidence: Evidence) -> bool:
@@ -448,7 +448,7 @@ def _have_own_batches(evidence: Evidence) -> bool:
 @check(
     "dropout-off",
     tr("Dropout is in the wrong mode"),
-    Remedy(
+    Fix(
         tr(
             "Call model.train() before training and after each evaluation, and model.eval() for it."
         ),
@@ -464,14 +464,14 @@ def dropout_off(evidence: Evidence) -> Outcome:
 
     Silent on models whose dropout rates are all 0, and on a smaller part that stays in eval mode.
     """
-    evidence.need_training()
+    evidence.require_training()
     if evidence.modes.is_empty():
         if evidence.header.model:
             raise CannotRun(tr("this dump does not say whether the model has dropout"))
         raise CannotRun(tr("no model was given"), "model=")
     off = 2 * pl.col("dropouts_on") < pl.col("dropouts")
     trained = evidence.modes.filter(split=fmt.TRAIN).sort("step").with_columns(hit=off)
-    evaluated = evidence.modes.filter(~pl.col("split").is_in(fmt.MINED_SPLITS)).sort("step")
+    evaluated = evidence.modes.filter(~pl.col("split").is_in(fmt.TRAINING_SPLITS)).sort("step")
     messages = (
         tr("The model has dropout, but trains in eval mode, so the dropout does nothing."),
         tr("The model is evaluated in train mode, so dropout makes its figures worse and noisy."),
@@ -479,6 +479,6 @@ def dropout_off(evidence: Evidence) -> Outcome:
     frames = trained, evaluated.with_columns(hit=pl.col("dropouts_on") > 0)
     for frame, message in zip(frames, messages, strict=True):
         steps, hits = frame["step"].to_numpy(), frame["hit"].to_numpy()
-        if spread := find_spread(steps, hits, 1e-3, unit="steps", least=1):
+        if spread := find_extent(steps, hits, 1e-3, unit="steps", least=1):
             return Detection(message, spread, "note")
-    return Proven()
+    return Verified()

@@ -5,11 +5,11 @@ import polars as pl
 
 from analyze.checks import gradients
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun, Severity
-from analyze.checks.losses import column, misfit
-from analyze.checks.rule import Detection, Outcome, Proven, Remedy, Watched, check
-from analyze.checks.rules.order import is_preference_data
-from analyze.checks.spread import Spread
+from analyze.checks.losses import column, loss_error
+from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
+from analyze.checks.rules.data_order import is_preference_data
 from dumper import format as fmt
 from reports.locale import Phrase, tr
 
@@ -21,7 +21,7 @@ _EVEN = 1.15  # label smoothing blurs a weight by about this much
 @check(
     "loss-weights-uneven",
     tr("Targets count unequally"),
-    Remedy(
+    Fix(
         tr(
             "Sum the loss over the targets, and divide by the number of targets in the whole "
             "step: all micro-batches and, under DDP, the mean over all processes."
@@ -76,12 +76,12 @@ def loss_weights_uneven(evidence: Evidence) -> Outcome:
     sure = frame.filter(gradients.HARD, gradients.AGREES)
     weights = pl.col("weights")
     ranges = sure.group_by("attempt", "step").agg(weights.quantile(0.98) / weights.quantile(0.02))
-    return Proven() if len(ranges) and (ranges["weights"] < _EVEN).all() else Watched()
+    return Verified() if len(ranges) and (ranges["weights"] < _EVEN).all() else Passed()
 
 
 def _by_own_mean(
     parts: pl.DataFrame, within: tuple[str, ...], least: float
-) -> tuple[float, Spread | None]:
+) -> tuple[float, Extent | None]:
     """The groups whose parts have unequal weights for a target, and equal weights in all."""
     unit = pl.col("unit")
     total = unit * pl.col("targets")
@@ -92,7 +92,7 @@ def _by_own_mean(
     if hits.is_empty():
         return 1.0, None
     steps = hits["step"].unique().sort()
-    spread = Spread(steps[0], steps[-1], len(steps), groups["step"].n_unique(), "steps")
+    spread = Extent(steps[0], steps[-1], len(steps), groups["step"].n_unique(), "steps")
     return float(hits["ratio"].to_numpy().max()), spread
 
 
@@ -121,13 +121,13 @@ def not_logits(evidence: Evidence) -> Outcome:
     loss, nll = (calls[name].to_numpy() for name in ("loss", "nll"))
     steps = calls["step"].to_numpy()
 
-    def found(hits: np.ndarray, message: Phrase, severity: Severity, proven: bool) -> Detection:
+    def found(hits: np.ndarray, message: Phrase, severity: Severity, confirmed: bool) -> Detection:
         first, last = steps[hits][[0, -1]].tolist()
-        spread = Spread(first, last, int(hits.sum()), len(hits), "batches")
-        return Detection(message, spread, severity, proven)
+        spread = Extent(first, last, int(hits.sum()), len(hits), "batches")
+        return Detection(message, spread, severity, confirmed)
 
     batches = evidence.batches
-    taken = bool(batches) and np.median(misfit(batches, "nll")) < 0.01
+    taken = bool(batches) and np.median(loss_error(batches, "nll")) < 0.01
     unit = (low >= 0) & (high <= 1) & (high > low)
     if (hits := unit & (np.abs(total - 1) < 0.02)).mean() > 0.5:
         if _raises_labels_as_logits(evidence) or (taken and np.nanmax(np.abs(loss - nll)) < 1e-3):
@@ -162,7 +162,7 @@ def not_logits(evidence: Evidence) -> Outcome:
         return found(raw, message, "error", bool((loss < 0).any()))
     if not taken and (twice := _softmax_in_loss(evidence)):
         return twice
-    return Proven() if taken and (low < 0).any() else Watched()
+    return Verified() if taken and (low < 0).any() else Passed()
 
 
 def _is_scaled(loss: np.ndarray, nll: np.ndarray, raw: np.ndarray) -> bool:
@@ -198,5 +198,5 @@ def _softmax_in_loss(evidence: Evidence) -> Detection | None:
         "The loss is the cross-entropy of the softmax of the logits, so a softmax is applied twice."
     )
     return Detection(
-        message, Spread(known[0].step, known[-1].step, int(hits.sum()), len(hits), "batches")
+        message, Extent(known[0].step, known[-1].step, int(hits.sum()), len(hits), "batches")
     )

@@ -13,7 +13,7 @@ from openpyxl.utils.escape import unescape
 
 from analyze.corpus.formats.table import Record, Table
 from analyze.corpus.rows import CorpusError
-from reports.locale import Phrase, listed, tr
+from reports.locale import Phrase, join_list, tr
 
 # Text in XML has no "<", so these patterns match only tags.
 _ROW = re.compile(rb"<(?:\w+:)?row\b(?:[^>]*/>|.*?</(?:\w+:)?row>)", re.DOTALL)
@@ -48,12 +48,12 @@ def read_excel(data: bytes, sheet: str | None, notes: list[Phrase]) -> Table:
             tr(
                 "the workbook has the sheets {names}. Save one as its own file, or, for a corpus, "
                 "name one with --sheet",
-                names=listed(map(repr, names)),
+                names=join_list(map(repr, names)),
             )
         )
     if others := [repr(name) for name, size in sizes.items() if size and name != largest]:
         notes.append(
-            tr("read the sheet {name!r}, and not {others}", name=largest, others=listed(others))
+            tr("read the sheet {name!r}, and not {others}", name=largest, others=join_list(others))
         )
     return Table("Excel", None, sheets[largest], "row", sheet=largest)
 

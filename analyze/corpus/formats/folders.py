@@ -7,7 +7,7 @@ from pathlib import Path
 from analyze.corpus.formats.compression import inner_suffix
 from analyze.corpus.formats.files import KINDS
 from analyze.corpus.rows import CorpusError
-from reports.locale import Phrase, listed, tr
+from reports.locale import Phrase, join_list, tr
 
 STATE = "state.json"  # of datasets' save_to_disk
 _ABOUT = re.compile(
@@ -55,7 +55,7 @@ def find_shards(folder: Path, notes: list[Phrase]) -> list[Path]:
             tr(
                 "the folder holds files of several formats ({formats}): name one file, or two "
                 "line-aligned files with --targets",
-                formats=listed(sorted(suffixes)),
+                formats=join_list(sorted(suffixes)),
             )
         )
     return shards
@@ -68,7 +68,7 @@ def _one_split(folder: Path, files: list[Path], notes: list[Phrase]) -> list[Pat
         splits.setdefault(named[0] if named else "unnamed", []).append(file)
     if len(splits) == 1:
         return files
-    found = listed(splits)
+    found = join_list(splits)
     if "train" not in splits:
         raise CorpusError(
             tr(

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from analyze.errors import RanklensError
-from analyze.models.loading import Loaded, load_model
-from analyze.models.options import Options
+from analyze.models.loading import LoadedModel, load_model
+from analyze.models.options import ScoreOptions
 from analyze.models.substitutes import scoring
 from analyze.models.substitutes.masked import Masked
 from analyze.models.substitutes.slots import Candidate, Slot, Substitute
@@ -19,7 +19,7 @@ _SLOTS_AT_ONCE = 64
 class Finder:
     """`prefix` goes before each source of a translator. None picks one of T5's own."""
 
-    def __init__(self, loaded: Loaded, prefix: str | None = None) -> None:
+    def __init__(self, loaded: LoadedModel, prefix: str | None = None) -> None:
         if loaded.task == "causal":
             raise RanklensError(
                 tr(
@@ -74,5 +74,5 @@ def ranked(slot: Slot, candidates: Sequence[Candidate], kind: str) -> list[Subst
     return list(best.values())
 
 
-def open_finder(model: str, options: Options) -> Finder:
+def open_finder(model: str, options: ScoreOptions) -> Finder:
     return Finder(load_model(model, options), options.prefix)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from analyze.models.loading import Loaded
+from analyze.models.loading import LoadedModel
 from analyze.models.substitutes.forms import differing, fitted, forms, spelling_signals
 from analyze.models.substitutes.reading import Answer, Query, Reader
 from analyze.models.substitutes.slots import Candidate, Slot
@@ -51,7 +51,7 @@ class _Case:
 
 
 class Masked:
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedModel) -> None:
         self._tokenizer, self._read, self._words = loaded.tokenizer, Reader(loaded), Words(loaded)
         self._is_large = loaded.model.num_parameters() >= _LARGE
 

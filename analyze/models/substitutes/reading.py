@@ -8,7 +8,7 @@ import torch
 
 from analyze.errors import RanklensError
 from analyze.models.forward import logits_at
-from analyze.models.loading import Loaded
+from analyze.models.loading import LoadedModel
 from reports.locale import tr
 
 _BATCH_TOKENS = {"cpu": 512}
@@ -42,7 +42,7 @@ class _Encoded:
 
 
 class Reader:
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedModel) -> None:
         self._loaded, self._tokenizer = loaded, loaded.tokenizer
         if not self._tokenizer.is_fast or self._tokenizer.mask_token is None:
             raise RanklensError(

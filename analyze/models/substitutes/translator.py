@@ -13,11 +13,11 @@ import torch
 
 from analyze.corpus import Row
 from analyze.errors import RanklensError
-from analyze.models.encode import Encoded
+from analyze.models.encode import EncodedRow
 from analyze.models.forward import collate
-from analyze.models.loading import Loaded
-from analyze.models.options import Options
-from analyze.models.score import own_prefix
+from analyze.models.loading import LoadedModel
+from analyze.models.options import ScoreOptions
+from analyze.models.score import default_prefix
 from analyze.models.substitutes.forms import fitted, forms, spelling_signals
 from analyze.models.substitutes.slots import Candidate, Slot
 from reports.locale import tr
@@ -37,7 +37,7 @@ class _Case:
 
 
 class Translator:
-    def __init__(self, loaded: Loaded, prefix: str | None) -> None:
+    def __init__(self, loaded: LoadedModel, prefix: str | None) -> None:
         self._loaded, self._tokenizer, self._prefix = loaded, loaded.tokenizer, prefix
 
     def can_read(self, slot: Slot) -> bool:
@@ -45,7 +45,7 @@ class Translator:
             raise RanklensError(tr("this model is a translator, and needs the sentence's source"))
         if self._prefix is None:
             row = Row(1, 1, slot.source, slot.text)
-            self._prefix = own_prefix(self._loaded, [row], Options())
+            self._prefix = default_prefix(self._loaded, [row], ScoreOptions())
         case = self._case(slot)
         longest = max(len(case.source), len(self._written(slot, slot.word)) + 2 * _MOST_TOKENS)
         known = self._tokenizer.unk_token_id not in self._target(slot.word)
@@ -131,7 +131,7 @@ class Translator:
         for first in range(0, len(rows), _BATCH):
             part = rows[first : first + _BATCH]
             end = self._tokenizer.eos_token_id
-            examples = [Encoded(0, np.array(s), np.array([*t, end])) for s, t in part]
+            examples = [EncodedRow(0, np.array(s), np.array([*t, end])) for s, t in part]
             batch = collate(examples, self._loaded)
             # A source is encoded once, however many candidates it has.
             sources, which = batch["input_ids"].unique(dim=0, return_inverse=True)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from analyze.models.loading import Loaded
+from analyze.models.loading import LoadedModel
 from analyze.text import chinese
 
 _RAREST_HAN = 20  # in the segmenter's dictionary
@@ -36,7 +36,7 @@ class Table:
 
 
 class Words:
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: LoadedModel) -> None:
         self._tokenizer = loaded.tokenizer
         self._embeddings = loaded.model.get_input_embeddings().weight.detach().float().cpu().numpy()
 

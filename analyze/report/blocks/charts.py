@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.report.blocks import labels
-from analyze.stats.run_figures import RunFigures
+from analyze.stats.run_metrics import RunMetrics
 from reports.document import Chart, Event, Series, Text
 from reports.locale import tr
 
@@ -15,7 +15,7 @@ def line(curve: pl.DataFrame, column: str, name: Text, dashed: bool = False) -> 
     return Series(name, curve["step"].to_list(), curve[column].to_list(), dashed, split=split)
 
 
-def bleu_chart(run: RunFigures, curve: pl.DataFrame) -> list[Chart]:
+def bleu_chart(run: RunMetrics, curve: pl.DataFrame) -> list[Chart]:
     if not curve["bleu"].count():
         return []
     caption: Text = ""
@@ -32,7 +32,7 @@ def bleu_chart(run: RunFigures, curve: pl.DataFrame) -> list[Chart]:
     return [Chart(title, series, format="score", caption=caption)]
 
 
-def events(run: RunFigures) -> list[Event]:
+def events(run: RunMetrics) -> list[Event]:
     """Warm-up, restarts and skipped updates, as marks for a chart."""
     found, first = run.stats.events, run.dump.first_step
     marks = []

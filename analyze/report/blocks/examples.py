@@ -5,17 +5,72 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from analyze.dump import Dump
+from analyze.dump.frames import TARGET_COLUMNS
 from analyze.dump.vocabulary import Vocabulary, visible
 from analyze.examples import decoded as decoded
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder
+from analyze.examples.decoded import key_column
 from analyze.report.blocks.labels import UNITS
-from analyze.report.blocks.long_rows import cut_to
 from dumper import format as fmt
 from reports.document import Example, Line, Score, Token
-from reports.locale import Phrase, sentences, tr
+from reports.locale import Phrase, join_sentences, tr
+
+_SOURCE = ("input_ids", "attention_mask")
+_TARGET = ("labels", "loss_mask", "decoder_input_ids", "position_ids")
+_MAX_LOSS = 30.0  # a banned or NaN label counts as very bad, and no worse
+_STRETCH = 64  # tokens over which the loss is summed
+_LEAD = 0.25  # of what is shown, the share that comes before the place to look at
+
+
+def has_long_rows(records: pl.DataFrame, limit: int) -> bool:
+    return records.select(
+        pl.any_horizontal(pl.col("input_ids", "labels").list.len() > limit).any()
+    ).item()
+
+
+def cut_to(
+    records: pl.DataFrame, limit: int | None, focus: Mapping[str, int], task: str
+) -> pl.DataFrame:
+    """Adds each record's `key`, its labels' `length`, the tokens `skipped`, and `cut`: the limit.
+
+    `offset` moves past the skipped tokens, so that positions keep their meaning.
+    """
+    records = records.with_columns(
+        key_column(), length=pl.col("labels").list.len(), cut=0, skipped=0
+    )
+    if not limit or not has_long_rows(records, limit):
+        return records
+    return pl.concat(_cut(row, limit, focus, task) for row in records.iter_slices(1))
+
+
+def _cut(row: pl.DataFrame, limit: int, focus: Mapping[str, int], task: str) -> pl.DataFrame:
+    if not has_long_rows(row, limit):
+        return row
+    key, offset, length, positions = (row[n][0] for n in ("key", "offset", "length", "position"))
+    places = np.zeros(0, int) if positions is None else positions.to_numpy() - offset
+    place = focus[key] - offset if key in focus else _worst_place(places, row["label_logprob"][0])
+    start = int(max(min(place - _LEAD * limit, (length or 0) - limit), 0))
+    first, end = np.searchsorted(places, [start, start + limit]).tolist()
+    return row.with_columns(
+        pl.col(_SOURCE).list.slice(0 if task == "seq2seq" else start, limit),
+        pl.col(_TARGET).list.slice(start, limit),
+        pl.col(TARGET_COLUMNS).list.slice(first, end - first),
+        offset=pl.col("offset") + start,
+        skipped=start,
+        cut=limit,
+    )
+
+
+def _worst_place(places: np.ndarray, logprobs: pl.Series) -> int:
+    if not len(places):
+        return 0
+    losses = (-logprobs).fill_nan(None).fill_null(_MAX_LOSS).clip(0, _MAX_LOSS).to_numpy()
+    sums = np.append(0, np.cumsum(losses, dtype=float))
+    return int(places[(sums[np.searchsorted(places, places + _STRETCH)] - sums[:-1]).argmax()])
 
 
 def display(
@@ -55,8 +110,10 @@ def display(
     ]
 
 
-def _lines(dump: Dump, example: decoded.Example, row: dict[str, Any], whole: bool) -> list[Line]:
-    vocabulary, task, offset = dump.vocabulary, View.of(dump).task, row["offset"]
+def _lines(
+    dump: Dump, example: decoded.DecodedExample, row: dict[str, Any], whole: bool
+) -> list[Line]:
+    vocabulary, task, offset = dump.vocabulary, RecordDecoder.of(dump).task, row["offset"]
     ranked = row["predicted_id"] is not None
     fed_from = offset - row["skipped"] * (task == "seq2seq")
     fed = [_token(token, fed_from, "text") for token in example.inputs]
@@ -84,7 +141,7 @@ def _lines(dump: Dump, example: decoded.Example, row: dict[str, Any], whole: boo
     return [line for line in lines if line.tokens]
 
 
-def _unexpected(decoder: Sequence[int], example: decoded.Example) -> bool:
+def _unexpected(decoder: Sequence[int], example: decoded.DecodedExample) -> bool:
     """Whether the decoder was fed anything but the labels, one place later."""
     later = (token for token in example.tokens[:-1] if token.index + 1 < len(decoder))
     return any(decoder[token.index + 1] != token.id for token in later)
@@ -120,7 +177,7 @@ def _plain(vocabulary: Vocabulary, ids: Sequence[int], offset: int | None = None
     ]
 
 
-def _filled_in(vocabulary: Vocabulary, example: decoded.Example) -> list[Token]:
+def _filled_in(vocabulary: Vocabulary, example: decoded.DecodedExample) -> list[Token]:
     """The row with the model's first choice in each blank."""
     best = {
         t.index: t.target.candidates[0].id
@@ -138,7 +195,7 @@ def _filled_in(vocabulary: Vocabulary, example: decoded.Example) -> list[Token]:
     ]
 
 
-def _note(example: decoded.Example, row: dict[str, Any]) -> Phrase | str:
+def _note(example: decoded.DecodedExample, row: dict[str, Any]) -> Phrase | str:
     notes = []
     if example.reason == fmt.SPIKE:
         notes.append(tr("Saved because the loss jumped."))
@@ -161,10 +218,10 @@ def _note(example: decoded.Example, row: dict[str, Any]) -> Phrase | str:
         notes.append(tr("It has no target, so it teaches nothing."))
     elif _echoes(example):
         notes.append(tr("The model mostly repeats the token it was just fed, which inflates BLEU."))
-    return sentences(notes) if notes else ""
+    return join_sentences(notes) if notes else ""
 
 
-def _echoes(example: decoded.Example) -> bool:
+def _echoes(example: decoded.DecodedExample) -> bool:
     repeats = [
         token.target.candidates[0].id == before.id != token.id
         for before, token in pairwise(example.tokens)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from analyze.stats.run_figures import RunFigures
+from analyze.stats.run_metrics import RunMetrics
 from reports.document import Format
-from reports.locale import Phrase, listed, tr, trc
+from reports.locale import Phrase, join_list, tr, trc
 
 STEP = tr("Step")
 GROUP = trc("data", "Group")
@@ -35,7 +35,7 @@ TASKS = {
 }
 
 
-def figure_names(top_k: int, bleu_unit: str) -> dict[str, tuple[Phrase, Format]]:
+def metric_names(top_k: int, bleu_unit: str) -> dict[str, tuple[Phrase, Format]]:
     """The title and format of each column of the curves that is a figure."""
     unit = UNITS[bleu_unit]
     return {
@@ -58,7 +58,7 @@ def steps(first: int, last: int) -> Phrase:
 
 def quoted(names: Sequence[str], most: int = 3) -> Phrase:
     """The first few names, and how many more there are."""
-    first = listed(tr("“{name}”", name=name) for name in names[:most])
+    first = join_list(tr("“{name}”", name=name) for name in names[:most])
     return (
         tr("{names} and {more:,} more", names=first, more=len(names) - most)
         if names[most:]
@@ -66,7 +66,7 @@ def quoted(names: Sequence[str], most: int = 3) -> Phrase:
     )
 
 
-def late_steps(run: RunFigures) -> Phrase:
+def late_steps(run: RunMetrics) -> Phrase:
     """The window of the figures on tokens."""
     return steps(*run.stats.late.filter(split=run.split)["first_step", "step"].row(0))
 

@@ -10,11 +10,11 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.ragged import Ragged
 from analyze.report.blocks.labels import GROUP
-from analyze.scan.sampling import lottery
+from analyze.scan.sampling import sampling_key
 from analyze.suspects.blind_spots import CAUSES
 from analyze.suspects.reasons import NOTES
+from analyze.suspects.reliability import Reliability
 from analyze.suspects.spikes import Spike
-from analyze.suspects.standing import Standing
 from reports.document import (
     Block,
     Callout,
@@ -135,10 +135,12 @@ def legend(examples: pl.DataFrame) -> list[Block]:
     ]
 
 
-def scope(standing: Standing) -> list[Block]:
+def scope(reliability: Reliability) -> list[Block]:
     """What was looked for, and what this dump cannot show."""
-    blocks: list[Block] = [Paragraph((tr("Looked for: "), *_listed(standing.looked_for), tr(".")))]
-    for spot in standing.blind_spots:
+    blocks: list[Block] = [
+        Paragraph((tr("Looked for: "), *_listed(reliability.looked_for), tr(".")))
+    ]
+    for spot in reliability.blind_spots:
         line: list[Span] = [tr("This dump cannot show: "), *_listed(spot.reasons)]
         line += [tr(", since {cause}.", cause=CAUSES[spot.cause])]
         if spot.command:
@@ -172,7 +174,7 @@ def data_map(dump: Dump, examples: pl.DataFrame, linked: set[str]) -> list[Block
     if recurring.height < _MIN_MAPPED:
         return []
     # Thinned by a rule blind to the score, so that the two groups keep their proportions.
-    points = recurring.sort(lottery(recurring, ["example_id"]), "example_id").head(_MAX_MAPPED)
+    points = recurring.sort(sampling_key(recurring, ["example_id"]), "example_id").head(_MAX_MAPPED)
     series = []
     for name, suspect in (
         (tr("others"), False),

@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.report.blocks import labels
-from analyze.stats.run_figures import RunFigures
+from analyze.stats.run_metrics import RunMetrics
 from analyze.stats.token_lists import MAX_TOKENS
 from reports.document import (
     Block,
@@ -16,13 +16,13 @@ from reports.document import (
     Text,
     private,
 )
-from reports.locale import sentences, tr
+from reports.locale import join_sentences, tr
 
 _KINDS = {"token": tr("token"), "word": tr("word")}
 _FORGOTTEN = tr("forgotten")
 
 
-def blocks(run: RunFigures, listed: pl.DataFrame) -> list[Block]:
+def blocks(run: RunMetrics, listed: pl.DataFrame) -> list[Block]:
     tokens = run.stats.tokens.filter(split=run.split).height
     notes = []
     if run.moves():
@@ -47,10 +47,10 @@ def blocks(run: RunFigures, listed: pl.DataFrame) -> list[Block]:
         if run.sample.filter(split=run.split).height < run.total()["examples"]:
             notes.append(tr("Words are counted in a sample."))
     made = table(run, listed, tr("Tokens and words"))
-    return [made, Paragraph(private(sentences(notes)), muted=True)] if notes else [made]
+    return [made, Paragraph(private(join_sentences(notes)), muted=True)] if notes else [made]
 
 
-def table(run: RunFigures, listed: pl.DataFrame, title: Text) -> Table:
+def table(run: RunMetrics, listed: pl.DataFrame, title: Text) -> Table:
     stages = listed["curve_steps"].explode().drop_nulls().unique().sort().to_list()
     when = labels.late_steps(run)
     columns = {

@@ -21,7 +21,7 @@ from reports.document import (
     Paragraph,
     Section,
 )
-from reports.locale import listed, sentences, tr
+from reports.locale import join_list, join_sentences, tr
 
 # Raised when a key of the JSON changes its meaning or goes away.
 _JSON_VERSION = 1
@@ -62,7 +62,7 @@ def build_comparison(
         blocks.append(Paragraph(verdicts.method(found.bleu_unit), muted=True))
     data = {"version": _JSON_VERSION, **found.to_data(), "caveat": verdicts.SEEDS.say(lang)}
     names = [run.name for run in runs]
-    title = tr("{others} against {name}", others=listed(names[1:]), name=names[0])
+    title = tr("{others} against {name}", others=join_list(names[1:]), name=names[0])
     chosen = loaded[0].groups
     subtitle = tr("only {groups}", groups=labels.quoted(chosen)) if chosen else ""
     document = Document(title, blocks, subtitle, examples=examples, language=lang, data=data)
@@ -77,7 +77,7 @@ def _section(runs: list[Run], contrasts: list[Contrast], moved: list[Block]) -> 
     blocks: list[Block] = []
     for one in contrasts:
         split = verdicts.splits(one)
-        note = sentences([verdicts.basis(one), *verdicts.non_finite(runs, one)])
+        note = join_sentences([verdicts.basis(one), *verdicts.non_finite(runs, one)])
         blocks += [tables.differences(names, one.differences, split), Paragraph(note, muted=True)]
     if any(band.outcome != "same" for band in main.bands):
         split = main.splits[0]

@@ -21,7 +21,7 @@ from reports.document import (
     Token,
     private,
 )
-from reports.locale import sentences, tr
+from reports.locale import join_sentences, tr
 from reports.text import format_number
 
 _FACTOR = 1.5  # by which a label's probability must change
@@ -106,5 +106,5 @@ def _marked(example: Example, changes: dict[int, Change]) -> Example:
 
 def _named(example: Example, key: str, run: Run) -> Example:
     """Two runs' records may have one key."""
-    note = sentences([tr("In {name}.", name=run.name), example.note or None])
+    note = join_sentences([tr("In {name}.", name=run.name), example.note or None])
     return replace(example, key=Public(key), note=note)

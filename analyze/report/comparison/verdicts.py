@@ -7,7 +7,7 @@ from analyze.compare.runs import Run
 from analyze.report.blocks.labels import UNITS
 from analyze.report.comparison.charts import FIGURES
 from reports.document import Block, Bullets, Callout, Level, Paragraph, Public, Text
-from reports.locale import Phrase, clauses, sentences, tr, trn
+from reports.locale import Phrase, join_clauses, join_sentences, tr, trn
 from reports.text import format_number
 
 _UNEQUAL = 1.1  # a ratio of two runs' lengths
@@ -80,7 +80,7 @@ def _by_outcome(contrast: Contrast) -> list[Phrase]:
             if (d.outcome if d.low is not None or d.outcome == "same" else "untested") == outcome
         ]
         if changes:
-            said.append(tr("{outcome}: {changes}.", outcome=lead, changes=clauses(changes)))
+            said.append(tr("{outcome}: {changes}.", outcome=lead, changes=join_clauses(changes)))
     return said
 
 
@@ -149,4 +149,4 @@ def method(unit: str | None) -> Phrase:
         "its steps, up to 20,000 examples. Figures are teacher-forced, and those of the train "
         "split include dropout."
     )
-    return sentences([taken, tr("BLEU counts {unit}.", unit=UNITS[unit]) if unit else None])
+    return join_sentences([taken, tr("BLEU counts {unit}.", unit=UNITS[unit]) if unit else None])

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from analyze.dump import Dump
 from analyze.objectives import kind_of, learns_text
-from analyze.report.objectives import classes, preferences, rewards, suspects
+from analyze.report.sections import classes, objective_suspects, preferences, rewards
 from dumper import format as fmt
 
 _OWN = {fmt.PREFERENCE: preferences, fmt.REWARD: rewards}
@@ -20,6 +20,6 @@ def sections_for(dump: Dump, usual: Sequence[ModuleType]) -> list[ModuleType]:
     kind = kind_of(dump)
     left_out = _FOR_TEXT | ({"convergence"} if kind in _OWN else set())
     named = {module.__name__.rpartition(".")[2]: module for module in usual}
-    named["suspects"] = suspects
+    named["suspects"] = objective_suspects
     first, *rest = (module for name, module in named.items() if name not in left_out)
     return [first, _OWN.get(kind, classes), *rest]

@@ -9,7 +9,7 @@ from typing import Any
 from analyze.dump.loading import partial_notice
 from analyze.report.blocks import labels
 from analyze.report.blocks.settings import setting_name, setting_value
-from analyze.report.section import Moment, Part, RunView
+from analyze.report.section import ReportContext, SectionResult, TimelineEvent
 from dumper import format as fmt
 from reports.document import (
     Block,
@@ -26,13 +26,13 @@ from reports.document import (
     Text,
     private,
 )
-from reports.locale import Phrase, listed, sentences, tr, trc, trn
+from reports.locale import Phrase, join_list, join_sentences, tr, trc, trn
 
 _DAMAGED_LISTED = 50
 _SILENT_RECORDINGS = 10
 
 
-def title(run: RunView) -> Text:
+def title(run: ReportContext) -> Text:
     """The dump's folder too, since a run's own name is often just a number."""
     dump = run.dump
     path = PurePath(dump.path if "://" in dump.path else os.path.abspath(dump.path))
@@ -43,7 +43,7 @@ def title(run: RunView) -> Text:
     return private(name, tr("Training report"))
 
 
-def subtitle(run: RunView) -> Inline:
+def subtitle(run: ReportContext) -> Inline:
     dump = run.dump
     model = dump.header.model.get("name") or dump.header.model.get("class")
     targets = run.total()["targets"] if run.splits else 0
@@ -65,7 +65,7 @@ def subtitle(run: RunView) -> Inline:
     return (*named, *[span for fact in facts for span in (Public(" · "), fact)][1:])
 
 
-def facts(run: RunView) -> dict[str, Any]:
+def facts(run: ReportContext) -> dict[str, Any]:
     """The run, for the JSON report."""
     dump, header = run.dump, run.dump.header
     return {
@@ -85,7 +85,7 @@ def facts(run: RunView) -> dict[str, Any]:
     }
 
 
-def section(run: RunView) -> Part:
+def section(run: ReportContext) -> SectionResult:
     dump = run.dump
     dropped = run.stats.events.dropped_batches
     damaged = [{"path": item.path, "reason": item.reason} for item in dump.damaged]
@@ -99,19 +99,23 @@ def section(run: RunView) -> Part:
         )
     blocks += [Bullets(_method(run)), _splits(run), _settings(run)]
     data = {"ranklens": version("ranklens"), "damaged": damaged, "dropped_batches": dropped}
-    return Part(tr("About"), blocks, data=data, pointer=losses, urgency=6, moments=_moments(run))
+    return SectionResult(
+        tr("About"), blocks, data=data, next_step=losses, urgency=6, moments=_moments(run)
+    )
 
 
-def _moments(run: RunView) -> list[Moment]:
+def _moments(run: ReportContext) -> list[TimelineEvent]:
     dump, moments = run.dump, []
     if damaged := dump.damaged:
         step = min((item.step for item in damaged if item.step is not None), default=0)
         headline = tr("Part of the run is missing")
         text = _losses(dump.lost_files, 0) or headline
-        moments.append(Moment(max(step, dump.first_step), text, level="warning", headline=headline))
+        moments.append(
+            TimelineEvent(max(step, dump.first_step), text, level="warning", headline=headline)
+        )
     if notice := partial_notice(dump.scored_fraction):
         headline = tr("Only part of the corpus was scored")
-        moments.append(Moment(dump.last_step, notice, level="warning", headline=headline))
+        moments.append(TimelineEvent(dump.last_step, notice, level="warning", headline=headline))
     last = max(run.stats.curves["step"], default=dump.last_step)
     silence = dump.last_step - last
     # Other splits are recorded seldom, and a group may have left.
@@ -120,7 +124,9 @@ def _moments(run: RunView) -> list[Moment]:
         text = tr("Training went on, but the dump has no ranks of these steps.")
         headline = tr("Most of the run has no ranks")
         moments.append(
-            Moment(last + 1, text, last_step=dump.last_step, level="warning", headline=headline)
+            TimelineEvent(
+                last + 1, text, last_step=dump.last_step, level="warning", headline=headline
+            )
         )
     return moments
 
@@ -143,10 +149,10 @@ def _losses(damaged: int, dropped: int) -> Phrase | None:
                 dropped,
             )
         )
-    return sentences(notes) if notes else None
+    return join_sentences(notes) if notes else None
 
 
-def _method(run: RunView) -> list[Inline]:
+def _method(run: ReportContext) -> list[Inline]:
     dump, stats, options = run.dump, run.stats, run.options
     release, span = Public(version("ranklens")), labels.steps(dump.first_step, dump.last_step)
     made = tr(
@@ -173,7 +179,7 @@ def _method(run: RunView) -> list[Inline]:
             unit=unit,
         )
         sampled = tr("The charts’ BLEU is from a sample.")
-        items.append(sentences([text, sampled if stats.bleu_sampled else None]))
+        items.append(join_sentences([text, sampled if stats.bleu_sampled else None]))
     if (stats.curves["first_step"] < stats.curves["step"]).any():
         items.append(tr("Far into the run, a point on a curve pools neighbouring steps."))
     if spikes := len(stats.events.spikes):
@@ -194,7 +200,7 @@ def _method(run: RunView) -> list[Inline]:
     return items
 
 
-def _splits(run: RunView) -> Table:
+def _splits(run: ReportContext) -> Table:
     columns = [
         Column(labels.SPLIT),
         Column(tr("First step"), "integer"),
@@ -203,11 +209,11 @@ def _splits(run: RunView) -> Table:
         Column(labels.TARGETS, "integer"),
     ]
     names = ("first_step", "step", "examples", "targets")
-    rows = [[listed([split]), *map(run.total(split).get, names)] for split in run.splits]
+    rows = [[join_list([split]), *map(run.total(split).get, names)] for split in run.splits]
     return Table(columns, rows, tr("What was recorded"))
 
 
-def _settings(run: RunView) -> Details:
+def _settings(run: ReportContext) -> Details:
     dump, header = run.dump, run.dump.header
     recorder = {
         "task": header.task,

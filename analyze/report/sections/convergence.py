@@ -8,7 +8,7 @@ import polars as pl
 from analyze.examples.ranks import BUCKETS
 from analyze.report.blocks import labels
 from analyze.report.blocks.charts import bleu_chart, events, line
-from analyze.report.section import Part, RunView
+from analyze.report.section import ReportContext, SectionResult
 from dumper import format as fmt
 from reports.document import (
     Block,
@@ -16,22 +16,22 @@ from reports.document import (
     Chart,
     Column,
     Details,
-    Figure,
-    Figures,
+    Metric,
+    Metrics,
     Paragraph,
     Public,
     Section,
     Series,
     Table,
 )
-from reports.locale import Phrase, sentences, tr, trn
+from reports.locale import Phrase, join_sentences, tr, trn
 from reports.text import format_number
 
 _TABLE_ROWS = 40
 _RANKS = tr("Where the label ranks")
 
 
-def section(run: RunView) -> Part | None:
+def section(run: ReportContext) -> SectionResult | None:
     if not run.splits:
         return None
     blocks = [*_split_blocks(run, run.split), Paragraph(_bias(run), muted=True)]
@@ -46,10 +46,10 @@ def section(run: RunView) -> Part | None:
         "totals": {split: run.total(split) for split in run.splits},
     }
     title = tr("Convergence") if run.moves() else tr("Accuracy")
-    return Part(title, blocks, top_data=data)
+    return SectionResult(title, blocks, top_data=data)
 
 
-def _bias(run: RunView) -> Phrase:
+def _bias(run: ReportContext) -> Phrase:
     notes = []
     if run.dump.task == "masked":
         notes.append(
@@ -73,10 +73,10 @@ def _bias(run: RunView) -> Phrase:
         notes.append(tr("Each step sees another batch."))
         if fmt.PROBE not in run.splits:
             notes.append(tr("Record with probes= to follow fixed examples in eval mode."))
-    return sentences(notes)
+    return join_sentences(notes)
 
 
-def _split_blocks(run: RunView, split: str) -> list[Block]:
+def _split_blocks(run: ReportContext, split: str) -> list[Block]:
     total = run.total(split)
     blocks: list[Block] = []
     if invalid := total["invalid"]:
@@ -100,7 +100,7 @@ def _split_blocks(run: RunView, split: str) -> list[Block]:
     return [*blocks, *_charts(run, split), _table(run, split)]
 
 
-def _other_split(run: RunView, split: str) -> list[Block]:
+def _other_split(run: ReportContext, split: str) -> list[Block]:
     """Set against the main split, with its own charts folded."""
     blocks = _split_blocks(run, split)
     title = tr("All figures of “{split}”", split=split)
@@ -136,21 +136,21 @@ def _in_brief(total: Mapping[str, Any]) -> Phrase:
     )
 
 
-def _figures(run: RunView, split: str) -> Figures:
+def _figures(run: ReportContext, split: str) -> Metrics:
     total = run.total(split)
-    names = labels.figure_names(run.stats.top_k, run.stats.bleu_unit)
-    return Figures(
+    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
+    return Metrics(
         [
-            Figure(title, total[name], format)
+            Metric(title, total[name], format)
             for name, (title, format) in names.items()
             if total[name] is not None
         ]
     )
 
 
-def _charts(run: RunView, split: str) -> list[Chart]:
+def _charts(run: ReportContext, split: str) -> list[Chart]:
     curve = run.curve(split)
-    names = labels.figure_names(run.stats.top_k, run.stats.bleu_unit)
+    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
 
     def lines(*columns: str) -> Sequence[Series]:
         return [line(curve, column, names[column][0]) for column in columns]
@@ -187,9 +187,9 @@ def _charts(run: RunView, split: str) -> list[Chart]:
     return [*charts, *bleu_chart(run, curve)]
 
 
-def _table(run: RunView, split: str) -> Details:
+def _table(run: ReportContext, split: str) -> Details:
     curve = run.curve(split)
-    names = labels.figure_names(run.stats.top_k, run.stats.bleu_unit)
+    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
     names = {name: about for name, about in names.items() if curve[name].count()}
     title = tr("The figures, step by step")
     if curve.height > _TABLE_ROWS:

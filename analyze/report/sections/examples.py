@@ -10,10 +10,10 @@ from analyze.dump.frames import KEY_COLUMNS
 from analyze.examples.decoded import key_column
 from analyze.report.blocks import labels
 from analyze.report.blocks.examples import display
-from analyze.report.section import Part, RunView
+from analyze.report.section import ReportContext, SectionResult
 from analyze.scan import Frames, Job, scan_many
-from analyze.scan.sampling import lottery
-from analyze.stats.run_figures import PROBE_SPLITS
+from analyze.scan.sampling import sampling_key
+from analyze.stats.run_metrics import PROBE_SPLITS
 from dumper.format import SCHEDULED
 from reports.document import Block, Code, Example, Explorer, Paragraph, Public, private
 from reports.locale import tr, trn
@@ -41,7 +41,7 @@ class _Record(Job):
         return parts
 
 
-def choose(run: RunView) -> pl.DataFrame:
+def choose(run: ReportContext) -> pl.DataFrame:
     """Records from all stages of the run, with their `key`. Any first few are evenly spread."""
     records = run.sample.filter(~pl.col("split").is_in(PROBE_SPLITS))
     lists = pl.max_horizontal(pl.col("input_ids", "labels").list.len())
@@ -52,7 +52,7 @@ def choose(run: RunView) -> pl.DataFrame:
         "split",
         "reason",
         "group",
-        lottery(records, KEY_COLUMNS),
+        sampling_key(records, KEY_COLUMNS),
         weight=weight.clip(1, _MAX_TOKENS),
     ).with_row_index()
     splits = sorted(records["split"].unique(), key=lambda split: (split != run.split, split))
@@ -70,7 +70,7 @@ def _spread(records: pl.DataFrame, share: float) -> pl.DataFrame:
     # Spikes come last: the section on suspects links to those that matter.
     steps = records.filter(reason=SCHEDULED)["step"].unique().sort().to_list()
     shown = labels.evenly(steps, min(max(room // _PER_STEP, 3), _STEPS))
-    ticket, unshown = pl.col("ticket").rank("ordinal"), ~pl.col("step").is_in(shown)
+    ticket, unshown = pl.col("sampling_key").rank("ordinal"), ~pl.col("step").is_in(shown)
     ordered = records.sort(unshown, ticket.over("step"), -pl.col("step"))
     # However small a group is, the page's filter should find one of its examples.
     first = pl.col("group").is_not_null() & pl.col("group").is_first_distinct()
@@ -78,7 +78,7 @@ def _spread(records: pl.DataFrame, share: float) -> pl.DataFrame:
     return ordered.sort(first, descending=True, maintain_order=True).head(room)
 
 
-def featured(run: RunView, records: pl.DataFrame) -> list[str]:
+def featured(run: ReportContext, records: pl.DataFrame) -> list[str]:
     """An early, a middle and a late example, for those who read without the slider."""
     own = records.filter(split=run.split, reason=SCHEDULED)
     own = own if own.height else records
@@ -94,11 +94,11 @@ def featured(run: RunView, records: pl.DataFrame) -> list[str]:
     return [key for step in wanted for key in fit.filter(step=step)["key"].head(each)]
 
 
-def section(run: RunView) -> Part:
+def section(run: ReportContext) -> SectionResult:
     title, records = tr("Examples"), choose(run)
     if records.is_empty() and not run.splits:
         nothing = tr("No example was recorded in these steps.")
-        return Part(title, [Paragraph(nothing)])
+        return SectionResult(title, [Paragraph(nothing)])
     blocks: list[Block] = [Explorer(featured(run, records))]
     if not run.dump.vocabulary.known:
         ids = tr("Tokens are shown as ids. To see text, give the recorder a tokenizer.")
@@ -114,12 +114,14 @@ def section(run: RunView) -> Part:
         tr(" shows any recorded example."),
     )
     blocks.append(Paragraph(note, muted=True))
-    pointer = tr("Read what the model was fed and what it said.")
-    return Part(title, blocks, example_keys=tuple(records["key"]), pointer=pointer, urgency=0)
+    next_step = tr("Read what the model was fed and what it said.")
+    return SectionResult(
+        title, blocks, example_keys=tuple(records["key"]), next_step=next_step, urgency=0
+    )
 
 
 def pool(
-    run: RunView,
+    run: ReportContext,
     keys: Sequence[str],
     at_hand: Sequence[pl.DataFrame],
     whole: Sequence[str],

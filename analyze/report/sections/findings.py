@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 
 from analyze.checks import evidence
-from analyze.checks.findings import SEVERITIES, Diagnosis, Example, Finding
+from analyze.checks.findings import SEVERITIES, Diagnosis, Finding, FindingExample
 from analyze.dump import Dump
 from analyze.dump.loading import partial_notice
-from analyze.report.section import CHECKED_TARGETS, Moment, Options, Part, RunView
+from analyze.report.section import (
+    CHECKED_TARGETS,
+    ReportContext,
+    ReportOptions,
+    SectionResult,
+    TimelineEvent,
+)
 from analyze.scan import Job
 from reports.document import (
     Block,
@@ -23,7 +29,7 @@ from reports.document import (
     Span,
     Strong,
 )
-from reports.locale import Phrase, clauses, listed, sentences, tr, trc, trn
+from reports.locale import Phrase, join_clauses, join_list, join_sentences, tr, trc, trn
 
 PROMISES = Public("promises")  # the anchor
 WORDED = ("message", "title", "fix")
@@ -48,11 +54,11 @@ _SIDES = {
 }
 
 
-def jobs(dump: Dump, options: Options) -> list[Job]:
+def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
     return [] if dump.groups else evidence.jobs(dump, CHECKED_TARGETS)
 
 
-def section(run: RunView) -> Part:
+def section(run: ReportContext) -> SectionResult:
     diagnosis, findings = run.diagnosis, run.diagnosis.findings
     blocks: list[Block] = list(map(callout, findings))
     if not findings:
@@ -71,12 +77,12 @@ def section(run: RunView) -> Part:
     for told, finding in zip(data["findings"], findings, strict=True):
         told |= {name: getattr(finding, name) for name in WORDED}
     moments = [_moment(finding) for finding in findings if finding.severity != "note"]
-    return Part(tr("Findings"), blocks, top_data=data, moments=moments)
+    return SectionResult(tr("Findings"), blocks, top_data=data, moments=moments)
 
 
-def _moment(finding: Finding) -> Moment:
-    certainty = tr("Proven: ") if finding.proven else tr("A suspicion: ")
-    return Moment(
+def _moment(finding: Finding) -> TimelineEvent:
+    certainty = tr("Proven: ") if finding.confirmed else tr("A suspicion: ")
+    return TimelineEvent(
         finding.first_step,
         tr("{certainty}{title}.", certainty=certainty, title=finding.title),
         last_step=finding.last_step,
@@ -111,9 +117,11 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
         )
     if not findings:
         passed = tr("{count} checks passed.", count=len(diagnosis.passed))
-        return sentences([passed, tr("{count} could not run.", count=unrun) if unrun else None])
+        return join_sentences(
+            [passed, tr("{count} could not run.", count=unrun) if unrun else None]
+        )
     errors, warnings, notes = (sum(f.severity == kind for f in findings) for kind in SEVERITIES)
-    counts = clauses(
+    counts = join_clauses(
         [
             trn("{n} error", "{n} errors", errors) if errors else None,
             trn("{n} warning", "{n} warnings", warnings) if warnings else None,
@@ -123,7 +131,7 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
     found = tr("{counts}: {title}.", counts=counts, title=findings[0].title)
     if len(findings) > 1:
         found = tr("{counts}. The first: {title}.", counts=counts, title=findings[0].title)
-    return sentences(
+    return join_sentences(
         [found, tr("Checks that could not run: {count}.", count=unrun) if unrun else None]
     )
 
@@ -133,7 +141,7 @@ def promises(diagnosis: Diagnosis) -> Bullets:
     lines: list[Inline] = []
     for state, word in STATES.items():
         for promise in (item for item in diagnosis.promises if item.state == state):
-            ran = len(promise.proven + promise.watched + promise.broken)
+            ran = len(promise.confirmed + promise.watched + promise.broken)
             parts = [
                 tr("{title}.", title=promise.title),
                 tr("{ran} of {total} checks ran.", ran=ran, total=ran + len(promise.skipped))
@@ -141,9 +149,9 @@ def promises(diagnosis: Diagnosis) -> Bullets:
                 else None,
             ]
             if promise.options and state != "broken":
-                options = listed(map(Public, promise.options))
+                options = join_list(map(Public, promise.options))
                 parts.append(tr("To check more, record with {options}", options=options))
-            lines.append((Strong(word), sentences(parts)))
+            lines.append((Strong(word), join_sentences(parts)))
     return Bullets(lines)
 
 
@@ -167,7 +175,7 @@ def _extent(finding: Finding) -> Inline:
     when = tr("at step {step:,}", step=first)
     if last > first:
         when = tr("from step {first:,} to {last:,}", first=first, last=last)
-    certainty = tr("Proven: ") if finding.proven else tr("A suspicion: ")
+    certainty = tr("Proven: ") if finding.confirmed else tr("A suspicion: ")
     return Strong(certainty), tr(
         "{count:,} of the {total:,} {unit} examined ({share:.0%}), {when}.",
         count=count,
@@ -178,7 +186,7 @@ def _extent(finding: Finding) -> Inline:
     )
 
 
-def _example(example: Example) -> list[Block]:
+def _example(example: FindingExample) -> list[Block]:
     where = tr(
         "Example {example_id} at step {step:,}", example_id=example.example_id, step=example.step
     )
@@ -222,5 +230,7 @@ def coverage(diagnosis: Diagnosis, for_more: Phrase) -> Paragraph:
             trn("{n:,} file is damaged or missing.", "{n:,} files are damaged or missing.", lost)
         )
     if diagnosis.ignored:
-        said.append(tr("Found but ignored: {codes}.", codes=listed(map(Public, diagnosis.ignored))))
-    return Paragraph(sentences(said), muted=True)
+        said.append(
+            tr("Found but ignored: {codes}.", codes=join_list(map(Public, diagnosis.ignored)))
+        )
+    return Paragraph(join_sentences(said), muted=True)

@@ -8,10 +8,10 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.report.blocks import labels
-from analyze.report.section import Moment, Options, Part, RunView
+from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
 from analyze.scan import Job
 from analyze.stats import groups as stats
-from analyze.stats.groups import Course, Group, Groups
+from analyze.stats.groups import Group, Groups, Trend
 from dumper import format as fmt
 from reports.document import (
     Block,
@@ -26,7 +26,7 @@ from reports.document import (
     Sparkline,
     Table,
 )
-from reports.locale import Phrase, clauses, sentences, tr, trc
+from reports.locale import Phrase, join_clauses, join_sentences, tr, trc
 from reports.text import format_number
 
 _DRAWN, _STACKED, _SEARCHED_FROM, _TOLD = 12, 7, 16, 2
@@ -39,11 +39,11 @@ _STATUSES = {
 _LEFT, _JOINED = tr("left the mix"), tr("joined the mix")
 
 
-def jobs(dump: Dump, options: Options) -> list[Job]:
+def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
     return stats.jobs(dump)
 
 
-def section(run: RunView) -> Part | None:
+def section(run: ReportContext) -> SectionResult | None:
     groups = run.groups
     if not groups.each:
         return None
@@ -60,7 +60,7 @@ def section(run: RunView) -> Part | None:
     shares = groups.shares.partition_by("group", as_dict=True, include_key=False)
     data = {group.name: _data(group, shares.get((group.name,))) for group in groups.each}
     moments = [*_declines(groups.declining), *_departures(groups), *_arrivals(groups)]
-    return Part(trc("data", "Groups"), blocks, data=data, moments=moments)
+    return SectionResult(trc("data", "Groups"), blocks, data=data, moments=moments)
 
 
 def _data(group: Group, shares: pl.DataFrame | None) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def _data(group: Group, shares: pl.DataFrame | None) -> dict[str, Any]:
     return {"status": group.status, "mix": mix, "splits": splits}
 
 
-def _mix_chart(run: RunView) -> list[Block]:
+def _mix_chart(run: ReportContext) -> list[Block]:
     shares = run.groups.shares
     steps = shares["step"].unique().sort().to_list()
     if len(steps) < 2 or run.split != fmt.TRAIN:
@@ -100,7 +100,7 @@ def _mix_chart(run: RunView) -> list[Block]:
     ]
 
 
-def _multiples(run: RunView) -> list[Block]:
+def _multiples(run: ReportContext) -> list[Block]:
     moving = [g for g in run.groups.each if any(len(c.windows) > 1 for c in g.courses)]
     charts = [_multiple(run, group) for group in moving[:_DRAWN]]
     notes = [tr("NLL of each group. A point pools recorded steps, and stands at the last of them.")]
@@ -113,10 +113,10 @@ def _multiples(run: RunView) -> list[Block]:
                 count=len(moving),
             )
         )
-    return [*charts, Paragraph(sentences(notes), muted=True)] if charts else []
+    return [*charts, Paragraph(join_sentences(notes), muted=True)] if charts else []
 
 
-def _multiple(run: RunView, group: Group) -> Chart:
+def _multiple(run: ReportContext, group: Group) -> Chart:
     courses = {course.split: course.windows for course in group.courses}
     found = {c.split for one in run.groups.each for c in one.courses} - {fmt.CORPUS}
     # Every chart lists every split, so that a split has one colour.
@@ -139,7 +139,7 @@ def _multiple(run: RunView, group: Group) -> Chart:
     return Chart(group.name, series, events=marks, small=True)
 
 
-def _table(run: RunView) -> Table:
+def _table(run: ReportContext) -> Table:
     each = run.groups.each
     columns = {
         "name": Column(labels.GROUP, names=True),
@@ -169,9 +169,9 @@ def _table(run: RunView) -> Table:
     return Table(list(columns.values()), rows, searchable=len(rows) >= _SEARCHED_FROM)
 
 
-def _status(run: RunView, group: Group) -> Phrase:
+def _status(run: ReportContext, group: Group) -> Phrase:
     own = group.presence
-    return clauses(
+    return join_clauses(
         [
             _STATUSES[group.status] if run.supervised else None,
             _JOINED if own and own.joined else None,
@@ -180,7 +180,7 @@ def _status(run: RunView, group: Group) -> Phrase:
     )
 
 
-def _declines(declining: Sequence[Group]) -> list[Moment]:
+def _declines(declining: Sequence[Group]) -> list[TimelineEvent]:
     told = declining if len(declining) <= _TOLD + 1 else declining[:_TOLD]
     moments = [_decline(group, group.decline) for group in told if group.decline]
     if rest := declining[len(told) :]:
@@ -188,11 +188,11 @@ def _declines(declining: Sequence[Group]) -> list[Moment]:
         text = tr("NLL has also risen for {groups}.", groups=labels.quoted([g.name for g in rest]))
         first = min(course.best.step for course in courses if course.best)
         last = max(course.end.step for course in courses)
-        moments.append(Moment(first, text, last_step=last, level="warning"))
+        moments.append(TimelineEvent(first, text, last_step=last, level="warning"))
     return moments
 
 
-def _decline(group: Group, course: Course) -> Moment:
+def _decline(group: Group, course: Trend) -> TimelineEvent:
     best, end, name = course.best or course.windows[0], course.end, group.name
     headline = tr("“{name}” is getting worse", name=name)
     advice = tr(
@@ -223,12 +223,12 @@ def _decline(group: Group, course: Course) -> Moment:
             name=name,
             step=group.presence.last_step,
         )
-    return Moment(
+    return TimelineEvent(
         best.step, text, last_step=end.step, level="warning", headline=headline, advice=advice
     )
 
 
-def _departures(groups: Groups) -> list[Moment]:
+def _departures(groups: Groups) -> list[TimelineEvent]:
     gone = [(g, g.presence) for g in groups.each if g.presence and g.presence.left]
     if not gone:
         return []
@@ -243,7 +243,7 @@ def _departures(groups: Groups) -> list[Moment]:
         names=labels.quoted(unseen),
     )
     return [
-        Moment(
+        TimelineEvent(
             min(steps),
             tr("{title}.", title=text),
             last_step=max(steps),
@@ -253,10 +253,10 @@ def _departures(groups: Groups) -> list[Moment]:
     ]
 
 
-def _arrivals(groups: Groups) -> list[Moment]:
+def _arrivals(groups: Groups) -> list[TimelineEvent]:
     new = {g.name: g.presence.first_step for g in groups.each if g.presence and g.presence.joined}
     if not new:
         return []
     headline = tr("{names} joined the mix", names=labels.quoted(list(new)))
     text = tr("{title}.", title=headline)
-    return [Moment(min(new.values()), text, last_step=max(new.values()), headline=headline)]
+    return [TimelineEvent(min(new.values()), text, last_step=max(new.values()), headline=headline)]

@@ -7,7 +7,7 @@ import polars as pl
 
 from analyze.report.blocks.charts import events
 from analyze.report.blocks.settings import setting_name, setting_value
-from analyze.report.section import Moment, Part, RunView
+from analyze.report.section import ReportContext, SectionResult, TimelineEvent
 from dumper import format as fmt
 from reports.document import (
     Block,
@@ -23,7 +23,7 @@ from reports.document import (
     Text,
     private,
 )
-from reports.locale import Phrase, listed, sentences, tr, trn
+from reports.locale import Phrase, join_list, join_sentences, tr, trn
 from reports.text import format_number
 
 _MAX_LINES = 8
@@ -36,7 +36,7 @@ _NORMS = {
 }
 
 
-def section(run: RunView) -> Part | None:
+def section(run: ReportContext) -> SectionResult | None:
     scalars = run.stats.scalars.filter(~pl.col("name").is_in(_BOOKKEEPING))
     scalars = scalars.filter(pl.col("split") != fmt.CORPUS)
     optimizer = run.dump.header.optimizer
@@ -63,25 +63,25 @@ def section(run: RunView) -> Part | None:
             for (split, name), frame in scalars.group_by("split", "name", maintain_order=True)
         ],
     }
-    return Part(tr("Optimizer"), blocks, data=data, moments=_moments(run))
+    return SectionResult(tr("Optimizer"), blocks, data=data, moments=_moments(run))
 
 
-def _moments(run: RunView) -> list[Moment]:
+def _moments(run: ReportContext) -> list[TimelineEvent]:
     restarts = run.stats.events.restarts
     if not restarts:
         return []
     text = trn("The run restarted.", "The run restarted {n:,} times.", len(restarts))
-    return [Moment(min(restarts), text, last_step=max(restarts))]
+    return [TimelineEvent(min(restarts), text, last_step=max(restarts))]
 
 
 def _some_steps(steps: Sequence[int], count: int) -> Phrase:
-    shown = listed(format_number(step, "integer") for step in steps[:4])
+    shown = join_list(format_number(step, "integer") for step in steps[:4])
     if count > 4:
         return tr("steps {steps} and later", steps=shown)
     return trn("step {steps}", "steps {steps}", count, steps=shown)
 
 
-def _account(run: RunView, scalars: pl.DataFrame) -> Phrase | None:
+def _account(run: ReportContext, scalars: pl.DataFrame) -> Phrase | None:
     found = run.stats.events
     notes = []
     if (end := found.warmup_end) is not None:
@@ -112,7 +112,7 @@ def _account(run: RunView, scalars: pl.DataFrame) -> Phrase | None:
                 first=first,
             )
         )
-    return sentences(notes) if notes else None
+    return join_sentences(notes) if notes else None
 
 
 def _lines(frame: pl.DataFrame, name: Text) -> list[Series]:
@@ -134,7 +134,7 @@ def _lines(frame: pl.DataFrame, name: Text) -> list[Series]:
     return lines
 
 
-def _charts(run: RunView, named: Mapping[str, pl.DataFrame]) -> list[Block]:
+def _charts(run: ReportContext, named: Mapping[str, pl.DataFrame]) -> list[Block]:
     marks = events(run)
     left = dict(named)
     if fmt.GRAD_NORM in left:
@@ -199,7 +199,7 @@ def _rates(named: dict[str, pl.DataFrame]) -> dict[str, Text]:
         if twin != name:
             del named[name]
     return {
-        name: trn("group {numbers}", "groups {numbers}", len(members), numbers=listed(members))
+        name: trn("group {numbers}", "groups {numbers}", len(members), numbers=join_list(members))
         for name, members in groups.items()
     }
 

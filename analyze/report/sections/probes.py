@@ -8,7 +8,7 @@ from analyze.dump import Dump
 from analyze.examples.decoded import key_column
 from analyze.report.blocks import labels
 from analyze.report.blocks.charts import bleu_chart, events, line
-from analyze.report.section import Options, Part, RunView
+from analyze.report.section import ReportContext, ReportOptions, SectionResult
 from analyze.report.sections import examples
 from analyze.scan import Job, scan
 from analyze.stats.probes import MAX_PROBES, ProbeRecords, gaps, rank_history
@@ -38,11 +38,11 @@ _GENERATED_CHARACTERS = 300
 _NOTABLE_GAP = 10  # points of BLEU
 
 
-def jobs(dump: Dump, options: Options) -> list[Job]:
+def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
     return [ProbeRecords(dump.first_step)]
 
 
-def _choose(run: RunView) -> pl.DataFrame:
+def _choose(run: ReportContext) -> pl.DataFrame:
     """The probes' records, with their `key`, at as many steps as the page has room for."""
     records = scan(run.dump, ProbeRecords(run.dump.first_step))["records"]
     steps = records["step"].unique().sort().to_list()
@@ -57,7 +57,7 @@ def _choose(run: RunView) -> pl.DataFrame:
     )
 
 
-def section(run: RunView) -> Part | None:
+def section(run: ReportContext) -> SectionResult | None:
     if fmt.PROBE not in run.splits:
         return None
     curve = run.curve(fmt.PROBE)
@@ -87,13 +87,13 @@ def section(run: RunView) -> Part | None:
             max_probes=MAX_PROBES,
         )
         blocks.append(Paragraph(note, muted=True))
-    return Part(
+    return SectionResult(
         tr("Probes"),
         blocks,
         data=asdict(late),
         example_keys=tuple(records["key"].reverse()),
         records=records,
-        pointer=bleu_gap if wide else None,
+        next_step=bleu_gap if wide else None,
         urgency=3,
     )
 
@@ -125,7 +125,7 @@ def _bleu_gap(step: int, forced: float, generated: float) -> Phrase:
     )
 
 
-def _charts(run: RunView, curve: pl.DataFrame, train_mode: pl.DataFrame) -> list[Chart]:
+def _charts(run: ReportContext, curve: pl.DataFrame, train_mode: pl.DataFrame) -> list[Chart]:
     modes = [line(curve, "nll", tr("eval mode"))]
     if train_mode.height:
         noisy = line(train_mode, "nll", tr("train mode"), dashed=True)
@@ -134,7 +134,7 @@ def _charts(run: RunView, curve: pl.DataFrame, train_mode: pl.DataFrame) -> list
     return [*charts, *bleu_chart(run, curve)]
 
 
-def _probe(run: RunView, number: int, records: pl.DataFrame) -> Details:
+def _probe(run: ReportContext, number: int, records: pl.DataFrame) -> Details:
     """One probe as it last stood, and each of its tokens' ranks through time."""
     steps = records["step"].to_list()
     history, vocabulary = rank_history(records), run.dump.vocabulary
@@ -163,7 +163,7 @@ def _probe(run: RunView, number: int, records: pl.DataFrame) -> Details:
     return Details(title, [Excerpt(records["key"][-1]), *_generations(run, records), ranks])
 
 
-def _generations(run: RunView, records: pl.DataFrame) -> list[Table]:
+def _generations(run: ReportContext, records: pl.DataFrame) -> list[Table]:
     """What the model wrote on its own, at each step where that changed."""
     rows: list[list[Cell]] = []
     previous = None

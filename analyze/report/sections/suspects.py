@@ -9,11 +9,11 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.report.blocks import suspects as suspect_blocks
-from analyze.report.section import Moment, Options, Part, RunView
+from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
 from analyze.scan import Job
 from analyze.suspects import spikes, summary
-from analyze.suspects.ranking import decode
-from analyze.suspects.standing import Standing
+from analyze.suspects.ranking import with_text
+from analyze.suspects.reliability import Reliability
 from reports.document import Block, Callout, Code, Paragraph, Public, Section
 from reports.locale import Phrase, tr, trn
 from reports.text import format_number
@@ -25,35 +25,35 @@ _TOLD_SPIKES = 2
 _WORTH_A_LOOK = 0.005  # sound data stays below 0.002
 
 
-def jobs(dump: Dump, options: Options) -> list[Job]:
+def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
     return summary.jobs(dump)
 
 
-def section(run: RunView) -> Part:
+def section(run: ReportContext) -> SectionResult:
     dump = run.dump
     if dump.unmasked:
         unfit = tr("The model saw every label (--mask none), so no example was judged.")
-        return Part(_TITLE, [Paragraph(unfit)])
+        return SectionResult(_TITLE, [Paragraph(unfit)])
     found = summary.summarize(dump)
     if found is None:
         nothing = tr("No examples of the train or corpus split were recorded, so none were judged.")
-        return Part(_TITLE, [Paragraph(nothing)])
-    standing, examples, flagged = found.standing, found.examples, found.flagged
+        return SectionResult(_TITLE, [Paragraph(nothing)])
+    reliability, examples, flagged = found.reliability, found.examples, found.flagged
     shown = examples.head(min(max(flagged, _SHOWN_IF_NONE), _SHOWN))
     # An example that is merely the least usual would be read as a wrong one.
     listed = _listed(examples.head(flagged))
     # A spike belongs to a whole batch, which one group's examples cannot explain.
     jumps, explained = ([], []) if dump.groups else (found.spike_steps, found.spikes)
     blocks: list[Block] = [
-        Callout("warning", title, [Paragraph(text)]) for title, text in standing.warnings()
+        Callout("warning", title, [Paragraph(text)]) for title, text in reliability.warnings()
     ]
     blocks += [
-        Paragraph((standing.coverage(), " ", _outcome(flagged, examples.height, standing))),
-        *suspect_blocks.scope(standing),
+        Paragraph((reliability.coverage(), " ", _outcome(flagged, examples.height, reliability))),
+        *suspect_blocks.scope(reliability),
         *([suspect_blocks.suspects_table(dump, listed)] if flagged else []),
         *suspect_blocks.legend(listed),
         *suspect_blocks.notes(dump, Counter(examples["reason"]), examples),
-        Paragraph(_METHOD + _SCORE * standing.partial, muted=True),
+        Paragraph(_METHOD + _SCORE * reliability.partial, muted=True),
         *suspect_blocks.data_map(dump, examples, set(listed["key"])),
     ]
     if jumps:
@@ -61,16 +61,16 @@ def section(run: RunView) -> Part:
         if others := [step for step in jumps if step not in {s.step for s in explained}]:
             callouts.append(Paragraph(_other_spikes(others), muted=True))
         blocks.append(Section(Public("spikes"), tr("Spikes in the loss"), callouts))
-    data = asdict(standing) | {
+    data = asdict(reliability) | {
         "judged": examples.height,
         "flagged": flagged,
-        "first": decode(dump, shown).to_dicts(),
+        "first": with_text(dump, shown).to_dicts(),
         "spike_steps": sorted(jumps),
         "spikes": [_spike_data(spike) for spike in explained],
     }
     moments = list(map(_moment, explained[:_TOLD_SPIKES]))
-    pointer = _pointer(flagged, examples.height, explained)
-    return Part(_TITLE, blocks, data=data, pointer=pointer, urgency=4, moments=moments)
+    next_step = _pointer(flagged, examples.height, explained)
+    return SectionResult(_TITLE, blocks, data=data, next_step=next_step, urgency=4, moments=moments)
 
 
 def _listed(flagged: pl.DataFrame) -> pl.DataFrame:
@@ -80,7 +80,7 @@ def _listed(flagged: pl.DataFrame) -> pl.DataFrame:
     return flagged.filter(wanted).head(_SHOWN_OF_GROUPS)
 
 
-def _moment(spike: spikes.Spike) -> Moment:
+def _moment(spike: spikes.Spike) -> TimelineEvent:
     text = tr("The loss jumped.")
     if spike.loss is not None and not math.isfinite(spike.loss):
         text = tr("The loss was not finite.")
@@ -91,7 +91,7 @@ def _moment(spike: spikes.Spike) -> Moment:
             loss=spike.loss,
         )
     headline = tr("The loss spiked at step {step:,}", step=spike.step)
-    return Moment(spike.step, text, headline=headline, link=Public("spikes"))
+    return TimelineEvent(spike.step, text, headline=headline, link=Public("spikes"))
 
 
 _METHOD = (
@@ -117,9 +117,9 @@ def _other_spikes(steps: list[int]) -> Phrase:
     )
 
 
-def _outcome(flagged: int, judged: int, standing: Standing) -> Phrase:
+def _outcome(flagged: int, judged: int, reliability: Reliability) -> Phrase:
     among = tr("Of these,")
-    if judged < standing.examples:
+    if judged < reliability.examples:
         among = tr("In a random sample of {judged:,},", judged=judged)
     if not flagged:
         return tr("{among} none shows a fault of the kinds looked for.", among=among)

@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 
 from analyze.dump import Dump
-from analyze.report.section import Options, Part, RunView
+from analyze.report.section import ReportContext, ReportOptions, SectionResult
 from analyze.scan import Job
-from analyze.synonyms import from_sample
+from analyze.synonyms import mine
 from analyze.synonyms.mine import NothingToMineError, Thesaurus
 from reports.document import (
     Block,
@@ -33,16 +33,16 @@ _CONTEXT = 40
 _CALLOUTS: dict[str, Level] = {"good": "ok", "fair": "note", "poor": "warning"}
 
 
-def jobs(dump: Dump, options: Options) -> list[Job]:
-    return from_sample.jobs(dump)
+def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
+    return mine.sample_jobs(dump)
 
 
-def section(run: RunView) -> Part:
+def section(run: ReportContext) -> SectionResult:
     try:
-        thesaurus, mined = from_sample.mine_sample(run.dump, run.options.terms)
+        thesaurus, mined = mine.mine_sample(run.dump, run.options.terms)
     except NothingToMineError as error:
         why = tr("None were mined: {reason}.", reason=error.reason)
-        return Part(_TITLE, [Paragraph(why)], data={"pairs": []})
+        return SectionResult(_TITLE, [Paragraph(why)], data={"pairs": []})
     trust = thesaurus.trust
     pairs = thesaurus.pairs.filter(pl.col("score") >= _LEAST_SCORE).head(_SHOWN)
     notes = [Paragraph(phrase) for phrase in (trust.basis, *trust.notes)]
@@ -53,15 +53,15 @@ def section(run: RunView) -> Part:
         blocks.append(replace(pairs_table(pairs, linked=True), searchable=True))
     blocks.append(_small_print(mined, thesaurus.learning.targets))
     trusted = int(pairs["trusted"].sum())
-    pointer = tr(
+    next_step = tr(
         "{trusted:,} pairs of near-synonyms are trusted enough for analyze augment.",
         trusted=trusted,
     )
-    return Part(
+    return SectionResult(
         _TITLE,
         blocks,
         data=_data(thesaurus, pairs),
-        pointer=pointer if trust.level == "good" and trusted >= 5 else None,
+        next_step=next_step if trust.level == "good" and trusted >= 5 else None,
     )
 
 

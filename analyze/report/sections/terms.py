@@ -3,14 +3,14 @@
 import polars as pl
 
 from analyze.dump import Dump
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder
 from analyze.report.blocks import labels, token_table
 from analyze.report.blocks.charts import line
-from analyze.report.section import Options, Part, RunView
+from analyze.report.section import ReportContext, ReportOptions, SectionResult
 from analyze.stats.token_lists import follow_terms
 from analyze.stats.words import WordSums
 from reports.document import Block, Chart, Paragraph, private
-from reports.locale import Phrase, listed, sentences, tr, trn
+from reports.locale import Phrase, join_list, join_sentences, tr, trn
 from reports.text import format_number
 
 _MAX_TERMS = 5_000
@@ -18,23 +18,23 @@ _UNSEEN_NAMED = 10
 _TITLE = tr("Terms")
 
 
-def jobs(dump: Dump, options: Options) -> list[WordSums]:
+def jobs(dump: Dump, options: ReportOptions) -> list[WordSums]:
     if not (options.terms and dump.vocabulary.known):
         return []
-    return [WordSums(dump.first_step, View.of(dump), options.terms)]
+    return [WordSums(dump.first_step, RecordDecoder.of(dump), options.terms)]
 
 
-def section(run: RunView) -> Part | None:
+def section(run: ReportContext) -> SectionResult | None:
     terms = run.options.terms
     if not terms:
         return None
     if not run.dump.vocabulary.known:
         why = tr("Terms cannot be found without a vocabulary.")
-        return Part(_TITLE, [Paragraph(why)])
+        return SectionResult(_TITLE, [Paragraph(why)])
     followed = follow_terms(run, *jobs(run.dump, run.options))
     table, curve, seen = followed.table, followed.curve, set(followed.table["text"])
     unseen = [term for term in terms if term not in seen]
-    standing = _standing(followed.late_top1)
+    reliability = _standing(followed.late_top1)
     found = trn(
         "The targets of “{split}” hold {count:,} of your {n:,} term.",
         "The targets of “{split}” hold {count:,} of your {n:,} terms.",
@@ -42,7 +42,7 @@ def section(run: RunView) -> Part | None:
         split=run.split,
         count=len(seen),
     )
-    blocks: list[Block] = [Paragraph(sentences([found, standing]))]
+    blocks: list[Block] = [Paragraph(join_sentences([found, reliability]))]
     if curve.height > 1:
         drawn = curve.with_columns(split=pl.lit(run.split))
         accuracy = tr("Top-1 accuracy of the terms")
@@ -60,7 +60,7 @@ def section(run: RunView) -> Part | None:
         "table": table.to_dicts(),
         "unseen": unseen,
     }
-    return Part(_TITLE, blocks, data=data, pointer=standing or found, urgency=5)
+    return SectionResult(_TITLE, blocks, data=data, next_step=reliability or found, urgency=5)
 
 
 def _standing(top1: float | None) -> Phrase | None:
@@ -71,7 +71,7 @@ def _standing(top1: float | None) -> Phrase | None:
 
 
 def _unseen(terms: list[str]) -> Phrase:
-    named, more = listed(terms[:_UNSEEN_NAMED]), len(terms) - _UNSEEN_NAMED
+    named, more = join_list(terms[:_UNSEEN_NAMED]), len(terms) - _UNSEEN_NAMED
     if more > 0:
         return tr("Not seen: {terms} and {more:,} more.", terms=named, more=more)
     return tr("Not seen: {terms}.", terms=named)

@@ -4,7 +4,7 @@ import polars as pl
 
 from analyze.report.blocks import labels, token_table
 from analyze.report.blocks.charts import line
-from analyze.report.section import Part, RunView
+from analyze.report.section import ReportContext, SectionResult
 from analyze.stats import token_lists
 from analyze.stats.positions import pooled_positions
 from reports.document import (
@@ -18,12 +18,12 @@ from reports.document import (
     Table,
     private,
 )
-from reports.locale import Phrase, listed, tr, trc, trn
+from reports.locale import Phrase, join_list, tr, trc, trn
 
 _LISTED = 10
 
 
-def section(run: RunView) -> Part | None:
+def section(run: ReportContext) -> SectionResult | None:
     stats, split = run.stats, run.split
     bands = stats.late_bands.filter(split=split).drop("split")
     if bands.is_empty():
@@ -57,12 +57,12 @@ def section(run: RunView) -> Part | None:
         "confusions": confusions.to_dicts(),
         "table": entries.to_dicts(),
     }
-    if pointer := _pointer(hardest, entries):
-        pointer = private(pointer, tr("Accuracy by frequency and by position."))
-    return Part(tr("Tokens"), blocks, data=data, pointer=pointer, urgency=2)
+    if next_step := _pointer(hardest, entries):
+        next_step = private(next_step, tr("Accuracy by frequency and by position."))
+    return SectionResult(tr("Tokens"), blocks, data=data, next_step=next_step, urgency=2)
 
 
-def _frequency_chart(run: RunView, late: pl.DataFrame) -> Chart:
+def _frequency_chart(run: ReportContext, late: pl.DataFrame) -> Chart:
     title = tr("Top-1 accuracy by token frequency")
     caption = tr("Tokens are numbered by how often they are the label: 1–10 are the commonest.")
     bands = run.stats.bands.filter(split=run.split)
@@ -88,7 +88,7 @@ def _frequency_table(bands: pl.DataFrame) -> Table:
     return Table(columns, [(Public(band), *figures) for band, *figures in rows])
 
 
-def _position_chart(run: RunView, positions: pl.DataFrame) -> Chart:
+def _position_chart(run: ReportContext, positions: pl.DataFrame) -> Chart:
     names = [
         Public(f"{first + 1:,}" if first == last else f"{first + 1:,}–{last + 1:,}")
         for first, last in positions["position", "last_position"].rows()
@@ -151,7 +151,7 @@ def _pointer(hardest: pl.DataFrame, entries: pl.DataFrame) -> Phrase | None:
 
 
 def _quoted(tokens: pl.Series) -> Phrase:
-    names = listed(
+    names = join_list(
         tr("“{token}”", token=token.strip("␣")[:24] or token) for token in tokens.head(3)
     )
     return tr("{names} and others", names=names) if len(tokens) > 3 else names

@@ -11,7 +11,7 @@ from analyze.checks.catalog import CHECKS, CODES, FILES, SYMPTOMS
 from analyze.checks.manual import list_codes
 from analyze.cli import main
 from analyze.report.sections.findings import section
-from reports import to_json
+from reports.jsontext import to_json
 from tests.analyze.checks.helpers import mask_eos, record, strip_bos
 from tests.analyze.report.helpers import view
 

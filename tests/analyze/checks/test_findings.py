@@ -38,7 +38,7 @@ def test_a_finding_has_its_extent_its_first_step_and_the_place(tmp_path):
         return ids
 
     (finding,) = check(record(tmp_path, double)).findings
-    assert (finding.code, finding.severity, finding.proven) == ("bos-doubled", "error", True)
+    assert (finding.code, finding.severity, finding.confirmed) == ("bos-doubled", "error", True)
     assert (finding.first_step, finding.affected) == (7, len(doubled))
     assert str(finding.example.lines[0]).startswith("⟦<s><s>⟧ secret")
     assert finding.example.positions == (0, 1)

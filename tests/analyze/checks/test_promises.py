@@ -6,18 +6,18 @@ from click.testing import CliRunner
 import analyze
 from analyze.checks import diagnosis
 from analyze.checks.catalog import FILES
+from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun
 from analyze.checks.promises import PROMISES
-from analyze.checks.rule import Detection, Proven, Remedy, Watched, check
-from analyze.checks.spread import Spread
+from analyze.checks.rule import Detection, Fix, Passed, Verified, check
 from analyze.cli import main
 from dumper import Dumper
-from reports import to_markdown
 from reports.locale import Phrase
+from reports.markdown import to_markdown
 from tests.analyze.checks import helpers
 
 SAID = Phrase("said", "")
-FAULT = Detection(SAID, Spread(1, 1, 1, 1))
+FAULT = Detection(SAID, Extent(1, 1, 1, 1))
 
 
 def with_checks(monkeypatch, *outcomes, fix=SAID):
@@ -41,12 +41,12 @@ def run(*arguments):
 @pytest.mark.parametrize(
     ("outcomes", "state", "options"),
     [
-        ([Proven(), None, CannotRun(SAID)], "proven", ()),
-        ([Proven(), Watched("audit=True")], "watched", ("audit=True",)),
-        ([Proven(), CannotRun(SAID, "model=")], "watched", ("model=",)),
+        ([Verified(), None, CannotRun(SAID)], "proven", ()),
+        ([Verified(), Passed("audit=True")], "watched", ("audit=True",)),
+        ([Verified(), CannotRun(SAID, "model=")], "watched", ("model=",)),
         ([None], "watched", ()),
         ([CannotRun(SAID, "model=")], "unchecked", ("model=",)),
-        ([Proven(), FAULT], "broken", ()),
+        ([Verified(), FAULT], "broken", ()),
     ],
 )
 def test_a_promise_is_proven_only_if_no_option_would_show_more(
@@ -67,9 +67,7 @@ def test_a_promise_is_proven_only_if_no_option_would_show_more(
     ],
 )
 def test_a_remedy_is_in_the_trainers_words(tmp_path, monkeypatch, settings, words):
-    with_checks(
-        monkeypatch, FAULT, fix=Remedy(*(Phrase(x, "") for x in ("loop", "trainer", "trl")))
-    )
+    with_checks(monkeypatch, FAULT, fix=Fix(*(Phrase(x, "") for x in ("loop", "trainer", "trl"))))
     (finding,) = helpers.check(helpers.record(tmp_path, steps=1, settings=settings)).findings
     assert finding.fix.en == words
 
@@ -117,4 +115,4 @@ def test_a_dump_with_lost_files_is_not_clear(tmp_path, monkeypatch, harmed, gone
 )
 def test_what_rests_on_a_guess_is_not_proven(tmp_path, code, options):
     (finding,) = helpers.check(helpers.record(tmp_path, steps=4, **options)).findings
-    assert (finding.code, finding.proven) == (code, False)
+    assert (finding.code, finding.confirmed) == (code, False)

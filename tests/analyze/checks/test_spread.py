@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from analyze.checks.extent import find_extent, significance
 from analyze.checks.pair_fit import fit_percentiles
-from analyze.checks.spread import find_spread, surprise
 
 
 @given(st.integers(1, 60), st.integers(0, 60), st.floats(0.01, 0.9))
@@ -14,12 +14,12 @@ def test_surprise_never_overstates_the_binomial_tail(count, hits, rate):
     tail = sum(
         math.comb(count, k) * rate**k * (1 - rate) ** (count - k) for k in range(hits, count + 1)
     )
-    assert tail <= math.exp(-surprise(hits, count, rate)) * (1 + 1e-9)
+    assert tail <= math.exp(-significance(hits, count, rate)) * (1 + 1e-9)
 
 
 @given(st.lists(st.tuples(st.integers(1, 12), st.booleans()), max_size=80))
 def test_the_stretch_is_the_best_of_all(trials):
-    spread = find_spread([step for step, _ in trials], [hit for _, hit in trials], 0.25)
+    spread = find_extent([step for step, _ in trials], [hit for _, hit in trials], 0.25)
 
     def gain(first, last):
         return sum(hit - 0.25 for step, hit in trials if first <= step <= last)
@@ -36,7 +36,7 @@ def test_chance_clusters_in_a_long_run_raise_no_alarm():
     steps = np.repeat(np.arange(2000), 16)
     for seed in range(20):
         assert (
-            find_spread(steps, np.random.default_rng(seed).random(len(steps)) < 0.005, 0.01) is None
+            find_extent(steps, np.random.default_rng(seed).random(len(steps)) < 0.005, 0.01) is None
         )
 
 

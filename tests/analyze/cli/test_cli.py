@@ -10,7 +10,7 @@ from analyze import RanklensError
 from analyze.cli import main
 from analyze.cli.options import dump_options
 from analyze.output import atomic_path, safe_cell, write_atomic
-from reports.locale import spoken
+from reports.locale import current_language
 from tests.analyze.helpers import files, python
 
 
@@ -99,7 +99,7 @@ def test_messages_follow_the_option_or_the_locale(tmp_path, options, locale, sai
     env = dict.fromkeys(("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG")) | locale
     result = CliRunner().invoke(main, ["suspects", str(tmp_path / "none"), *options], env=env)
     assert result.stderr.startswith(said)
-    assert spoken() == "en"
+    assert current_language() == "en"
 
 
 def test_every_command_takes_a_language():

@@ -121,7 +121,7 @@ def test_nothing_readable_is_an_error(folder):
 
 
 def test_a_newer_format_is_refused(folder):
-    rewrite(files(folder, "header")[0], stamp=fmt.Stamp("seq2seq", -100, fmt.VERSION + 1))
+    rewrite(files(folder, "header")[0], stamp=fmt.Footer("seq2seq", -100, fmt.VERSION + 1))
     with pytest.raises(RanklensError, match="upgrade ranklens"):
         analyze.load(folder)
 

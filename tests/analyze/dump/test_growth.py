@@ -15,7 +15,7 @@ NOVEL = pa.schema([*list(fmt.STEPS)[:5], ("moved", pa.float32())])
 
 def add_novel(folder, sequence=0):
     call = {"attempt": 1, "process": 0, "step": 1, "split": "train", "micro_batch": 0}
-    data = encode(pa.Table.from_pylist([call | {"moved": 0.5}], NOVEL), fmt.Stamp("seq2seq", -100))
+    data = encode(pa.Table.from_pylist([call | {"moved": 0.5}], NOVEL), fmt.Footer("seq2seq", -100))
     name = fmt.FileName("novel", sequence, 1, 1, fmt.checksum(data))
     files(folder)[0].with_name(str(name)).write_bytes(data)
 

@@ -86,7 +86,7 @@ def test_a_lost_process_is_found_but_one_that_never_recorded_is_not(tmp_path, mo
 
 def test_a_dump_without_file_counts_reveals_lost_records_by_its_steps(folder):
     for path in files(folder, "steps"):
-        rewrite(path, stamp=fmt.Stamp("seq2seq", -100, ended=path == files(folder, "steps")[-1]))
+        rewrite(path, stamp=fmt.Footer("seq2seq", -100, ended=path == files(folder, "steps")[-1]))
     assert analyze.load(folder).damaged == ()
     files(folder)[-1].unlink()
     assert [damage.step for damage in analyze.load(folder).damaged] == [9]

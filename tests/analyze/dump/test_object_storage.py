@@ -12,7 +12,7 @@ import s3fs
 
 import analyze
 from analyze import RanklensError
-from dumper.writing.storage import RemoteStorage
+from dumper.writing.storage import FsspecStorage
 from tests.analyze.helpers import assert_same_statistics, python, write
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="seaweedfs is not on PATH")
@@ -97,8 +97,8 @@ def test_a_run_is_written_resumed_and_read_by_url(options, tmp_path, cache):
 
 def test_of_two_jobs_that_both_see_no_folder_one_gets_it(options, monkeypatch):
     s3fs.S3FileSystem(**options).mkdir("sweep")
-    monkeypatch.setattr(RemoteStorage, "list", lambda self, folder="": [])
-    jobs = [RemoteStorage("s3://sweep/dumps", options) for _ in range(2)]
+    monkeypatch.setattr(FsspecStorage, "list", lambda self, folder="": [])
+    jobs = [FsspecStorage("s3://sweep/dumps", options) for _ in range(2)]
     assert [job.claim("run-001/attempt001-process000") for job in jobs] == [True, False]
 
 

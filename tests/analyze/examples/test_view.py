@@ -9,12 +9,11 @@ from hypothesis import strategies as st
 
 import analyze
 from analyze.dump.ragged import Ragged
+from analyze.examples.alignment import RecordDecoder, text_offsets
 from analyze.examples.decoded import decode_examples
-from analyze.examples.layout import lay_out
-from analyze.examples.passages import Decoder
+from analyze.examples.passages import PassageDecoder
 from analyze.examples.ranks import BANDS, BUCKETS, ranks_of
-from analyze.examples.rows import glance
-from analyze.examples.view import View
+from analyze.examples.rows import preview_rows
 from analyze.suspects.ranking import rank_suspects
 from tests.analyze.helpers import open_dumper
 
@@ -68,17 +67,17 @@ def test_every_reader_finds_the_same_prompt_and_answer(tmp_path_factory, pairs, 
     rows = [([*prompt, *answer, EOS], len(prompt)) for prompt, answer in pairs]
     dump = write(tmp_path_factory.mktemp("dump"), rows, *spelling)
     records = dump.records.collect()
-    aligned = View.of(dump).align(records)
+    aligned = RecordDecoder.of(dump).align(records)
     source, text, _ = aligned.sides(aligned.answer)
     assert list(zip(source.to_list(), text.to_list(), strict=True)) == pairs
     labels = Ragged.of(records["label_id"]).values
     assert aligned.tokens.values[aligned.targets].tolist() == labels.tolist()
 
     whole = [ids for ids, _ in rows]
-    assert lay_out(aligned).texts == [*map(words, whole)]
-    assert [row.text for row in glance(dump).all_rows] == whole
+    assert text_offsets(aligned).texts == [*map(words, whole)]
+    assert [row.text for row in preview_rows(dump).all_rows] == whole
     assert [[t.id for t in e.tokens] for e in decode_examples(dump, records, bleu=False)] == whole
-    parts = [[part.text for part in passage.parts] for passage in Decoder.of(dump)(records)]
+    parts = [[part.text for part in passage.parts] for passage in PassageDecoder.of(dump)(records)]
     assert parts == [[words(side) for side in pair if side] for pair in pairs]
 
 

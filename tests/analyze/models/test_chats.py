@@ -7,7 +7,7 @@ import pytest
 import analyze as library
 from analyze.corpus import read_corpus
 from analyze.models.encode import IGNORE, encode
-from analyze.models.options import Options
+from analyze.models.options import ScoreOptions
 from tests.analyze.models.helpers import (
     CHAT,
     analyze,
@@ -65,7 +65,7 @@ def fed(folder, row, template, task="causal"):
     (folder / "a.jsonl").write_text(json.dumps(row))
     tokenizer = lossless_tokenizer([json.dumps(row), "user assistant tool call picture"], chat=True)
     tokenizer.chat_template = template
-    (example,) = encode(read_corpus(folder / "a.jsonl").rows, tokenizer, task, Options())
+    (example,) = encode(read_corpus(folder / "a.jsonl").rows, tokenizer, task, ScoreOptions())
     ids = (example.input_ids, example.labels[example.labels != IGNORE])
     return [" ".join(tokenizer.decode(own).split()) for own in ids]
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import analyze
 from analyze.cli import main
-from reports import print_blocks
+from reports.terminal import print_blocks
 from tests.analyze.objectives import helpers as h
 
 

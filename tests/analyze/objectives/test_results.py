@@ -4,9 +4,9 @@ import pytest
 
 import analyze
 from analyze.objectives.classes import confusions
-from analyze.objectives.curves import Curves
+from analyze.objectives.curves import OutcomeCurves
 from analyze.objectives.progress import judge
-from analyze.objectives.suspects import find_suspects
+from analyze.suspects.objectives import find_objective_suspects
 from tests.analyze.objectives import helpers as h
 
 
@@ -31,17 +31,17 @@ PROGRESS = {
 def test_the_margin_decides(tmp_path, status):
     chosen, rejected, held_out = PROGRESS[status]
     dump = analyze.load(h.preferences(tmp_path / "d", chosen, rejected, held_out=held_out))
-    found = judge(Curves.of(dump), "margin")
+    found = judge(OutcomeCurves.of(dump), "margin")
     assert found.status == status
     late = sum(chosen(step / 30) - rejected(step / 30) for step in range(25, 31)) / 6
     assert (found.end.first_step, found.end.value) == (25, pytest.approx(late, abs=0.04))
-    assert find_suspects(dump).weak == (status not in ("learning", "overfitting"))
+    assert find_objective_suspects(dump).weak == (status not in ("learning", "overfitting"))
 
 
 def test_swapped_pairs_are_the_suspects_with_their_text_though_never_recorded(tmp_path):
     dump = analyze.load(h.preferences(tmp_path / "d", rising, level, swapped=[13, 30]))
     assert "13" not in dump.records.collect()["example_id"]
-    found = find_suspects(dump)
+    found = find_objective_suspects(dump)
     rows = {row["example_id"]: row for row in found.first(found.flagged).to_dicts()}
     assert (set(rows), found.ranked.height) == ({"13", "30"}, 40)
     texts = [rows["13"][side] for side in ("source", "text", "rejected")]
@@ -51,15 +51,15 @@ def test_swapped_pairs_are_the_suspects_with_their_text_though_never_recorded(tm
 def test_unpaired_answers_are_no_suspects_for_sinking_with_all_others(tmp_path):
     sinking = (lambda done: -done), (lambda done: -3 * done)
     dump = analyze.load(h.preferences(tmp_path / "d", *sinking, swapped=[13], paired=False))
-    assert judge(Curves.of(dump), "margin").status == "learning"
-    found = find_suspects(dump)
+    assert judge(OutcomeCurves.of(dump), "margin").status == "learning"
+    found = find_objective_suspects(dump)
     assert found.first(found.flagged).select("example_id", "chosen").rows() == [("13", True)]
 
 
 def test_a_prompt_that_never_earns_anything_is_found_without_ids(tmp_path):
     dump = analyze.load(h.rewards(tmp_path / "d", lambda done: 0.1 + 0.7 * done, hopeless=[13]))
-    assert judge(Curves.of(dump), "reward").status == "learning"
-    found = find_suspects(dump)
+    assert judge(OutcomeCurves.of(dump), "reward").status == "learning"
+    found = find_objective_suspects(dump)
     assert found.ranked.height == 20
     assert found.first(found.flagged).select("source", "sightings").rows() == [("w6 w14 w21", 24)]
 
@@ -67,7 +67,7 @@ def test_a_prompt_that_never_earns_anything_is_found_without_ids(tmp_path):
 @pytest.mark.parametrize("task", ["classification", "tagging"])
 def test_wrong_labels_are_the_suspects_and_the_mistakes(tmp_path, task):
     dump = analyze.load(h.classes(tmp_path / "d", task, wrong=[4]))
-    found = find_suspects(dump)
+    found = find_objective_suspects(dump)
     (row,) = found.first(found.flagged).to_dicts()
     truth = int(task == "tagging")  # of the word w4, or w5
     assert (row["example_id"], row["text"], row["sightings"]) == ("4", "w4 w5 w6 w7", 6)
@@ -82,4 +82,4 @@ def test_wrong_labels_are_the_suspects_and_the_mistakes(tmp_path, task):
 
 
 def test_a_classifier_that_knows_nothing_is_not_believed(tmp_path):
-    assert find_suspects(analyze.load(h.classes(tmp_path / "d", skill=0.0))).weak
+    assert find_objective_suspects(analyze.load(h.classes(tmp_path / "d", skill=0.0))).weak

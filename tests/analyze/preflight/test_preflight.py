@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy
 import analyze
 from analyze import RanklensError
 from dumper import DumperCallback
-from dumper.capture.rows import Layout
-from dumper.rehearsal import trial
-from dumper.rehearsal.batches import Batch
+from dumper.capture.rows import LabelSpec
+from dumper.dry_run import model_batches
+from dumper.dry_run.batches import LoadedBatch
 from tests.analyze.checks.rules import chats
 from tests.dumper.adapters import helpers as h
 from tests.dumper.adapters.test_stopping import broken_trainer, without_eos
@@ -94,7 +94,7 @@ def test_a_network_of_ones_own_with_its_loss():
 
 @pytest.mark.parametrize("packing", [False, True])
 def test_a_large_model_gets_short_rows_and_raises_no_alarm(tmp_path, monkeypatch, packing):
-    monkeypatch.setattr(trial, "room_for", lambda model: 16)
+    monkeypatch.setattr(model_batches, "token_budget", lambda model: 16)
     trainer = h.sft(tmp_path, [], h.causal(), packing=packing, max_length=32)
     trainer.eval_dataset = None
     diagnosis = analyze.preflight(trainer)
@@ -105,8 +105,8 @@ def test_a_large_model_gets_short_rows_and_raises_no_alarm(tmp_path, monkeypatch
 def test_a_shortened_pack_keeps_its_ends_and_counts_its_positions_anew():
     ids = torch.arange(5, 125)[None]
     positions = torch.cat([torch.arange(length) for length in (50, 30, 40)])[None]
-    batch = Batch({"input_ids": ids, "labels": ids, "position_ids": positions})
-    chosen = trial.shortened([batch], Layout("causal", True, -100, None, None), 10)
+    batch = LoadedBatch({"input_ids": ids, "labels": ids, "position_ids": positions})
+    chosen = model_batches.shortened([batch], LabelSpec("causal", True, -100, None, None), 10)
     assert chosen.arguments["position_ids"].tolist() == [[*range(5)] * 2]
     assert chosen.labels.tolist() == [[55, 56, 57, 58, 84, 85, 86, 87, 88, 124]]
 
@@ -139,14 +139,14 @@ def test_the_audit_proves_a_leak_and_its_absence():
         return codes(diagnosis), diagnosis.promises[0]
 
     found, promise = context(h.causal())
-    assert found == [] and "answer-visible" in promise.proven
+    assert found == [] and "answer-visible" in promise.confirmed
     found, promise = context(h.causal(is_causal=False))
     assert (found, promise.state) == (["answer-visible"], "broken")
 
 
 @pytest.mark.parametrize("room", [16, 4096])
 def test_the_backward_pass_shows_tensors_without_a_gradient(monkeypatch, room):
-    monkeypatch.setattr(trial, "room_for", lambda model: room)
+    monkeypatch.setattr(model_batches, "token_budget", lambda model: room)
     model = h.causal()
     model.model.register_forward_hook(
         lambda module, args, output: type(output)(output.last_hidden_state.detach())

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import analyze
 from analyze.cli import main
-from analyze.report.section import Options, RunView
+from analyze.report.section import ReportContext, ReportOptions
 from dumper import Dumper
 from reports.document import Chart, Section, Table, say, walk
 
@@ -71,7 +71,7 @@ def cli(*arguments):
 
 
 def view(dump, **options):
-    return RunView(dump, analyze.statistics(dump), Options(**options))
+    return ReportContext(dump, analyze.statistics(dump), ReportOptions(**options))
 
 
 def section(report, name):

@@ -8,9 +8,8 @@ import torch
 
 import analyze
 from analyze.report.sections import groups
-from analyze.stats.group_sums import GroupMix
 from analyze.stats.learning import judge
-from analyze.stats.mix import read_mix
+from analyze.stats.mix import GroupMix, read_mix
 from reports.document import Chart, Table, walk
 from tests.analyze.report.helpers import batch, cli, logits, mixture, recorder, view
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import analyze
-from reports import to_json
+from reports.jsontext import to_json
 from tests.analyze.report.helpers import batch, cli, logits, record, recorder
 
 pytestmark = pytest.mark.filterwarnings("ignore::dumper.errors.DumperWarning")

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import analyze
-from analyze.report.learning import explain
+from analyze.report.summary import explain
 from analyze.stats.learning import judge
 from reports.document import plain
 from reports.text import format_number

@@ -10,9 +10,9 @@ import torch
 import analyze
 from analyze.examples.decoded import key_column
 from analyze.report import build
-from analyze.report.section import Part
+from analyze.report.section import SectionResult
 from reports import document as d
-from reports import to_json
+from reports.jsontext import to_json
 from reports.locale import Phrase, tr
 from tests.analyze.report.helpers import batch, charts, cli, logits, record, recorder, tables
 
@@ -142,14 +142,14 @@ def careless(run):
     blocks = [
         d.Paragraph((*spans, *links, tr("Split “{split}”", split=tr("{text}", text=[word])))),
         d.Bullets([word]),
-        d.Figures([d.Figure(word, 0.25, note=word)]),
+        d.Metrics([d.Metric(word, 0.25, note=word)]),
         d.Table([d.Column(word), d.Column(split)], [[1, word], [2, word]], word),
         d.Chart(word, [series], "bars", word, word, events=[d.Event(word, 1)], caption=word),
         d.Example(word, word, 1, "train", [d.Line("labels", [token])], note=word),
         d.Callout("note", word, [d.Details(word, [d.Section(word, word, [])])], word),
     ]
     data = {word: 1, "text": word, "token": 987654}
-    return Part(word, blocks, data=data, top_data={word: word}, pointer=word, urgency=9)
+    return SectionResult(word, blocks, data=data, top_data={word: word}, next_step=word, urgency=9)
 
 
 def test_a_new_section_is_one_line_and_private_by_default(dumps, monkeypatch):

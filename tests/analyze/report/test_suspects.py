@@ -9,8 +9,8 @@ import analyze
 from analyze.report.sections import suspects
 from analyze.suspects import summary
 from analyze.suspects.jobs import ExampleSample
-from reports import to_json
 from reports.document import Chart, Document, Table, linked_keys, walk
+from reports.jsontext import to_json
 from tests.analyze.report.helpers import view
 from tests.analyze.suspects import helpers as toy
 from tests.analyze.suspects.helpers import KINDS, make_pairs, record
@@ -66,7 +66,7 @@ def test_a_spike_without_ranks_is_a_guess_from_the_text(tmp_path):
 def test_a_spike_in_every_row_blames_no_example(tmp_path):
     part = part_of(spiky(tmp_path, 26, broken=torch.Tensor.zero_))
     assert part.data["spikes"][0]["widespread"]
-    assert part.pointer is None
+    assert part.next_step is None
 
 
 def test_a_non_finite_loss_names_the_row_that_overflowed(tmp_path):
@@ -79,7 +79,7 @@ def test_a_non_finite_loss_names_the_row_that_overflowed(tmp_path):
 
 def test_a_steady_run_has_no_spike_no_map_and_no_pointer(tmp_path):
     part = part_of(spiky(tmp_path, at=None))
-    assert (part.data["spikes"], part.pointer) == ([], None)
+    assert (part.data["spikes"], part.next_step) == ([], None)
     assert not any(isinstance(block, Chart) for block in walk(part.blocks))
 
 
@@ -90,7 +90,7 @@ def test_the_data_map_puts_wrong_examples_at_the_bottom(tmp_path):
     others, suspect = chart.series
     assert set(suspect.labels) == {pair.id for pair in pairs if pair.kind != "clean"}
     assert max(suspect.y) < min(others.y)
-    assert "5.0% of the training examples" in part.pointer.en
+    assert "5.0% of the training examples" in part.next_step.en
     assert all(others.texts) and len(others.texts) == len(others.x)
     (table,) = (block for block in part.blocks if isinstance(block, Table))
     marked = [list(row[0].positions) for row in table.rows]

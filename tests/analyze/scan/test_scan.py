@@ -9,7 +9,7 @@ import analyze
 from analyze import stats
 from analyze.dump import frames
 from analyze.scan import passes, sampling
-from analyze.scan.sampling import batch_index, lottery, lowest, sample, thin
+from analyze.scan.sampling import batch_index, lowest_keys, sample, sampling_key, thin
 from analyze.stats import jobs, sums
 from tests.analyze.helpers import assert_same_statistics, files, open_dumper, record, write
 
@@ -140,7 +140,7 @@ def test_thinning_parts_equals_thinning_the_whole(rows, budget, data):
     tickets = data.draw(st.permutations(range(len(rows))))
     cut = data.draw(st.integers(1, len(rows) - 1))
     frame = pl.DataFrame(rows, ["stratum", "weight"], orient="row").with_columns(
-        ticket=pl.Series(tickets), quota=pl.lit(budget, pl.Int64)
+        sampling_key=pl.Series(tickets), quota=pl.lit(budget, pl.Int64)
     )
     parts = [thin(part, ["stratum"], budget) for part in (frame[:cut], frame[cut:])]
     assert thin(pl.concat(parts), ["stratum"], budget).equals(thin(frame, ["stratum"], budget))
@@ -151,14 +151,14 @@ def test_thinning_parts_equals_thinning_the_whole(rows, budget, data):
     st.integers(1, 20),
 )
 def test_a_row_is_kept_if_the_lower_tickets_of_its_group_leave_room(rows, budget):
-    frame = pl.DataFrame(rows, {"group": int, "ticket": int, "size": int}, orient="row")
+    frame = pl.DataFrame(rows, {"group": int, "sampling_key": int, "size": int}, orient="row")
     expected = [
         sum(size for g, t, size in rows if g == group and t < ticket) < budget
         for group, ticket, _ in rows
     ]
-    assert lowest(frame, budget, pl.col("size"), within=["group"]).to_list() == expected
+    assert lowest_keys(frame, budget, pl.col("size"), within=["group"]).to_list() == expected
 
 
 def test_tickets_are_the_same_in_every_release():
     keys = pl.DataFrame({"name": ["a", "猫"], "step": [1, None]})
-    assert lottery(keys, keys.columns).to_list() == [4819817348029642211, 3990191422987760091]
+    assert sampling_key(keys, keys.columns).to_list() == [4819817348029642211, 3990191422987760091]

@@ -105,11 +105,11 @@ def test_spilling_to_disk_changes_nothing(tmp_path, monkeypatch):
 
 
 def test_it_says_what_share_it_saw(tmp_path):
-    standing = Ranking(analyze.load(record(tmp_path, PAIRS, every=10))).standing
+    reliability = Ranking(analyze.load(record(tmp_path, PAIRS, every=10))).reliability
     # Steps 1, 2, 4, 8, 10, 20, 30 and 40 of 40.
-    assert (standing.examples, standing.share_seen) == (160, pytest.approx(0.2))
-    assert "20% of those" in standing.coverage().en
-    assert "too few" in standing.warnings()[0][1].en
+    assert (reliability.examples, reliability.share_seen) == (160, pytest.approx(0.2))
+    assert "20% of those" in reliability.coverage().en
+    assert "too few" in reliability.warnings()[0][1].en
 
 
 def test_a_weak_model_marks_rows_only_for_reasons_that_need_no_model(tmp_path, dump):

@@ -98,7 +98,7 @@ def test_spoiled_answers_get_their_reasons_and_marks(tmp_path):
     assert {row: reason for row, (reason, _) in found.items()} == dict(enumerate(reasons))
     assert (found[1][1], found[2][1]) == ("the", ASKED)
     assert found[3][1].endswith("in the river in the river")
-    assert Ranking(analyze.load(tmp_path)).standing.blind_spots == ()
+    assert Ranking(analyze.load(tmp_path)).reliability.blind_spots == ()
 
 
 def test_a_label_for_each_item_of_a_list_is_no_loop(tmp_path):
@@ -123,7 +123,7 @@ def test_without_contrast_it_says_what_it_cannot_see_and_how_to(tmp_path):
 
 def test_a_model_that_ignores_the_prompts_gives_no_all_clear(tmp_path):
     record(tmp_path, list(chats(300)), "causal", helped=[0.3] * 300)
-    (spot,) = Ranking(analyze.load(tmp_path)).standing.blind_spots
+    (spot,) = Ranking(analyze.load(tmp_path)).reliability.blind_spots
     assert (spot.reasons, spot.cause) == (("misaligned",), "prompts-unused")
 
 

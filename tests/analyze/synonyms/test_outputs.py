@@ -10,8 +10,8 @@ from analyze.cli import main
 from analyze.errors import RanklensError
 from analyze.report.sections.synonyms import section
 from analyze.synonyms.files import read_pairs, render
-from reports import to_json
 from reports.document import Table, linked_keys
+from reports.jsontext import to_json
 from tests.analyze.report.helpers import view
 from tests.analyze.synonyms.helpers import Sentence, pair, unordered, write_dump
 

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from analyze.text.negation import lost
+from analyze.text.negation import is_negation_lost
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,10 @@ from analyze.text.negation import lost
     ],
 )
 def test_a_negation_is_lost_only_if_nothing_carries_it(source, target, languages, expected):
-    assert lost(pl.Series([source]), pl.Series([target]), languages.split()).item() is expected
+    assert (
+        is_negation_lost(pl.Series([source]), pl.Series([target]), languages.split()).item()
+        is expected
+    )
 
 
 def test_a_target_in_a_corpus_second_language_keeps_its_negation():
@@ -32,5 +35,5 @@ def test_a_target_in_a_corpus_second_language_keeps_its_negation():
         ["我不知道。", "我无法知道。", "Je ne sais pas.", "Ich weiß es.", "我知道。"]
     )
     sources = pl.Series(["I don't know."] * len(targets))
-    found = lost(sources, targets, ("en", "de"))
+    found = is_negation_lost(sources, targets, ("en", "de"))
     assert found.to_list() == [False, False, False, True, True]

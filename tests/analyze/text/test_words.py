@@ -5,12 +5,10 @@ from hypothesis import strategies as st
 
 from analyze.corpus.lists import read_terms
 from analyze.errors import RanklensError
-from analyze.examples.layout import lay_out
-from analyze.examples.view import View
+from analyze.examples.alignment import RecordDecoder, text_offsets
 from analyze.examples.word_ranks import word_ranks
 from analyze.text.chinese import fold_script, match_script
-from analyze.text.detection import contradicts, detect_language
-from analyze.text.language import Language
+from analyze.text.language import Language, detect_language, is_other_language
 from analyze.text.opposites import opposed
 from analyze.text.words import segment, split_words
 from tests.analyze.synonyms.helpers import Sentence, write_dump
@@ -96,14 +94,14 @@ def test_the_language_is_told_by_its_commonest_words(words, code):
     ],
 )
 def test_a_sentence_contradicts_a_language_by_script_or_telltale_words(code, text, wrong):
-    assert contradicts(code, text) == wrong
+    assert is_other_language(code, text) == wrong
 
 
 def test_a_word_ranks_as_its_worst_token_and_prompts_do_not_count(tmp_path):
     sentence = Sentence("▁say", "▁an ▁auto mobile ▁ heart ▁attack .", {2: {"s": 0.6}})
     dump = write_dump(tmp_path, [[sentence]], task="causal")
-    aligned = View.of(dump).align(dump.records.collect())
-    assert lay_out(aligned).texts == ["say an automobile heart attack."]
+    aligned = RecordDecoder.of(dump).align(dump.records.collect())
+    assert text_offsets(aligned).texts == ["say an automobile heart attack."]
     ranks = word_ranks(aligned, ["heart attack"])
     assert ranks["word", "rank", "tokens", "term"].rows() == [
         ("an", 1, 1, False),
@@ -123,7 +121,7 @@ def test_labels_that_the_loop_shifted_give_the_same_text(tmp_path):
         position=pl.lit([0, 1, 2]),
         shift=False,
     )
-    assert lay_out(View.of(dump).align(shifted)).texts == ["an automobile"]
+    assert text_offsets(RecordDecoder.of(dump).align(shifted)).texts == ["an automobile"]
 
 
 @pytest.mark.parametrize("code", ["en", "de", "fr", "zh", "und"])

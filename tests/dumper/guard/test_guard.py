@@ -25,7 +25,7 @@ def said():
         warnings.simplefilter("always", DumperWarning)
         yield caught
     children = psutil.Process().children()
-    assert [child for child in children if "analyze.cli.judge" in child.cmdline()] == []
+    assert [child for child in children if "analyze.cli.monitor" in child.cmdline()] == []
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 from analyze.output import write_atomic
-from reports import to_html
 from reports.document import (
     Column,
     Document,
@@ -17,6 +16,7 @@ from reports.document import (
     Section,
     Table,
 )
+from reports.html.page import to_html
 from tests.reports.helpers import document, translation
 from tests.reports.html.driving import PHONE, drag, drawn_chart, point_at, scales, shown_ids
 

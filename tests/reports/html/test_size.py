@@ -4,7 +4,6 @@ import json
 import re
 from dataclasses import replace
 
-from reports import to_html
 from reports.document import (
     Chart,
     Column,
@@ -17,7 +16,7 @@ from reports.document import (
     Table,
     Token,
 )
-from reports.html.page import MAX_BYTES
+from reports.html.page import MAX_BYTES, to_html
 from reports.shared.thinning import thin
 from tests.reports.helpers import document
 

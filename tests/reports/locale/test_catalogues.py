@@ -11,7 +11,7 @@ import pytest
 
 import analyze
 from reports import locale
-from reports.locale import Phrase, listed, sentences, tr, trn
+from reports.locale import Phrase, join_list, join_sentences, tr, trn
 from reports.locale.update import update, wording
 
 ROOT = Path(__file__).parents[3]
@@ -46,9 +46,12 @@ def test_all_wording_can_be_extracted_and_has_its_values():
 
 def test_a_phrase_is_said_in_each_language():
     counts = [trn("{n} error", "{n} errors", n) for n in (1, 2)]
-    assert (listed(counts).en, listed(counts).zh) == ("1 error, 2 errors", "1 个错误、2 个错误")
-    assert sentences(["{a}.", None, Phrase("B.", "乙。")]).zh == "{a}.乙。"
-    assert sentences(map(str, range(5000))).en == " ".join(map(str, range(5000)))
+    assert (join_list(counts).en, join_list(counts).zh) == (
+        "1 error, 2 errors",
+        "1 个错误、2 个错误",
+    )
+    assert join_sentences(["{a}.", None, Phrase("B.", "乙。")]).zh == "{a}.乙。"
+    assert join_sentences(map(str, range(5000))).en == " ".join(map(str, range(5000)))
 
 
 def test_a_phrase_is_a_value():

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from reports import render_files, to_markdown
 from reports.document import Bullets, Chart, Code, Column, Document, Paragraph, Series, Table
+from reports.files import render_files
+from reports.markdown import to_markdown
 from reports.markdown.images import chart_image
 from reports.text import visible
 from tests.reports.helpers import CONTROLS, MARKUP, chat, document, saying

@@ -4,8 +4,8 @@ import re
 import pytest
 from rich.cells import cell_len
 
-from reports import print_blocks, print_document
 from reports.document import Example, Excerpt, Line
+from reports.terminal import print_blocks, print_document
 from tests.reports.helpers import CONTROLS, MARKUP, chat, document, masked, saying, scored
 
 

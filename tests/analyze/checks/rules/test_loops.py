@@ -50,8 +50,8 @@ def test_a_checkpoint_between_two_inspections_is_only_watched(tmp_path):
 def test_the_audit_turns_a_suspicion_into_a_proof_and_marks_the_target(tmp_path):
     loop = LOOPS["examples-interfere: a mask of ones beside position_ids"]
     (watched,), (audited,) = (findings(loop, tmp_path / str(on), on) for on in (False, True))
-    assert (watched.proven, watched.severity) == (False, "warning")
-    assert (audited.proven, audited.severity, audited.first_step) == (True, "error", 1)
+    assert (watched.confirmed, watched.severity) == (False, "warning")
+    assert (audited.confirmed, audited.severity, audited.first_step) == (True, "error", 1)
     assert "⟦" in str(audited.example.lines[0])
 
 
@@ -78,7 +78,7 @@ def test_shifted_labels_are_no_proof_without_a_loss(tmp_path):
     found = check(record(tmp_path / "said", batch=shift, loss=None, steps=3, shift=True)).findings[
         0
     ]
-    assert (found.code, found.proven) == ("labels-shifted-twice", False)
+    assert (found.code, found.confirmed) == ("labels-shifted-twice", False)
 
 
 def test_an_older_dump_says_which_checks_could_not_run():

@@ -1,0 +1,263 @@
+"""Chat turns, found by the markers of the run's template or of a well-known one."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from os.path import commonprefix
+from typing import Self
+
+import numpy as np
+
+from analyze.dump.ragged import Array
+from analyze.dump.vocabulary import Vocabulary
+from analyze.examples.alignment import AlignedRecords
+from analyze.examples.token_roles import TokenRoles
+from dumper.format import SAMPLE_WORDS
+
+_WORDS = re.compile(f"({'|'.join(SAMPLE_WORDS.values())})")
+_ROLES = {word: role for role, word in SAMPLE_WORDS.items()}
+
+
+@dataclass(frozen=True)
+class SampleChats:
+    """False where the tokenizer had no template, or the dump has no samples."""
+
+    samples: dict[str, str]
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> Self:
+        samples = vocabulary.settings.get("chat_samples")
+        return cls({k: str(v) for k, v in samples.items()} if isinstance(samples, dict) else {})
+
+    def __bool__(self) -> bool:
+        return bool(self.samples)
+
+    @property
+    def opening(self) -> str:
+        """What stands before the first question of a chat without a system message."""
+        return self.samples.get("plain", "").partition(SAMPLE_WORDS["user"])[0]
+
+    @cached_property
+    def prompts(self) -> list[str]:
+        """What follows the question in a generation prompt, with thinking on and off."""
+        asked = (text for name, text in self.samples.items() if name.startswith("prompt"))
+        return sorted({text.rpartition(SAMPLE_WORDS["user"])[2] for text in asked})
+
+    @cached_property
+    def _joints(self) -> dict[tuple[str, str], list[str]]:
+        found: dict[tuple[str, str], list[str]] = {("user", "assistant"): list(self.prompts)}
+        for name, text in self.samples.items():
+            parts = _WORDS.split(text) if name != "learned" else []
+            for one, joint, other in zip(parts[1::2], parts[2::2], parts[3::2], strict=False):
+                after = _ROLES[other]
+                pair = _ROLES[one], "assistant" if after in ("call", "reasoning") else after
+                found.setdefault(pair, []).append(joint)
+        return found
+
+    def joints(self, role: str, following: str) -> list[str]:
+        """What always stands between the words of two such turns. Empty if no sample shows it."""
+        found = self._joints.get((role, following), [])
+        if (role, following) == ("user", "assistant"):
+            return [commonprefix(found)] if found else []  # noqa: RUF071
+        # A system turn may go on with a list of tools, and a tool's result may be quoted.
+        return found if (role, following) == ("assistant", "user") else []
+
+    @property
+    def drops_calls(self) -> bool:
+        return SAMPLE_WORDS["call"] not in self.samples.get("tool", SAMPLE_WORDS["call"])
+
+    @property
+    def after_learned(self) -> str | None:
+        """What follows the answer's generation block, if the template has one."""
+        _, edge, rest = self.samples.get("learned", "").rpartition("⟧")
+        return rest if edge else None
+
+
+_WELL_KNOWN = (
+    ("<|im_start|>user", "<|im_start|>assistant"),
+    ("<|start_header_id|>user<|end_header_id|>", "<|start_header_id|>assistant<|end_header_id|>"),
+    ("<start_of_turn>user", "<start_of_turn>model"),
+    ("[INST]", "[/INST]"),
+    *(
+        (f"{hashes}{user}:", f"{hashes}{assistant}:")
+        for hashes in ("### ", "")
+        for user, assistant in (
+            ("Instruction", "Response"),
+            ("Instruction", "Answer"),
+            ("Question", "Answer"),
+            ("Prompt", "Response"),
+            ("Human", "Assistant"),
+            ("User", "Assistant"),
+            ("User", "Bot"),
+            ("Input", "Output"),
+            ("Q", "A"),
+        )
+    ),
+    ("用户：", "助手："),
+    ("问：", "答："),
+)
+_NAMED = r"[<\[][|｜]?(?:{})[|｜]?[>\]]"
+_SPEAKERS = (
+    "user|usr|human|prompt|prompter|question|instruction",
+    "assistant|asst|bot|model|ai|gpt|answer|response",
+)
+_TOOLS = ("tool", "ipython", "function", "observation", "environment")
+_TOOL_MARKS = ("<|observation|>", "[TOOL_RESULTS]", "<|tool|>", "<｜tool▁output▁begin｜>")
+# In these formats the answer follows a result without a header of its own.
+_TOOL_ENDINGS = ("[/TOOL_RESULTS]", "<｜tool▁output▁end｜>")
+_TOOL_AS_USER = re.compile(r"\s*<\s*tool_response\s*>")
+TRIED_ROWS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """Indices into a row's tokens."""
+
+    role: str  # system, user, assistant or tool
+    header: range
+    words: list[int]  # the body, less special tokens and whitespace
+    end: int
+    characters: tuple[int, int]  # of the body, in the joined spans
+
+    @property
+    def by_user(self) -> bool:
+        return self.role == "user"
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    """The text that opens each speaker's turn, and that may end one."""
+
+    roles: TokenRoles
+    user: str
+    assistant: str
+    endings: tuple[str, ...] = ()
+    own: bool = False  # whether it is the tokenizer's
+    # The part of `assistant` that opens a turn with reasoning or a call too.
+    assistant_start: str = ""
+
+    @classmethod
+    def declared(cls, vocabulary: Vocabulary, roles: TokenRoles) -> ChatTemplate | None:
+        """The tokenizer's own."""
+        if not isinstance(chat := vocabulary.settings.get("chat"), dict):
+            return None
+        user, assistant, *endings = (
+            str(chat.get(name) or "").strip()[:200]
+            for name in ("user_prefix", "assistant_prefix", "user_suffix", "assistant_suffix")
+        )
+        for start in (vocabulary.decode([id_], special=True) for id_ in roles.starts):
+            if "im_start" not in start:
+                user = user.removeprefix(start).strip() or user
+        # Mistral's answers have no mark of their own: they follow the question's end.
+        assistant = assistant or endings[0]
+        joint = "".join(SampleChats.of(vocabulary).joints("user", "assistant")).strip()
+        start = joint.removeprefix(endings[0]).strip()
+        start = start if len(start) > 5 and assistant.startswith(start) else ""
+        template = cls(roles, user, assistant, tuple(filter(None, endings)), True, start)
+        return template if user and assistant else None
+
+    @classmethod
+    def find(
+        cls, vocabulary: Vocabulary, roles: TokenRoles, texts: Sequence[str]
+    ) -> ChatTemplate | None:
+        """The one that the texts use: the tokenizer's, a well-known one, or named tokens."""
+        texts = texts[:: len(texts) // TRIED_ROWS + 1]
+        candidates = [cls.declared(vocabulary, roles), *(cls(roles, *two) for two in _WELL_KNOWN)]
+        named = [re.search(_NAMED.format(n), " ".join(texts), re.IGNORECASE) for n in _SPEAKERS]
+        if named[0] and named[1]:
+            candidates.append(cls(roles, named[0][0], named[1][0]))
+        tried = [_squeezed(text) for text in texts]
+        for template in filter(None, candidates):
+            user = _squeezed(template.user)
+            assistant = _squeezed(template.assistant_start or template.assistant)
+            opened = sum(user in text for text in tried)
+            if template.own:
+                # Rows that were cut or put together wrongly may have but one of its headers.
+                opened = sum(user in text or assistant in text for text in tried)
+                opened *= any(user in text for text in tried)
+                assistant = ""
+            if opened >= 0.4 * len(tried) and any(assistant in text for text in tried):
+                return template
+        return None
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether its markers are the tokenizer's or are markup, and so are no chance words."""
+        return self.own or self.user[0] in "<["
+
+    def closes(self, role: str) -> bool:
+        """Whether such a turn has a closing mark, so that the next header cannot come at once."""
+        return role != "assistant" and (len(self.endings) == 2 or "im_start" in self.user)
+
+    def has_role(self, role: str, text: str) -> bool:
+        return any(mark.lastgroup == role for mark in self._patterns[0].finditer(text))
+
+    @cached_property
+    def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        marks = {
+            "user": [self.user],
+            "assistant": [self.assistant, self.assistant_start or self.assistant],
+            "system": [self.user.replace("user", "system")],
+            "tool": [*(self.user.replace("user", name) for name in _TOOLS), *_TOOL_MARKS],
+        }
+        opening = "|".join(
+            f"(?P<{role}>{'|'.join(map(_pattern, dict.fromkeys(own)))})"
+            for role, own in marks.items()
+        )
+        ending = "|".join(map(_pattern, (*self.endings, *_TOOL_ENDINGS)))
+        return re.compile(opening, re.IGNORECASE), re.compile(ending)
+
+    def turns(self, tokens: Sequence[int], spans: list[str], start: int = 0) -> list[Turn]:
+        """`spans` spell the tokens from `start` on."""
+        (opening, ending), roles, text = self._patterns, self.roles, "".join(spans)
+        marks, edges = list(opening.finditer(text)), list(accumulate(map(len, spans), initial=0))
+        limits = [*(mark.start() for mark in marks), len(text)][1:]
+        turns = []
+        for mark, limit in zip(marks, limits, strict=True):
+            if closed := ending.search(text, mark.end(), limit):
+                limit = closed.start()
+            first, end = (start + bisect_right(edges, at) - 1 for at in (mark.start(), limit))
+            body = start + bisect_left(edges, mark.end())
+            # What follows a stop token, such as the next conversation's opening, is not its own.
+            stop = next((i for i in range(body, end) if tokens[i] in roles.stops), end)
+            ids = enumerate(tokens[body:stop], body)
+            words = [i for i, id_ in ids if roles.is_word(id_) or id_ in roles.unknowns]
+            characters = mark.end(), edges[stop - start] if stop < end else limit
+            role = "tool" if _TOOL_AS_USER.match(text, mark.end()) else str(mark.lastgroup)
+            turns.append(Turn(role, range(first, body), words, stop, characters))
+        return turns
+
+    def answer(self, aligned: AlignedRecords) -> Array:
+        """`Aligned.answer`, less the prompts that are in the loss."""
+        text, answer = aligned.text, aligned.answer.copy()
+        for start, ids, spans in zip(text.starts, text.to_list(), aligned.spans(), strict=True):
+            turns, own = self.turns(ids, spans), answer[start : start + len(ids)]
+            if prompts_in_loss(turns, own):
+                said = np.zeros(len(ids), bool)
+                for turn in turns:
+                    if turn.role == "assistant" and turn.words:
+                        stopped = not self.roles.stops.isdisjoint(ids[turn.end : turn.end + 1])
+                        said[turn.words[0] : turn.end + stopped] = True
+                own &= said
+        return answer
+
+
+def prompts_in_loss(turns: Sequence[Turn], supervised: Sequence[bool] | Array) -> bool:
+    """Whether it takes the turns to tell prompt from answer, as the loss mask does not."""
+    return any(supervised[at] for turn in turns if turn.by_user for at in turn.words)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.lower().split())
+
+
+def _pattern(marker: str) -> str:
+    """Tokenizers add and lose spaces."""
+    return r"\b" * (marker[0].isascii() and marker[0].isalpha()) + r"\s*".join(
+        map(re.escape, "".join(marker.split()))
+    )

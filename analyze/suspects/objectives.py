@@ -1,0 +1,56 @@
+"""The examples that work against their objective, whichever that is."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from analyze.dump import Dump
+from analyze.objectives import answers, kind_of, wrong_labels
+from analyze.objectives.classes import ConfusionSums, confusions
+from analyze.objectives.curves import OutcomeCurves, OutcomeSums
+from analyze.objectives.progress import judge
+from analyze.scan import Job
+from dumper import format as fmt
+
+# A classifier has to be so far on the way from always naming the commonest class to no mistake.
+_SKILL = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectiveSuspects:
+    dump: Dump
+    ranked: pl.DataFrame  # every example, most suspect first
+    weak: bool  # the model has learned too little to judge them
+
+    @property
+    def flagged(self) -> int:
+        return int(self.ranked["suspect"].sum())
+
+    def first(self, count: int | None = None) -> pl.DataFrame:
+        """With their texts. All of them, without a count."""
+        rows = self.ranked if count is None else self.ranked.head(count)
+        is_classifier = self.dump.task in fmt.CLASS_TASKS
+        return wrong_labels.with_texts(self.dump, rows) if is_classifier else rows
+
+
+def jobs(dump: Dump) -> list[Job]:
+    if dump.task in fmt.CLASS_TASKS:
+        return [wrong_labels.Disagreements(), ConfusionSums(dump.first_step)]
+    return [answers.Sightings.of(dump), OutcomeSums(dump.first_step)]
+
+
+def find_objective_suspects(dump: Dump) -> ObjectiveSuspects:
+    if dump.task in fmt.CLASS_TASKS:
+        return ObjectiveSuspects(dump, wrong_labels.rank_labels(dump), not _is_skilled(dump))
+    if kind_of(dump) == fmt.REWARD:
+        return ObjectiveSuspects(dump, answers.rank_unrewarded(dump), False)
+    learned = judge(OutcomeCurves.of(dump), "margin").status in ("learning", "overfitting")
+    return ObjectiveSuspects(dump, answers.rank_reversed(dump), not learned)
+
+
+def _is_skilled(dump: Dump) -> bool:
+    for found in confusions(dump):
+        if found.split in fmt.TRAINING_SPLITS:
+            hits, commonest = found.classes.select(pl.sum("hits"), pl.max("labels")).row(0)
+            return bool(hits - commonest >= _SKILL * (found.total - commonest))
+    return False

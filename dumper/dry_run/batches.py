@@ -1,0 +1,102 @@
+"""The first batches of a loader, read so that the loader can still give them to training."""
+
+import io
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from dumper.adapters.ids import take_ids
+from dumper.capture.batch import labels_of, read_batch
+from dumper.dry_run.state import reachable
+
+_BATCHES, _TOKENS = 512, 500_000
+_SECONDS, _LEAST_BATCHES = 5.0, 8  # for a loader that is slow
+
+
+@dataclass(frozen=True)
+class LoadedBatch:
+    arguments: dict[str, Any]
+    ids: list[str] | None = None
+
+    @property
+    def labels(self) -> Tensor:
+        return labels_of(self.arguments)
+
+
+def read_batches(loader: Any, rows: int, name: str) -> tuple[list[LoadedBatch], bool]:
+    """About so many rows, and whether those are all. Call it within `preserved(loader)`."""
+    _refuse_one_shot(loader, name)
+    inner = getattr(loader, "base_dataloader", loader)
+    if isinstance(inner, DataLoader):
+        # Workers that stayed would be in the middle of an epoch when training starts.
+        vars(inner)["persistent_workers"] = False
+    found: list[LoadedBatch] = []
+    tokens, started = 0, None
+    for item in loader:
+        started = started or time.monotonic()
+        found.append(batch := _as_batch(item))
+        rows -= len(batch.labels)
+        # Images count too, as the batches are kept.
+        tokens += max(v.numel() for v in batch.arguments.values() if isinstance(v, Tensor))
+        late = len(found) >= _LEAST_BATCHES and time.monotonic() - started > _SECONDS
+        if rows <= 0 or tokens >= _TOKENS or len(found) >= _BATCHES or late:
+            return found, False
+    return found, True
+
+
+def _as_batch(item: Any) -> LoadedBatch:
+    if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], Tensor):
+        item = {"input_ids": item[0], "labels": item[1]}
+    arguments = dict(item) if isinstance(item, Mapping) else item
+    ids = take_ids(arguments)
+    tensors = read_batch(arguments, "seq2seq")  # the task that asks least of the shapes
+    # A loader may fill one buffer again and again.
+    own = {key: tensors[key] for key in tensors if not isinstance(arguments[key], Tensor)}
+    return LoadedBatch(
+        {k: v.clone() if k in tensors else v for k, v in (arguments | own).items()}, ids
+    )
+
+
+def _refuse_one_shot(loader: Any, name: str) -> None:
+    sources = [loader]
+    if isinstance(loader, DataLoader):
+        streams = isinstance(loader.dataset, IterableDataset)
+        sources = [loader.dataset] if streams else [loader.sampler, loader.batch_sampler]
+    elif isinstance(loader, list | tuple):
+        return
+    for part in reachable(sources):
+        # An iterator of a class of the user's keeps its place in attributes, which are restored.
+        hidden = not hasattr(part, "__dict__") or isinstance(part, io.IOBase)
+        if isinstance(part, Iterator) and hidden and not getattr(part, "writable", bool)():
+            raise ValueError(
+                f"{name} draws on a {type(part).__name__}, which can be read only once, so "
+                "training would miss the batches that are checked. Pass a second one made the "
+                "same way, as list(itertools.islice(batches, 100))"
+            )
+
+
+def guess_task(batches: list[LoadedBatch], mask_id: int | None, ignore_index: int) -> str:
+    """From how the labels stand to the inputs, for when there is no model to ask."""
+    pairs: list[tuple[Any, Tensor]] = [
+        (batch.arguments.get("input_ids"), batch.labels) for batch in batches
+    ]
+    if any(inputs is None or inputs.shape != labels.shape for inputs, labels in pairs) or any(
+        "decoder_input_ids" in batch.arguments for batch in batches
+    ):
+        return "seq2seq"
+    fed, labels = (torch.cat([pair[side].flatten() for pair in pairs]) for side in (0, 1))
+    wanted = labels != ignore_index
+    if mask_id is not None and (fed == mask_id).any():
+        return "masked"
+    shares = [(fed.roll(-lag) == labels)[wanted].float().mean() for lag in (0, 1)]
+    if not wanted.any() or max(shares) > 0.8:
+        return "causal"
+    raise ValueError(
+        "cannot tell the task from the batches, whose labels are neither their inputs nor the "
+        'next ones: pass model=, or task="seq2seq", "causal" or "masked"'
+    )
