@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analyze.dump.ragged import Array, Ragged, look_up, spread
+from analyze.dump.ragged import Array, Ragged, expand_ranges, look_up
 
 MAX_WORDS = 48  # of each side: the work grows with the square of the length
 MAX_LINKS = 8_000_000
@@ -204,7 +204,7 @@ def _links(source: Ragged, target: Ragged) -> Iterator[tuple[Array, Array]]:
     ends = np.cumsum(partners)
     cuts = np.searchsorted(ends, np.arange(_CHUNK_LINKS, partners.sum(), _CHUNK_LINKS))
     for chunk in np.split(np.arange(len(partners)), cuts):
-        indices, owner = spread(target.starts[source.row[chunk]], partners[chunk])
+        indices, owner = expand_ranges(target.starts[source.row[chunk]], partners[chunk])
         yield chunk[owner], indices
 
 
