@@ -1,4 +1,21 @@
-"""Read and explain ranklens dumps. Exports are lazy, so that the CLI starts quickly."""
+"""Read a dump that `dumper` recorded, check it for problems, and write a report.
+
+    import analyze
+
+    dump = analyze.load("dumps")
+    for finding in analyze.diagnose(dump).findings:
+        print(finding.severity, finding.code, finding.message)
+    analyze.build_report(dump).save("report.html")
+
+load          Open a dump. Its tables are Polars frames.
+diagnose      Run the checks, as `analyze check` does.
+statistics    Compute accuracy, loss, ranks and BLEU over the steps.
+build_report  Build the report, as `analyze report` does.
+preflight     Check a trainer or a data loader before training.
+Substituter   Replace words with near-synonyms during training.
+
+Wrong arguments and unreadable input raise `RanklensError`. For the commands, run `analyze --help`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -31,16 +48,17 @@ __all__ = [
     "statistics",
 ]
 
+# Imported on first use, so that a command starts without loading Polars.
 _MODULES = {
-    "Dump": "dump",
-    "Substituter": "augment.substituter",
-    "load": "dump",
-    "diagnose": "checks.diagnosis",
     "Diagnosis": "checks.findings",
+    "Dump": "dump",
     "Finding": "checks.findings",
     "Report": "report.build",
-    "build_report": "report.build",
     "Statistics": "stats",
+    "Substituter": "augment.substituter",
+    "build_report": "report.build",
+    "diagnose": "checks.diagnosis",
+    "load": "dump",
     "statistics": "stats",
 }
 
@@ -49,3 +67,8 @@ def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return getattr(import_module(f"analyze.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """For `help(analyze)` and tab completion."""
+    return [*globals(), *_MODULES]

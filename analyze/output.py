@@ -25,7 +25,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = (), overwrite: boo
     """
     target = Path(os.path.realpath(path))
     if target.is_dir():
-        raise RanklensError(tr("{path} is a folder: name a file to write", path=path))
+        raise RanklensError(tr("{path} is a folder: the output must be a file", path=path))
     if not target.is_file():
         return
     for source in filter(os.path.exists, inputs):
@@ -65,8 +65,7 @@ def output_format(path: PathLike, extensions: Sequence[str]) -> str:
         return extensions[0]
     raise RanklensError(
         tr(
-            "cannot write {path}: the extension decides the format, so end the name in one of "
-            "{extensions}",
+            "cannot write {path}: the file name must end in one of {extensions}",
             path=path,
             extensions=", ".join(extensions),
         )
@@ -80,7 +79,7 @@ def is_stream(path: PathLike) -> bool:
 
 @contextmanager
 def atomic_path(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
-    """Give a temporary path to write. It becomes `path` if the block ends well."""
+    """Yield a temporary path to write. It replaces `path` unless the block raises."""
     check_output(path, inputs)
     try:
         if is_stream(path):
@@ -110,7 +109,7 @@ def atomic_path(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Pat
 
 
 def write_atomic(path: PathLike, data: str | bytes, inputs: Iterable[PathLike] = ()) -> None:
-    """Write text (as UTF-8) or bytes to `path`, whole or not at all."""
+    """Write text (as UTF-8) or bytes to `path`, completely or not at all."""
     with atomic_path(path, inputs) as temporary:
         temporary.write_bytes(data.encode(errors="replace") if isinstance(data, str) else data)
 

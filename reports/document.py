@@ -1,8 +1,8 @@
 """The document model: what a report says, apart from how it looks.
 
 Nothing here is markup. A `str` is shown exactly as it is by every renderer, so users' text needs
-no escaping; wording is a `Phrase`, which any catalogue's language can say. A `str` counts as
-the user's, and `reports.privacy` hides it, unless it is `Public`.
+no escaping. Our own messages are `Phrase`s, which are translated. A `str` counts as the user's
+text, and `reports.privacy` hides it, unless it is `Public`.
 """
 
 from __future__ import annotations
@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from reports.locale import Message, Phrase
+from reports.locale import Phrase
 
 Language = str  # one of `reports.locale.languages()`
 Level = Literal["error", "warning", "note", "ok"]
-# "number" has three significant digits, "percent" takes a share, "change" and "points" show the
-# sign of a difference in numbers and in shares, and "score" runs to 100, with one decimal.
+# "number" has three significant digits, "percent" takes a fraction, "change" and "points" show the
+# sign of a difference of numbers and of fractions, and "score" runs to 100, with one decimal.
 Format = Literal["text", "integer", "number", "percent", "change", "points", "score"]
 Change = Literal["", "gained", "lost"]
 Role = Literal["source", "input", "decoder_input", "labels", "prediction", "generated"]
@@ -36,8 +36,8 @@ class Public(str):
 
 
 def private(text: Text, instead: Text = "") -> Phrase:
-    """The user's text, with what reads better than a blank in a document without text."""
-    return Message(("{text}",), {"text": text, "instead": instead})
+    """The user's text, and what `--no-text` shows in its place."""
+    return Phrase(("{text}",), {"text": text, "instead": instead})
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class Chart:
     events: Sequence[Event] = ()
     caption: Text = ""
     wide: bool = False  # takes a row of its own
-    small: bool = False  # one of many alike
+    small: bool = False  # one of many similar charts
     of_ranks: bool = True  # its areas take the colours of the rank bands
 
 
@@ -212,8 +212,11 @@ class Token:
 
 @dataclass(frozen=True)
 class Line:
+    """One sequence of an example, such as its source or its labels."""
+
     role: Role
     tokens: Sequence[Token]
+    title: Text = ""  # shown in place of the name of its role
 
 
 @dataclass(frozen=True)
@@ -228,7 +231,7 @@ class Example:
     bleu: float | None = None  # 0 to 100
     bleu_unit: Text = ""
     generated_bleu: float | None = None
-    probe: bool = False  # it recurs, and keeps its place as the step changes
+    probe: bool = False  # scored at every step, so it keeps its place in the explorer
     note: Text = ""
     group: str = ""
 
@@ -251,7 +254,7 @@ class Explorer:
 
 @dataclass(frozen=True)
 class Callout:
-    """A finding or a notice."""
+    """A highlighted box: a finding or a notice."""
 
     level: Level
     title: Inline

@@ -1,6 +1,6 @@
 """A finished document without its user's text, for sharing.
 
-Only what is known to be ranklens's own stays: wording, numbers and `Public` strings. Any other
+Only what is known to be ranklens's own stays: messages, numbers and `Public` strings. Any other
 string is numbered where it names something, and blanked or left out elsewhere.
 """
 
@@ -10,26 +10,32 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from reports import document as d
-from reports.locale import Message, Phrase, tr
+from reports.locale import Phrase, tr
 
 # One mark for any text: even its length would give some of it away.
 BLANK = "▪"
-_NO_TABLE = d.Paragraph(tr("Tables of text or tokens are left out."), muted=True)
-_MARKS = d.Paragraph(tr("Text is left out of this report: each mark is a token."))
+_NO_TABLE = d.Paragraph(tr("A table was removed because it contains text or tokens."), muted=True)
+_MARKS = d.Paragraph(tr("Text was removed from this report. Each mark stands for one token."))
 # Fields that hold one of the document model's own literals, and those that name something.
 _LITERALS = ("level", "kind", "role", "format", "language")
 _NAMES = ("title", "name", "label", "labels", "x", "example_id", "split", "group")
 
 
 def without_text(document: d.Document, names: Mapping[str, str]) -> d.Document:
-    """`names` says what to call the splits, scalars and runs. The result has no `data`."""
+    """A copy of a document without the user's text, and without `data`.
+
+    Args:
+        document: The document to share.
+        names: What to call each split, scalar and run in the copy.
+    """
     hider = _Hider(names)
-    # The examples come first, so that their ids are known wherever wording quotes one.
+    # The examples come first, so that their ids are known wherever a message quotes one.
     examples = hider.hide(document.examples)
     return replace(hider.hide(replace(document, examples=(), data={})), examples=examples)
 
 
 def wording_without_text(wording: Phrase, names: Mapping[str, str]) -> d.Text:
+    """Like `without_text`, for one message."""
     return _Hider(names).hide(wording)
 
 
@@ -46,7 +52,7 @@ class _Hider:
                 return value
             case list() | tuple() | range():
                 return tuple(map(self.hide, value))
-            case Message():
+            case Phrase():
                 return self.message(value)
             case d.Token():
                 score = value.score and replace(value.score, top=(), top_probabilities=())
@@ -59,7 +65,7 @@ class _Hider:
             case d.ExampleLink():
                 return d.ExampleLink(self.anchor(value.key), self.name(value.text), value.positions)
             case d.Bullets():
-                return d.Bullets([item for item, whole in map(self.tried, value.items) if whole])
+                return d.Bullets([item for item, whole in map(self.try_hide, value.items) if whole])
             case d.Table():
                 return self.table(value)
         if is_dataclass(value) and type(value).__module__ == d.__name__:
@@ -69,8 +75,8 @@ class _Hider:
         self.blanks += 1
         return BLANK
 
-    def tried(self, value: Any) -> tuple[Any, bool]:
-        """The value hidden, and whether that left it whole."""
+    def try_hide(self, value: Any) -> tuple[Any, bool]:
+        """The hidden value, and whether nothing in it had to be blanked."""
         before = self.blanks
         return self.hide(value), self.blanks == before
 
@@ -99,14 +105,14 @@ class _Hider:
         labels = [line for line in example.lines if line.role == "labels"]
         return self.node(replace(example, lines=labels))
 
-    def message(self, message: Message) -> Phrase | str:
+    def message(self, message: Phrase) -> Phrase | str:
         if "instead" in message.values:
             return self.hide(message.values["instead"])
         values = {
             blank: self.name(value) if self.is_name(value) else self.hide(value)
             for blank, value in message.values.items()
         }
-        return Message(message.english, values, message.context)
+        return Phrase(message.english, values, message.context)
 
     def is_name(self, value: Any) -> bool:
         return isinstance(value, str) and (value in self.names or value in self.numbers)
@@ -140,11 +146,11 @@ class _Hider:
         return d.Public(self.name(cell)) if column.names and isinstance(cell, str) else cell
 
     def table(self, table: d.Table) -> d.Block:
-        """Without its columns of text, then its rows that hold any. The first column is vital."""
+        """Drop columns of text, then rows with text. A table goes if its first column does."""
         rows: list[Sequence[tuple[Any, bool]]] = []
         named = [list(map(self.cell, row, table.columns)) for row in table.rows]
-        if any(self.tried(row[0])[1] for row in named):
-            rows = [list(map(self.tried, row)) for row in named]
+        if any(self.try_hide(row[0])[1] for row in named):
+            rows = [list(map(self.try_hide, row)) for row in named]
         shown = [
             index
             for index, cells in enumerate(zip(*rows, strict=True))

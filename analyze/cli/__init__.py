@@ -3,16 +3,17 @@
 import io
 import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
-from typing import IO, Any
+from typing import Any
 
 import click
 
 from analyze.cli.options import with_language
+from analyze.cli.translation import requested_language, translate_click, translated
 from analyze.errors import RanklensError
 from analyze.progress import printable
-from reports.locale import tr
+from reports.locale import use_language
 
 _COMMANDS = (
     "report",
@@ -30,25 +31,24 @@ _COMMANDS = (
 _BROKEN_PIPE, _INTERRUPTED = 141, 130  # as a shell reports these signals
 
 
-def _module(command: str) -> str:
-    return f"{__name__}.{command.replace('-', '_')}"
-
-
 class _Failure(click.ClickException):
     exit_code = 2
 
-    def show(self, file: IO[Any] | None = None) -> None:
-        click.echo(self.message, file, err=True)
-
 
 class _Group(click.Group):
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **options: Any) -> Any:
+        translate_click()
+        with use_language(requested_language(sys.argv[1:] if args is None else args)):
+            return click.Group.main(translated(self), args, *rest, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _COMMANDS if find_spec(_module(name))]
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _COMMANDS:
             return None
-        return with_language(import_module(_module(cmd_name)).command)
+        module = import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
+        return translated(with_language(module.command))
 
     def invoke(self, ctx: click.Context) -> Any:
         # Click would exit with 1 on a closed pipe or Ctrl-C, and 1 means "check found an error".
@@ -63,21 +63,23 @@ class _Group(click.Group):
             ctx.exit(_INTERRUPTED)
         except (RanklensError, OSError) as error:
             lines = str(error).split("\n") if getattr(error, "multiline", False) else [str(error)]
-            message = tr("Error: {message}", message="\n".join(map(printable, lines)))
-            raise _Failure(str(message)) from error
+            raise _Failure("\n".join(map(printable, lines))) from error
 
 
+@with_language
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="ranklens", message="ranklens %(version)s")
+@click.version_option(
+    package_name="ranklens", message="ranklens %(version)s", help="Show the version and exit."
+)
 @click.pass_context
 def main(ctx: click.Context) -> None:
-    """Explain a training run from its dump.
+    """Analyze a training run from its dump: the folder that `Dumper` or a callback wrote.
 
     \b
     Examples:
       analyze report                  write report.html for ./dumps
-      analyze check runs/a --strict   gate a job on a short trial
-      analyze show --follow           watch a live run
+      analyze check runs/a --strict   exit with 1 if the run has a problem
+      analyze show --follow           watch a run while it trains
     """
     if os.environ.get("NO_COLOR"):
         ctx.color = False

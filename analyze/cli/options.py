@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reports.locale import languages, locale_language, tr, use_language
+from analyze.progress import tell, warn
+from reports.locale import current_language, languages, tr
 
 if TYPE_CHECKING:
     from analyze.dump import Dump
@@ -16,20 +17,12 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 
 
-def _speak(ctx: click.Context, param: click.Parameter, language: str) -> str:
-    # On the root, since an error is worded after its command has ended.
-    ctx.find_root().with_resource(use_language(language))
-    return language
-
-
 _language = functools.partial(
     click.option,
     "--lang",
     type=click.Choice(languages()),
-    default=locale_language,
-    callback=_speak,
-    is_eager=True,
-    help="The language of wording and messages.  [default: the locale's, else en]",
+    default=current_language,  # `analyze.cli` has already set it, from this option or the locale
+    help="The language of the output.  [default: from the locale, or en]",
 )
 language_option = _language()
 bleu_option = click.option(
@@ -37,19 +30,19 @@ bleu_option = click.option(
     type=click.Choice(["characters", "words"]),
     default="characters",
     show_default=True,
-    help="What BLEU counts in Chinese. Other text is counted in words.",
+    help="The unit of BLEU for Chinese text. Other languages always use words.",
 )
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace an existing output file. Inputs are never replaced."
 )
 no_text_option = click.option(
-    "--no-text", is_flag=True, help="Leave out all text, tokens and ids, for sharing."
+    "--no-text", is_flag=True, help="Remove all text, tokens and ids, so the output can be shared."
 )
 
 
 @dataclass(frozen=True)
 class DumpArguments:
-    """A dump as the command line names it."""
+    """The dump that the command line names, and the part of it to read."""
 
     path: str
     run: str | None
@@ -60,9 +53,9 @@ class DumpArguments:
     groups: tuple[str, ...] | None = None
 
     def load(self, path: str | None = None, run: str | None = None) -> "Dump":
+        """Open the dump, or another `path` or `run` with the same selection."""
         from analyze.dump import load
         from analyze.dump.loading import partial_notice, require_names
-        from analyze.progress import tell, warn
 
         dump = load(
             path or self.path,
@@ -76,7 +69,7 @@ class DumpArguments:
         if others := [name for name in dump.runs if name != dump.run]:
             tell(
                 tr(
-                    "reading run {run} of {path}, which also holds {others} (choose with --run)",
+                    "reading run {run} of {path}; use --run to choose another: {others}",
                     run=dump.run,
                     path=dump.path,
                     others=", ".join(others[:10]) + (", …" if others[10:] else ""),
@@ -96,12 +89,19 @@ def _parse_steps(
     match = re.fullmatch(r"(\d{0,18})(?:(:|-|\.\.)(\d{0,18}))?", re.sub("[_ ]", "", text))
     if not match or not (match[1] or match[3]) or text.startswith("-"):
         raise click.BadParameter(
-            str(tr("{text!r} is not a range: write 100:500, 100:, :500 or 100", text=text))
+            str(
+                tr(
+                    "{text!r} is not a range of steps. Examples: 100:500, 100:, :500, 100",
+                    text=text,
+                )
+            )
         )
     first = int(match[1]) if match[1] else None
     last = int(match[3]) if match[3] else None if match[2] else first
     if first is not None and last is not None and first > last:
-        raise click.BadParameter(str(tr("{text!r} ends before it starts", text=text)))
+        raise click.BadParameter(
+            str(tr("in {text!r}, the last step is before the first", text=text))
+        )
     return first, last
 
 
@@ -113,12 +113,16 @@ def selection_options(command: Command) -> Command:
         "--steps",
         metavar="FIRST:LAST",
         callback=_parse_steps,
-        help="Only these steps, both ends included. Either end may be left out.",
+        help="Read only these steps, including both ends. Either end can be omitted.",
     )
-    @click.option("--split", metavar="NAME", multiple=True, help="Only this split. Repeatable.")
-    @click.option("--group", metavar="NAME", multiple=True, help="Only this group. Repeatable.")
+    @click.option(
+        "--split", metavar="NAME", multiple=True, help="Read only this split. Repeatable."
+    )
+    @click.option(
+        "--group", metavar="NAME", multiple=True, help="Read only this group. Repeatable."
+    )
     @click.option("--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster.")
-    @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
+    @click.option("--no-cache", is_flag=True, help="Do not read or write the cache.")
     @functools.wraps(command)
     def wrapper(*args: Any, **options: Any) -> Any:
         source = DumpArguments(
@@ -136,7 +140,7 @@ def selection_options(command: Command) -> Command:
 
 
 def with_language(command: click.Command) -> click.Command:
-    """Give a command `--lang` if it has none. The choice becomes the current language."""
+    """Give a command `--lang` if it has none. `reports.locale.current_language` has its value."""
     if not any("--lang" in param.opts for param in command.params):
         _language(expose_value=False)(command)
     return command

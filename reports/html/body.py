@@ -22,6 +22,13 @@ def _escape(text: str) -> str:
 
 
 class Body:
+    """Renders blocks as HTML, and collects in `parts` the data that the scripts will draw.
+
+    Args:
+        language: The language of the messages.
+        keys: The examples that the page holds. A link to any other becomes plain text.
+    """
+
     def __init__(self, language: d.Language, keys: Collection[str]) -> None:
         self.language = language
         self.keys = keys
@@ -91,11 +98,10 @@ class Body:
                 style = ' class="muted"' if block.muted else ""
                 return f"<p{style}>{self.inline(block.text)}</p>"
             case d.Bullets():
-                return (
-                    f"<ul>{''.join(f'<li>{self.inline(item)}</li>' for item in block.items)}</ul>"
-                )
+                items = "".join(f"<li>{self.inline(item)}</li>" for item in block.items)
+                return f"<ul>{items}</ul>"
             case d.Metrics():
-                return f'<dl class="figures">{"".join(map(self.figure, block.items))}</dl>'
+                return f'<dl class="metrics">{"".join(map(self.metric, block.items))}</dl>'
             case d.Table():
                 return self.table(block)
             case d.Chart():
@@ -122,11 +128,11 @@ class Body:
         self.parts.append(data)
         return f'<div class="{kind}-slot" data-part="{len(self.parts) - 1}"></div>'
 
-    def figure(self, figure: d.Metric) -> str:
-        value = _escape(format_number(figure.value, figure.format))
+    def metric(self, metric: d.Metric) -> str:
+        value = _escape(format_number(metric.value, metric.format))
         return (
-            f"<div><dt>{self.inline(figure.label)}</dt>"
-            f"<dd><b>{value}</b><small>{self.inline(figure.note)}</small></dd></div>"
+            f"<div><dt>{self.inline(metric.label)}</dt>"
+            f"<dd><b>{value}</b><small>{self.inline(metric.note)}</small></dd></div>"
         )
 
     def callout(self, callout: d.Callout, depth: int) -> str:

@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Any
 
 from reports import document as d
+from reports.shared.charts import downsample
 from reports.shared.tables import cell_text, is_numeric, rank_heights
-from reports.shared.thinning import thin
 from reports.text import is_finite, visible, visible_lines, visible_piece
 
 _MAX_CHOICES = 20
@@ -34,7 +34,7 @@ def chart_data(chart: d.Chart, language: d.Language, keys: Collection[str]) -> d
     def label(text: d.Text) -> str:
         return visible(d.say(text, language))
 
-    chart = thin(chart)
+    chart = downsample(chart)
     series = [
         {
             "name": label(item.name),
@@ -168,6 +168,7 @@ class ExamplePool:
         in_order = first is not None and positions == list(range(first, first + len(tokens)))
         fields = {
             "role": line.role,
+            "title": visible(d.say(line.title, self.language)),
             "texts": [strings[token.text] for token in tokens],
             "kinds": "".join(_TOKEN_KINDS[token.kind] for token in tokens),
             "pieces": {i: strings[token.piece] for i, token in enumerate(tokens) if token.piece},
@@ -182,15 +183,15 @@ class ExamplePool:
     def _score(self, score: d.Score) -> list[Any]:
         """Rank, probability, entropy, choices, and their probabilities in ten-thousandths."""
         top = score.top_probabilities[:_MAX_CHOICES]
-        shares = [round(p * 1e4) if is_finite(p) else None for p in top]
-        while shares and shares[-1] == 0:
-            shares.pop()
+        scaled = [round(p * 1e4) if is_finite(p) else None for p in top]
+        while scaled and scaled[-1] == 0:
+            scaled.pop()
         return [
             None if score.rank is None else int(score.rank),
             _number(score.probability, 3),
             _number(score.entropy, 3),
             [self._strings[text] for text in score.top[:_MAX_CHOICES]],
-            shares,
+            scaled,
         ]
 
 

@@ -3,23 +3,23 @@
 import hashlib
 import html
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from importlib.resources import files
+from typing import Any
 
-from reports.document import RANK_BAND_NAMES, RANK_BANDS, Document, say
+from reports.document import RANK_BAND_NAMES, RANK_BANDS, Chart, Document, Language, say
 from reports.html.body import Body
 from reports.html.data import ExamplePool, script_json
-from reports.locale import language_tag
-from reports.shared import palette
+from reports.locale import Phrase, language_tag
+from reports.shared.charts import EVENTS, SERIES, downsample
 from reports.shared.labels import WORDS, word
-from reports.shared.thinning import shrink
 from reports.text import visible
 
 MAX_BYTES = 10_000_000
 # Room for the frame around the parts that are measured, and for the notes on what was cut.
 _SLACK_BYTES = 50_000
-# Text, charts and tables may take this share of the room that the scripts leave.
-_BODY_SHARE = 0.6
+# Text, charts and tables may take this fraction of the room that the scripts leave.
+_BODY_FRACTION = 0.6
 
 _STYLES = ("page", "answers", "charts", "tables", "examples", "choices", "explorer")
 # In the order in which they use each other. They share one scope.
@@ -33,6 +33,7 @@ _LIVE_POLICY = f"{_POLICY}; frame-src 'self' file:"
 
 
 def to_html(document: Document) -> str:
+    """The page. If it would be too large, tables and examples are cut, and its footer says so."""
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     style = f"{_asset('uplot/uPlot.min.css')}\n{style}"
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
@@ -45,9 +46,9 @@ def to_html(document: Document) -> str:
     content = replace(document, examples=(), data={})
     body, parts = _body(content, keys)
     items = 8_192
-    while _size(body, parts) > room * _BODY_SHARE:
+    while _size(body, parts) > room * _BODY_FRACTION:
         items //= 2
-        content = shrink(content, items)
+        content = _shrink(content, items, language)
         body, parts = _body(content, keys)
         notes = [word("content_cut", language, n=items)]
 
@@ -65,7 +66,7 @@ def to_html(document: Document) -> str:
         "words": {name: say(phrase, language) for name, phrase in WORDS.items()},
         "bands": RANK_BANDS,
         "bandNames": RANK_BAND_NAMES,
-        "colours": {"series": palette.SERIES, "events": palette.EVENTS},
+        "colours": {"series": SERIES, "events": EVENTS},
     }
     footer = "".join(f'<p class="muted">{note}</p>' for note in notes)
     # The first script answers an open live page, which frames this file to learn its edition.
@@ -110,6 +111,22 @@ def _body(document: Document, keys: Collection[str]) -> tuple[str, str]:
     """The markup, and as JSON the parts of it that scripts draw."""
     body = Body(document.language, keys)
     return body.whole(document), script_json(body.parts)
+
+
+def _shrink(part: Any, items: int, language: Language) -> Any:
+    """Any part of a document with its lists cut to `items` items, and its texts in proportion."""
+    if isinstance(part, Chart):
+        # Downsampling keeps a few points more than it is asked for, and none of them may be cut.
+        part = downsample(part, max(1, items // 2))
+    if is_dataclass(part) and not isinstance(part, type):
+        values = {f.name: _shrink(getattr(part, f.name), items, language) for f in fields(part)}
+        return replace(part, **values)
+    if isinstance(part, str | Phrase):
+        text, length = say(part, language), 200 + 10 * items
+        return text if len(text) <= length else text[:length] + "…"
+    if isinstance(part, tuple | list):
+        return type(part)(_shrink(item, items, language) for item in part[:items])
+    return part
 
 
 def _size(*texts: str) -> int:

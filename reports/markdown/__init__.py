@@ -1,17 +1,54 @@
 """Markdown, with its charts as images."""
 
 import html
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from urllib.parse import quote
 
 from reports import document as d
-from reports.markdown.escaping import anchor, code, escape, line_start
-from reports.shared import passages
+from reports.shared import example_text
 from reports.shared.labels import word
 from reports.shared.tables import cell_text, is_numeric, top_rows
 from reports.text import format_number, visible, visible_piece
+
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|~&#]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # an underscore inside a word is no emphasis
+    r"|:(?=//)|(?<=www)\.|!$"  # bare addresses; "!" before a link would make it an image
+)
+# GitHub finds mathematics and emoji names after it has removed backslashes.
+_FOUND_LATE = re.compile(r"\$|:(?=[a-z0-9_+\\-]+:)")
+_BLOCK_START = re.compile(r"^(\d{1,9}(?=[.)](?: |$))|(?=[-+=]))")
+
+
+def escape(text: str) -> str:
+    escaped = _MARKUP.sub(r"\\\g<0>", visible(text))
+    return _FOUND_LATE.sub(r"<span>\g<0></span>", escaped)
+
+
+def code(text: str, in_table: bool = False) -> str:
+    """A code span, fenced by more backticks than any run inside it."""
+    text = visible(text)
+    if not text:
+        return ""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    # Markdown strips one space from each end, if both ends have one.
+    padded = "`" in (text[0], text[-1]) or (text[0] == text[-1] == " " and text.strip(" "))
+    space = " " if padded else ""
+    return fence + space + (text.replace("|", r"\|") if in_table else text) + space + fence
+
+
+def line_start(markdown: str) -> str:
+    """Keep the start of a line from opening a list, a rule or a code block."""
+    return _BLOCK_START.sub(r"\1\\", markdown.lstrip(" "))
+
+
+def anchor(name: str) -> str:
+    """A link target with nothing in it to escape."""
+    return re.sub(r"[^a-z0-9-]", lambda match: f"_{ord(match[0]):x}", name)
+
 
 _MAX_LINE_TOKENS = 160
 _MAX_TARGETS = 32
@@ -88,7 +125,7 @@ class _Writer:
             case d.Bullets():
                 yield "\n".join(f"- {line_start(self.inline(item))}" for item in block.items)
             case d.Metrics():
-                yield "\n".join(map(self.figure, block.items))
+                yield "\n".join(map(self.metric, block.items))
             case d.Table():
                 yield from self.table(block)
             case d.Chart():
@@ -108,10 +145,10 @@ class _Writer:
                 for key in filter(self.examples.__contains__, block.featured):
                     yield from self.example(self.examples[key])
 
-    def figure(self, figure: d.Metric) -> str:
-        value = escape(format_number(figure.value, figure.format))
-        note = self.inline(figure.note)
-        label = line_start(self.inline(figure.label))
+    def metric(self, metric: d.Metric) -> str:
+        value = escape(format_number(metric.value, metric.format))
+        note = self.inline(metric.note)
+        label = line_start(self.inline(metric.label))
         return f"- {label}: **{value}**" + (f" ({note})" if note else "")
 
     def callout(self, callout: d.Callout, depth: int) -> str:
@@ -151,39 +188,39 @@ class _Writer:
     def example(self, example: d.Example, excerpt: d.Excerpt | None = None) -> Iterator[str]:
         yield (
             f'<a id="example-{anchor(example.key)}"></a>**{word("example", self.language)}** '
-            f"{code(example.example_id)} · {escape(passages.heading(example, self.language))}"
+            f"{code(example.example_id)} · {escape(example_text.heading(example, self.language))}"
         )
         yield line_start(self.inline(example.note))
-        marked = excerpt and passages.marked_line(example, excerpt)
+        marked = excerpt and example_text.marked_line(example, excerpt)
         marks = set(excerpt.positions if excerpt else ())
         yield "\n".join(self.line(line, marks if line is marked else ()) for line in example.lines)
         if excerpt is None:
             yield from self.targets(example)
 
     def line(self, line: d.Line, marks: Collection[int]) -> str:
-        tokens = passages.in_brief(line, self.language, marks, _MAX_LINE_TOKENS)
+        tokens = example_text.shortened(line, self.language, marks, _MAX_LINE_TOKENS)
         split = line.role in ("source", "input", "decoder_input")
         parts = []
         for (marked, kind), run in groupby(tokens, lambda t: (t.position in marks, t.kind)):
             if split:
-                text = " ".join(code(passages.alone(token)) for token in run)
+                text = " ".join(code(example_text.token_text(token)) for token in run)
             else:
                 words = [f"[{t.text}]" if kind == "mask" else t.text for t in run]
                 text = code("".join(words))
             parts.append(f"<b>⟦{text}⟧</b>" if marked else text)
-        return f"- {word(line.role, self.language)}: {' '.join(parts)}"
+        return f"- {escape(example_text.line_title(line, self.language))}: {' '.join(parts)}"
 
     def targets(self, example: d.Example) -> Iterator[str]:
-        targets = passages.targets(example)
+        targets = example_text.targets(example)
         if not targets:
             return
         worst = sorted(range(len(targets)), key=lambda i: -(targets[i][1].rank or float("inf")))
         rows: list[list[d.Cell]] = []
         for token, score in (targets[i] for i in sorted(worst[:_MAX_TARGETS])):
             top: list[d.Span] = []
-            for piece, share in passages.choices(score):
-                top += [d.Code(piece), f"\xa0{share} "]
-            label = d.Code(passages.alone(token))
+            for piece, percent in example_text.choices(score):
+                top += [d.Code(piece), f"\xa0{percent} "]
+            label = d.Code(example_text.token_text(token))
             rows.append([token.position, label, score.rank, score.probability, tuple(top)])
         formats: dict[str, d.Format] = {
             "position": "integer",

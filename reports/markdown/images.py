@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from reports.document import Chart, Language, Series, Text, say
-from reports.shared import palette
+from reports.shared.charts import BANDS, EVENTS, SERIES, downsample
 from reports.shared.labels import word
-from reports.shared.thinning import thin
 from reports.text import format_number, is_finite, visible
 
 _STYLE: dict[Any, Any] = {
@@ -36,7 +35,7 @@ def chart_image(chart: Chart, language: Language) -> bytes:
     def label(text: Text) -> str:
         return visible(say(text, language))
 
-    chart = thin(chart)
+    chart = downsample(chart)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
         figure = Figure(figsize=(4.2, 1.8) if chart.small else (7.2, 2.9))
@@ -80,12 +79,10 @@ def _categories(chart: Chart) -> list[Any]:
 def _draw(axes: Any, chart: Chart) -> list[Any]:
     """Draw the series, and return a legend handle for each."""
     if chart.kind == "areas" and chart.series:
-        return _draw_areas(
-            axes, chart.series, palette.BANDS + palette.EVENTS if chart.of_ranks else palette.SERIES
-        )
+        return _draw_areas(axes, chart.series, BANDS + EVENTS if chart.of_ranks else SERIES)
     handles = []
     for index, series in enumerate(chart.series):
-        colour, y = palette.SERIES[index % len(palette.SERIES)], _numbers(series.y)
+        colour, y = SERIES[index % len(SERIES)], _numbers(series.y)
         if chart.kind == "bars":
             width, places = 0.8 / len(chart.series), _categories(chart)
             x = [places.index(name) - 0.4 + width * (index + 0.5) for name in series.x]
@@ -115,7 +112,7 @@ def _draw_areas(axes: Any, stack: Sequence[Series], colours: Sequence[str]) -> l
 def _mark_events(axes: Any, chart: Chart) -> dict[Text, Any]:
     handles: dict[Text, Any] = {}
     for index, name in enumerate(dict.fromkeys(event.label for event in chart.events)):
-        colour = palette.EVENTS[index % len(palette.EVENTS)]
+        colour = EVENTS[index % len(EVENTS)]
         events = [event for event in chart.events if event.label == name]
         if steps := [event.step for event in events if event.last_step is None]:
             style = {"color": colour, "linestyle": ":", "linewidth": 1}

@@ -1,4 +1,4 @@
-"""The renderers' own words. Names in braces are filled in where a phrase is used."""
+"""The renderers' own messages. `word` and the page's scripts fill in the blanks."""
 
 from reports.document import Language, say
 from reports.locale import tr, trc
@@ -15,35 +15,35 @@ WORDS = {
     "prediction": tr("Prediction"),
     "generated": tr("Generated"),
     "teacher_forced": tr(
-        "Teacher-forced: each token is the first choice, given the true text around it"
+        "Teacher forcing: the model's top-1 token at each position, given the correct context"
     ),
     "position": tr("Position"),
     "label": tr("Label"),
     "rank": tr("Rank"),
     "rank_n": tr("rank {n}"),
     "label_rank": tr("Label rank"),
-    "no_rank": tr("no rank: NaN or infinite logits"),
+    "no_rank": tr("no rank: the logits are NaN or infinite"),
     "probability": tr("Probability"),
     "entropy_n": tr("entropy {n} nats"),
     "position_n": tr("position {n}"),
-    "top": tr("The model's choices"),
+    "top": tr("Top-k predictions"),
     "step": tr("Step"),
     "step_n": tr("step {n}"),
     "example": tr("Example"),
     "bleu": tr("BLEU {n}"),
-    "generated_bleu": tr("generated BLEU {n}"),
-    "first_choices": tr("{n} of {total} at rank 1"),
-    "prompt": tr("not a target"),
-    "special": tr("special"),
+    "generated_bleu": tr("BLEU of the generated text {n}"),
+    "first_choices": tr("{n} of {total} tokens correct"),
+    "prompt": tr("not in the loss"),
+    "special": tr("special token"),
     "padding": tr("padding"),
-    "mask_n": tr("Blank {n}"),
+    "mask_n": tr("Masked token {n}"),
     "more_tokens": tr("… {n} tokens …"),
-    "more_masks": tr("Show all {n} blanks"),
-    "worst_targets": tr("The {n} worst of {total} targets."),
-    "first_rows": tr("The first {n} of {total} rows."),
+    "more_masks": tr("Show all {n} masked tokens"),
+    "worst_targets": tr("Only the {n} worst-ranked of {total} target tokens are shown."),
+    "first_rows": tr("Only the first {n} of {total} rows are shown."),
     "shown": tr("{n} of {total}"),
     "show_more": tr("Show more"),
-    "no_match": tr("Nothing on this page matches."),
+    "no_match": tr("No results on this page."),
     "search": tr("Search"),
     "search_examples": tr("Search text or id"),
     "split": tr("Split"),
@@ -51,43 +51,45 @@ WORDS = {
     "group": trc("data", "Group"),
     "all_groups": tr("All groups"),
     "all_steps": tr("All steps"),
-    "order": tr("Order"),
-    "recorded_order": tr("As recorded"),
-    "worst_first": tr("Worst first"),
-    "best_first": tr("Best first"),
-    "earlier": tr("Earlier step"),
-    "later": tr("Later step"),
+    "order": tr("Sort"),
+    "recorded_order": tr("Recording order"),
+    "worst_first": tr("Highest loss first"),
+    "best_first": tr("Lowest loss first"),
+    "earlier": tr("Previous step"),
+    "later": tr("Next step"),
     "probes": tr("Probes: the same examples at every step"),
-    "batch": tr("From the batches"),
-    "token_help": tr("Point at a token, tap it or use the arrow keys to see the model's choices."),
-    "open_example": tr("Open this example, with a link to it"),
-    "other_steps": tr("At other steps"),
-    "not_on_page": tr("This page does not hold that example’s ranks. To see them, run"),
+    "batch": tr("Examples from the recorded batches"),
+    "token_help": tr(
+        "To see the top-k predictions, hover over a token, tap it, or use the arrow keys."
+    ),
+    "open_example": tr("Open this example at its own link"),
+    "other_steps": tr("The same example at other steps"),
+    "not_on_page": tr("This example is not included in the page. To see it, run"),
     "nearest_step": tr(
-        "This page holds no example of step {asked}, so these are of step {n}. For a recorded "
+        "The page has no examples from step {asked}, so it shows step {n}. To see any recorded "
         "step, run"
     ),
-    "no_split": tr("This page holds no example of “{split}”. For a recorded step, run"),
+    "no_split": tr("The page has no examples from “{split}”. To see any recorded step, run"),
     "open": tr("Open this example"),
     "close": tr("Close"),
     "log_y": tr("log y"),
-    "log_x": tr("log steps"),
+    "log_x": tr("log x"),
     "zoom": tr("zoom"),
     "reset": tr("reset zoom"),
     "step_examples": tr("Examples near step {n}"),
-    "chart_help": tr("Drag across a chart to zoom; click a step to see its examples."),
-    "chart_keys": tr("With the keys: ← and → move, + and - zoom, and Enter opens."),
+    "chart_help": tr("Drag across a chart to zoom in. Click a step to see its examples."),
+    "chart_keys": tr("Keyboard: ← and → move, + and - zoom, and Enter shows the examples."),
     "live": tr("live"),
     "paused": tr("paused"),
-    "live_help": tr("This page takes up new data as the run goes on. Click to pause or resume."),
+    "live_help": tr("This page updates during training. Click to pause or resume."),
     "theme": tr("Switch between light and dark"),
     "overview": tr("Overview"),
     "no_script": tr("Charts, examples and long tables need JavaScript."),
     "examples_cut": tr(
-        "To stay under 10 MB, this page holds {n} of the {total} examples chosen for it."
+        "To stay under 10 MB, this page includes only {n} of the {total} selected examples."
     ),
     "content_cut": tr(
-        "To stay under 10 MB, this page thins its curves and cuts tables and lists to {n} items."
+        "To stay under 10 MB, this page shows at most {n} items of each curve, table and list."
     ),
 }
 

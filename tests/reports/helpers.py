@@ -30,7 +30,7 @@ from reports.document import (
     Table,
     Token,
 )
-from reports.locale import Phrase
+from reports.locale import tr
 
 STEPS = (1, 100, 200)
 RANKS = {1: 2_500, 100: 7, 200: 1}
@@ -57,7 +57,7 @@ def translation(name, step, words, rank, split="train", probe=False):
         Line("prediction", [Token(token.score.top[0]) for token in labels]),
     ]
     key = f"{step}/{name}"
-    return Example(key, name, step, split, lines, 41.5, Phrase("words", "词"), probe=probe)
+    return Example(key, name, step, split, lines, 41.5, tr("words"), probe=probe)
 
 
 def chat(length=4_000):
@@ -110,7 +110,7 @@ def document(language="en"):
     ]
     finding = Callout(
         "error",
-        Phrase("The labels are shifted", "标签错位"),
+        "The labels are shifted",
         [Paragraph(("See ", ExampleLink("100/hard", "this one"))), Excerpt("100/hard", [1])],
         code="double-shift",
     )
@@ -119,7 +119,7 @@ def document(language="en"):
     return Document(
         "A run",
         [
-            Section("findings", Phrase("Findings", "发现"), [finding]),
+            Section("findings", tr("Findings"), [finding]),
             Section("convergence", "Convergence", charts()),
             Section("examples", "Examples", [Explorer(["200/hard"])]),
             Section("tokens", "Tokens", [Table(columns, rows, searchable=True)]),

@@ -64,7 +64,7 @@ function cardElement(example, { marks, query, linked = true, brief = false } = {
     const text = lineElement(tokens, { cut: line.cut, brief });
     text.dataset.role = line.role;
     text.classList.toggle("fed", FED_ROLES.includes(line.role));
-    lines.append(make("div.role", { title }, word(line.role)), text);
+    lines.append(make("div.role", { title }, line.title ?? word(line.role)), text);
   }
   const card = make(
     "article.card",
@@ -81,8 +81,11 @@ function cardElement(example, { marks, query, linked = true, brief = false } = {
 const dialog = make("dialog");
 
 function otherSteps(example) {
+  // A chosen and a rejected answer share an id, but their lines have different titles.
+  const kind = ({ id, split, lines }) =>
+    JSON.stringify([id, split, lines.find((line) => line.role === "labels")?.title]);
   const same = examples
-    .filter((other) => other.id && other.id === example.id && other.split === example.split)
+    .filter((other) => other.id && kind(other) === kind(example))
     .sort((a, b) => a.step - b.step);
   const link = (other) =>
     other === example
@@ -112,7 +115,7 @@ function openExample(key, marks = marksByKey.get(key)) {
   showDialog(cardElement(example, { marks, linked: false }), otherSteps(example), rankLegend());
 }
 
-// A point of a scatter: the last sighting of its example that the page holds, or else its text.
+// A point of a scatter: the last occurrence of its example that the page holds, or else its text.
 function openId(id) {
   const held = examples.filter((example) => example.id === id).sort((a, b) => b.step - a.step);
   if (held.length) return openExample(held[0].key);

@@ -80,7 +80,7 @@ def test_a_link_opens_its_example_and_survives_a_reload(visit):
     page.get_by_label("Close").click()
     expect(page).to_have_url(re.compile(r"\.html$"))
     page.evaluate("location.hash = '#example=unknown'")
-    expect(page.locator("dialog")).to_contain_text("does not hold")
+    expect(page.locator("dialog")).to_contain_text("not included in the page")
 
 
 def test_a_long_table_is_paged_searched_and_sorted(visit):

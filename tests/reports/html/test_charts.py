@@ -30,9 +30,9 @@ def test_charts_show_values_and_zoom_together(visit):
     assert (x["min"], x["max"]) == pytest.approx((50, 150), abs=1)
     ranks.get_by_role("button", name="reset zoom").click()
     assert scales(loss)["x"]["min"] < 1 < 200 < scales(loss)["x"]["max"]
-    ranks.get_by_role("button", name="log steps").click()
+    ranks.get_by_role("button", name="log x").click()
     assert [axis["log"] for axis in scales(loss).values()] == [True, True]
-    for name in ("log steps", "log y"):
+    for name in ("log x", "log y"):
         loss.get_by_role("button", name=name).click()
     assert [axis["log"] for axis in scales(loss).values()] == [False, False]
     page.mouse.move(*point_at(drawn_chart(page, 1), 100, 2.5))
@@ -78,9 +78,9 @@ def test_a_click_opens_its_own_split_and_says_if_the_step_is_another(visit):
     lines = [train, Series("eval", [90], [8], split="eval"), Series("x", [40], [1], split="x")]
     page = visit(Document("Run", [Chart("Loss", lines), Explorer()], examples=held))
     for point, step, first, notice in (
-        ((75, 5), 100, "easy", "This page holds no example of step 75, so these are of step 100."),
+        ((75, 5), 100, "easy", "The page has no examples from step 75, so it shows step 100."),
         ((90, 8), 90, "held", ""),
-        ((40, 1), 1, "easy", "This page holds no example of “x”."),
+        ((40, 1), 1, "easy", "The page has no examples from “x”."),
     ):
         page.mouse.click(*point_at(drawn_chart(page, 0), *point))
         expect(page.locator("output")).to_have_text(f"step {step}")

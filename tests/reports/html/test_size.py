@@ -15,9 +15,11 @@ from reports.document import (
     Series,
     Table,
     Token,
+    private,
 )
 from reports.html.page import MAX_BYTES, to_html
-from reports.shared.thinning import thin
+from reports.locale import tr
+from reports.shared.charts import downsample
 from tests.reports.helpers import document
 
 
@@ -42,7 +44,7 @@ def test_examples_are_dropped_from_the_end_and_their_links_become_text():
     keys = [example["key"] for example in pool(page)["examples"]]
     assert 0.95 * MAX_BYTES < len(page.encode()) < MAX_BYTES
     assert keys == [str(i) for i in range(len(keys))]
-    assert f"holds {len(keys)} of the 110 examples" in page
+    assert f"only {len(keys)} of the 110 selected examples" in page
     assert '<p><a href="#example=0">first</a>last</p>' in page
 
 
@@ -55,15 +57,15 @@ def test_one_huge_example_does_not_push_out_the_rest():
 
 def test_huge_tables_and_texts_are_cut():
     table = Table([Column("a")], [["<" * 500]] * 4_000, searchable=True)
-    page = to_html(Document("Big", [Paragraph("&" * 2_000_000), table]))
+    page = to_html(Document(tr("Step"), [Paragraph(private("&" * 2_000_000)), table]))
     assert len(page.encode()) < MAX_BYTES
-    assert "cuts tables and lists to 1,024 items" in page
+    assert "at most 1,024 items" in page
 
 
-def test_thinning_keeps_a_spike_and_both_ends():
+def test_downsampling_keeps_a_spike_and_both_ends():
     values = [1.0] * 50_000
     values[31_337] = 99.0
-    (series,) = thin(Chart("loss", [Series("loss", range(50_000), values)]), 500).series
+    (series,) = downsample(Chart("loss", [Series("loss", range(50_000), values)]), 500).series
     assert len(series.x) <= 502
     assert (series.x[0], series.x[-1]) == (0, 49_999)
     assert series.y[series.x.index(31_337)] == 99.0

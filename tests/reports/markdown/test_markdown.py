@@ -67,13 +67,13 @@ def test_the_report_has_its_findings_tables_and_images(tmp_path):
     assert {image.parent for image in images} == {tmp_path / "my run-charts"}
     assert "Error: The labels are shifted" in page
     assert "⟦<code> badger</code>⟧" in page
-    assert "The first 25 of 60 rows." in page
+    assert "first 25 of 60 rows" in page
     assert set(re.findall('href="#(.*?)"', page)) <= set(re.findall('<a id="(.*?)"', page))
 
 
 def test_a_long_example_shows_its_worst_targets():
     page = rendered(chat())
-    assert "The 32 worst of 2,000 targets." in page
+    assert "32 worst-ranked of 2,000" in page
     assert page.count('<td style="text-align:right">5</td>') == 32
 
 

@@ -82,5 +82,5 @@ def test_a_stream_that_is_not_unicode_gets_question_marks():
 
 
 def test_plain_text_sets_the_prompt_apart_from_the_targets():
-    assert "⟨not a target: <|user|> w1 w2⟩ w3 w4 w5" in printed([chat(6)])
-    assert "not a target" not in printed([masked()])
+    assert "⟨not in the loss: <|user|> w1 w2⟩ w3 w4 w5" in printed([chat(6)])
+    assert "not in the loss" not in printed([masked()])

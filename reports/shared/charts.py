@@ -1,21 +1,25 @@
-"""Making a document smaller while keeping its shape."""
+"""What the renderers share about charts: the colours, and downsampling."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
 from reports.document import Chart, Series
 from reports.text import is_finite
 
-T = TypeVar("T")
+# After Okabe and Ito, which colour-blind readers can tell apart. The first few suit light and dark.
+SERIES = ("#2b83c6", "#e07b00", "#009e73", "#cc79a7", "#8a8f98", "#56b4e9", "#d5450b", "#b8a400")
+# Rank 1 is calm and blue. The others darken in order, so lightness alone tells them apart.
+BANDS = ("#a9cdee", "#fbe9a0", "#fbc477", "#f08f5e", "#c94f6d", "#6a2c82")
+EVENTS = ("#8a8f98", "#d5450b", "#9467bd", "#009e73")
 
 # Several points a pixel: more would only slow the drawing.
 MAX_POINTS = 4_000
 
 
-def thin(chart: Chart, points: int = MAX_POINTS) -> Chart:
-    """A chart with at most about so many points in each series, and as many events."""
+def downsample(chart: Chart, points: int = MAX_POINTS) -> Chart:
+    """A chart with at most about `points` points in each series, and as many events."""
     series = [
         item if len(item.y) <= points else _take(item, _kept(chart, item, points))
         for item in chart.series
@@ -47,20 +51,3 @@ def _take(series: Series, indices: Sequence[int]) -> Series:
         name: [values[i] for i in indices] for name, values in columns.items() if len(values)
     }
     return replace(series, **taken)
-
-
-def shrink(part: T, items: int) -> T:
-    """Any part of a document with its lists cut to so many items, and its texts in proportion."""
-    value: Any = part
-    if isinstance(value, Chart):
-        # Thinning keeps a few points more than it is asked for, and none of them may be cut.
-        value = thin(value, max(1, items // 2))
-    if is_dataclass(value) and not isinstance(value, type):
-        parts = {field.name: shrink(getattr(value, field.name), items) for field in fields(value)}
-        value = replace(value, **parts)
-    elif isinstance(value, str):
-        length = 200 + 10 * items
-        value = value if len(value) <= length else value[:length] + "…"
-    elif isinstance(value, tuple | list):
-        value = type(value)(shrink(item, items) for item in value[:items])
-    return value

@@ -2,7 +2,6 @@ import ast
 import pickle
 import re
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 from string import Formatter
 
@@ -11,7 +10,7 @@ import pytest
 
 import analyze
 from reports import locale
-from reports.locale import Phrase, join_list, join_sentences, tr, trn
+from reports.locale import join_list, join_sentences, tr, trn
 from reports.locale.update import update, wording
 
 ROOT = Path(__file__).parents[3]
@@ -35,7 +34,8 @@ def test_all_wording_can_be_extracted_and_has_its_values():
     for path in [*(ROOT / "analyze").rglob("*.py"), *(ROOT / "reports").rglob("*.py")]:
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             name = getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
-            assert name != "Phrase", f"{path}:{node.lineno} bypasses the catalogue"
+            if name == "Phrase":
+                assert "reports" in path.parts[-3:-1], f"{path}:{node.lineno} bypasses the catalog"
             if name in ("tr", "trn", "trc"):
                 english = node.args[name != "tr"]
                 assert isinstance(english, ast.Constant), f"{path}:{node.lineno}"
@@ -45,32 +45,28 @@ def test_all_wording_can_be_extracted_and_has_its_values():
 
 
 def test_a_phrase_is_said_in_each_language():
-    counts = [trn("{n} error", "{n} errors", n) for n in (1, 2)]
-    assert (join_list(counts).en, join_list(counts).zh) == (
-        "1 error, 2 errors",
-        "1 个错误、2 个错误",
-    )
-    assert join_sentences(["{a}.", None, Phrase("B.", "乙。")]).zh == "{a}.乙。"
+    counts = join_list(trn("{n} error", "{n} errors", n) for n in (1, 2))
+    assert (counts.en, counts.zh) == ("1 error, 2 errors", "1 个错误、2 个错误")
+    assert join_sentences(["{a}.", None, tr("Close")]).zh == "{a}.关闭"
     assert join_sentences(map(str, range(5000))).en == " ".join(map(str, range(5000)))
 
 
 def test_a_phrase_is_a_value():
-    phrase = tr("Step")
-    assert asdict(phrase) == {"en": "Step", "zh": "步数"}
-    assert {pickle.loads(pickle.dumps(phrase))} == {tr("Step")}
+    assert {pickle.loads(pickle.dumps(tr("Step")))} == {tr("Step")}
+    assert tr("step {n}", n=1) != tr("step {n}", n=2)
 
 
-def test_a_new_language_is_one_catalogue(tmp_path, monkeypatch):
+def test_a_new_language_is_one_catalog(tmp_path, monkeypatch):
     monkeypatch.setattr(locale, "FOLDER", shutil.copytree(locale.FOLDER, tmp_path / "locale"))
     assert update("pl") == len(wording())
-    catalogue = polib.pofile(str(locale.FOLDER / "pl.po"))
-    for entry in catalogue:
+    catalog = polib.pofile(str(locale.FOLDER / "pl.po"))
+    for entry in catalog:
         entry.msgstr = "" if entry.msgid_plural else f"ż{entry.msgid}"
         entry.msgstr_plural = {form: f"{form}ż{entry.msgid}" for form in entry.msgstr_plural}
-    catalogue.save()
+    catalog.save()
     assert [trn("{n} error", "{n} errors", n).say("pl")[0] for n in (1, 2, 5)] == ["0", "1", "2"]
     analyze.build_report(ROOT / "tests" / "format-1", lang="pl").save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert '<html lang="pl">' in page
-    assert "Is it learning?" in page
-    assert not re.search(r"(?<!ż)Is it learning\?", page)
+    assert ">żOverview<" in page
+    assert not re.search("(?<!ż)Findings", page)

@@ -29,7 +29,11 @@ def heading(example: Example, language: Language) -> str:
     return visible(" · ".join(filter(None, parts)))
 
 
-def alone(token: Token) -> str:
+def line_title(line: Line, language: Language) -> str:
+    return visible(say(line.title, language)) or word(line.role, language)
+
+
+def token_text(token: Token) -> str:
     """A token as it is shown outside running text."""
     return visible_piece(token.piece or token.text)
 
@@ -54,7 +58,7 @@ def marked_line(example: Example, excerpt: Excerpt) -> Line | None:
     return lines.get(excerpt.role) or lines.get("labels")
 
 
-def in_brief(
+def shortened(
     line: Line, language: Language, marks: Collection[int] = (), limit: int | None = None
 ) -> list[Token]:
     """A line with repeats folded and, if longer than `limit`, cut to its marks or its ends."""

@@ -2,21 +2,127 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
 from typing import TextIO
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from reports import document as d
+from reports.document import Example, Excerpt, Language, Line, Token, say
+from reports.shared import example_text
+from reports.shared.charts import downsample
 from reports.shared.labels import word
 from reports.shared.tables import bars, cell_text, is_numeric, top_rows
-from reports.shared.thinning import thin
-from reports.terminal.examples import example_parts
-from reports.text import format_number, is_finite, visible, visible_piece
+from reports.text import format_number, is_finite, visible, visible_lines, visible_piece
+
+_MAX_EXCERPT_TOKENS = 120
+# Both colours are set, so that they read on light and on dark terminals.
+_BAND_STYLES = (
+    "color(16) on color(153)",
+    "color(16) on color(229)",
+    "color(16) on color(222)",
+    "color(16) on color(209)",
+    "color(231) on color(161)",
+    "color(231) on color(54)",
+)
+_KIND_STYLES = {"prompt": "dim", "special": "cyan", "padding": "dim italic"}
+
+
+def example_parts(
+    example: Example, language: Language, width: int, excerpt: Excerpt | None = None
+) -> Iterator[RenderableType]:
+    title = f"{word('example', language)} {visible(example.example_id)}"
+    yield Text.assemble((title, "bold"), (f" · {example_text.heading(example, language)}", "dim"))
+    if example.note:
+        yield Text(visible(say(example.note, language)), "italic")
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    marked = excerpt and example_text.marked_line(example, excerpt)
+    for line in example.lines:
+        marks = set(excerpt.positions) if excerpt and line is marked else ()
+        limit = _MAX_EXCERPT_TOKENS if excerpt else None
+        grid.add_row(
+            Text(example_text.line_title(line, language)), _line(line, language, marks, limit)
+        )
+    yield grid
+    if excerpt is None and example_text.targets(example):
+        yield Text()
+        yield from _targets(example, language, width)
+
+
+def _style(token: Token) -> str:
+    if token.score:
+        return _BAND_STYLES[example_text.band(token.score.rank)]
+    return _KIND_STYLES.get(token.kind, "")
+
+
+def _line(line: Line, language: Language, marks: Collection[int], limit: int | None) -> Text:
+    # No table of targets splits what the model was fed, so bars do.
+    split = line.role in ("source", "input", "decoder_input")
+    tokens = example_text.shortened(line, language, marks, limit)
+    text = Text()
+    for marked, run in groupby(tokens, lambda token: token.position in marks):
+        for index, token in enumerate(run):
+            if split and (index or text):
+                text.append("│", "dim")
+            # Brackets keep marks and blanks visible without colour.
+            if marked and not index:
+                text.append("⟦", "bold")
+            content = visible_lines(token.text or (token.piece if split else ""))
+            if token.kind == "mask":
+                text.append(" " if content.startswith(" ") else "")
+                content = f"[{content.removeprefix(' ')}]"
+            text.append(content, _style(token) + (" bold underline" if marked else ""))
+        if marked:
+            text.append("⟧", "bold")
+    return text
+
+
+def _targets(example: Example, language: Language, width: int) -> Iterator[Text]:
+    """Aligned here, since rich's tables take seconds over a long chat and break inside a choice."""
+    targets = example_text.targets(example)
+    titles = ["#", word("label", language), word("rank", language), "p"]
+    rows = [
+        [
+            "" if token.position is None else str(token.position),
+            example_text.token_text(token),
+            format_number(score.rank, "integer"),
+            format_number(score.probability, "percent"),
+        ]
+        for token, score in targets
+    ]
+    widths = [min(max(map(cell_len, column)), 20) for column in zip(titles, *rows, strict=True)]
+
+    def start(cells: list[str], label_style: str = "") -> Text:
+        text = Text()
+        for index, (cell, size) in enumerate(zip(cells, widths, strict=True)):
+            gap = " " * (size - cell_len(cell))
+            parts = ((cell, label_style), gap) if index == 1 else (gap, cell)
+            text.append_text(Text.assemble(*parts, "  "))
+        return text
+
+    yield Text.assemble(start(titles), word("top", language), style="dim")
+    indent = sum(widths) + 2 * len(widths)
+    for cells, (token, score) in zip(rows, targets, strict=True):
+        text = start(cells, _style(token))
+        used = text.cell_len
+        for index, (piece, percent) in enumerate(example_text.choices(score)):
+            size = cell_len(piece) + len(percent) + 3
+            if index and used + size > width:
+                text.append("\n" + " " * indent)
+                used = indent
+            text.append(piece, "bold underline" if piece == cells[1] else None)
+            text.append(f" {percent}  ", "dim")
+            used += size
+        yield text
+
 
 _PIPE_WIDTH = 120
 _CURVE_POINTS = 32
@@ -54,7 +160,7 @@ def print_blocks(
         color_system=None if os.environ.get("NO_COLOR") else "auto",
         force_jupyter=False,
     )
-    for part in _Layout(examples, language, console.width).blocks(blocks):
+    for part in _Writer(examples, language, console.width).blocks(blocks):
         with console.capture() as capture:
             console.print(part)
         text = "".join(f"{line.rstrip(' ')}\n" for line in capture.get().splitlines())
@@ -62,7 +168,7 @@ def print_blocks(
     file.flush()
 
 
-class _Layout:
+class _Writer:
     def __init__(self, examples: Sequence[d.Example], language: d.Language, width: int) -> None:
         self.examples = {example.key: example for example in examples}
         self.language = language
@@ -96,12 +202,12 @@ class _Layout:
             case d.Bullets():
                 yield _grid([(Text("•"), self.inline(item)) for item in block.items], gap=1)
             case d.Metrics():
-                yield _grid([self.figure(figure) for figure in block.items])
+                yield _grid([self.metric(metric) for metric in block.items])
             case d.Table():
                 yield from self.table(block)
             case d.Chart():
                 yield self.inline(block.title, "bold")
-                yield _grid([self.curve(s, block) for s in thin(block, _CURVE_POINTS).series])
+                yield _grid([self.curve(s, block) for s in downsample(block, _CURVE_POINTS).series])
             case d.Callout():
                 yield from self.callout(block)
             case d.Example():
@@ -120,9 +226,9 @@ class _Layout:
             nested = self.blocks(block.blocks) if isinstance(block, d.Section | d.Details) else ()
             yield Padding(Group(*self.block(block), *nested), (0, 0, 0, 2), expand=False)
 
-    def figure(self, figure: d.Metric) -> tuple[Text, ...]:
-        value = Text(format_number(figure.value, figure.format), "bold", justify="right")
-        return self.inline(figure.label), value, self.inline(figure.note, "dim")
+    def metric(self, metric: d.Metric) -> tuple[Text, ...]:
+        value = Text(format_number(metric.value, metric.format), "bold", justify="right")
+        return self.inline(metric.label), value, self.inline(metric.note, "dim")
 
     def curve(self, series: d.Series, chart: d.Chart) -> tuple[Text, ...]:
         values = [y for y in series.y if is_finite(y)]
