@@ -9,17 +9,20 @@ from dumper import format as fmt
 # Each promise, with the files in rules/ whose checks belong to it. Of two findings that are as
 # severe and as sure, the earlier comes first.
 FILES: dict[str, tuple[str, ...]] = {
-    "context": ("context", "attention", "isolation"),
-    "loss": ("alignment", "scaling", "weighting"),
-    "updates": ("optimizer", "updates", "learning"),
-    "resume": ("resume",),
+    "context": ("wrong_context", "wrong_masks", "batch_interference"),
+    "loss": ("label_shift", "loss_mismatch", "not_logits"),
+    "updates": (
+        *("non_finite", "learning_rate", "wrong_gradients", "lost_updates", "diverging_replicas"),
+        *("dropout_mode", "stalled_learning"),
+    ),
+    "resume": ("broken_resume",),
     "format": ("chat_template", "special_tokens", "stop_tokens", "truncation", "language_tags"),
     "turns": ("labels", "loss_mask"),
     "data": (
         *("tokenization", "unrelated_pairs", "corrupted_text", "implausible_data"),
         *("data_order", "duplicates"),
     ),
-    "steadiness": ("changes",),
+    "steadiness": ("sudden_changes",),
     "objective": ("objectives",),
 }
 

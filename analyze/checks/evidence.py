@@ -9,8 +9,8 @@ import polars as pl
 
 from analyze.checks.findings import CannotRun
 from analyze.checks.jobs import Experiments, Gradients, History, Modes, RowCounts, Updates
-from analyze.checks.losses import BatchLoss, read_batch_losses
-from analyze.checks.targets import Targets, read_targets, rivals
+from analyze.checks.losses import read_batch_losses
+from analyze.checks.targets import Targets, read_targets
 from analyze.dump import Dump
 from analyze.examples.alignment import RecordDecoder
 from analyze.examples.chat import SampleChats
@@ -171,11 +171,7 @@ class Evidence(Rows):
         return outside & np.isin(targets.label, list(self.roles.pads))
 
     @cached_property
-    def rivals(self) -> np.ndarray:
-        return rivals(self.targets, self.all_rows, self.task)
-
-    @cached_property
-    def batches(self) -> list[BatchLoss]:
+    def batches(self) -> pl.DataFrame:
         """The micro-batches whose loss can be held against their NLL."""
         return read_batch_losses(self.records, self._targets, self._is_padding)
 

@@ -1,84 +1,70 @@
-"""Which formula, over which labels, gives the loss that was trained on."""
-
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""Compare each micro-batch's loss with the cross-entropy (NLL) that the recorder computed."""
 
 import numpy as np
 import polars as pl
 
+from analyze.checks.extent import Extent, Unit
 from analyze.checks.targets import Targets
 
-_EXACT = 3e-4  # relative, for a loss computed in float32
-_HALF = 8e-3  # for one computed in bfloat16
-_MOST_SMOOTHING = 0.45
+# Relative errors of a loss that is computed in float32, and in bfloat16.
+_FLOAT32, _BFLOAT16 = 3e-4, 8e-3
+_MAX_SMOOTHING = 0.45
 
 
-@dataclass(frozen=True)
-class BatchLoss:
-    call: int
-    step: int
-    loss: float
-    nll: float
-    other_nll: float  # NaN where unknown, as are the next two
-    uniform_nll: float
-    text_nll: float  # without the labels that are padding
-    targets: int
-    rows: int
-    width: int
+def read_batch_losses(records: pl.DataFrame, targets: Targets, padding: np.ndarray) -> pl.DataFrame:
+    """A row for each micro-batch that has a finite loss and whose rows were all recorded.
 
+    Args:
+        records: The sample, with the number of each micro-batch in `call`.
+        targets: All targets of the sample.
+        padding: Which of the targets are padding.
 
-def read_batch_losses(
-    records: pl.DataFrame, targets: Targets, padding: np.ndarray
-) -> list[BatchLoss]:
-    calls = records["call"].to_numpy()
-    text = targets[~padding]
-    size = int(calls.max(initial=0)) + 1
-    sums = np.bincount(calls[text.row], text.nll, size)
-    counts = np.bincount(calls[text.row], minlength=size)
-    firsts = records.with_columns(
-        whole=pl.len().over("call") == pl.col("batch_examples"),
-        width=(pl.col("offset") + pl.col("labels").list.len()).max().over("call"),
-    ).filter(
-        pl.col("call").is_first_distinct(),
-        "uncapped",
-        pl.col("loss").is_finite(),
-        pl.col("nll").is_finite(),
-    )
-    names = ("call", "step", "loss", "nll", "other_nll", "uniform_nll", "whole")
-    return [
-        BatchLoss(
-            call, step, loss, nll, _or_nan(other), _or_nan(uniform),
-            sums[call] / counts[call] if whole and counts[call] else math.nan, *sizes,
-        )
-        for call, step, loss, nll, other, uniform, whole, *sizes in firsts.select(
-            *names, "batch_targets", "batch_rows", "width"
-        ).rows()
-    ]  # fmt: skip
-
-
-def _or_nan(value: float | None) -> float:
-    return value if value is not None and math.isfinite(value) else math.nan
-
-
-def column(batches: Sequence[BatchLoss], name: str) -> np.ndarray:
-    return np.array([getattr(batch, name) for batch in batches], float)
-
-
-def loss_error(batches: Sequence[BatchLoss], name: str) -> np.ndarray:
-    """Each batch's relative error under the best usual loss that is built on this NLL.
-
-    Those are the mean, a sum, a multiple, label smoothing and an added term.
+    Returns:
+        `call`, `step`, `loss`, the sizes `targets`, `rows` and `width`, and four NLLs: `nll` of the
+        labels, `other_nll` with the other shift, `uniform_nll` of a uniform label, and `text_nll`
+        without the labels that are padding. The last three are NaN where unknown.
     """
-    loss, nll = column(batches, "loss"), column(batches, name)
-    count, gap = column(batches, "targets"), column(batches, "uniform_nll") - nll
+    calls, row = records["call"].to_numpy(), targets.row[~padding]
+    size = int(calls.max(initial=0)) + 1
+    sums, counts = (np.bincount(calls[row], of, size) for of in (targets.nll[~padding], None))
+    text_nll = pl.Series(sums / np.where(counts > 0, counts, np.nan)).gather(calls)
+    nlls = pl.col("loss", "nll", "other_nll", "uniform_nll").cast(pl.Float64)
+    is_whole = pl.len().over("call") == pl.col("batch_examples")
+    batches = records.select(
+        "call",
+        "step",
+        pl.when(nlls.is_finite()).then(nlls).otherwise(np.nan).name.keep(),
+        text_nll=pl.when(is_whole).then(text_nll).otherwise(np.nan),
+        targets="batch_targets",
+        rows="batch_rows",
+        width=(pl.col("offset") + pl.col("labels").list.len()).max().over("call"),
+    )
+    known = pl.col("loss").is_finite() & pl.col("nll").is_finite()
+    return batches.filter(pl.col("call").is_first_distinct(), records["uncapped"], known)
+
+
+def columns(batches: pl.DataFrame, *names: str) -> list[np.ndarray]:
+    """The named columns, as arrays of floats."""
+    return [batches[name].cast(pl.Float64).to_numpy() for name in names]
+
+
+def loss_error(batches: pl.DataFrame, name: str = "nll") -> np.ndarray:
+    """Each batch's relative error, if its loss is computed from the NLL in the column `name`.
+
+    The common formulas are tried (mean, sum, a multiple, label smoothing and an added term), and
+    the best one is used.
+    """
+    loss, nll, uniform, count, rows = columns(
+        batches, "loss", name, "uniform_nll", "targets", "rows"
+    )
+    gap = uniform - nll
     with np.errstate(all="ignore"):
-        guesses = [nll, nll * count, nll * count / column(batches, "rows")]
-        # A free parameter fits any one or two batches.
+        guesses = [nll, nll * count, nll * count / rows]
+        # A formula with a free parameter would fit any one or two batches.
         if np.isfinite(nll).sum() >= 4:
             smoothing = np.nansum((loss - nll) * gap) / np.nansum(gap * gap)
             guesses += [
-                nll + np.clip(smoothing, 0, _MOST_SMOOTHING) * gap,
+                nll + np.clip(smoothing, 0, _MAX_SMOOTHING) * gap,
                 nll * np.nanmedian(loss / nll),
                 nll + max(np.nanmedian(loss - nll), 0),
             ]
@@ -86,19 +72,47 @@ def loss_error(batches: Sequence[BatchLoss], name: str) -> np.ndarray:
     return min((np.nan_to_num(error, nan=1e9, posinf=1e9) for error in errors), key=np.mean)
 
 
-def fits_other_alignment(batches: Sequence[BatchLoss]) -> np.ndarray:
-    """For each batch, whether its loss is that of the alignment which was not declared."""
-    if not batches:
-        return np.zeros(0, bool)
-    loss, own, other = (column(batches, name) for name in ("loss", "nll", "other_nll"))
-    own_error, other_error = loss_error(batches, "nll"), loss_error(batches, "other_nll")
-    if np.mean(other_error) < min(np.mean(own_error) / 5, 0.05 if len(batches) > 3 else _EXACT):
-        return (other_error < own_error) & (own_error > _EXACT)
-    if np.mean(own_error) < _HALF / 4 and np.max(own_error) < _HALF:
-        return np.zeros(len(batches), bool)
-    # From mid-run on, no one formula fits. Then the match must be exact, and must last.
-    with np.errstate(invalid="ignore"):
-        near = np.abs(loss - other) < np.minimum(_HALF * loss, np.abs(loss - own) / 20)
-        exact = np.abs(loss - other) < _EXACT / 10 * loss
-    lasting = np.logical_and.accumulate(near[::-1])[::-1]
-    return lasting if lasting.sum() >= 3 or (lasting & exact).any() else lasting & False
+def fits_other_shift(batches: pl.DataFrame) -> np.ndarray:
+    """For each batch, whether its loss shifts the labels differently than the recorder did."""
+    none = np.zeros(len(batches), bool)
+    if batches.is_empty():
+        return none
+    own_error, other_error = loss_error(batches), loss_error(batches, "other_nll")
+    if np.mean(other_error) < min(np.mean(own_error) / 5, 0.05 if len(batches) > 3 else _FLOAT32):
+        return (other_error < own_error) & (own_error > _FLOAT32)
+    if np.mean(own_error) < _BFLOAT16 / 4 and np.max(own_error) < _BFLOAT16:
+        return none
+    # If the shift changes during the run, no one formula fits. The match must then last to the end.
+    loss, own, other = columns(batches, "loss", "nll", "other_nll")
+    near = until_end(np.abs(loss - other) < np.minimum(_BFLOAT16 * loss, np.abs(loss - own) / 20))
+    exact = np.abs(loss - other) < _FLOAT32 / 10 * loss
+    return near if near.sum() >= 3 or (near & exact).any() else none
+
+
+def loss_counts_padding(batches: pl.DataFrame) -> bool | None:
+    """Whether the loss includes the labels that are padding. None if its value does not tell."""
+    batches = batches.filter((pl.col("nll") - pl.col("text_nll")).abs().fill_nan(0) > 0.004)
+    if batches.is_empty():
+        return None
+    errors = [float(np.mean(loss_error(batches, name))) for name in ("nll", "text_nll")]
+    nll, text_nll = columns(batches, "nll", "text_nll")
+    gap = np.abs(nll / text_nll.clip(0.05) - 1).mean()
+    return errors[0] < errors[1] if min(errors) < min(max(errors), gap) / 3 else None
+
+
+def until_end(flags: np.ndarray) -> np.ndarray:
+    """Keep only the last unbroken run of True, if it reaches the end."""
+    return np.logical_and.accumulate(flags[::-1])[::-1]
+
+
+def extent_of(steps: pl.Series, unit: Unit, examined: int = 0) -> Extent:
+    """The extent of hits at these steps, out of `examined`. By default, all that were examined."""
+    steps = steps.sort()
+    return Extent(steps[0], steps[-1], len(steps), examined or len(steps), unit)
+
+
+def scalar_extent(scalar: pl.DataFrame, hits: np.ndarray) -> Extent:
+    """The extent of hits in a frame from `Evidence.scalar`, out of the steps from the first on."""
+    first, last = scalar["first"].to_numpy(), scalar["last"].to_numpy()
+    start, affected = int(first[hits][0]), int((last - first + 1)[hits].sum())
+    return Extent(start, int(last[hits][-1]), affected, int(last[-1]) - start + 1, "steps")

@@ -1,7 +1,5 @@
-"""Each trainable tensor's course through the updates that were inspected."""
+"""What happened to each trainable parameter in the updates that the recorder inspected."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -9,80 +7,118 @@ import polars as pl
 from analyze.checks.evidence import Evidence
 from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun
+from analyze.checks.losses import until_end
 from dumper import format as fmt
 from reports.locale import tr
 
-Moment = dict[str, Any]  # a row of the tensors table
 ORDER = (
     "attempt",
     "step",
     pl.col("moment").replace_strict([fmt.START, fmt.UPDATE], [0, 1], default=2),
 )
+MIN_UPDATES = 3  # LoRA's A has no gradient at first, and LayerDrop skips a layer now and then
+_MIN_FROZEN_STEPS = 8
+
+NAME = pl.col("name")
+MAY_BE_UNUSED = NAME.str.contains(
+    r"(?i)expert|pooler|seq_relationship|masked_spec_embed|mask_token"
+)
+# A step changes only some rows of these.
+IS_SPARSE = NAME.str.contains(r"(?i)emb|wte|wpe|shared|expert|relative_attention_bias")
+HAD_BACKWARD = pl.col("backwards").fill_null(0) > 0
+HAD_GRADIENT = pl.col("gradient_norm").fill_null(0) > 0
+NEVER_CHANGED = pl.col("last_change") < 0
 
 
-@dataclass(frozen=True)
-class Course:
-    name: str
-    moments: list[Moment]
-    updates: list[Moment]  # those with finite gradients, which no scaler skipped
-
-    @property
-    def last(self) -> Moment:
-        return self.moments[-1]
-
-    @property
-    def is_matrix(self) -> bool:
-        return len(self.last["shape"] or ()) > 1
-
-    @property
-    def is_coarse(self) -> bool:
-        return self.last["dtype"] in ("bfloat16", "float16")
-
-    def still_since(self, step: int) -> bool:
-        """Whether it stayed the same, bit for bit, within each attempt from this step on."""
-        states = {
-            (item["attempt"], item["fingerprint"], tuple(item["sketch"] or ()))
-            for item in self.moments
-            if item["step"] >= step
-        }
-        return len(states) == len({attempt for attempt, *_ in states})
-
-    @property
-    def is_still(self) -> bool:
-        return self.still_since(0)
+def loop_option(evidence: Evidence, option: str) -> str:
+    """`option` for a plain loop, and "" for a callback, which passes it by itself."""
+    return option if evidence.trainer == "loop" else ""
 
 
 def table(evidence: Evidence) -> pl.DataFrame:
+    """The dump's tensors table. Raises `CannotRun` if it is empty."""
     evidence.require_training()
     if evidence.tensors.is_empty():
-        if evidence.header.model or evidence.header.optimizer:
-            raise CannotRun(tr("this dump does not follow the trainable tensors"))
-        raise CannotRun(tr("neither a model nor an optimizer was given"), "model=")
+        given = evidence.header.model or evidence.header.optimizer
+        option = "" if given else loop_option(evidence, "model=")
+        raise CannotRun(tr("the model's parameters were not recorded"), option)
     return evidence.tensors
 
 
-def courses(evidence: Evidence) -> list[Course]:
-    """Those of the first process. An empty shard tells nothing."""
+def updates(evidence: Evidence) -> pl.DataFrame:
+    """The first process's updates with finite gradients: a row for each parameter and update.
+
+    The rows of a parameter are adjacent and in order of step. They have the columns of the tensors
+    table, and these:
+
+    - `last_change`: the last step at which the parameter differed from its final value, or -1.
+    - `listed`: how many times the optimizer lists it at the end. Null without an optimizer.
+    - `total`, `remaining`: its number of updates, in all and from this row on.
+    - `is_matrix`, and `parameters`, which is the number of parameters in the frame.
+    """
     frame = table(evidence).filter(pl.col("process") == pl.col("process").min())
     frame = frame.drop_nulls(["fingerprint", "name"]).sort(ORDER, maintain_order=True)
-    finite = pl.col("gradient_norm").is_finite().all().over("attempt", "step", "moment")
-    frame = frame.with_columns(usable=finite & (pl.col("moment") == fmt.UPDATE))
-    found = []
-    for (name,), part in frame.partition_by("name", as_dict=True).items():
-        moments = part.to_dicts()
-        found.append(Course(str(name), moments, [item for item in moments if item["usable"]]))
-    if not any(course.updates for course in found):
-        raise CannotRun(tr("no update was seen"))
-    return [course for course in found if course.updates]
+    value = pl.col("value")
+    frame = (
+        frame.with_row_index()
+        .with_columns(value=pl.col("fingerprint").hash() ^ pl.col("sketch").hash())
+        .with_columns(differs=value != value.last().over("name", "attempt"))
+        .with_columns(
+            pl.col("index", "sharded", "dtype", "moved_since_start").last().over("name"),
+            last_change=pl.col("step").filter("differs").max().over("name").fill_null(-1),
+            listed=pl.col("in_optimizer").last().over("name"),
+            is_matrix=pl.col("shape").list.len().fill_null(0) > 1,
+        )
+        .filter(moment=fmt.UPDATE)
+        .filter(pl.col("gradient_norm").is_finite().all().over("attempt", "step"))
+    )
+    if frame.is_empty():
+        raise CannotRun(tr("no optimizer step was recorded"))
+    return frame.sort("index", maintain_order=True).with_columns(
+        total=pl.len().over("name"),
+        remaining=NAME.cum_count(reverse=True).over("name"),
+        parameters=NAME.n_unique(),
+    )
 
 
-def named(hits: Sequence[Course], every: Sequence[Course]) -> dict[str, Any]:
-    """The blanks of a message about some tensors."""
-    names = ", ".join(course.name for course in hits[:2]) + ", …" * (len(hits) > 2)
-    return {"some": len(hits), "all": len(every), "names": names}
+def where(frame: pl.DataFrame, *conditions: pl.Expr) -> pl.DataFrame:
+    """Filter `updates` by conditions whose aggregates are taken for each parameter by itself."""
+    return frame.filter(condition.over("name") for condition in conditions)
 
 
-def over(hits: Sequence[Moment], course: Course) -> Extent:
-    """The inspected steps in which a tensor showed the fault."""
-    examined = sum(item["step"] >= hits[0]["step"] for item in course.updates)
-    return Extent(hits[0]["step"], hits[-1]["step"], len(hits), max(examined, len(hits)), "steps")
+def fraction(hits: pl.DataFrame) -> float:
+    """The fraction of all trainable parameters that have a row in `hits`."""
+    return hits["name"].n_unique() / hits["parameters"][0] if len(hits) else 0.0
+
+
+def names(hits: pl.DataFrame) -> dict[str, Any]:
+    """The blanks `some`, `all` and `names` of a message about the parameters in `hits`."""
+    distinct = hits["name"].unique(maintain_order=True)
+    shown = ", ".join(distinct[:2]) + ", …" * (len(distinct) > 2)
+    return {"some": len(distinct), "all": hits["parameters"][0], "names": shown}
+
+
+def extent(hits: pl.DataFrame) -> Extent:
+    """The inspected steps at which the first parameter in `hits` showed the fault."""
+    steps = hits.filter(name=hits["name"][0])["step"]
+    return Extent(steps[0], steps[-1], len(steps), hits["remaining"][0], "steps")
+
+
+def frozen_steps(evidence: Evidence) -> tuple[Extent, bool] | None:
+    """The last steps, if no weight changed in them, and whether the weights had changed before."""
+    hashes = evidence.scalar(fmt.WEIGHTS)
+    hashes = hashes.filter(pl.col("process") == pl.col("process").min())
+    # The first release wrote hashes of 0 under ZeRO-3.
+    if (hashes["high"] == 0).all():
+        option = "" if evidence.header.model else loop_option(evidence, "model=")
+        raise CannotRun(tr("the model's parameters were not recorded"), option)
+    start, last = hashes["first"][0], hashes["last"][-1]
+    if len(hashes) < 3 or last - start < _MIN_FROZEN_STEPS - 1:
+        raise CannotRun(tr("fewer than {count} steps were recorded", count=_MIN_FROZEN_STEPS))
+    same = (hashes["low"] == hashes["low"][-1]) & (hashes["high"] == hashes["low"])
+    frozen = hashes["first"].filter(until_end(same.fill_null(False).to_numpy()))
+    # In low precision, the last updates of a decaying schedule round to zero.
+    if len(frozen) < 2 or last - frozen[0] < max(_MIN_FROZEN_STEPS - 1, (last - start) / 5):
+        return None
+    steps = last - frozen[0] + 1
+    return Extent(frozen[0], last, steps, steps, "steps"), len(frozen) < len(hashes)

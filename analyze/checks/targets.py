@@ -1,9 +1,8 @@
-"""The sample's targets as flat arrays, for the checks that judge the model's predictions."""
+"""The sample's target tokens as flat arrays, for the checks of the model's predictions."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -11,20 +10,21 @@ import polars as pl
 from analyze.dump.ragged import Ragged, flat
 from analyze.examples.alignment import IGNORED, AlignedRecords
 from analyze.examples.ranks import ranks_of
-from analyze.examples.rows import Row
+from analyze.examples.rows import Row, Rows
 
-_OPENING = 6  # targets of a row that may share their context with another row's
+_OPENING = 6  # only the first targets of a row are likely to share their prefix with another row
 
 
 @dataclass(frozen=True)
 class Targets:
-    """In order of step. Those with NaN logits are left out."""
+    """One entry for each target token, in order of step. Targets with NaN logits are left out."""
 
     row: np.ndarray
     step: np.ndarray
     index: np.ndarray  # in the row's labels
     label: np.ndarray
-    fed: np.ndarray  # the token that went in at the same position
+    fed: np.ndarray  # the input token at the position that predicts the label
+    prefix: np.ndarray  # a hash of the input tokens up to that position, or 0 if they are unknown
     rank: np.ndarray  # ties included
     nll: np.ndarray
     entropy: np.ndarray
@@ -38,28 +38,73 @@ class Targets:
         return type(self)(*(getattr(self, item.name)[which] for item in fields(self)))
 
     def late(self) -> Self:
-        """The later half of the steps, by their number and not by how many were recorded."""
+        """The targets from the second half of the run."""
         if not len(self):
             return self
         return self[self.step >= (self.step[0] + self.step[-1]) // 2]
 
     def unigram_entropy(self) -> float:
+        """The loss of a model that knows only how frequent each token is."""
         counts = np.unique(self.label, return_counts=True)[1]
-        shares = counts / counts.sum()
+        chances = counts / counts.sum()
         # Chao and Shen's estimate: a small sample misses the rare tokens.
-        shares *= 1 - min((counts == 1).sum(), counts.sum() - 1) / counts.sum()
-        return float(-(shares * np.log(shares) / (1 - (1 - shares) ** counts.sum())).sum())
+        chances *= 1 - min((counts == 1).sum(), counts.sum() - 1) / counts.sum()
+        return float(-(chances * np.log(chances) / (1 - (1 - chances) ** counts.sum())).sum())
+
+    def example(self, rows: Rows, at: int) -> dict[str, Any]:
+        """The arguments of a `Detection` that mark target number `at` in its row."""
+        row = rows.all_rows[self.row[at]]
+        return {"row": row, "marks": {"text": [self.index[at] + rows.lag(row)]}}
+
+    def same_prefix_pairs(self) -> np.ndarray:
+        """Pairs of targets, [n, 2], from one step, with the same prefix and different labels.
+
+        No target is in two pairs, so the pairs are independent.
+        """
+        is_early = np.arange(len(self)) - np.searchsorted(self.row, self.row) < _OPENING
+        frame = pl.DataFrame({"step": self.step, "prefix": self.prefix, "label": self.label})
+        frame = frame.with_row_index().filter(is_early & (self.prefix != 0))
+        groups = frame.group_by("step", "prefix").agg("index", kinds=pl.n_unique("label"))
+        pairs = []
+        for group in groups.filter(pl.col("kinds") > 1)["index"].to_list():
+            waiting: list[int] = []
+            for at in group:
+                if waiting and self.label[waiting[-1]] != self.label[at]:
+                    pairs.append((waiting.pop(), at))
+                else:
+                    waiting.append(at)
+        return np.array(sorted(pairs), np.int64).reshape(-1, 2)
+
+    def own_label_gain(self, pairs: np.ndarray) -> np.ndarray:
+        """How much more the two targets of each pair favour their own label than the other's.
+
+        The gain, in nats, is symmetric about 0 if the model sees only the shared prefix, even with
+        dropout or memorised rows. A label outside the top-k gets the k-th log-probability.
+        """
+
+        def logprob(at: np.ndarray, label: np.ndarray) -> np.ndarray:
+            values = self.top_logprobs[at]
+            return np.where(self.top_ids[at] == label[:, None], values, values[:, -1:]).max(1)
+
+        a, b = pairs.T
+        first, second = self.label[a], self.label[b]
+        return logprob(a, first) - logprob(a, second) + logprob(b, second) - logprob(b, first)
 
 
 def read_targets(aligned: AlignedRecords, rows: Sequence[Row]) -> Targets:
-    records, number, rank = aligned.records, aligned.positions.row, ranks_of(aligned.records)
-    index = aligned.positions.values - records["offset"].to_numpy()[number]
+    """Flatten the targets of `aligned.records`. `rows` has one entry for each record."""
+    records, task, rank = aligned.records, aligned.view.task, ranks_of(aligned.records)
     widths = flat(records["topk_ids"]).list.len().fill_null(0)
     keep = (rank.is_not_null() & (widths > 0)).to_numpy()
     k = widths.to_numpy()[keep].min(initial=10)
-    lines = Ragged.of_ids([_fed(row, aligned.view.task) for row in rows])
-    at = index - np.array([row.shift for row in rows], int)[number]
-    at = np.where((at >= 0) & (at < lines.lengths[number]), lines.starts[number] + at, -1)
+    row = aligned.positions.row[keep]
+    offset = records["offset"].to_numpy()[row]
+    index = aligned.positions.values[keep] - offset
+
+    inputs = Ragged.of_ids([_decoder_inputs(item, task) for item in rows])
+    at = index - np.array([item.shift for item in rows], int)[row]
+    at = np.where((at >= 0) & (at < inputs.lengths[row]), inputs.starts[row] + at, -1)
+    padding = np.array([item.start * (task == "causal") for item in rows], int)
 
     def floats(values: pl.Series) -> np.ndarray:
         return np.nan_to_num(values.cast(pl.Float64).to_numpy(), posinf=1e4, neginf=-1e4)
@@ -71,11 +116,13 @@ def read_targets(aligned: AlignedRecords, rows: Sequence[Row]) -> Targets:
         return flat(kept(name).list.gather(list(range(k)), null_on_oob=True))
 
     return Targets(
-        row=number[keep],
-        step=records["step"].to_numpy()[number[keep]],
-        index=index[keep],
+        row=row,
+        step=records["step"].to_numpy()[row],
+        index=index,
         label=kept("label_id").to_numpy(),
-        fed=np.append(lines.values, IGNORED)[at[keep]],
+        fed=np.append(inputs.values, IGNORED)[at],
+        # A packed example also has the examples before it as its prefix.
+        prefix=np.append(_prefix_hashes(inputs, padding), 0)[at] * (offset == 0),
         rank=rank.filter(keep).to_numpy(),
         nll=-floats(kept("label_logprob")),
         entropy=floats(kept("entropy")),
@@ -84,46 +131,16 @@ def read_targets(aligned: AlignedRecords, rows: Sequence[Row]) -> Targets:
     )
 
 
-def _fed(row: Row, task: str) -> list[int]:
+def _decoder_inputs(row: Row, task: str) -> list[int]:
     if task != "seq2seq":
         return row.inputs
     return row.decoder or ([] if row.shift else [IGNORED]) + row.labels
 
 
-def rivals(targets: Targets, rows: Sequence[Row], task: str) -> np.ndarray:
-    """Pairs of targets, [n, 2], that one step's model met after the same tokens.
-
-    The two have different labels, and no target is in two pairs, so pairs are independent.
-    """
-    groups = defaultdict(list)
-    place = np.arange(len(targets)) - np.searchsorted(targets.row, targets.row)
-    for at in np.flatnonzero(place < _OPENING).tolist():
-        row = rows[targets.row[at]]
-        line, seen = _fed(row, task), targets.index[at] + 1 - row.shift
-        if not row.offset and len(line) >= seen:
-            groups[row.step, *line[row.start * (task == "causal") : seen]].append(at)
-    pairs, labels = [], targets.label.tolist()
-    for group in groups.values():
-        waiting: list[int] = []
-        for at in group:
-            if waiting and labels[waiting[-1]] != labels[at]:
-                pairs.append((waiting.pop(), at))
-            else:
-                waiting.append(at)
-    return np.array(sorted(pairs), np.int64).reshape(-1, 2)
-
-
-def advantage(targets: Targets, pairs: np.ndarray) -> np.ndarray:
-    """How much more each of a pair favours its own label than its rival does, in nats.
-
-    It is symmetric about 0 if the model sees nothing but the shared tokens, whatever dropout
-    does and however well it has memorised. Beyond the top k, the k-th value stands in.
-    """
-
-    def logprob(at: np.ndarray, label: np.ndarray) -> np.ndarray:
-        values = targets.top_logprobs[at]
-        return np.where(targets.top_ids[at] == label[:, None], values, values[:, -1:]).max(1)
-
-    a, b = pairs.T
-    first, second = targets.label[a], targets.label[b]
-    return logprob(a, first) - logprob(a, second) + logprob(b, second) - logprob(b, first)
+def _prefix_hashes(inputs: Ragged, padding: np.ndarray) -> np.ndarray:
+    """For each token, a hash of its row up to it, without the row's first `padding` tokens."""
+    place = inputs.index - padding[inputs.row]
+    factors = np.random.default_rng(0).integers(2**63, size=inputs.lengths.max(initial=0))
+    terms = (inputs.values + 2**32) * factors[place] * (place >= 0)  # overflows wrap around
+    sums = np.cumsum(terms)
+    return sums - (sums - terms)[inputs.starts[inputs.row]] + 1

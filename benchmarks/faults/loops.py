@@ -1,4 +1,4 @@
-"""Broken and healthy loops for the promises of context, loss, updates and resuming.
+"""Broken and healthy loops for the checks of context, loss, updates and resuming.
 
     python -m benchmarks.faults.loops
 
@@ -163,7 +163,7 @@ def _context() -> list[Loop]:
         visible("off by one, bfloat16", "later", False, model=lambda: Network(sees=1).bfloat16()),
         ignored(
             "the encoder is cut off",
-            "another source",
+            "Replacing the source",
             False,
             **translator,
             model=partial(bart, lambda given: {states: torch.zeros_like(given[states])}),
@@ -177,7 +177,7 @@ def _context() -> list[Loop]:
             "attention over the batch", "other rows", model=partial(Network, batch_first=False)
         ),
         interfere("positions by row", "place", model=partial(Network, positions="of the row")),
-        interfere("documents of a stream", "Pretraining", data=toy.stream),
+        interfere("documents of a stream", "pretraining", data=toy.stream),
         padding(
             "left padding, absolute positions",
             data=left,
@@ -208,10 +208,12 @@ def _loss() -> list[Loop]:
     mismatch, uneven = partial(Loop, "loss-mismatch"), partial(Loop, "loss-weights-uneven")
     raw = partial(Loop, "not-logits")
     return [
-        mismatch("labels flattened time-major", "other places", loss=lambda x, y: entropy(x, y.T)),
+        mismatch(
+            "labels flattened time-major", "other positions", loss=lambda x, y: entropy(x, y.T)
+        ),
         mismatch(
             "view() for transpose()",
-            "never raises",
+            "never makes the label",
             loss=lambda x, y: functional.cross_entropy(x.reshape(len(x), x.shape[2], -1), y),
         ),
         mismatch(
@@ -239,7 +241,7 @@ def _loss() -> list[Loop]:
         raw("softmax in the loss", "twice", loss=lambda x, y: entropy(x.softmax(-1), y)),
         raw("a sigmoid after the head", "stay between", model=partial(Network, last=torch.sigmoid)),
         raw("a ReLU after the head", "stay between", model=partial(Network, last=torch.relu)),
-        raw("nll_loss of logits", "raw score", loss=_nll),
+        raw("nll_loss of logits", "raw logit", loss=_nll),
         Loop(None, "nanoGPT", shifts_labels=True),
         Loop(None, "accumulation by targets", data=_uneven, micro_batches=4),
         Loop(None, "label smoothing", loss=partial(entropy, label_smoothing=0.1)),
@@ -270,7 +272,7 @@ def _updates() -> list[Loop]:
         ),
         missing("detach() from mid-run", "stopped", steps=34, at_step=_detach_at_six),
         missing("both LoRA matrices start at zero", "exactly zero", model=partial(adapted, 0)),
-        missing("zero_grad() before step()", "are gone", update=_clear_and_step),
+        missing("zero_grad() before step()", "cleared before", update=_clear_and_step),
         piled("no zero_grad()", "not cleared", update=lambda _, optimizer: optimizer.step()),
         piled(
             "no zero_grad(), no optimizer given",
@@ -280,18 +282,18 @@ def _updates() -> list[Loop]:
         ),
         piled(
             "a second optimizer is not cleared",
-            "2 of the",
+            "2 of ",
             optimizer=_all_but_head,
             update=partial(_step_the_head_too, clear=False),
         ),
-        piled("step() twice", "steps 2 times", update=_step_twice),
+        piled("step() twice", "called 2 times", update=_step_twice),
         piled("a tensor is listed twice", "more than once", optimizer=_with_a_copy),
-        lost("the head came after the optimizer", "does not hold 2", optimizer=_all_but_head),
+        lost("the head came after the optimizer", "not in the optimizer", optimizer=_all_but_head),
         lost("a plain list of layers", "neither trained nor saved", model=_with_unlisted_layer),
         lost("a group's rate is 0", "rate is 0", optimizer=partial(_two_groups, rate=0.0)),
         lost(
             "bfloat16 weights at a low rate",
-            "rounds to nothing",
+            "rounded away",
             model=lambda: Network().bfloat16(),
             optimizer=partial(adam, rate=2e-5),
         ),
@@ -306,7 +308,7 @@ def _updates() -> list[Loop]:
         Loop(
             "dropout-off",
             "eval() and no train()",
-            "trains in eval",
+            "trained in eval",
             at_step=lambda step, model: step == 5 and model.eval(),
         ),
         Loop(None, "LoRA", model=adapted),
@@ -328,16 +330,14 @@ def _resumes() -> list[Loop]:
     resumed = partial(Loop, checkpoint=12, steps=20)
     broken = partial(resumed, "resume-broken")
     return [
-        broken("the weights", "back at their values", forgets=("model",)),
-        broken("the weights, with another seed", "further away", forgets=("model", "seed")),
+        broken("the weights", "initial values", forgets=("model",)),
+        broken("the weights, with another seed", "more than training", forgets=("model", "seed")),
         broken(
             "the adapters, after a crash", "back at", model=adapted, forgets=("model",), crash=15
         ),
-        broken("the optimizer", "optimizer's state", forgets=("optimizer",)),
-        broken(
-            "the optimizer, after a crash", "optimizer's state", forgets=("optimizer",), crash=15
-        ),
-        broken("the schedule", "schedule starts again", forgets=("schedule",)),
+        broken("the optimizer", "optimizer state", forgets=("optimizer",)),
+        broken("the optimizer, after a crash", "optimizer state", forgets=("optimizer",), crash=15),
+        broken("the schedule", "schedule was reset", forgets=("schedule",)),
         broken("the loss scale", "loss scale", forgets=("scaler",), scaled=True),
         broken("the order of the data", "other batches", forgets=("order",), crash=15),
         resumed(None, "resumed", scaled=True),

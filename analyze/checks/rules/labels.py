@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from analyze.checks.evidence import Evidence
-from analyze.checks.losses import column, loss_error
+from analyze.checks.losses import loss_counts_padding
 from analyze.checks.rule import GENERATIVE, Detection, Fix, Marks, check, in_rows
 from analyze.examples.alignment import IGNORED
 from analyze.examples.rows import Row
@@ -119,7 +119,7 @@ def padding_in_loss(evidence: Evidence) -> Detection | None:
     found = in_rows(evidence.rows, find, message)
     if found is None:
         return _other_filler(evidence)
-    trained = _loss_counts_padding(evidence)
+    trained = loss_counts_padding(evidence.batches)
     if trained is None and not _ranks_padding_low(evidence):
         return replace(found, severity="warning", confirmed=False)
     note = tr(
@@ -157,16 +157,6 @@ def _other_filler(evidence: Evidence) -> Detection | None:
     # To other checks, rows of filler look empty, cut off, or wrongly opened.
     odd = ("rows-duplicated", "template-debris", "targets-truncated", "bos-doubled", "bos-missing")
     return found and replace(found, explains=odd)
-
-
-def _loss_counts_padding(evidence: Evidence) -> bool | None:
-    batches = [batch for batch in evidence.batches if abs(batch.nll - batch.text_nll) > 0.004]
-    if batches:
-        errors = [float(np.mean(loss_error(batches, name))) for name in ("nll", "text_nll")]
-        gap = np.abs(column(batches, "nll") / column(batches, "text_nll").clip(0.05) - 1).mean()
-        if min(errors) < min(max(errors), gap) / 3:
-            return errors[0] < errors[1]
-    return None
 
 
 def _ranks_padding_low(evidence: Evidence) -> bool:

@@ -1,155 +1,188 @@
-"""Do the preferences, rewards or classes give the model something to learn?"""
+"""Find preference pairs, rewards and classes from which the model cannot learn."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.extent import Extent, Unit
 from analyze.checks.findings import CannotRun, Severity
+from analyze.checks.gradients import MICRO_BATCH
+from analyze.checks.parameters import loop_option
 from analyze.checks.rule import Detection, check
 from analyze.objectives.classes import confusions
-from analyze.objectives.curves import COLLAPSED_LOGPROB, LOW_ENTROPY, Mean, OutcomeCurves
-from analyze.objectives.progress import is_solved
+from analyze.objectives.curves import COLLAPSED_LOGPROB, IS_FLAT, LOW_ENTROPY, Mean, OutcomeCurves
 from dumper import format as fmt
 from reports.locale import tr
 
-_LEAST_ROWS, _LEAST_STEPS = 16, 10
+_MIN_ROWS, _MIN_STEPS = 16, 10
 _PREFERENCE, _REWARD = (fmt.PREFERENCE,), (fmt.REWARD,)
-_IDENTICAL, _FLAT, _CUT, _ENTROPY_SHARE = 0.02, 0.8, 0.3, 0.2
-_CLASS_PATIENCE, _CLASS_LABELS = 100, 20
+_MAX_IDENTICAL, _MAX_FLAT, _MAX_TRUNCATED, _MIN_ENTROPY_RATIO = 0.02, 0.8, 0.3, 0.2
+_SOLVED = 0.9  # of the way from the lowest reward to the highest
+_CLASS_STEPS, _CLASS_LABELS = 100, 20
 
 
-def _lately(evidence: Evidence, name: str) -> tuple[OutcomeCurves, Mean]:
-    """The figure over the last fifth of the steps."""
+def _recent(evidence: Evidence, metric: str) -> tuple[OutcomeCurves, Mean]:
+    """The run's curves, and the mean of a metric over the last fifth of the steps."""
     curves = OutcomeCurves.of(evidence.dump)
-    mean = curves.last(name)
-    if mean is None:
-        raise CannotRun(tr("the training steps have no such outcome"), "outcomes=")
-    if mean.count < _LEAST_ROWS or curves.steps().height < _LEAST_STEPS:
-        raise CannotRun(tr("too few answers have been trained on"))
+    if (mean := curves.last(metric)) is None:
+        reason = tr("the rewards or log-probabilities that this check needs were not recorded")
+        raise CannotRun(reason, loop_option(evidence, "outcomes="))
+    if mean.count < _MIN_ROWS or curves.steps().height < _MIN_STEPS:
+        raise CannotRun(tr("too few answers were recorded"))
     return curves, mean
 
 
-def _spread(share: Mean) -> Extent:
-    return Extent(share.first_step, share.last_step, round(share.value * share.count), share.count)
+def _extent(fraction: Mean) -> Extent:
+    affected = round(fraction.value * fraction.count)
+    return Extent(fraction.first_step, fraction.last_step, affected, fraction.count)
 
 
-def _unless_solved(curves: OutcomeCurves) -> Severity:
-    return "note" if is_solved(curves) else "warning"
+def _example(evidence: Evidence, condition: pl.Expr) -> dict[str, Any]:
+    """The arguments of a `Detection` that show the last sampled row with such an outcome."""
+    key = [*MICRO_BATCH, "split", "row"]
+    sampled, numbers = evidence.records.select(key).with_row_index(), []
+    for outcomes in evidence.dump.read("outcomes"):
+        numbers += sampled.join(outcomes.filter(condition), key, how="semi")["index"].to_list()
+    return {"row": evidence.all_rows[max(numbers)], "marks": {"text": []}} if numbers else {}
+
+
+def _is_solved(curves: OutcomeCurves) -> bool:
+    """Whether the latest rewards are nearly all the highest, after some were lower."""
+    if (end := curves.last("reward")) is None:
+        return False
+    low, high = curves.points("reward").select(pl.min("lowest"), pl.max("highest")).row(0)
+    return bool(high > low and end.value >= low + _SOLVED * (high - low))
 
 
 @check(
     "pairs-identical",
-    tr("Chosen and rejected answers are the same"),
-    tr("Raise max_length if the answers differ only after the cut. Otherwise drop those pairs."),
+    tr("The chosen and the rejected answer are the same"),
+    tr(
+        "If the answers differ only after the point of truncation, raise max_length. Otherwise, "
+        "remove those pairs."
+    ),
     _PREFERENCE,
 )
 def pairs_identical(evidence: Evidence) -> Detection | None:
-    """In more than 2% of the pairs, both rows have the very same tokens, so they teach nothing.
-    Truncation does that to answers that open alike.
+    """In more than 2% of the preference pairs, both answers have exactly the same tokens, so the
+    model learns nothing from them. Truncation causes this when two answers start the same way.
     """
     dump = evidence.dump
     same = OutcomeCurves.of(dump).mean("identical", (dump.first_step, dump.last_step))
     if same is None:
         raise CannotRun(tr("the answers are not in pairs"))
-    if same.value <= _IDENTICAL or same.value * same.count < 2:
+    if same.value <= _MAX_IDENTICAL or same.value * same.count < 2:
         return None
-    message = tr("Both answers have the same tokens in {share:.1%} of the pairs.", share=same.value)
-    return Detection(message, _spread(same), "error" if same.value > 0.5 else "warning")
+    message = tr(
+        "In {fraction:.1%} of the pairs, the chosen and the rejected answer have the same tokens.",
+        fraction=same.value,
+    )
+    severity: Severity = "error" if same.value > 0.5 else "warning"
+    return Detection(message, _extent(same), severity, **_example(evidence, pl.col("identical")))
 
 
 @check(
     "reference-is-model",
-    tr("The model never differs from its reference"),
+    tr("The model never differs from the reference model"),
     tr(
-        "Give the loss a frozen copy of the model as its reference, not the model itself, and "
-        "check that the weights move."
+        "Use a frozen copy of the model as the reference model, not the model itself, and check "
+        "that the weights are updated."
     ),
     _PREFERENCE,
 )
 def reference_is_model(evidence: Evidence) -> Detection | None:
-    """After ten steps or more, every answer has exactly its reference's log-probability, so every
-    reward and margin is 0.
+    """After ten steps or more, the model and the reference model give every answer exactly the same
+    log-probability, so every reward and margin is 0.
     """
-    _, unmoved = _lately(evidence, "unmoved")
-    if unmoved.value < 1:
+    _, same = _recent(evidence, "unmoved")
+    if same.value < 1:
         return None
-    message = tr("Every answer has exactly the log-probability that the reference gives it.")
-    return Detection(message, _spread(unmoved))
+    message = tr("The model and the reference model give every answer the same log-probability.")
+    return Detection(message, _extent(same), **_example(evidence, pl.col("recorded")))
 
 
 @check(
     "chosen-falling",
-    tr("The chosen answers are becoming unlikely too"),
+    tr("The chosen answers are becoming less likely"),
     tr(
-        "Read what the model generates. If it has got worse, lower the learning rate, raise beta, "
-        "or add an SFT term to the loss."
+        "Read what the model generates. If it has become worse, lower the learning rate, raise "
+        "beta, or add an SFT term to the loss."
     ),
     _PREFERENCE,
 )
 def chosen_falling(evidence: Evidence) -> Detection | None:
-    """In the last fifth of the steps, the chosen answers are more than 0.5 nats a token less
-    likely than under the reference. Sound runs lose a little too, so it is a note, and a warning
-    from 2 nats.
+    """In the last fifth of the steps, the log-probability per token of the chosen answers is more
+    than 0.5 below the reference model's. Healthy runs also lose a little, so this is a note. It is
+    a warning if the difference is more than 2.
     """
-    _, drift = _lately(evidence, "chosen_drift")
+    _, drift = _recent(evidence, "chosen_drift")
     if not drift.is_below(COLLAPSED_LOGPROB):
         return None
     message = tr(
-        "The chosen answers are {nats:.2f} nats a token less likely than under the reference.",
-        nats=-drift.value,
+        "The log-probability per token of the chosen answers is {difference:.2f} lower than in the "
+        "reference model.",
+        difference=-drift.value,
     )
     severity: Severity = "warning" if drift.is_below(4 * COLLAPSED_LOGPROB) else "note"
-    return Detection(message, _spread(_lately(evidence, "sunk")[1]), severity, False)
+    fell = pl.col("logprob") - pl.col("reference_logprob") < COLLAPSED_LOGPROB * pl.col("targets")
+    example = _example(evidence, pl.col("chosen") & fell)
+    return Detection(message, _extent(_recent(evidence, "sunk")[1]), severity, False, **example)
 
 
 @check(
     "rewards-flat",
-    tr("The completions of a prompt get the same reward"),
+    tr("All completions of a prompt get the same reward"),
     tr(
-        "Check that the reward function can parse the completions. Then use prompts that the model "
-        "sometimes solves, more generations or a higher temperature."
+        "Check that the reward function can parse the completions. If it can, use prompts that the "
+        "model sometimes solves, more generations per prompt, or a higher temperature."
     ),
     _REWARD,
 )
 def rewards_flat(evidence: Evidence) -> Detection | None:
-    """In the last fifth of the steps, over 80% of the completions belong to a group whose rewards
-    have no variance, and teach nothing. It is an error if no group ever had any, and a note if
-    nearly all have come to get the highest reward.
+    """In the last fifth of the steps, over 80% of the completions get the same reward as all other
+    completions of their prompt, so their advantage is 0. It is an error if the rewards never
+    differed, and a note if nearly all completions now get the highest reward.
     """
-    curves, flat = _lately(evidence, "flat")
-    if flat.value <= _FLAT:
+    curves, flat = _recent(evidence, "flat")
+    if flat.value <= _MAX_FLAT:
         return None
     message = tr(
-        "{share:.0%} of the completions have the same reward as the others of their prompt, so "
-        "they give no gradient.",
-        share=flat.value,
+        "{fraction:.0%} of the completions get the same reward as all other completions of their "
+        "prompt, so they give no gradient.",
+        fraction=flat.value,
     )
-    dump = evidence.dump
-    whole = curves.mean("flat", (dump.first_step, dump.last_step))
-    if whole and whole.value == 1:
-        return Detection(message, _spread(whole))
-    solved = tr("Nearly all get the highest reward: go on to harder prompts.")
-    fix = solved if is_solved(curves) else None
-    return Detection(message, _spread(flat), _unless_solved(curves), fix=fix)
+    example = _example(evidence, IS_FLAT)
+    whole_run = curves.mean("flat", (evidence.dump.first_step, evidence.dump.last_step))
+    if whole_run and whole_run.value == 1:
+        return Detection(message, _extent(whole_run), **example)
+    if _is_solved(curves):
+        fix = tr("Nearly all completions get the highest reward, so move on to harder prompts.")
+        return Detection(message, _extent(flat), "note", fix=fix, **example)
+    return Detection(message, _extent(flat), "warning", **example)
 
 
 @check(
     "completions-cut",
-    tr("Completions are cut off"),
+    tr("Completions are truncated"),
     tr(
-        "Raise max_completion_length, or reward stopping. Check that generation stops at the "
-        "token that ends the model's turn."
+        "Raise max_completion_length, or reward the model for stopping. Check that generation "
+        "stops at the token that ends the assistant's turn."
     ),
     _REWARD,
 )
 def completions_cut(evidence: Evidence) -> Detection | None:
     """In the last fifth of the steps, over 30% of the completions reach the length limit, so
-    their rewards are those of unfinished answers. It is a note while that share is clearly falling.
+    unfinished answers are being rewarded. It is only a note if that fraction is clearly falling.
     """
-    curves, cut = _lately(evidence, "cut")
-    if not cut.exceeds(_CUT):
+    curves, cut = _recent(evidence, "cut")
+    if not cut.exceeds(_MAX_TRUNCATED):
         return None
-    message = tr("{share:.0%} of the completions reach the length limit.", share=cut.value)
+    message = tr("{fraction:.0%} of the completions reach the length limit.", fraction=cut.value)
     falling = (first := curves.first("cut")) is not None and first.exceeds(cut)
-    return Detection(message, _spread(cut), "note" if falling else "warning")
+    severity: Severity = "note" if falling else "warning"
+    return Detection(message, _extent(cut), severity, **_example(evidence, pl.col("cut")))
 
 
 @check(
@@ -159,51 +192,54 @@ def completions_cut(evidence: Evidence) -> Detection | None:
     _REWARD,
 )
 def entropy_collapsed(evidence: Evidence) -> Detection | None:
-    """The completions' entropy has fallen below 0.15 nats a token, and below a fifth of what it
-    was at the start. It is a note if nearly all of them get the highest reward.
+    """The entropy of the completions has fallen below 0.15 nats per token, and below a fifth of its
+    initial value. It is only a note if nearly all completions get the highest reward.
     """
-    curves, entropy = _lately(evidence, "entropy")
+    curves, entropy = _recent(evidence, "entropy")
     start = curves.series("entropy", parts=20)[0]
-    if entropy.value >= min(LOW_ENTROPY, _ENTROPY_SHARE * start.value):
+    if entropy.value >= min(LOW_ENTROPY, _MIN_ENTROPY_RATIO * start.value):
         return None
     message = tr(
-        "Entropy has fallen from {before:.2f} to {after:.2f} nats a token.",
+        "The entropy of the completions fell from {before:.2f} to {after:.2f} nats per token.",
         before=start.value,
         after=entropy.value,
     )
-    return Detection(
-        message, _spread(_lately(evidence, "certain")[1]), _unless_solved(curves), False
-    )
+    severity: Severity = "note" if _is_solved(curves) else "warning"
+    example = _example(evidence, pl.col("entropy") < LOW_ENTROPY)
+    return Detection(message, _extent(_recent(evidence, "certain")[1]), severity, False, **example)
 
 
 @check(
     "classes-unlearned",
     tr("Some classes are never predicted"),
-    tr("Train for longer, or weigh the rare classes. If only one is predicted, lower the rate."),
+    tr(
+        "Train for longer, or give the rare classes more weight in the loss. If only one class is "
+        "ever predicted, lower the learning rate."
+    ),
     fmt.CLASS_TASKS,
 )
 def classes_unlearned(evidence: Evidence) -> Detection | None:
-    """After 100 steps, a class that is the label 20 times or more in the late training batches is
-    never the model's first choice. It is a note, and a warning if only one class ever is.
+    """After 100 steps, the model never predicts a class that is the label at least 20 times in the
+    last training batches. This is a note, or a warning if the model always predicts the same class.
     """
-    dump = evidence.dump
-    late = next((found for found in confusions(dump) if found.split == fmt.TRAIN), None)
-    if late is None or late.last_step < _CLASS_PATIENCE:
-        raise CannotRun(
-            tr("the recorded steps span fewer than {least_steps}", least_steps=_CLASS_PATIENCE)
-        )
+    late = next((found for found in confusions(evidence.dump) if found.split == fmt.TRAIN), None)
+    if late is None or late.last_step < _CLASS_STEPS:
+        raise CannotRun(tr("fewer than {count} steps were recorded", count=_CLASS_STEPS))
     classes = late.classes
     missed = classes.filter(classes["labels"] >= _CLASS_LABELS, predictions=0)
     if missed.is_empty():
         return None
+    labels = int(missed["labels"].sum())
     message = tr(
-        "The model never predicts {missed:,} of the {classes:,} classes, which are {share:.1%} of "
-        "the labels.",
+        "The model never predicts {missed:,} of the {classes:,} classes. They make up "
+        "{fraction:.1%} of the labels.",
         missed=missed.height,
         classes=classes.height,
-        share=(labels := int(missed["labels"].sum())) / late.total,
+        fraction=labels / late.total,
     )
-    unit: Unit = "tokens" if dump.task == fmt.TAGGING else "examples"
-    spread = Extent(late.first_step, late.last_step, labels, late.total, unit)
-    alone = (classes["predictions"] > 0).sum() == 1
-    return Detection(message, spread, "warning" if alone else "note", False)
+    unit: Unit = "tokens" if evidence.task == fmt.TAGGING else "examples"
+    extent = Extent(late.first_step, late.last_step, labels, late.total, unit)
+    severity: Severity = "warning" if (classes["predictions"] > 0).sum() == 1 else "note"
+    sampled = np.flatnonzero(np.isin(evidence.targets.label, missed["id"]))
+    example = evidence.targets.example(evidence, sampled[-1]) if len(sampled) else {}
+    return Detection(message, extent, severity, False, **example)

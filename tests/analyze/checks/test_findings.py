@@ -22,7 +22,7 @@ def test_every_check_of_the_task_passes_or_says_why_it_could_not_run(tmp_path):
     diagnosis = check(record(tmp_path))
     reasons = {item.code: item.reason.en for item in diagnosis.skipped}
     assert diagnosis.findings == ()
-    assert "optimizer=" in reasons["learning-rate-zero"]
+    assert "not recorded" in reasons["learning-rate-zero"]
     assert sorted([*diagnosis.passed, *reasons]) == sorted(
         item.code for item in CHECKS if "causal" in item.tasks
     )

@@ -1,4 +1,4 @@
-"""The promises of context, loss, updates and resuming, on loops that really train."""
+"""The checks of context, loss, updates and resuming, on loops that really train."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -66,7 +66,7 @@ def test_ranks_that_an_earlier_release_misaligned_are_named(tmp_path, monkeypatc
     LOOPS["healthy: nanoGPT"].run(tmp_path)
     (found,) = check(tmp_path).findings
     assert (found.code, found.severity) == ("loss-mismatch", "warning")
-    assert "training itself is sound" in found.message.en
+    assert "does not affect the training" in found.message.en
 
 
 def test_shifted_labels_are_no_proof_without_a_loss(tmp_path):

@@ -105,7 +105,7 @@ def test_a_first_update_that_throws_the_loss_up(tmp_path, noise):
     losses = iter([2.0, *(6 + rng.uniform(-noise, noise) for _ in range(29))])
     record(tmp_path, steps=30, every=100, loss=lambda x, y: x.new_tensor(next(losses)))
     said = [item.message.en for item in check(tmp_path).findings]
-    assert any("first update takes the loss from 2 " in text for text in said) == (noise < 1)
+    assert any("first update raises the loss from 2 " in text for text in said) == (noise < 1)
 
 
 def bigrams():
