@@ -1,4 +1,4 @@
-"""Every check, by promise, and which codes are symptoms of which."""
+"""Every check by category, the kinds of run it applies to, and which codes explain which."""
 
 from importlib import import_module
 
@@ -6,8 +6,8 @@ from analyze.checks.rule import Check
 from analyze.checks.rules.corrupted_text import DEBRIS_SYMPTOMS
 from dumper import format as fmt
 
-# Each promise, with the files in rules/ whose checks belong to it. Of two findings that are as
-# severe and as sure, the earlier comes first.
+# Each category, with its files in rules/. Findings that are equally severe and equally certain
+# are listed in this order.
 FILES: dict[str, tuple[str, ...]] = {
     "context": ("wrong_context", "wrong_masks", "batch_interference"),
     "loss": ("label_shift", "loss_mismatch", "not_logits"),
@@ -24,6 +24,7 @@ FILES: dict[str, tuple[str, ...]] = {
     ),
     "steadiness": ("sudden_changes",),
     "objective": ("objectives",),
+    "results": ("results",),
 }
 
 
@@ -34,13 +35,14 @@ def _checks_in(file: str) -> list[Check]:
 
 
 BY_CATEGORY: dict[str, tuple[Check, ...]] = {
-    promise: tuple(check for file in files for check in _checks_in(file))
-    for promise, files in FILES.items()
+    category: tuple(check for file in files for check in _checks_in(file))
+    for category, files in FILES.items()
 }
 CHECKS = tuple(check for checks in BY_CATEGORY.values() for check in checks)
 CODES = tuple(check.code for check in CHECKS)
+RESULT_CODES = tuple(check.code for check in BY_CATEGORY["results"])
 
-# A check is for language models with supervised labels. These also hold for other kinds of run.
+# By default a check is for supervised language models. These also apply to other kinds of run.
 _UPDATES = (
     *("non-finite", "learning-rate-zero", "schedule-overrun", "weights-frozen", "updates-lost"),
     *("gradients-missing", "gradients-not-cleared", "replicas-diverge"),
@@ -58,13 +60,14 @@ ALSO_FOR: dict[str, tuple[str, ...]] = {
 }  # fmt: skip
 
 
-def holds(check: Check, task: str, kind: str) -> bool:
-    """`kind` is the run's, as `analyze.objectives.kind_of` gives it."""
+def applies(check: Check, task: str, kind: str) -> bool:
+    """Whether a check applies to a run with this task and this `analyze.objectives.kind_of`."""
     fits = task in check.tasks or task in fmt.CLASS_TASKS
     return kind in check.tasks or (fits and check.code in ALSO_FOR.get(kind, ()))
 
 
-_POOR_LEARNING = ("token-not-learned", "predictions-collapsed", "source-ignored")
+_GETTING_WORSE = ("loss-rising", "group-loss-rising", "margin-falling", "reward-falling")
+_POOR_LEARNING = ("token-not-learned", "predictions-collapsed", "source-ignored", *_GETTING_WORSE)
 _STANDSTILL = ("reference-is-model", "classes-unlearned")
 _EDGES = ("eos-masked", "eos-missing", "bos-missing", "loss-mask-misplaced", "targets-truncated")
 # A cause, and the codes that it explains. Earlier causes claim their symptoms first.
@@ -90,7 +93,7 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     ),
     "non-finite": (
         *_POOR_LEARNING, "gradients-missing", "updates-lost", "weights-frozen",
-        "learning-rate-zero", "tokenizer-mismatch",
+        "learning-rate-zero", "tokenizer-mismatch", "eval-non-finite",
     ),
     "learning-rate-zero": (
         *_POOR_LEARNING, "gradients-missing", "updates-lost", "weights-frozen", *_STANDSTILL,
@@ -128,7 +131,9 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "answer-visible": (
         "examples-interfere", "padding-changes-output", "source-ignored", "token-not-learned",
     ),
-    "predictions-collapsed": ("token-not-learned", "source-ignored", "tokenizer-mismatch"),
+    "predictions-collapsed": (
+        "token-not-learned", "source-ignored", "tokenizer-mismatch", *_GETTING_WORSE,
+    ),
     "tokenizer-mismatch": (
         *_POOR_LEARNING, "text-garbled", "unknown-tokens", "eos-missing", "bos-missing",
         "pairs-unrelated", "data-not-shuffled", "stop-token-mismatch",
@@ -136,13 +141,14 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "text-garbled": ("unknown-tokens", "tokenizer-mismatch", "pairs-unrelated", "rows-duplicated"),
     "unknown-tokens": ("pairs-unrelated", "source-ignored", "rows-duplicated"),
     "targets-truncated": ("pairs-unrelated",),
-    "pairs-unrelated": ("source-ignored",),
+    "pairs-unrelated": ("source-ignored", "loss-rising"),
     "examples-interfere": ("source-ignored", "padding-changes-output"),
-    "source-ignored": ("gradients-missing",),
+    "source-ignored": ("gradients-missing", "loss-rising"),
     "loss-mismatch": ("loss-weights-uneven",),
     "updates-lost": ("token-not-learned",),
     "data-repeated": ("answer-visible", "data-not-shuffled", "rows-duplicated"),
     "rows-duplicated": ("answer-visible", "data-not-shuffled", "pairs-unrelated"),
+    **dict.fromkeys(("resume-broken", "data-not-shuffled", "unexplained-change"), ("loss-rising",)),
 }  # fmt: skip
-# It is a symptom of any finding that starts where it does.
+# This code is a symptom of any cause that starts at about the same step.
 UNEXPLAINED = "unexplained-change"

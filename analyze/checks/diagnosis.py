@@ -1,28 +1,49 @@
-"""Run the checks on a dump, and fold symptoms under their causes."""
+"""Run the checks on a dump, and list symptoms under their causes."""
 
 import difflib
 from collections.abc import Iterable, Mapping
 
-from analyze.checks.catalog import BY_CATEGORY, CHECKS, CODES, SYMPTOMS, UNEXPLAINED, holds
+from analyze.checks.catalog import (
+    BY_CATEGORY,
+    CHECKS,
+    CODES,
+    RESULT_CODES,
+    SYMPTOMS,
+    UNEXPLAINED,
+    applies,
+)
 from analyze.checks.evidence import Evidence
 from analyze.checks.excerpt import excerpt
-from analyze.checks.findings import SEVERITIES, CannotRun, Diagnosis, Finding, Skipped
-from analyze.checks.promises import Category, State
+from analyze.checks.findings import (
+    SEVERITIES,
+    CannotRun,
+    Category,
+    CategoryState,
+    Diagnosis,
+    Finding,
+    Skipped,
+)
 from analyze.checks.rule import Check, Detection, Fix, Outcome, Passed, Verified
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.objectives import kind_of
 from analyze.scan.sampling import SAMPLE_TARGETS
-from reports.locale import Phrase
+from reports.locale import Phrase, tr
 
 
 def known_codes(codes: Iterable[str]) -> frozenset[str]:
-    """The codes, each of which may be a list with commas. A misspelled one raises."""
-    names = frozenset(name.strip() for code in codes for name in code.split(",")) - {""}
+    """Parse check codes, and raise `RanklensError` for one that does not exist.
+
+    Args:
+        codes: One code or several. Each may also be a list with commas.
+    """
+    listed = codes if isinstance(codes, str) else ",".join(codes)
+    names = frozenset(name.strip() for name in listed.split(",")) - {""}
     for name in sorted(names - set(CODES)):
-        close = difflib.get_close_matches(name, CODES, 1)
-        hint = f"did you mean {close[0]}?" if close else f"the codes are {', '.join(CODES)}"
-        raise RanklensError(f"there is no check {name!r}: {hint}")
+        hint = tr("the codes are {codes}", codes=", ".join(CODES))
+        if close := difflib.get_close_matches(name, CODES, 1):
+            hint = tr("did you mean {code}?", code=close[0])
+        raise RanklensError(tr("there is no check {name!r}: {hint}", name=name, hint=hint))
     return names
 
 
@@ -34,18 +55,28 @@ def diagnose(
     withheld: Mapping[str, Phrase] | None = None,
     views: Mapping[str, Dump] | None = None,
 ) -> Diagnosis:
-    """Check whole batches with about `sample` targets in all, which is all of a short run.
+    """Run every check that applies to a run, as `analyze check` and the report do.
 
-    A code in `ignore` is left out, and so are the symptoms that it explains. One in `withheld`
-    is not run, for the reason given, and one in `views` reads that part of the run instead.
+    Args:
+        dump: The run, from `analyze.load`.
+        ignore: Codes to leave out, together with the symptoms that they explain.
+        sample: About how many targets to read, in whole batches. A smaller dump is read whole.
+        withheld: Codes that are not to be run, each with the reason.
+        views: Codes that are to read another part of the run than `dump`.
+
+    Example:
+        >>> diagnosis = analyze.diagnose(analyze.load("dumps"))
+        >>> for finding in diagnosis.findings:
+        ...     print(finding.severity, finding.code, finding.message)
     """
-    ignored = known_codes([ignore] if isinstance(ignore, str) else ignore)
+    ignored, views = known_codes(ignore), dict(views or {})
+    if dump.groups:  # causes show in whole batches, but results are those of the chosen groups
+        views |= dict.fromkeys(RESULT_CODES, dump)
     dump = dump.ungrouped()
-    evidence = Evidence(dump, sample)
-    checks = {check.code: check for check in CHECKS if holds(check, dump.task, kind_of(dump))}
+    evidence = {view: Evidence(view, sample) for view in {dump, *views.values()}}
+    checks = {check.code: check for check in CHECKS if applies(check, dump.task, kind_of(dump))}
+    own = {code: evidence[views.get(code, dump)] for code in checks}
     unrun = {code: Skipped(code, reason) for code, reason in (withheld or {}).items()}
-    of_view = {view: Evidence(view, sample) for view in set((views or {}).values())}
-    own = dict.fromkeys(checks, evidence) | {c: of_view[v] for c, v in (views or {}).items()}
     outcomes = {code: unrun.get(code) or _run(check, own[code]) for code, check in checks.items()}
     found = {code: item for code, item in outcomes.items() if isinstance(item, Detection)}
     skipped = [item for item in outcomes.values() if isinstance(item, Skipped)]
@@ -56,17 +87,21 @@ def diagnose(
         if code not in ignored
     ]
     findings.sort(key=lambda item: (SEVERITIES.index(item.severity), not item.confirmed))
-    readable = evidence.examples > 0 and not dump.mostly_lost
-    promised = [name for name, own in BY_CATEGORY.items() if any(c.code in checks for c in own)]
+    readable = evidence[dump].examples > 0 and not dump.mostly_lost
+    categories = (
+        _category(name, of_category, readable, name != "resume" or len(dump.attempts) > 1)
+        for name, members in BY_CATEGORY.items()
+        if (of_category := {c.code: outcomes[c.code] for c in members if c.code in outcomes})
+    )
     return Diagnosis(
         tuple(findings),
         tuple(item for item in skipped if item.code not in ignored),
         tuple(code for code, item in outcomes.items() if isinstance(item, Verified | Passed)),
         tuple(code for code in causes if code in ignored),
-        evidence.split,
-        evidence.examples,
-        evidence.recorded_examples,
-        tuple(_promise(name, outcomes, readable) for name in promised),
+        evidence[dump].split,
+        evidence[dump].examples,
+        evidence[dump].recorded_examples,
+        tuple(categories),
         dump.lost_files,
         readable,
         dump.scored_fraction,
@@ -80,41 +115,35 @@ def _run(check: Check, evidence: Evidence) -> Outcome | Skipped:
         return Skipped(check.code, error.reason, error.option)
 
 
-def _promise(name: str, outcomes: Mapping[str, Outcome | Skipped], readable: bool) -> Category:
-    """It is proven if a check proved its part, and no option would have shown more."""
-    own = {
-        check.code: outcomes[check.code] for check in BY_CATEGORY[name] if check.code in outcomes
-    }
-
+def _category(
+    name: str, outcomes: Mapping[str, Outcome | Skipped], readable: bool, applies: bool
+) -> Category:
     def codes(kind: type) -> tuple[str, ...]:
-        return tuple(code for code, item in own.items() if isinstance(item, kind))
+        return tuple(code for code, item in outcomes.items() if isinstance(item, kind))
 
-    broken = tuple(
-        code
-        for code, item in own.items()
-        if isinstance(item, Detection) and item.severity != "note"
-    )
-    notes = tuple(code for code in codes(Detection) if code not in broken)
-    confirmed, watched = (codes(Verified), codes(Passed) + notes) if readable else ((), ())
-    wanted = (item.option for item in own.values() if isinstance(item, Passed | Skipped))
+    notes = tuple(code for code in outcomes if getattr(outcomes[code], "severity", "") == "note")
+    broken = tuple(code for code in codes(Detection) if code not in notes)
+    verified, passed = (codes(Verified), codes(Passed) + notes) if readable else ((), ())
+    wanted = (item.option for item in outcomes.values() if isinstance(item, Passed | Skipped))
     options = tuple(dict.fromkeys(filter(None, wanted)))
-    state: State = "watched" if confirmed or watched else "unchecked"
-    if broken or (confirmed and not options and not notes):
+    state: CategoryState = "watched" if verified or passed else "unchecked"
+    if broken or (verified and not options and not notes):
         state = "broken" if broken else "proven"
-    return Category(name, state, confirmed, watched, broken, codes(Skipped), options)
+    return Category(name, verified, passed, broken, codes(Skipped), options, state, applies)
 
 
 def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:
     """Each cause, with its symptoms."""
     causes: dict[str, list[str]] = {code: [] for code in found}
-    for cause, symptoms in SYMPTOMS.items():
+    for cause in dict.fromkeys((*SYMPTOMS, *RESULT_CODES)):
+        symptoms = SYMPTOMS.get(cause, ())
         for symptom in (*symptoms, *(found[cause].explains if cause in found else ())):
             if cause not in causes or symptom not in causes or symptom in found[cause].yields_to:
                 continue
             if symptom in found[cause].explains or _explains(found[cause], found[symptom]):
                 causes[cause] += [symptom, *causes.pop(symptom)]
     if UNEXPLAINED in causes:
-        others = (code for code in causes if code != UNEXPLAINED)
+        others = (code for code in causes if code not in (UNEXPLAINED, *RESULT_CODES))
         step = found[UNEXPLAINED].spread.first_step
         if cause := next((code for code in others if _accounts_for(found[code], step)), ""):
             causes[cause] += [UNEXPLAINED, *causes.pop(UNEXPLAINED)]
@@ -135,7 +164,7 @@ def _explains(cause: Detection, symptom: Detection) -> bool:
         return True
     if cause.rows and symptom.rows:
         return cause.spread.share > 0.5 or 2 * len(symptom.rows & cause.rows) > len(symptom.rows)
-    # What was there before the cause is not its doing, unless the cause takes time to show.
+    # A cause does not explain what began before it, unless the cause takes time to show.
     return not cause.confirmed or symptom.spread.first_step >= cause.spread.first_step / 2 - 4
 
 

@@ -18,13 +18,14 @@ from analyze.examples.decoded import key_column
 from analyze.examples.rows import Row, Rows
 from analyze.scan import Job, scan, scan_many
 from analyze.scan.sampling import BATCH_COLUMNS, batch_index, sample
+from analyze.stats import learning
 from dumper import format as fmt
 from reports.locale import tr
 
 
 def jobs(dump: Dump, targets: int) -> list[Job]:
     starts = tuple(attempt.first_step for attempt in dump.attempts)
-    return [batch_index(dump, targets), History(starts), RowCounts(), Modes()]
+    return [batch_index(dump, targets), History(starts), RowCounts(), Modes(), *learning.jobs(dump)]
 
 
 class Evidence(Rows):
@@ -215,6 +216,11 @@ class Evidence(Rows):
             return {}
         row = self.all_rows[found["index"][-1]]
         return {"row": row, "marks": {"text": [position - row.offset + row.shift + self.lag(row)]}}
+
+    @cached_property
+    def learning(self) -> learning.Learning:
+        """Whether the run has learned, from all of its steps and not only the sample."""
+        return learning.assess_learning(self.dump)
 
     def scalar(self, name: str) -> pl.DataFrame:
         """A row for each step or, late in long runs, for each bin of steps."""

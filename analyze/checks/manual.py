@@ -9,16 +9,16 @@ import textwrap
 from pathlib import Path
 
 from analyze.checks.catalog import BY_CATEGORY, SYMPTOMS
-from analyze.checks.promises import PROMISES
+from analyze.checks.findings import CATEGORY_TITLES
 from dumper.format import TASKS
 
 
 def list_codes() -> str:
     blocks = []
-    for promise, checks in BY_CATEGORY.items():
-        blocks.append(f"### {PROMISES[promise].en}")
+    for category, checks in BY_CATEGORY.items():
+        blocks.append(f"### {CATEGORY_TITLES[category].en}")
         for check in checks:
-            only = f" ({', '.join(check.tasks)})" if check.tasks != TASKS else ""
+            only = f" ({', '.join(check.tasks)})" if not set(TASKS) <= set(check.tasks) else ""
             paragraphs = [f"**{check.title.en}**{only}. {check.description}"]
             paragraphs = [*paragraphs[0].split("\n\n"), f"Fix: {check.fix.en}"]
             if symptoms := SYMPTOMS.get(check.code):

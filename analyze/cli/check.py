@@ -18,7 +18,7 @@ from reports.locale import tr
     "--sample",
     metavar="TARGETS",
     type=click.IntRange(1_000, 10**12),
-    default=400_000,
+    default=100_000,
     show_default=True,
     help="Of a larger dump, read whole batches with about this many targets.",
 )
@@ -27,6 +27,7 @@ from reports.locale import tr
     is_flag=True,
     help="Print each finding of a live run once, until the run ends or Ctrl-C.",
 )
+@click.option("--verbose", is_flag=True, help="List each check that could not run, and why.")
 @language_option
 def command(
     source: DumpArguments,
@@ -35,6 +36,7 @@ def command(
     ignore: tuple[str, ...],
     sample: int,
     follow: bool,
+    verbose: bool,
     lang: str,
 ) -> None:
     """Name the faults of a training run.
@@ -55,15 +57,16 @@ def command(
         raise RanklensError(tr("the checks read whole batches: leave out --group"))
     ignored = known_codes(ignore)
     if follow:
-        raise SystemExit(_follow(source, ignored, sample, strict, as_json, lang))
+        raise SystemExit(_follow(source, ignored, sample, strict, as_json, verbose, lang))
     diagnosis = diagnose(source.load(), ignored, sample)
     if as_json:
         click.echo(json.dumps(diagnosis.to_data(), indent=2))
     else:
-        from analyze.report.sections.findings import terminal_blocks
+        from analyze.report.sections.findings import callout, closing_blocks
         from reports.terminal import print_blocks
 
-        print_blocks(terminal_blocks(diagnosis), language=lang)
+        blocks = [*map(callout, diagnosis.findings), *closing_blocks(diagnosis, verbose)]
+        print_blocks(blocks, language=lang)
     raise SystemExit(diagnosis.exit_status(strict))
 
 
@@ -73,11 +76,12 @@ def _follow(
     sample: int,
     strict: bool,
     as_json: bool,
+    verbose: bool,
     lang: str,
 ) -> int:
     """The exit status. At the run's end it is that of a plain check."""
     from analyze.checks.monitor import LiveChecker
-    from analyze.report.sections.findings import callout, terminal_blocks
+    from analyze.report.sections.findings import callout, closing_blocks
     from analyze.report.show import reload_after_pause, start_following
     from reports.terminal import print_blocks
 
@@ -101,6 +105,5 @@ def _follow(
         raise  # an unfinished run gets no all-clear
     assert follower.diagnosis
     if not as_json:
-        told = len(follower.diagnosis.findings)
-        print_blocks(terminal_blocks(follower.diagnosis)[told:], language=lang)
+        print_blocks(closing_blocks(follower.diagnosis, verbose), language=lang)
     return follower.diagnosis.exit_status(strict)

@@ -20,7 +20,6 @@ from analyze.checks.findings import Finding
 from analyze.checks.monitor import LiveChecker
 from analyze.dump import Dump, load
 from analyze.errors import RanklensError
-from analyze.report.section import CHECKED_TARGETS
 from analyze.report.sections.findings import callout
 from reports.terminal import print_blocks
 
@@ -42,7 +41,7 @@ def main(parent: int) -> None:
     print(json.dumps({"ready": True}), flush=True)
     while not (source := receive(1)):
         pass
-    attempt, follower = source.pop("attempt"), LiveChecker(sample=CHECKED_TARGETS)
+    attempt, follower = source.pop("attempt"), LiveChecker()
     dump, final = None, False
     while not final:
         final = receive(follower.pause) is not None

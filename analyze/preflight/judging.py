@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from analyze.checks.catalog import RESULT_CODES
 from analyze.checks.diagnosis import diagnose, known_codes
 from analyze.checks.rules.duplicates import ONE_EPOCH
 from analyze.dump import load
@@ -20,7 +21,7 @@ _SAMPLE = 16_000  # targets, or four times as many tokens of batches without ran
 _NEED_TRAINING = (
     "learning-rate-zero", "weights-frozen", "updates-lost", "gradients-not-cleared",
     "replicas-diverge", "dropout-off", "resume-broken", "token-not-learned",
-    "predictions-collapsed", "unexplained-change",
+    "predictions-collapsed", "unexplained-change", *RESULT_CODES,
 )  # fmt: skip
 _NEED_MODEL = (
     "answer-visible", "source-ignored", "examples-interfere", "padding-changes-output",
@@ -31,7 +32,7 @@ _USE_LOSS = ("labels-shifted-twice", "labels-not-shifted")
 
 
 def judge(source: Any, parts: dict[str, Any], ignore: Iterable[str], lang: str) -> Preflight:
-    ignored = known_codes([ignore] if isinstance(ignore, str) else ignore)
+    ignored = known_codes(ignore)
     if lang not in languages():
         raise RanklensError(f"lang is {' or '.join(map(repr, languages()))}, not {lang!r}")
     with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:

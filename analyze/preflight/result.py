@@ -36,9 +36,10 @@ class Preflight(Diagnosis):
         blocks = [*self.row, *map(findings.callout, self.findings)]
         if self.remarks:
             blocks += [Paragraph(tr("The recorder says:")), Bullets(self.remarks)]
-        if not self.has_fault():
-            blocks.append(findings.promises(self))
-        blocks += [Paragraph(tr("Could not run:")), findings.skipped(self)]
+        blocks.append(findings.categories(self))
+        if not_run := findings.count_not_run(self):
+            hint = tr("The result's `skipped` lists them.")
+            blocks.append(Paragraph(join_sentences([not_run, hint])))
         verdict = Paragraph(Strong(findings.verdict(self)))
         return [*blocks, Paragraph(self.extent, muted=True), verdict]
 

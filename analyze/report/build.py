@@ -12,10 +12,9 @@ from analyze.dump import Dump, load
 from analyze.errors import RanklensError
 from analyze.output import check_output, output_format, write_atomic
 from analyze.progress import printable
-from analyze.report import opening, story
 from analyze.report.objectives import sections_for
 from analyze.report.privacy import for_sharing
-from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
+from analyze.report.section import ReportContext, ReportOptions, SectionResult
 from analyze.report.sections import (
     about,
     convergence,
@@ -29,10 +28,10 @@ from analyze.report.sections import (
     terms,
     tokens,
 )
-from analyze.report.summary import explain
+from analyze.report.summary import plain_lines, summarize
 from analyze.scan import scan_many
 from analyze.scan.sampling import batch_index
-from analyze.stats.learning import Learning, judge
+from analyze.stats import learning
 from reports.document import (
     Document,
     Excerpt,
@@ -96,7 +95,7 @@ class Report:
 
     def __repr__(self) -> str:
         """The opening, as plain text."""
-        return "\n".join(map(printable, opening.lines(self._document)))
+        return "\n".join(map(printable, plain_lines(self._document)))
 
     def _repr_html_(self) -> str:
         return to_notebook(self._document)
@@ -145,7 +144,7 @@ def build_report(
         document = for_sharing(document, [run.stats], groups=[g.name for g in run.groups.each])
     # Wording until here, since it may name a split.
     for finding in document.data["findings"]:
-        finding.update({name: say(finding[name], "en") for name in findings.WORDED})
+        finding.update({name: say(finding[name], "en") for name in findings.PHRASE_KEYS})
     summary = document.data["summary"]
     for told in (summary, *summary["story"]):
         told["text"] = say(told["text"], lang)
@@ -157,7 +156,7 @@ def _listed(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _read(dump: Dump, options: ReportOptions) -> ReportContext:
-    jobs = [*stats.jobs(dump), batch_index(dump)]
+    jobs = [*stats.jobs(dump), *learning.jobs(dump), batch_index(dump)]
     for module in sections_for(dump, SECTIONS):
         jobs += module.jobs(dump, options) if hasattr(module, "jobs") else []
     scan_many(dump, jobs)
@@ -168,8 +167,7 @@ def _document(run: ReportContext, language: Language) -> Document:
     modules = sections_for(run.dump, SECTIONS)
     made = ((module.__name__.rpartition(".")[2], module.section(run)) for module in modules)
     parts = {name: part for name, part in made if part}
-    learning = judge(run)
-    moments = story.moments(run, parts, learning)
+    answers, summary = summarize(run, parts)
     sections = [Section(Public(name), part.title, part.blocks) for name, part in parts.items()]
     # The fair sample precedes suspects and synonyms, since the page lists examples in this order.
     keys = dict.fromkeys(
@@ -182,34 +180,17 @@ def _document(run: ReportContext, language: Language) -> Document:
         title=about.title(run),
         blocks=sections,
         subtitle=about.subtitle(run),
-        answers=opening.answers(run, parts, learning, moments),
+        answers=answers,
         examples=examples.pool(run, list(keys), at_hand, whole, focus),
         language=language,
-        data=_data(run, parts, learning, moments),
+        data=_data(run, parts, summary),
     )
 
 
 def _data(
-    run: ReportContext,
-    parts: Mapping[str, SectionResult],
-    learning: Learning,
-    moments: Sequence[TimelineEvent],
+    run: ReportContext, parts: Mapping[str, SectionResult], summary: dict[str, Any]
 ) -> dict[str, Any]:
-    data: dict[str, Any] = {
-        "version": _JSON_VERSION,
-        "run": about.facts(run),
-        "summary": {
-            "severity": next((finding.severity for finding in run.diagnosis.findings), None),
-            "learning": learning.status,
-            "text": explain(run, learning),
-            "start": learning.start,
-            "end": learning.end,
-            "story": list(map(story.to_data, story.in_order(moments))),
-        },
-        "curves": {},
-        "totals": {},
-    }
+    data = {"version": _JSON_VERSION, "run": about.facts(run), "curves": {}, "totals": {}}
     for name, part in parts.items():
-        summary = data["summary"] | part.top_data.get("summary", {})
-        data |= {**part.top_data, **({name: part.data} if part.data else {}), "summary": summary}
-    return data
+        data |= {**part.top_data, **({name: part.data} if part.data else {})}
+    return data | {"summary": summary}

@@ -17,11 +17,8 @@ import polars as pl
 
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
-from analyze.scan.sampling import SAMPLE_TARGETS
 from analyze.stats.run_metrics import RunMetrics
 from reports.document import Answer, Block, Level, Text
-
-CHECKED_TARGETS = SAMPLE_TARGETS
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class ReportContext(RunMetrics):
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return diagnose(self.dump, self.options.ignore, CHECKED_TARGETS)
+        return diagnose(self.dump, self.options.ignore)
 
 
 @dataclass(frozen=True)

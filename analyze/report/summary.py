@@ -1,160 +1,359 @@
-"""The opening's answer to "Is it learning?"."""
+"""The first screen: is anything wrong, is the model learning, what happened, and what comes next?
 
+It judges nothing itself. Problems come from `diagnose`, and the verdict from `assess_learning`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from analyze.checks.rules.results import describe_change, describe_decline, describe_group
+from analyze.objectives.curves import OutcomeCurves
 from analyze.report.blocks import labels
-from analyze.report.section import ReportContext
-from analyze.stats.learning import Learning, Status
-from analyze.stats.trend import Trend
+from analyze.report.section import ReportContext, SectionResult, TimelineEvent
+from analyze.report.sections import findings
+from analyze.stats.learning import Status
+from analyze.stats.tokens import BANDS
+from analyze.stats.trend import Measurement, Trend
 from dumper import format as fmt
-from reports.document import Level, Metric
-from reports.locale import Phrase, join_sentences, tr, trn
+from reports.document import (
+    Answer,
+    Block,
+    Bullets,
+    Document,
+    Format,
+    Inline,
+    Level,
+    Metric,
+    Metrics,
+    Paragraph,
+    Public,
+    SectionLink,
+    Span,
+    Strong,
+    Text,
+    plain,
+)
+from reports.locale import Phrase, join_sentences, tr
 from reports.text import format_number
 
+_MAX_ITEMS, _MAX_EVENTS, _MAX_FIXES, _MAX_SPLITS = 4, 8, 2, 3
+_MIN_BAND_TARGETS = 50  # the accuracy of fewer is noise
+_LEVELS: tuple[Level, ...] = ("error", "warning", "note", "ok")
 VERDICTS: dict[Status, tuple[Phrase, Level]] = {
     "learning": (tr("Yes"), "ok"),
-    "early": (tr("It has only begun"), "note"),
-    "overfitting": (tr("Yes, but it overfits"), "warning"),
-    "forgetting": (tr("It is forgetting part of its data"), "warning"),
-    "uneven": (tr("Part of it is getting worse"), "warning"),
-    "setback": (tr("It was, then got worse"), "warning"),
-    "worse": (tr("No, it is getting worse"), "warning"),
+    "early": (tr("Only the most frequent tokens so far"), "note"),
+    "overfitting": (tr("Yes, but the model is overfitting"), "warning"),
+    "forgetting": (tr("The model is forgetting part of its data"), "warning"),
+    "uneven": (tr("The model is getting worse on part of the data"), "warning"),
+    "setback": (tr("The model has got worse since its best step"), "warning"),
+    "worse": (tr("No, the model is getting worse"), "warning"),
     "unclear": (tr("No clear change"), "note"),
-    "non-finite": (tr("No, its outputs are not finite"), "error"),
-    "snapshot": (tr("Too few steps to tell"), "note"),
-    "scored": (tr("The model was only scored"), "note"),
-    "no-targets": (tr("There is nothing to go by"), "warning"),
+    "non-finite": (tr("No, the logits are NaN or infinite"), "error"),
+    "snapshot": (tr("Too few recorded steps to tell"), "note"),
+    "scored": (tr("The model was scored, not trained"), "note"),
+    "no-targets": (tr("Nothing was recorded that could show it"), "warning"),
+}
+_OUTCOME_METRICS: dict[str, dict[str, tuple[Phrase, Format]]] = {
+    "margin": {
+        "margin": (tr("Margin"), "number"),
+        "wins": (tr("Preference accuracy"), "percent"),
+        "chosen": (tr("Chosen reward"), "number"),
+        "rejected": (tr("Rejected reward"), "number"),
+    },
+    "reward": {
+        "reward": (tr("Reward"), "number"),
+        "entropy": (tr("Entropy"), "number"),
+        "length": (tr("Length in tokens"), "number"),
+    },
 }
 
 
-def explain(run: ReportContext, learning: Learning) -> Phrase:
-    own = learning.trend
-    if learning.status == "no-targets":
-        return tr("No scheduled step has a scored target.")
-    if learning.status == "non-finite":
-        return tr(
-            "From step {since:,} on, the logits hold NaN or infinity at every recorded target.",
-            since=learning.since,
-        )
-    if own is None:
-        whole = _snapshot(run)
-    elif own.split != run.split:
-        whole = _from_other_split(own)
+def summarize(
+    run: ReportContext, sections: Mapping[str, SectionResult]
+) -> tuple[list[Answer], dict[str, Any]]:
+    """The answers of the first screen, and the `summary` of the JSON report.
+
+    Args:
+        run: The run.
+        sections: The report's sections by name. They supply events and next steps.
+    """
+    events = [
+        replace(event, link=event.link or Public(name))
+        for name, section in sections.items()
+        for event in section.moments
+    ]
+    events += _progress_events(run, sections)
+    events.sort(key=lambda event: (_LEVELS.index(event.level), not event.headline))
+    text, (start, end) = _describe_learning(run), _start_and_end(run)
+    answers = [
+        _anything_wrong(run, events),
+        _is_it_learning(run, text, start, end),
+        *([_what_happened(events)] if events else []),
+        _what_next(sections, events),
+    ]
+    story = [
+        {"first_step": first, "last_step": last, "level": event.level, "text": event.text}
+        for event in sorted(events, key=_step_range)
+        for first, last in [_step_range(event)]
+    ]
+    return answers, {
+        "severity": next((finding.severity for finding in run.diagnosis.findings), None),
+        "learning": run.learning.status,
+        "text": text,
+        "start": start,
+        "end": end,
+        "story": story,
+    }
+
+
+def plain_lines(document: Document) -> Iterator[str]:
+    """The first screen as plain text, for a terminal."""
+
+    def say(inline: Inline) -> str:
+        return plain(inline, document.language)
+
+    for answer in document.answers:
+        verdict = say(tr("{title}.", title=answer.verdict))
+        yield f"{say(answer.question)} {verdict}"
+        for block in answer.blocks:
+            match block:
+                case Paragraph():
+                    yield f"  {say(block.text)}"
+                case Bullets():
+                    yield from (f"  - {say(item)}" for item in block.items)
+                case Metrics():
+                    for metric in block.items:
+                        value = format_number(metric.value, metric.format)
+                        note = f" ({say(metric.note)})" if metric.note else ""
+                        yield f"  - {say((metric.label, tr(': '), value))}{note}"
+
+
+def _anything_wrong(run: ReportContext, events: Sequence[TimelineEvent]) -> Answer:
+    diagnosis, problems = run.diagnosis, run.diagnosis.problems
+    # Each finding is an event. The other warnings are about gaps in the recording.
+    alerts = [e for e in events if e.level in ("error", "warning") and e.headline]
+    items: list[Inline] = [SectionLink(event.link, event.headline or "") for event in alerts]
+    if more := len(items[_MAX_ITEMS:]):
+        items[_MAX_ITEMS:] = [tr("and {more} more", more=more)]
+    blocks: list[Block] = [Bullets(items)] if items else []
+    if diagnosis.readable:
+        link = SectionLink(findings.CATEGORIES_ANCHOR, tr("What was checked"))
+        blocks.append(Paragraph((link, tr(". "), findings.in_brief(diagnosis)), muted=True))
     else:
-        remixed = run.groups.mix_changed and len(run.groups.each) > 1
-        mix = tr("The mix of groups changed, which moves these figures too.") if remixed else None
-        whole = join_sentences([_accuracy(own), _comment(run, learning, own), mix])
-    return join_sentences([whole, _what_got_worse(run, learning)])
+        blocks.append(Paragraph(findings.verdict(diagnosis)))
+    level: Level = "warning"
+    if problems:
+        counts, level = findings.count_by_severity(problems), problems[0].severity
+        verdict = tr("Possibly: {counts}", counts=counts)
+        if any(finding.confirmed for finding in problems):
+            verdict = tr("Yes: {counts}", counts=counts)
+    elif not diagnosis.readable:
+        verdict = tr("Too little of the dump could be read")
+    elif alerts:
+        verdict = tr("The recording is incomplete")
+    else:
+        verdict, level = tr("No problem found"), "ok"
+    return Answer(tr("Is anything wrong?"), verdict, level, blocks)
 
 
-def _what_got_worse(run: ReportContext, learning: Learning) -> Phrase | None:
-    if declining := [group.name for group in run.groups.declining]:
-        return tr("NLL has risen for {groups}.", groups=labels.quoted(declining))
-    splits = dict.fromkeys((*(found.split for found in learning.worsened), *learning.broken))
-    if learning.status == "uneven":
-        return tr("It has got worse on {splits}.", splits=labels.quoted(list(splits)))
-    return None
+def _is_it_learning(
+    run: ReportContext, text: Phrase, start: dict[str, Any] | None, end: dict[str, Any] | None
+) -> Answer:
+    (verdict, level), diagnosis = VERDICTS[run.learning.status], run.diagnosis
+    if level == "ok" and diagnosis.has_fault():
+        # A run with a silent fault improves too, but at the wrong task.
+        verdict, level = tr("The metrics improve, but the setup has an error"), "note"
+    elif level == "ok" and not diagnosis.readable:
+        verdict, level = tr("Yes, in the few steps that could be read"), "note"
+    elif level != "ok" and not diagnosis.problems:
+        level = "note"  # the user has silenced the finding
+    blocks: list[Block] = [Paragraph(text)]
+    if metrics := _metrics(run, start, end):
+        blocks.append(Metrics(metrics))
+    return Answer(tr("Is the model learning?"), verdict, level, blocks)
 
 
-def headline(run: ReportContext, learning: Learning) -> list[Metric]:
-    """Where the run stands, each figure with where it began."""
-    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
-    figures = []
-    for name in ("top1", "median_rank", "nll"):
-        if learning.end is None or learning.end[name] is None:
+def _describe_learning(run: ReportContext) -> Phrase:
+    learning = run.learning
+    non_finite = [
+        tr("From step {step:,} on, the logits on “{split}” are NaN or infinite.", step=n, split=s)
+        for s, n in learning.non_finite.items()
+    ]
+    if learning.trend is None:
+        return non_finite[0] if non_finite else _nothing_recorded(learning.metric)
+    main, *others = learning.trends.values()
+    others.sort(key=lambda trend: (not trend.best, trend is not learning.trend))
+    others = [
+        trend
+        for trend in others
+        if trend.best
+        or trend is learning.trend
+        or (len(trend.windows) > 1 and trend.split != fmt.PROBE)
+    ]
+    said = [
+        describe_decline(learning.metric, trend)
+        if trend in learning.declines or (trend.best and trend is not main)
+        else describe_change(learning.metric, trend)
+        for trend in (main, *others)[:_MAX_SPLITS]
+    ]
+    groups = sorted(learning.groups.declining, key=lambda group: group.status != "forgotten")
+    if learning.status in ("forgetting", "uneven"):
+        said += map(describe_group, groups[:1])
+    return join_sentences([*said, *non_finite[:1], *_comments(run, main)])
+
+
+def _nothing_recorded(metric: str) -> Phrase:
+    if metric == "loss":
+        return tr("No recorded batch has a label to predict.")
+    return tr("No rewards were recorded.")
+
+
+def _comments(run: ReportContext, main: Trend[Measurement]) -> Iterator[Phrase]:
+    """What the reader needs in order to interpret the numbers."""
+    learning, status = run.learning, run.learning.status
+    if learning.metric == "margin":
+        curves = OutcomeCurves.of(run.dump)
+        for split in curves.splits[1:2]:
+            if wins := curves.last("wins", split):
+                yield tr(
+                    "On “{split}”, the model agrees with {accuracy:.0%} of the {count:,} "
+                    "preferences.",
+                    split=split,
+                    accuracy=wins.value,
+                    count=wins.count,
+                )
+        if main.end.value > 0 and (chosen := curves.last("chosen")) and chosen.is_below(0):
+            yield tr("Chosen answers have become less likely too, but less so than rejected ones.")
+    elif learning.groups.mix_changed and len(learning.groups.each) > 1:
+        yield tr("The mix of data groups changed, which also moves the training loss.")
+    elif main.worsened and main not in learning.declines:
+        yield tr("Harder batches can explain the rise in training loss.")
+    elif status == "early":
+        yield tr(
+            "The 10 most frequent tokens are {predicted:.0%} of the model's predictions, but only "
+            "{labels:.0%} of the labels.",
+            predicted=_pooled(run, main.split, main.end)["frequent_share"],
+            labels=run.frequent_share(),
+        )
+    elif status == "learning" and learning.trend and learning.trend.still_improving is not None:
+        if any(trend.still_improving for trend in learning.trends.values()):
+            yield tr("The loss was still falling in the second half of the run.")
+        else:
+            yield tr("The loss shows no clear gain in the second half of the run.")
+    elif status == "unclear" and learning.metric == "loss" and len(learning.trends) == 1:
+        yield tr("To measure a smaller change, also record an evaluation set or probes.")
+    elif status == "scored" and run.dump.unmasked:
+        yield tr("The model could see every label (--mask none).")
+
+
+def _pooled(run: ReportContext, split: str, window: Measurement) -> dict[str, Any]:
+    return run.stats.pooled(split, window.first_step, window.last_step).row(0, named=True)
+
+
+def _start_and_end(run: ReportContext) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+    """All metrics of the first and the last window of the trend that decided the verdict."""
+    trend = run.learning.trend
+    if trend is None or run.learning.metric != "loss":
+        return None, None
+    start = _pooled(run, trend.split, trend.start) if len(trend.windows) > 1 else None
+    return start, _pooled(run, trend.split, trend.end)
+
+
+def _metrics(
+    run: ReportContext, start: dict[str, Any] | None, end: dict[str, Any] | None
+) -> list[Metric]:
+    """Where the run stands, each metric with its value at the start."""
+    if (trend := run.learning.trend) is None:
+        return []
+    if names := _OUTCOME_METRICS.get(run.learning.metric):
+        curves = OutcomeCurves.of(run.dump)
+        series = {name: found for name in names if (found := curves.series(name, trend.split))}
+        start = {name: means[0].value for name, means in series.items() if len(means) > 1}
+        end = {name: means[-1].value for name, means in series.items()}
+    else:
+        known = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
+        names = {name: known[name] for name in ("nll", "top1", "median_rank")}
+    metrics = []
+    for name, (title, format) in names.items():
+        before, after = (start or {}).get(name), (end or {}).get(name)
+        note = "" if before is None else tr("from {before}", before=format_number(before, format))
+        if len(run.learning.trends) > 1:
+            title = tr("{note} ({split})", note=title, split=trend.split)
+        if after is not None:
+            metrics.append(Metric(title, after, format, note))
+    return metrics
+
+
+def _progress_events(
+    run: ReportContext, sections: Mapping[str, SectionResult]
+) -> Iterator[TimelineEvent]:
+    """What the model has learned, and when."""
+    trend, metric = run.learning.trend, run.learning.metric
+    if trend is None or len(trend.windows) < 2:
+        return
+    link = {"margin": "preferences", "reward": "rewards"}.get(metric, "convergence")
+    if metric == "loss" and trend.split in run.other_splits:
+        link = f"split-{run.other_splits.index(trend.split) + 1}"
+    elif trend.split == fmt.PROBE and "probes" in sections:
+        link = "probes"
+    # A decline is an event of its own, which comes from its finding.
+    if trend not in run.learning.declines and trend is not run.learning.overfit:
+        first, last = trend.start.first_step, trend.end.last_step
+        text = describe_change(metric, trend)
+        yield TimelineEvent(first, text, last_step=last, link=Public(link))
+    if "tokens" in sections:
+        yield from _learned_tokens(run)
+
+
+def _learned_tokens(run: ReportContext) -> list[TimelineEvent]:
+    """The rarest band of tokens that went from mostly wrong to mostly right, and stayed so."""
+    bands = run.stats.bands.filter(pl.col("targets") >= _MIN_BAND_TARGETS, split=run.split)
+    for band in reversed(list(BANDS.values())[:-1]):
+        stages = bands.filter(band=band).sort("step")
+        missed = stages.filter(pl.col("top1") < 0.5)["step"].max()
+        if missed is None or (since := stages.filter(pl.col("step") > missed)).height < 2:
             continue
-        title, format = names[name]
-        note: Phrase | str = ""
-        if learning.start and learning.start[name] is not None:
-            before = format_number(learning.start[name], format)
-            note = tr("from {before}", before=before)
-            if (split := learning.end["split"]) != run.split:
-                note = tr("{note} ({split})", note=note, split=split)
-        figures.append(Metric(title, learning.end[name], format, note))
-    return figures
+        text = tr(
+            "From this step on, top-1 accuracy is at least 50% for the tokens ranked {band} by "
+            "frequency.",
+            band=Public(band),
+        )
+        return [TimelineEvent(since["step"][0], text, link=Public("tokens"))]
+    return []
 
 
-def _snapshot(run: ReportContext) -> Phrase:
-    total = run.total()
-    top1, targets = format_number(total["top1"], "percent"), total["targets"] - total["invalid"]
-    text = trn(
-        "The label is the model’s first choice at {top1} of {n:,} target.",
-        "The label is the model’s first choice at {top1} of {n:,} targets.",
-        targets,
-        top1=top1,
-    )
-    seen = tr("It could see every label (--mask none).") if run.dump.unmasked else None
-    more = tr("A trend takes two recorded steps.") if run.split != fmt.CORPUS else None
-    return join_sentences([text, seen, more])
+def _step_range(event: TimelineEvent) -> tuple[int, int]:
+    return event.step, event.last_step or event.step
 
 
-def _accuracy(own: Trend) -> Phrase:
-    before, after = (format_number(x.figures["top1"], "percent") for x in (own.start, own.end))
-    start, end = (labels.steps(x.first_step, x.step) for x in (own.start, own.end))
-    return tr(
-        "The label is the model’s first choice {after} of the time at {end}, against {before} at "
-        "{start}.",
-        after=after,
-        end=end,
-        before=before,
-        start=start,
-    )
+def _what_happened(events: Sequence[TimelineEvent]) -> Answer:
+    """`events` has the most important first."""
+    items: list[Inline] = []
+    for event in sorted(events[:_MAX_EVENTS], key=_step_range):
+        text: Span = Strong(event.text) if event.level in ("error", "warning") else event.text
+        items.append((SectionLink(event.link, labels.steps(*_step_range(event))), tr(": "), text))
+    blocks: list[Block] = [Bullets(items)]
+    if more := len(events[_MAX_EVENTS:]):
+        blocks.append(Paragraph(tr("The sections below have {more} more.", more=more), muted=True))
+    verdict: Text = events[0].headline or tr("No sudden change was seen")
+    return Answer(tr("What happened?"), verdict, events[0].level, blocks)
 
 
-def _from_other_split(other: Trend) -> Phrase:
-    return tr(
-        "On “{split}”, NLL went from {before} at {start} to {after} at {end}. Training batches "
-        "vary too much to show it.",
-        split=other.split,
-        before=format_number(other.start.nll),
-        start=labels.steps(other.start.first_step, other.start.step),
-        after=format_number(other.end.nll),
-        end=labels.steps(other.end.first_step, other.end.step),
-    )
+def _what_next(sections: Mapping[str, SectionResult], events: Sequence[TimelineEvent]) -> Answer:
+    def title(link: str) -> Text:
+        return sections.get(link, sections["findings"]).title
 
-
-def _comment(run: ReportContext, learning: Learning, own: Trend) -> Phrase | None:
-    match learning.status:
-        case "forgetting" | "uneven":
-            return None
-        case "learning" | "unclear" if own.risen_from:  # by a change in the mix
-            return None
-        case "unclear":
-            level = tr("NLL has moved no more than it varies between examples.")
-            wanting = own.split == fmt.TRAIN and not learning.others
-            return join_sentences(
-                [level, tr("Probes would show a smaller change.") if wanting else None]
-            )
-        case "worse" | "setback":
-            return _setback(own)
-        case "overfitting":
-            other, best = next((other, other.best) for other in learning.others if other.best)
-            return tr(
-                "On “{split}”, NLL was lowest at step {step:,} ({low}) and has risen to {now}.",
-                split=other.split,
-                step=best.step,
-                low=format_number(best.nll),
-                now=format_number(other.end.nll),
-            )
-        case "early":
-            return tr(
-                "It mostly guesses the 10 commonest tokens: {predicted:.0%} of its predictions, "
-                "but {labels:.0%} of the labels.",
-                predicted=own.end.figures["frequent_share"],
-                labels=run.frequent_share(),
-            )
-    return _lately(own, learning.others)
-
-
-def _setback(own: Trend) -> Phrase:
-    best = own.risen_from or own.start
-    low, now = format_number(best.nll), format_number(own.end.nll)
-    when = labels.steps(best.first_step, best.step)
-    return tr("NLL has risen from {low} at {when} to {now}.", low=low, when=when, now=now)
-
-
-def _lately(own: Trend, held_out: tuple[Trend, ...]) -> Phrase | None:
-    if own.middle is None:
-        return None
-    step = own.middle.step
-    if any(found.lately == "better" for found in (own, *held_out)):
-        return tr("NLL was still falling in the second half of the run.")
-    return tr("NLL shows no clear gain since step {step:,}.", step=step)
+    by_urgency = sorted(sections.items(), key=lambda item: -item[1].urgency)
+    steps = [(event.link, event.advice) for event in events if event.advice][:_MAX_FIXES]
+    steps += [(Public(name), part.next_step) for name, part in by_urgency if part.next_step]
+    question = tr("What should I do next?")
+    if not steps:
+        return Answer(question, tr("Nothing stands out"))
+    items: list[Inline] = [
+        (SectionLink(link, title(link)), tr(": "), text) for link, text in steps[:_MAX_ITEMS]
+    ]
+    start = tr("Start with “{section}”", section=title(steps[0][0]))
+    return Answer(question, start, "note", [Bullets(items)])

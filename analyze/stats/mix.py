@@ -1,4 +1,4 @@
-"""Each group's share of the training data over time, and when it joined or left."""
+"""Each group's fraction of the training data over steps, and when it joined or left."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analyze.dump.ragged import Ragged
-from analyze.examples import ranks
 from analyze.scan import Frames, Job
-from analyze.scan.sampling import sampling_key, step_span
-from analyze.stats.sums import exact
+from analyze.scan.sampling import step_span
+from analyze.stats.trend import sum_steps
 from dumper import format as fmt
 
+_MIX_BITS = 7
 _CHANCE = 0.001  # that any group of a steady mix is said to join or leave
 _LEAST_ABSENCE = 0.03  # of the run: a gap inside one point is not seen
 _ENOUGH_STEPS = 10_000
@@ -104,61 +103,6 @@ def _shares(own: pl.DataFrame, whole: pl.DataFrame, presences: dict[str, Presenc
     )
 
 
-# Examples are dealt into lots by their id. The lots' disagreement gives a standard error, which is
-# paired wherever the same examples recur.
-LOTS = 16
-_SCORE_BITS, _MIX_BITS = 5, 7
-
-
-def _pooled(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    others = pl.exclude(*keys, "first_step", "step").sum()
-    return frame.group_by(keys).agg(pl.col("first_step").min(), pl.col("step").max(), others)
-
-
-@dataclass(frozen=True)
-class GroupScores(Job):
-    origin: int
-
-    on_disk = True
-    columns = tuple(
-        dict.fromkeys(
-            ("step", "split", "reason", "group", "example_id", "label_logprob", *ranks.COLUMNS)
-        )
-    )
-
-    def map(self, frame: pl.DataFrame) -> Frames:
-        records = frame.filter(
-            pl.col("group").is_not_null(),
-            pl.col("split") != fmt.PROBE_TRAIN_MODE,
-            pl.col("label_rank").list.len() > 0,
-            reason=fmt.SCHEDULED,
-        )
-        rank = Ragged.of(records["label_rank"]).with_values(
-            ranks.ranks_of(records).fill_null(0).to_numpy()
-        )
-        ranked = rank.values > 0
-        sums = {
-            "targets": ranked,
-            "hit": rank.values == 1,
-            "loss": exact(-Ragged.of(records["label_logprob"]).values) * ranked,
-            "log_rank": exact(np.log(rank.values.clip(1))),
-        }
-        rows = records.select(
-            "split",
-            "group",
-            "step",
-            first_step="step",
-            point=step_span(self.origin, _SCORE_BITS),
-            lot=(sampling_key(records, ["example_id"]) % LOTS).cast(pl.Int8),
-            examples=pl.repeat(1, pl.len(), dtype=pl.Int64),
-            **{name: pl.Series(rank.sum(values)) for name, values in sums.items()},
-        )
-        return self.merge({"cells": rows.filter(pl.col("targets") > 0)})
-
-    def merge(self, parts: Frames) -> Frames:
-        return {"cells": _pooled(parts["cells"], "split", "group", "point", "lot")}
-
-
 @dataclass(frozen=True)
 class GroupMix(Job):
     """What was fed on every step, recorded or not."""
@@ -188,6 +132,6 @@ class GroupMix(Job):
 
     def merge(self, parts: Frames) -> Frames:
         return {
-            "own": _pooled(parts["own"], "split", "group", "point"),
-            "all": _pooled(parts["all"], "split", "point"),
+            "own": sum_steps(parts["own"], "split", "group", "point"),
+            "all": sum_steps(parts["all"], "split", "point"),
         }

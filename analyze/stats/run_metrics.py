@@ -1,4 +1,4 @@
-"""A run's statistics a split at a time, and the split that stands for the run."""
+"""A run's statistics one split at a time, with its main split and its verdict."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,8 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.scan.sampling import sample
 from analyze.stats import Statistics
-from analyze.stats.groups import Groups, by_group
+from analyze.stats.groups import Groups
+from analyze.stats.learning import Learning, assess_learning, ordered_splits
 from dumper import format as fmt
 
 PROBE_SPLITS = (fmt.PROBE, fmt.PROBE_TRAIN_MODE)
@@ -23,12 +24,11 @@ class RunMetrics:
     @cached_property
     def splits(self) -> tuple[str, ...]:
         """The splits that have scored targets: training first, probes last."""
-        order = {fmt.TRAIN: 0, fmt.CORPUS: 1, fmt.EVAL: 2, fmt.PROBE: 4, fmt.PROBE_TRAIN_MODE: 5}
-        return tuple(sorted(self.stats.totals["split"], key=lambda s: (order.get(s, 3), s)))
+        return ordered_splits(self.stats.totals["split"])
 
     @property
     def split(self) -> str:
-        """The split that the opening, the charts and the tables of tokens describe."""
+        """The main split, which the first screen, the charts and the token tables describe."""
         return self.splits[0] if self.splits else fmt.TRAIN
 
     @property
@@ -46,28 +46,26 @@ class RunMetrics:
         return self.dump.header.objective == fmt.SUPERVISED
 
     @cached_property
-    def groups(self) -> Groups:
-        return by_group(self.dump, self.split, self.supervised)
+    def learning(self) -> Learning:
+        return assess_learning(self.dump, self.stats)
 
-    def non_finite_since(self, split: str | None = None) -> int | None:
-        """The step from which no target of a split has finite logits."""
-        curve = self.curve(split)
-        sound = max(curve.filter(pl.col("nll").is_not_null())["step"], default=-1)
-        return next(iter(curve.filter(pl.col("step") > sound)["first_step"]), None)
+    @property
+    def groups(self) -> Groups:
+        return self.learning.groups
 
     def curve(self, split: str | None = None) -> pl.DataFrame:
         return self.stats.curves.filter(split=self.split if split is None else split)
 
     def total(self, split: str | None = None) -> dict[str, Any]:
-        """A split's figures over all its steps."""
+        """A split's metrics over all its steps."""
         return self.stats.totals.filter(split=self.split if split is None else split).row(
             0, named=True
         )
 
     def moves(self, split: str | None = None) -> bool:
-        """Whether a split shows a model at several moments. A corpus pass only counts batches."""
+        """Whether a split shows a model at several steps. A corpus pass only counts batches."""
         return (split or self.split) != fmt.CORPUS and self.curve(split).height > 1
 
     def frequent_share(self, split: str | None = None) -> float:
-        """The share of a split's labels that are its ten commonest."""
+        """The fraction of a split's labels that are its ten most frequent tokens."""
         return float(self.stats.frequent.filter(split=split or self.split)["share"].sum())

@@ -1,164 +1,264 @@
-"""Whether a split's NLL has changed, by more than its examples differ among themselves."""
+"""The loss of a split or a group over steps, and whether it changed by more than chance.
+
+Examples are put in buckets by a hash of their id. The differences between the buckets give a
+standard error, which is a paired one wherever two steps scored the same examples.
+"""
 
 import math
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, Literal
+from statistics import NormalDist
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
 
-from analyze.stats.groups import LEAST_CHANGE
-from analyze.stats.run_metrics import RunMetrics
-from dumper.format import SCHEDULED, TRAIN
+from analyze.dump.ragged import Ragged
+from analyze.examples import ranks
+from analyze.scan import Frames, Job
+from analyze.scan.sampling import leading_bits, sampling_key
+from analyze.stats.axis import point
+from analyze.stats.sums import exact
+from dumper import format as fmt
 
-# Small batches are pooled until their figures hold still, but never over much of the run.
-_WINDOW_TARGETS = 2_000
-_LEAST_SHARE, _WINDOW_SHARE = 50, 5  # a fiftieth to a fifth of the points
-_STANDARD_ERRORS = 2.5
-_SETBACK = 0.1
-_SPREAD_EXAMPLES = 30
-_LEAST_PAIRS = 3
-_SCATTER_POINTS, _LEAST_BENDS = 8, 3
-
-Direction = Literal["better", "worse", "unclear"]
-
-
-@dataclass(frozen=True, eq=False)
-class Window:
-    """Neighbouring points of a curve, pooled."""
-
-    figures: dict[str, Any]  # a row of the curves
-    examples: pl.DataFrame  # a sample: step, example_id, size in targets, summed loss
-    scatter: float  # the standard error that the curve's own zigzag implies
-
-    @property
-    def first_step(self) -> int:
-        return self.figures["first_step"]
-
-    @property
-    def step(self) -> int:
-        return self.figures["step"]
-
-    @property
-    def nll(self) -> float:
-        return self.figures["nll"]
+_BUCKETS, _MIN_BUCKETS = 16, 4
+_GROUP_BITS = 5  # a run may have many groups, so their steps are pooled more coarsely
+_SUMS = ("examples", "targets", "hits", "loss", "log_rank")
+_FALSE_ALARM_RATE = 0.01
+_MIN_CHANGE = 0.02  # a fraction of the loss
+_MIN_RISE = 0.02  # in nats, since a loss near 0 doubles for no reason
+# A window of training steps has this many examples and targets, where the run is long enough.
+_WINDOW_EXAMPLES, _WINDOW_TARGETS = 16, 2_000
+_MIN_WINDOWS, _MAX_WINDOWS = 5, 24
+_SCATTER_POINTS, _MIN_BENDS = 8, 3
 
 
 @dataclass(frozen=True)
-class Trend:
-    split: str
-    start: Window
-    end: Window
-    overall: Direction
-    middle: Window | None  # about half-way, where the run has points enough
-    lately: Direction  # from `middle` to `end`
-    best: Window | None  # an earlier window that was clearly better than the end
-    dip: Window | None = None  # of held-out examples: the same, by any margin beyond noise
+class LossSums(Job):
+    """Sums for each point of a curve and each bucket, by split and by group."""
+
+    origin: int
+
+    on_disk = True
+    columns = ("step", "split", "reason", "group", "example_id", "label_logprob", *ranks.COLUMNS)
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        records = frame.filter(
+            pl.col("split") != fmt.PROBE_TRAIN_MODE,
+            pl.col("label_rank").list.len() > 0,
+            reason=fmt.SCHEDULED,
+        )
+        rank = Ragged.of(records["label_rank"]).with_values(
+            ranks.ranks_of(records).fill_null(0).to_numpy()
+        )
+        finite = rank.values > 0  # a target with NaN or +inf logits has no rank
+        sums = {
+            "targets": finite,
+            "hits": rank.values == 1,
+            "loss": np.where(finite, exact(-Ragged.of(records["label_logprob"]).values), 0),
+            "log_rank": exact(np.log(rank.values.clip(1))),
+        }
+        rows = records.select(
+            "split",
+            "group",
+            "step",
+            point(self.origin),
+            first_step="step",
+            bucket=(sampling_key(records, ["example_id"]) % _BUCKETS).cast(pl.Int8),
+            examples=pl.repeat(1, pl.len(), dtype=pl.Int64),
+            **{name: pl.Series(rank.sum(values)) for name, values in sums.items()},
+        )
+        grouped = rows.filter(pl.col("group").is_not_null(), pl.col("targets") > 0)
+        grouped = grouped.with_columns(point=leading_bits(pl.col("point"), _GROUP_BITS))
+        return self.merge({"splits": rows.drop("group"), "groups": grouped})
+
+    def merge(self, parts: Frames) -> Frames:
+        return {
+            "splits": sum_steps(parts["splits"], "split", "point", "bucket"),
+            "groups": sum_steps(parts["groups"], "split", "group", "point", "bucket"),
+        }
+
+
+def sum_steps(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """Sum the rows that have the same `keys`, and keep their first and last step."""
+    others = pl.exclude(*keys, "first_step", "step").sum()
+    return frame.group_by(keys).agg(pl.col("first_step").min(), pl.col("step").max(), others)
+
+
+class Measurement(Protocol):
+    """The mean of a metric over a range of steps."""
 
     @property
-    def risen_from(self) -> Window | None:
-        """Where NLL was clearly lower than it is at the end, by any of the tests."""
-        windows = [self.best, self.dip, self.middle if self.lately == "worse" else None]
-        windows.append(self.start if self.overall == "worse" else None)
-        return min(filter(None, windows), key=lambda window: window.nll, default=None)
+    def value(self) -> float: ...
+    @property
+    def first_step(self) -> int: ...
+    @property
+    def last_step(self) -> int: ...
 
 
-def trend(run: RunMetrics, split: str) -> Trend | None:
-    """None where fewer than two steps have ranks."""
-    points = run.curve(split).filter(pl.col("nll").is_not_null())
-    if not run.moves(split) or points.height < 2:
-        return None
-    needed = 1 + sum(seen < _WINDOW_TARGETS for seen in accumulate(points["targets"].reverse()))
-    size = min(max(needed, points.height // _LEAST_SHARE), max(points.height // _WINDOW_SHARE, 1))
-    losses, scatter = _losses(run, split), _scatter(points["nll"])
+@dataclass(frozen=True)
+class Window:
+    """The metrics of one evaluation, or of some neighbouring training steps together."""
 
-    def window(last: int, length: int = size) -> Window:
-        first_step, last_step = points["first_step"][last - length + 1], points["step"][last]
-        figures = run.stats.pooled(split, first_step, last_step).row(0, named=True)
-        # A long run's sample may hold few examples of these very steps: borrow their neighbours.
-        distance = (pl.col("step").clip(first_step, last_step) - pl.col("step")).abs()
-        near = distance.rank("min") <= min(figures["examples"], _SPREAD_EXAMPLES)
-        return Window(figures, losses.filter(near), scatter / math.sqrt(length))
+    first_step: int
+    step: int
+    examples: int
+    targets: int
+    top1: float
+    nll: float
+    mean_rank: float  # geometric
 
-    start, end = window(0, 1), window(points.height - 1)
-    # A model from scratch moves so fast that its first step must stand alone.
-    if size > 1 and start.nll < 2 * end.nll:
-        start = window(size - 1)
-    earlier = points.head(-size)
-    half = earlier.filter(pl.col("step") * 2 <= start.first_step + end.step).height
-    middle = window(half - 1) if half >= 2 * size else None
-    lowest = earlier["nll"].rolling_mean(size).arg_min()
-    best = None if lowest is None else window(lowest)
-    # The lowest of many windows is low by luck too, so a setback must be larger than a change.
-    if best and _direction(best, end, 1.5) != "worse":
-        best = None
-    dip = None if split == TRAIN else best
-    if best and end.nll < best.nll * (1 + _SETBACK):
-        best = None
-    lately = _direction(middle, end) if middle else "unclear"
-    return Trend(split, start, end, _direction(start, end), middle, lately, best, dip)
+    @property
+    def value(self) -> float:
+        return self.nll
+
+    @property
+    def last_step(self) -> int:
+        return self.step
 
 
-def _scatter(curve: pl.Series) -> float:
-    """How far late points stray from their neighbours. Batches grouped by length stray widely."""
-    late = curve.tail(max(len(curve) // 2, _SCATTER_POINTS))
-    bends = late.diff().diff().abs().to_numpy()
-    bends = bends[np.isfinite(bends)]
-    # For normal noise, the median of a second difference is 1.65 standard deviations.
-    return float(np.median(bends)) / 1.65 if len(bends) >= _LEAST_BENDS else 0.0
+M_co = TypeVar("M_co", bound=Measurement, covariant=True)
 
 
-def _losses(run: RunMetrics, split: str) -> pl.DataFrame:
-    logprobs = pl.col("label_logprob").list.eval(pl.element().filter(pl.element().is_finite()))
-    return (
-        run.sample.lazy()
-        .filter(split=split, reason=SCHEDULED)
-        .select(
-            "step",
-            "example_id",
-            size=logprobs.list.len(),
-            loss=-logprobs.list.sum().cast(pl.Float64),
+@dataclass(frozen=True)
+class Trend(Generic[M_co]):
+    """How a metric changed on one split.
+
+    Attributes:
+        windows: The metric over steps.
+        best: The best window, only if the metric has become clearly worse since then.
+        improved: Whether the last window is clearly better than the first.
+        worsened: Whether the last window is clearly worse than the first.
+        still_improving: Whether the last window is clearly better than the one half-way through
+            the run. None if there are too few windows to tell.
+    """
+
+    split: str
+    windows: tuple[M_co, ...]
+    best: M_co | None = None
+    improved: bool = False
+    worsened: bool = False
+    still_improving: bool | None = None
+
+    @property
+    def start(self) -> M_co:
+        return self.windows[0]
+
+    @property
+    def end(self) -> M_co:
+        return self.windows[-1]
+
+
+def loss_trend(rows: pl.DataFrame, num_trends: int = 1, test: bool = True) -> Trend[Window]:
+    """The trend of one split, or of one group in one split.
+
+    Args:
+        rows: Its rows of `LossSums` that have targets.
+        num_trends: How many trends are tested together. They share one rate of false alarms.
+        test: If False, only the windows are computed.
+    """
+    split = rows["split"][0]
+    _, at = np.unique(rows["point"].to_numpy(), return_inverse=True)
+    by_point = {name: np.bincount(at, rows[name].to_numpy()) for name in _SUMS}
+    window_of_point = _assign_windows(split, by_point)
+    window = window_of_point[at]
+    count, cell = window.max() + 1, window * _BUCKETS + rows["bucket"].to_numpy()
+    sums = {
+        name: np.bincount(cell, rows[name].to_numpy(), count * _BUCKETS).reshape(count, _BUCKETS)
+        for name in _SUMS
+    }
+    examples, targets, hits, loss, log_rank = (sums[name].sum(1) for name in _SUMS)
+    firsts, lasts, nll = rows["first_step"].to_numpy(), rows["step"].to_numpy(), loss / targets
+    windows = tuple(
+        Window(
+            int(firsts[window == i].min()),
+            int(lasts[window == i].max()),
+            int(examples[i]),
+            int(targets[i]),
+            float(hits[i] / targets[i]),
+            float(nll[i]),
+            math.exp(log_rank[i] / targets[i]),
         )
-        .filter(pl.col("size") > 0)
-        .collect()
+        for i in range(count)
     )
-
-
-def _standard_error(examples: pl.DataFrame, count: int) -> float:
-    """Of the NLL of `count` examples like these. One example's targets are not independent."""
-    loss, size = examples.select("loss", "size").to_numpy().T
-    residuals = loss - size * loss.sum() / size.sum()
-    return float(residuals.std(ddof=1) / size.mean() / math.sqrt(count))
-
-
-def _noise(before: Window, after: Window) -> float:
-    """The standard error of the change in NLL: far smaller where the examples are the same."""
-    first, second = (
-        window.examples.filter(pl.col("step").is_between(window.first_step, window.step))
-        .group_by("example_id")
-        .agg(pl.col("size", "loss").mean())
-        for window in (before, after)
+    if not test or count < 2 or not np.isfinite(nll).all():
+        return Trend(split, windows)
+    scatter = _scatter(by_point["loss"] / by_point["targets"])
+    # The best of many windows is also low by luck, so a rise needs more evidence than a fall.
+    rose, fell = _compare_with_last(
+        sums["loss"],
+        sums["targets"],
+        scatter / np.sqrt(np.bincount(window_of_point)),
+        _FALSE_ALARM_RATE / num_trends / (count - 1),
     )
-    pairs = first.join(second, on=("example_id", "size"))
-    if pairs.height >= _LEAST_PAIRS and pairs.height == first.height == second.height:
-        changes = pairs.with_columns(loss=pl.col("loss_right") - pl.col("loss"))
-        # Three probes give a poor error, but a gain on every one of them is plain.
-        return 0.0 if (changes["loss"] < 0).all() else _standard_error(changes, pairs.height)
-    errors = (
-        _standard_error(window.examples, window.figures["examples"])
-        if window.examples.height > 1
-        else window.nll / math.sqrt(window.figures["targets"])
-        for window in (before, after)
+    middle = sum(2 * item.step <= windows[0].first_step + windows[-1].step for item in windows) - 1
+    best = windows[nll.argmin()] if rose.any() else None
+    still_improving = bool(fell[middle]) if middle > 0 else None
+    return Trend(split, windows, best, bool(fell[0]), bool(rose[0]), still_improving)
+
+
+def _assign_windows(split: str, by_point: dict[str, np.ndarray]) -> np.ndarray:
+    """Each point's window. Evaluations stay apart, so that the best one can be named."""
+    examples, targets, loss = (by_point[name] for name in ("examples", "targets", "loss"))
+    if split != fmt.TRAIN:
+        # A pass over a corpus scores one fixed model: its steps only count batches.
+        return np.arange(len(examples)) * (split != fmt.CORPUS)
+    fraction = np.clip(_WINDOW_TARGETS / targets.sum(), 1 / _MAX_WINDOWS, 1 / _MIN_WINDOWS)
+    size = min(max(_WINDOW_EXAMPLES, fraction * examples.sum()), examples.sum() / 2)
+    held, number, numbers = 0, 0, []
+    for count in examples[::-1]:  # from the end, so that the last window is full
+        if held >= size:
+            number, held = number + 1, 0
+        numbers.append(number)
+        held += count
+    windows = number - np.array(numbers[::-1])
+    if held < size / 2 and number > 1:  # the first window is only a remainder
+        windows, number = (windows - 1).clip(0), number - 1
+    # A model that is trained from scratch improves so fast that its first step must stand alone.
+    final_nll = loss[windows == number].sum() / targets[windows == number].sum()
+    if (windows == 0).sum() > 1 and loss[0] / targets[0] > 2 * final_nll:
+        windows[1:] += 1
+    return windows
+
+
+def _scatter(curve: np.ndarray) -> float:
+    """How far late points stray from their neighbours. Batches grouped by length stray widely."""
+    bends = np.abs(np.diff(curve[-max(len(curve) // 2, _SCATTER_POINTS) :], 2))
+    # For normal noise, the median of a second difference is 1.65 standard deviations.
+    return float(np.median(bends)) / 1.65 if len(bends) >= _MIN_BENDS else 0.0
+
+
+def _compare_with_last(
+    loss: np.ndarray, targets: np.ndarray, scatter: np.ndarray, rise_rate: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each window, whether the loss has clearly risen since then, and clearly fallen.
+
+    `loss` and `targets` have a row for each window and a column for each bucket.
+    """
+    size = targets.sum(1)
+    nll, weights = loss.sum(1) / size, targets / size[:, None]
+    residuals = loss / size[:, None] - weights * nll[:, None]
+    filled = (targets > 0).sum(1)
+    buckets = np.minimum(filled, filled[-1])
+    freedom = np.maximum(buckets, _MIN_BUCKETS) - 1
+    error = np.where(
+        buckets >= _MIN_BUCKETS,
+        np.sqrt(((residuals - residuals[-1]) ** 2).sum(1) * (freedom + 1) / freedom),
+        np.sqrt(nll**2 / size + nll[-1] ** 2 / size[-1]),  # a loss varies by about its own size
     )
-    return max(math.hypot(*errors), math.hypot(before.scatter, after.scatter))
+    same_examples = np.isclose(weights, weights[-1]).all(1)
+    between_batches = np.where(same_examples, 0, np.hypot(scatter, scatter[-1]))
 
+    def noise(rate: float) -> np.ndarray:
+        """The change that chance alone exceeds at this rate."""
+        z = -NormalDist().inv_cdf(rate)
+        # Student's quantile from the normal one, closely enough to do without scipy.
+        t = np.sqrt(freedom * np.expm1(z**2 * (freedom - 1.5) / (freedom - 1) ** 2))
+        return np.maximum(t * error, z * between_batches)
 
-def _direction(before: Window, after: Window, caution: float = 1.0) -> Direction:
-    change = after.nll - before.nll
-    if not math.isfinite(change):
-        return "unclear" if math.isnan(change) else "worse" if change > 0 else "better"
-    noise = caution * _STANDARD_ERRORS * _noise(before, after)
-    if abs(change) <= max(noise, LEAST_CHANGE * before.nll):
-        return "unclear"
-    return "worse" if change > 0 else "better"
+    # A few probes give a poor estimate of the error, but a gain on all of them is clear.
+    means = loss / targets.clip(1)
+    all_gained = same_examples & ((means > means[-1]) | (targets == 0)).all(1)
+    rise, minimum = nll[-1] - nll, _MIN_CHANGE * nll
+    rose = rise > np.maximum(minimum.clip(_MIN_RISE), noise(rise_rate))
+    fell = all_gained | (-rise > noise(_FALSE_ALARM_RATE))
+    return rose, fell & (-rise > minimum)

@@ -1,19 +1,15 @@
-"""The findings as a section of the report, which is also what `analyze check` prints."""
+"""The findings as a section of the report, and as `analyze check` and `preflight` print them."""
 
 from collections.abc import Sequence
 
 from analyze.checks import evidence
-from analyze.checks.findings import SEVERITIES, Diagnosis, Finding, FindingExample
+from analyze.checks.findings import SEVERITIES, Category, Diagnosis, Finding, FindingExample
 from analyze.dump import Dump
 from analyze.dump.loading import partial_notice
-from analyze.report.section import (
-    CHECKED_TARGETS,
-    ReportContext,
-    ReportOptions,
-    SectionResult,
-    TimelineEvent,
-)
+from analyze.report.blocks import labels
+from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
 from analyze.scan import Job
+from analyze.scan.sampling import SAMPLE_TARGETS
 from reports.document import (
     Block,
     Bullets,
@@ -31,19 +27,13 @@ from reports.document import (
 )
 from reports.locale import Phrase, join_clauses, join_list, join_sentences, tr, trc, trn
 
-PROMISES = Public("promises")  # the anchor
-WORDED = ("message", "title", "fix")
+CATEGORIES_ANCHOR = Public("what-was-checked")
+PHRASE_KEYS = ("message", "title", "fix")  # of a finding's JSON
 _UNITS = {
     "examples": tr("examples"),
     "tokens": trc("unit", "tokens"),
     "batches": tr("batches"),
     "steps": tr("steps"),
-}
-STATES = {
-    "broken": tr("Broken: "),
-    "proven": tr("Proven: "),
-    "watched": tr("Only watched: "),
-    "unchecked": tr("Not checked: "),
 }
 _SIDES = {
     "source": tr("Source: "),
@@ -55,56 +45,67 @@ _SIDES = {
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
-    return [] if dump.groups else evidence.jobs(dump, CHECKED_TARGETS)
+    return [] if dump.groups else evidence.jobs(dump, SAMPLE_TARGETS)
 
 
 def section(run: ReportContext) -> SectionResult:
     diagnosis, findings = run.diagnosis, run.diagnosis.findings
-    blocks: list[Block] = list(map(callout, findings))
-    if not findings:
-        blocks.append(Paragraph(verdict(diagnosis)))
-    checked: list[Block] = [promises(diagnosis)]
-    if diagnosis.skipped:
-        title = tr("Checks that could not run")
-        checked.append(Details(title, [skipped(diagnosis)]))
-    checked.append(coverage(diagnosis, tr("analyze check reads more.")))
+    blocks: list[Block] = list(map(callout, findings)) or [Paragraph(verdict(diagnosis))]
+    checked: list[Block] = [categories(diagnosis)]
+    if not_run := count_not_run(diagnosis):
+        checked.append(Details(not_run, [list_not_run(diagnosis)]))
+    if more := _how_to_check_more(diagnosis):
+        checked.append(Paragraph(more))
+    checked.append(_coverage(diagnosis))
     if run.dump.groups:
-        checked.append(Paragraph(tr("The checks read whole batches, of all groups."), muted=True))
-    blocks.append(Section(PROMISES, tr("What was checked"), checked))
+        whole = tr("The checks read whole batches, so they cover all groups.")
+        checked.append(Paragraph(whole, muted=True))
+    blocks.append(Section(CATEGORIES_ANCHOR, tr("What was checked"), checked))
     checks = diagnosis.to_data()
     data = {"checks": checks, "findings": checks.pop("findings"), "skipped": checks.pop("skipped")}
-    # Wording until the report is finished: a message may name a split or a tensor.
-    for told, finding in zip(data["findings"], findings, strict=True):
-        told |= {name: getattr(finding, name) for name in WORDED}
-    moments = [_moment(finding) for finding in findings if finding.severity != "note"]
-    return SectionResult(tr("Findings"), blocks, top_data=data, moments=moments)
+    # These stay phrases until the report is finished, since --no-text must hide names in them.
+    for entry, finding in zip(data["findings"], findings, strict=True):
+        entry |= {name: getattr(finding, name) for name in PHRASE_KEYS}
+    events = list(map(_event, diagnosis.problems))
+    return SectionResult(tr("Findings"), blocks, top_data=data, moments=events)
 
 
-def _moment(finding: Finding) -> TimelineEvent:
-    certainty = tr("Proven: ") if finding.confirmed else tr("A suspicion: ")
+def _event(finding: Finding) -> TimelineEvent:
     return TimelineEvent(
         finding.first_step,
-        tr("{certainty}{title}.", certainty=certainty, title=finding.title),
+        tr("{title}.", title=_headline(finding)),
         last_step=finding.last_step,
         level=finding.severity,
-        headline=finding.title,
+        headline=_headline(finding),
         advice=finding.fix,
         link=Public(finding.code),
     )
 
 
-def terminal_blocks(diagnosis: Diagnosis) -> list[Block]:
-    blocks: list[Block] = [callout(finding) for finding in diagnosis.findings]
-    if not diagnosis.has_fault():
-        blocks.append(promises(diagnosis))
-    if diagnosis.skipped:
-        blocks += [Paragraph(tr("Could not run:")), skipped(diagnosis)]
-    more = tr("Raise --sample to read more.")
-    return [*blocks, coverage(diagnosis, more), Paragraph(Strong(verdict(diagnosis)))]
+def _headline(finding: Finding) -> Phrase:
+    return finding.title if finding.confirmed else tr("{title} (suspected)", title=finding.title)
+
+
+def closing_blocks(diagnosis: Diagnosis, verbose: bool = False) -> list[Block]:
+    """What `analyze check` prints after the findings.
+
+    Args:
+        diagnosis: The result of the checks.
+        verbose: Whether to list each check that could not run, and not only count them.
+    """
+    blocks: list[Block] = [categories(diagnosis)] if diagnosis.readable else []
+    if not_run := count_not_run(diagnosis):
+        hint = None if verbose else tr("--verbose lists them.")
+        blocks.append(Paragraph(join_sentences([not_run, hint])))
+        blocks += [list_not_run(diagnosis)] * verbose
+    if more := _how_to_check_more(diagnosis):
+        blocks.append(Paragraph(more))
+    return [*blocks, _coverage(diagnosis), Paragraph(Strong(verdict(diagnosis)))]
 
 
 def verdict(diagnosis: Diagnosis) -> Phrase:
-    findings, unrun = diagnosis.findings, len(diagnosis.skipped)
+    """The result of all checks in one line."""
+    findings = diagnosis.findings
     if not diagnosis.readable and not diagnosis.has_fault():
         if not diagnosis.examples:
             return tr("No verdict: the dump has no record that can be read.")
@@ -116,51 +117,84 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
             diagnosis.lost_files,
         )
     if not findings:
-        passed = tr("{count} checks passed.", count=len(diagnosis.passed))
-        return join_sentences(
-            [passed, tr("{count} could not run.", count=unrun) if unrun else None]
-        )
+        passed = len(diagnosis.passed)
+        return trn("No problem found by {n} check.", "No problem found by {n} checks.", passed)
+    counts, title = count_by_severity(findings), _headline(findings[0])
+    if len(findings) == 1:
+        return tr("{counts}: {title}.", counts=counts, title=title)
+    return tr("{counts}. The most important: {title}.", counts=counts, title=title)
+
+
+def count_by_severity(findings: Sequence[Finding]) -> Phrase:
+    """A phrase such as "1 error, 2 warnings"."""
     errors, warnings, notes = (sum(f.severity == kind for f in findings) for kind in SEVERITIES)
-    counts = join_clauses(
+    return join_clauses(
         [
             trn("{n} error", "{n} errors", errors) if errors else None,
             trn("{n} warning", "{n} warnings", warnings) if warnings else None,
             trn("{n} note", "{n} notes", notes) if notes else None,
         ]
     )
-    found = tr("{counts}: {title}.", counts=counts, title=findings[0].title)
-    if len(findings) > 1:
-        found = tr("{counts}. The first: {title}.", counts=counts, title=findings[0].title)
-    return join_sentences(
-        [found, tr("Checks that could not run: {count}.", count=unrun) if unrun else None]
-    )
 
 
-def promises(diagnosis: Diagnosis) -> Bullets:
-    """A line for each promise: how far it was shown, and what would show more."""
-    lines: list[Inline] = []
-    for state, word in STATES.items():
-        for promise in (item for item in diagnosis.promises if item.state == state):
-            ran = len(promise.confirmed + promise.watched + promise.broken)
-            parts = [
-                tr("{title}.", title=promise.title),
-                tr("{ran} of {total} checks ran.", ran=ran, total=ran + len(promise.skipped))
-                if ran and promise.skipped
-                else None,
-            ]
-            if promise.options and state != "broken":
-                options = join_list(map(Public, promise.options))
-                parts.append(tr("To check more, record with {options}", options=options))
-            lines.append((Strong(word), join_sentences(parts)))
-    return Bullets(lines)
+def categories(diagnosis: Diagnosis) -> Bullets:
+    """A line for each category of checks that applies to the run."""
+    return Bullets([_category_line(diagnosis, c) for c in diagnosis.promises if c.applies])
+
+
+def in_brief(diagnosis: Diagnosis) -> Phrase:
+    """The categories as a short paragraph: those with no problem share one sentence."""
+    shown = [category for category in diagnosis.promises if category.applies]
+    said = [tr("{title}.", title=_category_line(diagnosis, c)) for c in shown if c.broken]
+    if clear := [c.title for c in shown if c.state in ("proven", "watched")]:
+        said.append(tr("No problem found in: {categories}.", categories=join_list(clear)))
+    if unchecked := [c.title for c in shown if c.state == "unchecked"]:
+        said.append(tr("Not checked: {categories}.", categories=join_list(unchecked)))
+    return join_sentences(said)
+
+
+def _category_line(diagnosis: Diagnosis, category: Category) -> Phrase:
+    result, broken = tr("no problem found"), set(category.broken)
+    if count := sum(finding.code in broken for finding in diagnosis.problems):
+        result = trn("{n} problem", "{n} problems", count)
+    elif any(broken.intersection(finding.symptoms) for finding in diagnosis.findings):
+        result = tr("affected by a problem in another category")
+    elif broken:
+        result = tr("a problem was found and ignored")
+    elif category.state == "unchecked":
+        reasons = [item.reason for item in diagnosis.skipped if item.code in category.skipped]
+        reason = max(reasons, key=reasons.count, default=None)
+        result = tr("not checked, because {reason}", reason=reason) if reason else tr("not checked")
+    return tr("{category}: {result}", category=category.title, result=result)
+
+
+def count_not_run(diagnosis: Diagnosis) -> Phrase | None:
+    """How many checks could not run, or None if all did."""
+    count = len(diagnosis.not_run)
+    return trn("{n} check could not run.", "{n} checks could not run.", count) if count else None
+
+
+def list_not_run(diagnosis: Diagnosis) -> Bullets:
+    """The checks that could not run. Those with the same reason share a line."""
+    by_reason: dict[Phrase, list[str]] = {}
+    for item in diagnosis.not_run:
+        by_reason.setdefault(item.reason, []).append(item.code)
+    return Bullets([(*_codes(codes), tr(": "), why) for why, codes in by_reason.items()])
+
+
+def _how_to_check_more(diagnosis: Diagnosis) -> Phrase | None:
+    options = dict.fromkeys(o for c in diagnosis.promises if c.applies for o in c.options)
+    names = join_list(map(Public, options))
+    return tr("To check more, record the run with: {options}", options=names) if options else None
 
 
 def callout(finding: Finding) -> Callout:
+    """One finding in full: what was seen, how widely, an example and the usual fix."""
     blocks: list[Block] = [Paragraph(finding.message), Paragraph(_extent(finding))]
     if finding.example:
         blocks += _example(finding.example)
     if finding.symptoms:
-        blocks.append(Paragraph((tr("It also explains "), *_codes(finding.symptoms))))
+        blocks.append(Paragraph((tr("This also explains: "), *_codes(finding.symptoms))))
     blocks.append(Paragraph((Strong(tr("Usual fix: ")), finding.fix)))
     return Callout(finding.severity, finding.title, blocks, Public(finding.code))
 
@@ -170,19 +204,17 @@ def _codes(codes: Sequence[str]) -> Sequence[Span]:
 
 
 def _extent(finding: Finding) -> Inline:
-    first, last, unit = finding.first_step, finding.last_step, finding.unit
-    count, total = finding.affected, finding.examined
-    when = tr("at step {step:,}", step=first)
-    if last > first:
-        when = tr("from step {first:,} to {last:,}", first=first, last=last)
-    certainty = tr("Proven: ") if finding.confirmed else tr("A suspicion: ")
-    return Strong(certainty), tr(
-        "{count:,} of the {total:,} {unit} examined ({share:.0%}), {when}.",
-        count=count,
-        total=total,
-        unit=_UNITS[unit],
-        share=count / total,
-        when=when,
+    certainty = Strong(tr("Confirmed: ") if finding.confirmed else tr("Suspected: "))
+    steps = labels.steps(finding.first_step, finding.last_step)
+    if finding.unit == "steps" and finding.affected == finding.examined:
+        return certainty, tr("{title}.", title=steps)
+    return certainty, tr(
+        "{count:,} of the {total:,} {unit} checked ({fraction:.0%}), at {steps}.",
+        count=finding.affected,
+        total=finding.examined,
+        unit=_UNITS[finding.unit],
+        fraction=finding.affected / finding.examined,
+        steps=steps,
     )
 
 
@@ -203,26 +235,19 @@ def _example(example: FindingExample) -> list[Block]:
     ]
 
 
-def skipped(diagnosis: Diagnosis) -> Bullets:
-    """Checks that lack the same thing share a line."""
-    by_reason: dict[Phrase, list[str]] = {}
-    for item in diagnosis.skipped:
-        by_reason.setdefault(item.reason, []).append(item.code)
-    return Bullets([(*_codes(codes), tr(": "), why) for why, codes in by_reason.items()])
-
-
-def coverage(diagnosis: Diagnosis, for_more: Phrase) -> Paragraph:
+def _coverage(diagnosis: Diagnosis) -> Paragraph:
     read, recorded, split = diagnosis.examples, diagnosis.recorded_examples, diagnosis.split
-    said = [tr("The checks read all {read:,} recorded {split} examples.", read=read, split=split)]
+    said = [
+        tr("The checks read all {read:,} recorded examples of “{split}”.", read=read, split=split)
+    ]
     if read < recorded:
-        part = tr(
-            "The checks read {read:,} of {recorded:,} recorded {split} examples, from all stages "
-            "of the run.",
+        said[0] = tr(
+            "The checks read {read:,} of the {recorded:,} recorded examples of “{split}”, from all "
+            "stages of the run. To read more, run analyze check with a larger --sample.",
             read=read,
             recorded=recorded,
             split=split,
         )
-        said = [part, for_more]
     if notice := partial_notice(diagnosis.scored_fraction):
         said.append(notice)
     if lost := diagnosis.lost_files:
@@ -230,7 +255,6 @@ def coverage(diagnosis: Diagnosis, for_more: Phrase) -> Paragraph:
             trn("{n:,} file is damaged or missing.", "{n:,} files are damaged or missing.", lost)
         )
     if diagnosis.ignored:
-        said.append(
-            tr("Found but ignored: {codes}.", codes=join_list(map(Public, diagnosis.ignored)))
-        )
+        codes = join_list(map(Public, diagnosis.ignored))
+        said.append(tr("Found but ignored: {codes}.", codes=codes))
     return Paragraph(join_sentences(said), muted=True)
