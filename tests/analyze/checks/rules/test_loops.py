@@ -1,5 +1,6 @@
 """The checks of context, loss, updates and resuming, on loops that really train."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from benchmarks.faults.loops import findings, loops
 from dumper import Dumper
-from tests.analyze.checks.helpers import check, record
+from tests.analyze.checks.helpers import check, plain_loss, record
 
 LOOPS = {f"{loop.code or 'healthy'}: {loop.name}": loop for loop in loops()}
 NEW_CODES = {
@@ -27,6 +28,7 @@ def test_a_loop_is_named_by_its_fault_and_by_nothing_else(tmp_path, name):
     found = findings(loop, tmp_path, audit=not (loop.code and loop.watched))
     assert [finding.code for finding in found] == [loop.code] * bool(loop.code)
     assert all(loop.says in finding.message.en for finding in found)
+    assert all(finding.example for finding in found if finding.unit in ("examples", "tokens"))
 
 
 def test_every_code_has_a_loop():
@@ -79,6 +81,18 @@ def test_shifted_labels_are_no_proof_without_a_loss(tmp_path):
         0
     ]
     assert (found.code, found.confirmed) == ("labels-shifted-twice", False)
+
+
+@pytest.mark.parametrize("trainer", ["Trainer", "Lightning"])
+def test_a_callback_user_is_not_told_to_change_the_recorder(tmp_path, trainer):
+    def quarter(logits, labels):
+        return plain_loss(logits, labels) / 4
+
+    diagnosis = check(record(tmp_path, loss=quarter, settings={"trainer": trainer}))
+    (found,) = diagnosis.findings
+    advice = [found.fix.en, *(f"{item.reason.en} {item.option}" for item in diagnosis.skipped)]
+    assert found.code == "loss-mismatch"
+    assert not re.search(r"record\(\)|model=|optimizer=", " ".join(advice))
 
 
 def test_an_older_dump_says_which_checks_could_not_run():
