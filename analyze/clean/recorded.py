@@ -11,23 +11,22 @@ from analyze.errors import RanklensError
 from analyze.examples import alignment
 from analyze.examples.originals import EXAMPLES
 from analyze.scan import Frames, Job, stream
-from analyze.suspects.occurrences import RecordSpec
-from dumper.format import TRAINING_SPLITS
+from analyze.suspects.occurrences import IS_TRAINING, ExampleDecoder
+from analyze.suspects.ranking import no_training_examples
 from reports.locale import tr
 
 
 @dataclass(frozen=True)
 class _Decode(Job):
     columns = tuple(dict.fromkeys((*KEY_COLUMNS, *alignment.COLUMNS, "example_id")))
-    layout: RecordSpec = field(repr=False)
+    decoder: ExampleDecoder = field(repr=False)
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        layout, found = self.layout, [EXAMPLES.to_frame()]
-        for records in frame.filter(pl.col("split").is_in(TRAINING_SPLITS)).iter_slices(10_000):
-            aligned = layout.align(records)
-            answer = layout.template.answer(aligned) if layout.template else aligned.answer
-            source, text, _ = aligned.sides(answer)
-            texts = layout.source.decode_rows(source), layout.target.decode_rows(text)
+        decoder, found = self.decoder, [EXAMPLES.to_frame()]
+        for records in frame.filter(IS_TRAINING).iter_slices(10_000):
+            aligned = decoder.align(records)
+            source, text, _ = aligned.sides(decoder.answer(aligned))
+            texts = decoder.source.decode_rows(source), decoder.target.decode_rows(text)
             found.append(
                 pl.DataFrame([records["example_id"].to_list(), *texts], EXAMPLES, orient="col")
             )
@@ -35,16 +34,15 @@ class _Decode(Job):
             "examples": pl.concat(found).with_columns(pl.col("source", "text").str.strip_chars())
         }
 
-    def merge(self, parts: Frames) -> Frames:
-        return parts
-
 
 def recorded_examples(dump: Dump) -> pl.DataFrame:
     """Each distinct id and text in the training splits of `dump`, with the schema `EXAMPLES`."""
     if not dump.vocabulary.known:
-        raise RanklensError(tr("this dump has no vocabulary: record it again with a tokenizer"))
+        raise RanklensError(
+            tr("the dump has no text to match with the corpus. Record it again with a tokenizer")
+        )
     parts, seen = [EXAMPLES.to_frame()], set[int]()
-    for part in stream(dump, _Decode(RecordSpec.of(dump))):
+    for part in stream(dump, _Decode(ExampleDecoder.of(dump))):
         # Each epoch records the examples again.
         hashes = part["examples"].hash_rows()
         new = pl.Series([value not in seen for value in hashes], dtype=pl.Boolean)
@@ -52,9 +50,7 @@ def recorded_examples(dump: Dump) -> pl.DataFrame:
         seen.update(hashes)
     examples = pl.concat(parts)
     if examples.is_empty():
-        raise RanklensError(
-            tr("run {run} has no recorded examples in the train or corpus split", run=dump.run)
-        )
+        raise no_training_examples(dump)
     return examples
 
 

@@ -1,4 +1,4 @@
-"""The kinds of fault that a dump cannot show, why not, and the command that can."""
+"""The reasons that cannot be checked in a dump, why not, and the command that can check them."""
 
 from dataclasses import dataclass
 
@@ -11,20 +11,20 @@ from analyze.text.language import UNKNOWN
 from reports.locale import tr
 
 CAUSES = {
-    "weak-model": tr("the model is too weak to judge"),
-    "no-source": tr("the examples have no prompt or source that can be told from their text"),
-    "no-text": tr("the dump has no vocabulary"),
-    "no-contrast": tr("the answers were not scored without their prompts"),
-    "prompts-unused": tr("this model makes too little use of the prompts"),
+    "weak-model": tr("the model is too weak to judge the data"),
+    "no-source": tr("no prompt or source was found in the examples"),
+    "no-text": tr("the dump was recorded without a tokenizer"),
+    "no-contrast": tr("the dump was not made with analyze score --contrast"),
+    "prompts-unused": tr("this model's predictions depend too little on the prompts"),
     "no-stop": tr("the answers have no stop token"),
-    "unknown-language": tr("the answers are in no language whose words are known"),
+    "unknown-language": tr("the language of the answers was not recognized"),
     "no-negations": tr(
-        "negation is read only between English, German, French, Spanish and Chinese"
+        "negations can be compared only between English, German, French, Spanish and Chinese"
     ),
 }
 _SCORE = "analyze score MODEL DATA --contrast"
 _STRONGER = _SCORE.replace("MODEL", "STRONGER_MODEL")
-# In nats: what its prompt must add to a typical answer, for one that gains nothing to stand out.
+# A prompt must lower the total loss of a typical answer by this much, or a wrong one is not seen.
 _LEAST_GAIN = 2.0
 
 
@@ -35,22 +35,23 @@ class BlindSpot:
     command: str | None = _SCORE
 
 
-def blind_spots(judge: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ...]:
-    found = _of_the_dump(judge, seen)
-    if not judge.weak:
+def blind_spots(scorer: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ...]:
+    """What `scorer` cannot check in the sample `seen`, on which it was fitted."""
+    found = _of_the_dump(scorer, seen)
+    if not scorer.weak:
         return found
-    unjudged = tuple(reason for reason in NEED_MODEL if reason in judge.weights)
+    unjudged = tuple(reason for reason in NEED_MODEL if reason in scorer.weights)
     return (BlindSpot(unjudged, "weak-model", _STRONGER), *found)
 
 
-def _of_the_dump(judge: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ...]:
-    if not judge.text.paired:
+def _of_the_dump(scorer: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ...]:
+    if not scorer.text.paired:
         paired = ("misaligned", "extra-text", "untranslated", "changed-number", "lost-negation")
         return (BlindSpot(paired, "no-source"),)
-    if judge.translates:
-        if not (seen.layout.source.known and seen.layout.target.known):
+    if scorer.translates:
+        if not (seen.decoder.source.known and seen.decoder.target.known):
             return (BlindSpot(("changed-number", "lost-negation"), "no-text"),)
-        if not judge.words.reads_negation:
+        if not scorer.words.reads_negation:
             return (BlindSpot(("lost-negation",), "no-negations", None),)
         return ()
     found = []
@@ -61,8 +62,8 @@ def _of_the_dump(judge: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ..
         found.append(BlindSpot(("misaligned",), "prompts-unused", _STRONGER))
     if seen.stopped.mean() < 0.5:
         found.append(BlindSpot(("cut-off",), "no-stop"))
-    if not seen.layout.target.known:
+    if not seen.decoder.target.known:
         found.append(BlindSpot(("wrong-language",), "no-text"))
-    elif judge.words.languages[1] == UNKNOWN:
+    elif scorer.words.languages[1] == UNKNOWN:
         found.append(BlindSpot(("wrong-language",), "unknown-language", None))
     return tuple(found)

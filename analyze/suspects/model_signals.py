@@ -1,4 +1,4 @@
-"""What the model made of an example, against what it made of others at the same stage."""
+"""Signals from the model: an example's loss, relative to others at the same stage of training."""
 
 from __future__ import annotations
 
@@ -11,7 +11,14 @@ from analyze.dump.ragged import Array
 from analyze.suspects.occurrences import Occurrences
 from analyze.suspects.trigrams import count_ids, of_ids
 
-MODEL_SIGNALS = ("surprise", "doubt", "unfinished", "abrupt", "unexpected_stop", "unhelped")
+MODEL_SIGNALS = (
+    "excess_loss",
+    "excess_entropy",
+    "log_stop_loss",
+    "final_loss",
+    "stop_loss",
+    "prompt_unused",
+)
 MAX_STAGES = 24
 MIN_STAGE = 32
 BANDS = 12  # of token frequency: each spans a factor of e
@@ -21,7 +28,7 @@ CAP = 12.0
 
 @dataclass(frozen=True)
 class Stages:
-    """Stretches of steps within which the model counts as the same, for each split."""
+    """Ranges of steps in which the model is treated as unchanged, for each split."""
 
     train: Array  # the first step of each stage but the first
     corpus: Array
@@ -61,16 +68,18 @@ def _edges(steps: pl.Series) -> Array:
 
 
 @dataclass(frozen=True)
-class ModelNorms:
+class ModelBaseline:
+    """The usual loss and entropy, by stage of training and by token frequency."""
+
     stages: Stages
-    rarities: Array  # each token's loss under a table of frequencies
-    surprise: Array  # [stage, band] the usual
-    entropy: Array
+    rarities: Array  # each token's loss under a unigram model
+    band_loss: Array  # [stage, band]
+    band_entropy: Array
     loss: Array  # [stage]
-    skill: Array  # [stage] the share of a frequency table's loss that the model saves
+    skill: Array  # [stage] by what fraction the loss is below that of the unigram model
 
     @classmethod
-    def fit(cls, seen: Occurrences, wanted: Array) -> ModelNorms:
+    def fit(cls, seen: Occurrences, wanted: Array) -> ModelBaseline:
         stages = Stages.fit(seen.frame)
         keep = wanted[seen.labels.row]
         counts = count_ids(seen.labels.values[keep])
@@ -83,54 +92,59 @@ class ModelNorms:
             return np.bincount(cell, values, shape[0] * BANDS).reshape(shape).astype(float)
 
         def usual(values: Array) -> Array:
-            # A thin cell leans on its stage's mean.
+            # A cell with few tokens is smoothed toward the mean of its stage.
             sums, number = total(values), total(None)
             overall = sums.sum(1, keepdims=True) / number.sum(1, keepdims=True).clip(1)
             return (sums + 2 * overall) / (number + 2)
 
-        surprise = seen.surprise[keep].clip(max=CAP)
+        losses = seen.loss[keep].clip(max=CAP)
         baseline = total(rarity).sum(1)
-        skill = np.where(baseline > 0, 1 - total(surprise).sum(1) / baseline.clip(1e-9), 0)
-        loss = total(surprise).sum(1) / total(None).sum(1).clip(1)
-        return cls(stages, rarities, usual(surprise), usual(seen.entropy[keep]), loss, skill)
+        skill = np.where(baseline > 0, 1 - total(losses).sum(1) / baseline.clip(1e-9), 0)
+        loss = total(losses).sum(1) / total(None).sum(1).clip(1)
+        return cls(stages, rarities, usual(losses), usual(seen.entropy[keep]), loss, skill)
 
-    def best_sightings(self, seen: Occurrences) -> Array:
-        """A mask of each example's sighting at the best stage, by which it is mostly judged."""
+    def best_occurrences(self, seen: Occurrences) -> Array:
+        """A mask of each example's occurrence at the stage where the model was best."""
         order = np.argsort(-self.skill[self.stages.of(seen.frame)], kind="stable")
         best = np.zeros(seen.rows, bool)
         best[order[np.unique(seen.identity[order], return_index=True)[1]]] = True
         return best
 
     def excess(self, seen: Occurrences) -> tuple[Array, Array]:
-        """Each target's surprise and entropy beyond those of equally rare tokens at its stage."""
+        """Each target's loss and entropy, minus those of equally rare tokens at its stage."""
         band = _band(of_ids(self.rarities, seen.labels.values))
         cell = self.stages.of(seen.frame)[seen.labels.row], band
-        return seen.surprise.clip(max=CAP) - self.surprise[cell], seen.entropy - self.entropy[cell]
+        return seen.loss.clip(max=CAP) - self.band_loss[cell], seen.entropy - self.band_entropy[
+            cell
+        ]
 
     def signals(self, seen: Occurrences) -> dict[str, Array]:
         labels = seen.labels
-        surprise, doubt = self.excess(seen)
-        # Evidence grows with length, but tokens share their luck, so ever more slowly.
+        loss, entropy = self.excess(seen)
+        # A longer text is more evidence, but its tokens are correlated, so the weight levels off.
         weight = 1 / np.sqrt(1 / labels.lengths.clip(1) + 1 / 16)
-        found = {"surprise": labels.mean(surprise) * weight, "doubt": labels.mean(doubt) * weight}
-        if seen.layout.task != "masked":
-            stop = seen.layout.target.is_marker(labels.values) & (labels.from_end < 2)
+        found = {
+            "excess_loss": labels.mean(loss) * weight,
+            "excess_entropy": labels.mean(entropy) * weight,
+        }
+        if seen.decoder.task != "masked":
+            stop = seen.decoder.target.is_marker(labels.values) & (labels.from_end < 2)
             stopped = np.where(labels.sum(stop) > 0, 0, np.nan)
-            # A translator that has not heard its source out hesitates to stop, if only slightly.
-            found["unfinished"] = np.log(labels.sum(seen.surprise * stop) + 1e-3) + stopped
-            found["unexpected_stop"] = labels.sum(seen.surprise * stop) + stopped
-            found["unhelped"] = unhelped(seen)
-            found["abrupt"] = (
-                labels.sum(seen.surprise.clip(max=CAP) * (labels.from_end < 2)) + stopped
+            # A translator is slightly less sure of EOS while part of the source is untranslated.
+            found["log_stop_loss"] = np.log(labels.sum(seen.loss * stop) + 1e-3) + stopped
+            found["stop_loss"] = labels.sum(seen.loss * stop) + stopped
+            found["prompt_unused"] = prompt_unused(seen)
+            found["final_loss"] = (
+                labels.sum(seen.loss.clip(max=CAP) * (labels.from_end < 2)) + stopped
             )
         return found
 
 
-def unhelped(seen: Occurrences) -> Array:
+def prompt_unused(seen: Occurrences) -> Array:
     """Above 0 where a target is likelier without its prompt or source than with it."""
     labels = seen.labels
-    # Without a prompt, any first word is a surprise, whether or not it suits this one.
-    counts = np.where(labels.index == 0, 0.3, 1.0) * ~seen.layout.target.is_marker(labels.values)
+    # Without a prompt, any first word has a high loss, whether or not it suits this one.
+    counts = np.where(labels.index == 0, 0.3, 1.0) * ~seen.decoder.target.is_marker(labels.values)
     return np.where(labels.lengths > 0, -np.arcsinh(labels.sum(seen.gain * counts) / 4), np.nan)
 
 

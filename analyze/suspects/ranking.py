@@ -15,101 +15,128 @@ from analyze.dump.ragged import Ragged
 from analyze.errors import RanklensError
 from analyze.objectives import require_text
 from analyze.progress import track
-from analyze.scan import Frames, Job, scan_many, stream
-from analyze.suspects import scores as verdicts
-from analyze.suspects.jobs import IS_MINED, ExampleSample, FedSteps, UniformSample
-from analyze.suspects.occurrences import COLUMNS, RecordSpec, read_occurrences
-from analyze.suspects.reliability import Reliability
+from analyze.scan import Frames, Job, scan, stream
+from analyze.scan.sampling import record_size, thin, with_sampling_keys
+from analyze.suspects import scores
+from analyze.suspects.occurrences import COLUMNS, IS_TRAINING, ExampleDecoder, read_occurrences
+from analyze.suspects.reliability import Reliability, count_distinct, sketch
 from analyze.suspects.scorer import SuspectScorer
 from analyze.suspects.spill import Spill
 from analyze.text.defects import find_duplicates
+from reports.locale import tr
 
+_SAMPLE_TARGETS = 200_000
 _PART_BYTES = 100_000_000  # of the dump's files
 _MAX_PARTS = 800  # each is an open file
-_TOKENS_AT_ONCE = 600_000  # with padding; each takes about 300 bytes while it is weighed
+_TOKENS_AT_ONCE = 600_000  # with padding; each takes about 300 bytes while it is scored
 _DECODED_AT_ONCE = 5_000
 _TOKEN = pl.Struct({"position": pl.Int32, "token": pl.String})
 
 
 @dataclass(frozen=True)
-class _Weigh(Job):
+class _Survey(Job):
+    """A uniform sample to fit the scorer on, and a sketch of all the example ids."""
+
     columns = COLUMNS
-    judge: SuspectScorer = field(repr=False)
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        mined = frame.filter(IS_MINED)
-        if mined.is_empty():
-            return {}
-        tokens = mined.select(pl.sum_horizontal(pl.col("input_ids", "labels").list.len()).sum())
-        rows = max(1, mined.height * _TOKENS_AT_ONCE // max(tokens.item(), 1))
-        slices = (read_occurrences(some, self.judge.layout) for some in mined.iter_slices(rows))
-        return {"weighed": pl.concat(verdicts.weigh(self.judge, seen) for seen in slices)}
+        records = frame.filter(IS_TRAINING)
+        return {
+            "records": with_sampling_keys(records, record_size(), _SAMPLE_TARGETS),
+            "ids": sketch(records.select(hash=pl.col("example_id").hash())),
+        }
 
     def merge(self, parts: Frames) -> Frames:
-        return parts
+        records = thin(parts["records"], ("split", "reason"), _SAMPLE_TARGETS)
+        return {"records": records, "ids": sketch(parts["ids"])}
+
+
+@dataclass(frozen=True)
+class _Score(Job):
+    columns = COLUMNS
+    scorer: SuspectScorer = field(repr=False)
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        records = frame.filter(IS_TRAINING)
+        if records.is_empty():
+            return {}
+        tokens = records.select(pl.sum_horizontal(pl.col("input_ids", "labels").list.len()).sum())
+        rows = max(1, records.height * _TOKENS_AT_ONCE // max(tokens.item(), 1))
+        slices = (read_occurrences(some, self.scorer.decoder) for some in records.iter_slices(rows))
+        return {"scored": pl.concat(scores.score_occurrences(self.scorer, s) for s in slices)}
 
 
 class Ranking:
-    """Iterate for frames of examples, in order. `reliability` says how far to believe them."""
+    """The examples of the train and corpus splits. Iterate for frames of them, with their text.
+
+    Args:
+        dump: The dump of a language model or a translator.
+    """
 
     def __init__(self, dump: Dump) -> None:
         require_text(dump)
         if dump.unmasked:
             raise RanklensError(
-                f"run {dump.run} was scored with --mask none, so the model saw every label and "
-                "cannot judge it: score the corpus again without that option"
+                tr(
+                    "run {run} was scored with --mask none, so the model saw every label and its "
+                    "predictions say nothing about the data. Run analyze score again without it",
+                    run=dump.run,
+                )
             )
-        usual, recorded, fed = scan_many(
-            dump, [UniformSample(), ExampleSample(), FedSteps(dump.first_step)]
-        )
-        if usual["records"].is_empty():
-            raise RanklensError(
-                f"run {dump.run} has no recorded examples in the train or corpus split"
-                " (with the steps and splits asked for)"
-            )
-        # In the lottery's order, any first rows are a fair sample.
-        seen = read_occurrences(
-            usual["records"].sort("sampling_key", *KEY_COLUMNS), RecordSpec.of(dump)
-        )
-        self._dump, self._judge = dump, SuspectScorer.fit(seen)
-        self.reliability = Reliability.of(self._judge, seen, recorded, fed, dump.scored_fraction)
+        survey = scan(dump, _Survey())
+        if survey["records"].is_empty():
+            raise no_training_examples(dump)
+        # In this order, any first rows are a random sample.
+        records = survey["records"].sort("sampling_key", *KEY_COLUMNS)
+        seen = read_occurrences(records, ExampleDecoder.of(dump))
+        scorer, odds = SuspectScorer.fit(seen)
+        self._dump, self._scorer = dump, scorer
+        self.reliability = Reliability.of(dump, scorer, seen, count_distinct(survey["ids"]))
         size = sum(file.entry.size for file in dump.files())
         self._parts = min(math.ceil(size / _PART_BYTES), _MAX_PARTS)
         self._cuts = np.empty(0)
         if self._parts > 1:
-            weighed = verdicts.weigh(self._judge, seen)
-            scores = verdicts.conclude(self._judge, weighed)["score"].to_numpy()
-            self._cuts = np.quantile(-scores, np.arange(1, self._parts) / self._parts)
+            some = scores.score_examples(scorer, scores.score_occurrences(scorer, seen, odds))
+            self._cuts = np.quantile(-some["score"], np.arange(1, self._parts) / self._parts)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return (with_text(self._dump, part) for part in self.parts())
 
     def parts(self) -> Iterator[pl.DataFrame]:
-        """The same before decoding, as `verdicts.conclude` gives them."""
+        """The same frames with token ids in place of text, as `score_examples` gives them."""
         with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:
             by_id, by_score = (Spill(Path(folder), name, self._parts) for name in ("id", "score"))
             contents = []
-            for part in stream(self._dump, _Weigh(self._judge)):
+            for part in stream(self._dump, _Score(self._scorer)):
                 if part:
-                    by_id.add(part["weighed"], pl.col("example_id").hash() % self._parts)
-                    contents.append(part["weighed"].select("example_id", "content"))
+                    by_id.add(part["scored"], pl.col("example_id").hash() % self._parts)
+                    contents.append(part["scored"].select("example_id", "content"))
             duplicates = find_duplicates(pl.concat(contents))
             band = pl.lit(pl.Series(self._cuts)).search_sorted(-pl.col("score"))
-            for sightings in track(by_id.drain(), "gathering examples", self._parts):
-                by_score.add(verdicts.conclude(self._judge, sightings, duplicates), band)
-            for examples in track(by_score.drain(), "writing", self._parts):
-                yield from verdicts.in_order(examples).iter_slices(_DECODED_AT_ONCE)
+            for occurrences in track(by_id.drain(), tr("grouping the records"), self._parts):
+                by_score.add(scores.score_examples(self._scorer, occurrences, duplicates), band)
+            slices = (
+                some
+                for examples in by_score.drain()
+                for some in scores.by_score(examples).iter_slices(_DECODED_AT_ONCE)
+            )
+            total = math.ceil(self.reliability.examples / _DECODED_AT_ONCE)
+            yield from track(slices, tr("listing the examples"), total)
 
 
-def rank_suspects(dump: Dump) -> pl.DataFrame:
-    """Every example of the train and corpus splits, most suspect first, as one frame."""
-    ranking = Ranking(dump)
-    ranking.reliability.warn()
-    return pl.concat(ranking)
+def no_training_examples(dump: Dump) -> RanklensError:
+    """The error for a `dump` in which there is nothing to rank."""
+    return RanklensError(
+        tr(
+            "run {run} has no recorded examples in the train or corpus split. If you passed "
+            "--steps, --split or --group, check their values",
+            run=dump.run,
+        )
+    )
 
 
 def with_text(dump: Dump, examples: pl.DataFrame) -> pl.DataFrame:
-    """Concluded examples as their reader sees them."""
+    """Decode the `examples` of `score_examples` into the columns that `analyze suspects` writes."""
     words, source = dump.vocabulary, dump.source_vocabulary
     texts = Ragged.of(examples["text_ids"])
     sources = [s.strip() or None for s in source.decode_rows(Ragged.of(examples["source_ids"]))]

@@ -1,4 +1,4 @@
-"""How the signals add up to a reason."""
+"""The reasons why an example can be wrong, their log odds, and the threshold for a suspect."""
 
 import json
 from pathlib import Path
@@ -18,18 +18,18 @@ FAULTS = (*_FITTED, *DEFECTS)
 NOTES = ("refusal", "duplicate")
 REASONS = (*FAULTS, *NOTES)
 NEED_MODEL = ("misaligned", "cut-off", "extra-text", "junk")
-# Each reason's log odds against a sound example is its bias plus a weighted sum of z-scores.
+# Each reason's log odds against a correct example is its bias plus a weighted sum of z-scores.
 Weights = dict[str, dict[str, float]]
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # written by `make fit-suspects`
 # An answer does not mirror its prompt, so "answers" have weights of their own beside "texts".
 WEIGHTS: dict[str, Weights] = json.loads(WEIGHTS_FILE.read_bytes())
 _NEVER = {"bias": -50.0}
 # A text with one of these faults shows signs of others too: a copy looks foreign, and like junk.
-_PLAINEST_LAST = ("loop", "echo", "untranslated", *DEFECTS)
+_CLEAREST_LAST = ("loop", "echo", "untranslated", *DEFECTS)
 
 
 def log_odds(evidence: dict[str, Array], rows: int, weights: Weights) -> Array:
-    """[row, reason]. A signal that a task lacks counts as typical."""
+    """The log odds of each fault, as [row, fault]. A signal that is missing counts as 0."""
     evidence = evidence | {"bias": np.ones(rows)}
     return np.stack(
         [
@@ -46,7 +46,7 @@ def likeliest(odds: Array) -> Array:
     # Junk fits no source either, while a misaligned text is fluent.
     misaligned, junk = FAULTS.index("misaligned"), FAULTS.index("junk")
     found = np.where((found == misaligned) & (odds[:, junk] > 0), junk, found)
-    for plain in map(FAULTS.index, _PLAINEST_LAST):
+    for plain in map(FAULTS.index, _CLEAREST_LAST):
         found = np.where(odds[:, plain] > 0, plain, found)
     return found
 
@@ -54,3 +54,44 @@ def likeliest(odds: Array) -> Array:
 def score(odds: Array) -> Array:
     """The log odds that any of the reasons holds."""
     return np.logaddexp.reduce(odds, axis=1)
+
+
+# At most this fraction of correct examples has log odds above 0. It falls by a factor of e with
+# each further 1.
+_FALSE_ALARMS = 0.01
+# At most this fraction of correct translations seems to change a number or a negation that the
+# source has.
+_FALSE_CHANGES = 0.015
+_ALWAYS_ALLOWED = 0.001  # false alarms, as a fraction of all examples
+_FALSE_DISCOVERIES = 0.3  # the most false alarms, as a fraction of the suspects
+
+
+def fit_threshold(log_odds: Array) -> float:
+    """The lowest threshold at which few of the suspects can be false alarms.
+
+    Correct data has unusual examples too, such as free translations. So the threshold is high, and
+    falls only where a dump has far more high scores than correct data has (Benjamini-Hochberg).
+
+    Args:
+        log_odds: For each example of a sample, the log odds that it is wrong.
+    """
+    ordered = -np.sort(-log_odds)
+    allowed = _FALSE_DISCOVERIES * np.arange(len(ordered)) / max(len(ordered), 1)
+    needed = _log_odds_at(allowed.clip(_ALWAYS_ALLOWED, _FALSE_ALARMS))
+    highest = float(_log_odds_at(np.array(_ALWAYS_ALLOWED)))
+    return float(needed[ordered > needed].min(initial=highest))
+
+
+def max_log_odds(fraction: float) -> float:
+    """The highest log odds that a changed number, or a lost negation, can get.
+
+    Args:
+        fraction: The fraction of the sources that have a number, or a negation. The higher it is,
+            the more correct pairs seem to have this fault.
+    """
+    false_alarms = np.clip(_FALSE_CHANGES * fraction, 1e-6, 0.8 * _FALSE_ALARMS)
+    return float(_log_odds_at(false_alarms))
+
+
+def _log_odds_at(false_alarms: Array) -> Array:
+    return np.log(_FALSE_ALARMS / false_alarms)

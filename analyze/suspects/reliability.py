@@ -1,34 +1,66 @@
-"""How far a ranking can be believed: how much it saw, and whether the model could judge."""
+"""How reliable a ranking is: how much data it covers, and whether the model is good enough."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
+from analyze.dump import Dump
+from analyze.dump.ragged import flat
 from analyze.progress import warn
-from analyze.scan import Frames
+from analyze.scan import Frames, Job, scan
 from analyze.suspects.blind_spots import BlindSpot, blind_spots
-from analyze.suspects.jobs import count_distinct
-from analyze.suspects.occurrences import Occurrences
+from analyze.suspects.occurrences import IS_TRAINING, Occurrences
 from analyze.suspects.scorer import FEW_EXAMPLES, WEAK_SOURCE_USE, SuspectScorer
 from analyze.suspects.truncation import end_as_usual
 from analyze.text.defects import DEFECTS
 from reports.document import Public
-from reports.locale import Phrase, tr
+from reports.locale import Phrase, join_sentences, tr, trn
 
-_ABRUPT = 5.0  # nats of surprise at a stop, beyond the usual
+_ABRUPT = 5.0  # how far the loss of an unexpected stop token is above the usual one
+_SKETCH = 1 << 16  # distinct values are counted exactly up to here, and to within 1% beyond
+
+
+def sketch(hashes: pl.DataFrame) -> pl.DataFrame:
+    """The lowest distinct values of the column `hash`, for `count_distinct`."""
+    return hashes.unique().bottom_k(_SKETCH, by="hash")
+
+
+def count_distinct(lowest: pl.DataFrame) -> int:
+    """Estimate from a `sketch`: the more values there were, the closer together the lowest are."""
+    if lowest.height < _SKETCH:
+        return lowest.height
+    return round((_SKETCH - 1) * 2.0**64 / lowest.select(pl.col("hash").max()).item())
+
+
+@dataclass(frozen=True)
+class TrainedRows(Job):
+    """A sketch of the rows that the run trained on, also on steps that were not recorded."""
+
+    on_disk = True
+    kind = "steps"
+    columns = ("step", "split", "row_hashes")
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        hashes = flat(frame.filter(IS_TRAINING)["row_hashes"])
+        return {"rows": sketch(hashes.hash().to_frame("hash"))}
+
+    def merge(self, parts: Frames) -> Frames:
+        return {"rows": sketch(parts["rows"])}
 
 
 @dataclass(frozen=True)
 class Reliability:
-    examples: int  # distinct, among those recorded
-    share_seen: float | None  # of the distinct rows that the run fed; None without that count
-    skill: float  # the share of a frequency table's loss that the model saves
-    # The same at the first word, which only the source can tell. None without sources.
-    source_use: float | None
+    """The fields are keys of the JSON report."""
+
+    examples: int  # distinct ones that were read
+    share_seen: float | None  # their fraction of the rows that the run trained on, if known
+    skill: float  # by what fraction the model's loss is below that of a unigram model
+    source_use: float | None  # the same at the first word of a translation
     weak: bool
-    cut_to_length: bool  # most of the longest texts stop where the model would go on
+    cut_to_length: bool  # most of the longest texts end where the model expects more
     looked_for: tuple[str, ...]  # reasons
     blind_spots: tuple[BlindSpot, ...]
     unfinished: bool  # `analyze score` stopped early
@@ -36,111 +68,109 @@ class Reliability:
     @classmethod
     def of(
         cls,
-        judge: SuspectScorer,
+        dump: Dump,
+        scorer: SuspectScorer,
         seen: Occurrences,
-        recorded: Frames,
-        fed: Frames,
-        scored: float | None,
+        examples: int,
+        is_all: bool = True,
     ) -> Reliability:
-        """`scored` is `Dump.scored_fraction`."""
-        examples, rows_fed = count_distinct(recorded["sketch"]), count_distinct(fed["sketch"])
-        sightings, rows = recorded["seen"].row(0)
-        # Rows are what is counted on unrecorded steps, and a packed one holds several examples.
-        share = min(1.0, examples * rows / sightings / rows_fed) if rows_fed else None
-        if unfinished := scored is not None and scored < 1:
-            share = scored
-        skill = judge.model.skill[judge.model.stages.of(seen.frame)]
-        best = judge.model.best_sightings(seen)
-        blind = blind_spots(judge, seen)
-        unseen = {reason for spot in blind for reason in spot.reasons}
-        sought = tuple(reason for reason in judge.weights if reason not in unseen)
-        if judge.words.reads_defects:
-            sought += DEFECTS + ("refusal",) * (judge.genre == "answers")
-        sought += ("duplicate",)
-        usual_skill, cut = float(np.median(skill[best])), _cut_to_length(judge, seen, best)
+        """Describe a ranking.
+
+        Args:
+            dump: The dump.
+            scorer: The fitted scorer.
+            seen: The sample that it was fitted on.
+            examples: How many distinct training examples were read.
+            is_all: Whether those are all that the dump has.
+        """
+        trained = count_distinct(scan(dump, TrainedRows())["rows"])
+        # Steps that were not recorded count only rows, and a packed row has several examples.
+        rows = examples * (seen.frame["offset"].to_numpy() == 0).mean()
+        fraction = min(1.0, float(rows / trained)) if trained and is_all else None
+        if unfinished := dump.scored_fraction is not None and dump.scored_fraction < 1:
+            fraction = dump.scored_fraction
+        best = scorer.model.best_occurrences(seen)
+        spots = blind_spots(scorer, seen)
+        hidden = {reason for spot in spots for reason in spot.reasons}
+        checked = tuple(reason for reason in scorer.weights if reason not in hidden)
+        if scorer.words.reads_defects:
+            checked += DEFECTS + ("refusal",) * (scorer.pair_kind == "answers")
         return cls(
-            examples,
-            share,
-            usual_skill,
-            judge.source_use,
-            judge.weak,
-            cut,
-            sought,
-            blind,
-            unfinished,
+            examples=examples,
+            share_seen=fraction,
+            skill=float(np.median(scorer.model.skill[scorer.model.stages.of(seen.frame)][best])),
+            source_use=scorer.source_use,
+            weak=scorer.weak,
+            cut_to_length=_cut_to_length(scorer, seen, best),
+            looked_for=(*checked, "duplicate"),
+            blind_spots=spots,
+            unfinished=unfinished,
         )
 
     def coverage(self) -> Phrase:
-        count = Public(f"{self.examples:,}")
+        """One or two sentences on how much of the data was read."""
+        read = trn("Read {n:,} training example.", "Read {n:,} training examples.", self.examples)
         if self.share_seen is None:
-            return tr(
-                "The dump holds {count} training examples. Their share of the data is unknown.",
-                count=count,
-            )
-        share = (
-            f"{self.share_seen:.0%}" if self.share_seen >= 0.1 else f"{self.share_seen * 100:.2g}%"
-        )
+            return read
+        fraction = self.share_seen
+        percent = Public(f"{fraction:.0%}" if fraction >= 0.1 else f"{fraction * 100:.2g}%")
+        part = tr("The dump has {percent} of the rows that the run used.", percent=percent)
         if self.unfinished:
-            return tr(
-                "The dump holds {count} examples. analyze score did not finish, so this is about "
-                "{share} of the corpus.",
-                count=count,
-                share=Public(share),
+            part = tr(
+                "analyze score did not finish, so the dump has about {percent} of the corpus.",
+                percent=percent,
             )
-        return tr(
-            "The dump holds {count} training examples, {share} of those that the run used.",
-            count=count,
-            share=Public(share),
-        )
+        return join_sentences([read, part])
 
     @property
     def partial(self) -> bool:
         return self.share_seen is not None and self.share_seen < 0.9
 
     def warnings(self) -> list[tuple[Phrase, Phrase]]:
-        """Each one's title and text."""
+        """The title and the text of each warning."""
         found = []
         if self.weak:
-            title = tr("The model is too weak to judge")
-            found.append((title, self._weakness()))
+            found.append((tr("The model is too weak to judge the data"), self._weakness()))
         if self.cut_to_length:
             text = tr(
-                "Most of the longest texts stop where the model would go on. That is too common "
-                "to stand out, so they are not listed as cut off. Look for a limit on length "
-                "where the data was made."
+                "Most of the longest texts end where the model expects them to continue. There "
+                "are too many of them to list as cut off. Check for a length limit in the code "
+                "that made the dataset."
             )
-            found.append((tr("The texts seem cut to a length"), text))
+            found.append((tr("Many texts seem to be truncated"), text))
         if self.examples < FEW_EXAMPLES:
             text = tr(
-                "{examples:,} is too few to learn what is usual, so scores are rough. Record more "
-                "steps, or run analyze score.",
+                "The number of examples ({examples:,}) is too small to learn what is usual in "
+                "this data, so the scores are rough. Record more steps, or run analyze score on "
+                "the whole dataset.",
                 examples=self.examples,
             )
             found.append((tr("Few examples"), text))
         return found
 
     def warn(self) -> None:
+        """Print the warnings on standard error."""
         for title, text in self.warnings():
-            warn(f"{title.en}. {text.en}")
+            warn(tr("{title}. {text}", title=title, text=text))
 
     def _weakness(self) -> Phrase:
         if self.source_use is not None and self.source_use < WEAK_SOURCE_USE:
-            weakness = tr("it barely used its source")
+            weakness = tr("it hardly used the source text")
         else:
             weakness = tr(
-                "its loss was only {saved:.0%} below that of guessing by frequency",
+                "its loss was only {saved:.0%} lower than that of guessing by token frequency",
                 saved=max(self.skill, 0),
             )
         return tr(
-            "When the model saw most of these examples, {weakness}. So only faults that need no "
-            "model make a row a suspect. To find misaligned, cut-off and junk rows too, train "
+            "When the model saw most of these examples, {weakness}. So a row is a suspect only if "
+            "its text alone shows a problem. To also find misaligned, cut-off and junk rows, train "
             "longer, or run analyze score with a stronger model.",
             weakness=weakness,
         )
 
 
-def _cut_to_length(judge: SuspectScorer, seen: Occurrences, rows: np.ndarray) -> bool:
-    stops = judge.model.signals(seen).get("unexpected_stop", np.full(seen.rows, np.nan))
+def _cut_to_length(scorer: SuspectScorer, seen: Occurrences, rows: np.ndarray) -> bool:
+    stops = scorer.model.signals(seen).get("stop_loss", np.full(seen.rows, np.nan))
     rows = rows & np.isfinite(stops)
     if rows.sum() < FEW_EXAMPLES:
         return False

@@ -1,4 +1,4 @@
-"""From sightings to a row per example: score, reason, dynamics and the tokens at fault."""
+"""From occurrences to one row for each example: score, reason, and the tokens to highlight."""
 
 import numpy as np
 import polars as pl
@@ -12,63 +12,71 @@ from analyze.suspects.text_signals import loops
 from analyze.text.defects import DEFECTS, find_duplicates, is_refusal
 
 MAX_FAULTS = 5
-_MOST_MARKED = {"copied": 40, "repeated": 40, "numeral": 40, "least_expected": 1}
-# A sighting before the model knew anything still has its text.
+_MOST_MARKED = {"copied": 40, "repeated": 40, "numeral": 40, "highest_loss": 1}
+# An occurrence from before the model had learned still counts, because of its text.
 _LEAST_WEIGHT = 0.01
-_FAINT = -3.0  # log odds below which no tokens are marked
+_LEAST_MARKED_ODDS = -3.0  # log odds below which no tokens are marked
 _TRACKED = 64  # the targets of an example that are followed for forgetting: one bit each
-_BLAME = {
-    "misaligned": "surprising",
+_HIGHLIGHTS = {
+    "misaligned": "high_loss",
     "cut-off": "last",
-    "extra-text": "surprising",
+    "extra-text": "high_loss",
     "untranslated": "copied",
-    "wrong-language": "strange",
-    "junk": "surprising",
+    "wrong-language": "rare_spelling",
+    "junk": "high_loss",
     "echo": "copied",
     "loop": "repeated",
     "changed-number": "numeral",
-    "lost-negation": "least_expected",
+    "lost-negation": "highest_loss",
 }
 
 
-def weigh(judge: SuspectScorer, seen: Occurrences) -> pl.DataFrame:
-    """A row per sighting, for `conclude`."""
-    labels, odds = seen.labels, judge.log_odds(seen)
-    weight = _LEAST_WEIGHT + judge.trust(seen.frame) ** 2 * (labels.lengths > 0)
+def score_occurrences(
+    scorer: SuspectScorer, seen: Occurrences, odds: Array | None = None
+) -> pl.DataFrame:
+    """One row for each occurrence, for `score_examples`.
+
+    Args:
+        scorer: The fitted scorer.
+        seen: The occurrences.
+        odds: Their `log_odds`, if those have been computed already.
+    """
+    labels, odds = seen.labels, scorer.log_odds(seen) if odds is None else odds
+    weight = _LEAST_WEIGHT + scorer.trust(seen.frame) ** 2 * (labels.lengths > 0)
     right, wrong = _outcomes(seen)
     names = ("example_id", "row_id", "group", "step", "split")
-    answers = judge.genre == "answers"
-    whole = ~np.logical_or(*judge.limits.truncated(seen)) & (seen.text.lengths > 0)
-    weighed = seen.frame.select(*names, key_column()).with_columns(
+    answers = scorer.pair_kind == "answers"
+    whole = ~np.logical_or(*scorer.limits.truncated(seen)) & (seen.text.lengths > 0)
+    occurrences = seen.frame.select(*names, key_column()).with_columns(
         *(pl.Series(reason, odds[:, index]) for index, reason in enumerate(reasons.FAULTS)),
         weight=weight,
-        judged=judge.can_judge(seen.frame),
+        usable=scorer.is_model_usable(seen.frame),
         refusal=pl.Series(list(map(is_refusal, seen.texts))) if answers else pl.lit(False),
-        loss=pl.Series(labels.mean(seen.surprise), nan_to_null=True),
-        confidence=pl.Series(labels.mean(np.exp(-seen.surprise)), nan_to_null=True),
+        loss=pl.Series(labels.mean(seen.loss), nan_to_null=True),
+        confidence=pl.Series(labels.mean(np.exp(-seen.loss)), nan_to_null=True),
         right=right,
         wrong=wrong,
-        source_ids=seen.source.where(np.full(len(seen.source.row), judge.text.paired)).lists(),
+        source_ids=seen.source.where(np.full(len(seen.source.row), scorer.text.paired)).lists(),
         text_ids=seen.text.lists(),
         positions=Ragged(seen.text_position, seen.text.row, seen.rows).lists(),
-        **_marks(judge, seen, odds),
+        **_marks(scorer, seen, odds),
     )
     content = pl.col("source_ids").hash(1) ^ pl.col("text_ids").hash(2)
-    return weighed.with_columns(content=pl.when(pl.Series(whole)).then(content))
+    return occurrences.with_columns(content=pl.when(pl.Series(whole)).then(content))
 
 
-def conclude(
-    judge: SuspectScorer, weighed: pl.DataFrame, duplicates: pl.Series | None = None
+def score_examples(
+    scorer: SuspectScorer, occurrences: pl.DataFrame, duplicates: pl.Series | None = None
 ) -> pl.DataFrame:
     """A row per example, most suspect first.
 
     Args:
-        judge: The judge that weighed the sightings.
-        weighed: All sightings of each of these examples.
-        duplicates: The result of `find_duplicates`, if `weighed` is only a part of the dump.
+        scorer: The fitted scorer.
+        occurrences: The result of `score_occurrences`, with every occurrence of these examples.
+        duplicates: The result of `find_duplicates`, if `occurrences` is only a part of the dump.
     """
     weight, confidence = pl.col("weight"), pl.col("confidence")
-    ordered = weighed.with_row_index().sort("example_id", "step", "key")
+    ordered = occurrences.with_row_index().sort("example_id", "step", "key")
     again = pl.col("example_id") == pl.col("example_id").shift()
     was_right = pl.col("right").shift()
     summary = (
@@ -76,15 +84,15 @@ def conclude(
             pl.col(reasons.FAULTS) * weight,
             lost=pl.when(again).then((was_right & pl.col("wrong")).bitwise_count_ones()),
             held=pl.when(again).then((was_right & pl.col("right")).bitwise_count_ones()),
-            # The latest of the sightings at which the model was about its best.
+            # The latest occurrence at which the model was about its best.
             shown=pl.when(weight >= 0.8 * weight.max().over("example_id")).then("index"),
         )
         .group_by("example_id", maintain_order=True)
         .agg(
             pl.col(*reasons.FAULTS, "weight", "lost", "held").sum(),
             pl.col("shown").drop_nulls().last(),
-            pl.col("judged").any(),
-            sightings=pl.len(),
+            pl.col("usable").any(),
+            sightings=pl.len(),  # the documented name of this column
             mean_loss=pl.col("loss").mean(),
             confidence=confidence.mean(),
             variability=confidence.std(ddof=0),
@@ -92,13 +100,13 @@ def conclude(
         )
     )
     odds = summary.select(pl.col(reasons.FAULTS) / weight).to_numpy()
-    shown = weighed[summary["shown"]]
-    copies = find_duplicates(weighed) if duplicates is None else duplicates
-    shown = shown.hstack(_verdict(judge, odds, summary["judged"].to_numpy(), shown))
+    shown = occurrences[summary["shown"]]
+    copies = find_duplicates(occurrences) if duplicates is None else duplicates
+    shown = shown.hstack(_decide(scorer, odds, summary["usable"].to_numpy(), shown))
     copy = pl.col("example_id").is_in(copies.implode()) & ~pl.col("suspect")
     shown = shown.with_columns(reason=pl.when(copy).then(pl.lit("duplicate")).otherwise("reason"))
     faults = pl.coalesce(
-        pl.when(pl.col("reason") == reason).then(blame) for reason, blame in _BLAME.items()
+        pl.when(pl.col("reason") == reason).then(values) for reason, values in _HIGHLIGHTS.items()
     )
     lost, followed = pl.col("lost"), pl.col("lost") + pl.col("held")
     dynamics = summary.select(
@@ -110,16 +118,16 @@ def conclude(
     )
     names = ("example_id", "row_id", "group", "score", "suspect", "reason", "step", "split", "key")
     lists = ("source_ids", "text_ids", "positions")
-    return in_order(shown.select(*names, *lists, faults=faults.fill_null([])).hstack(dynamics))
+    return by_score(shown.select(*names, *lists, faults=faults.fill_null([])).hstack(dynamics))
 
 
-def _verdict(judge: SuspectScorer, odds: Array, judged: Array, shown: pl.DataFrame) -> pl.DataFrame:
+def _decide(scorer: SuspectScorer, odds: Array, usable: Array, shown: pl.DataFrame) -> pl.DataFrame:
     """Each example's `score`, `suspect` and `reason`. Only a suspect scores above 0."""
-    supported, refusal = judge.supported(odds, judged), shown["refusal"].to_numpy()
+    supported, refusal = scorer.supported(odds, usable), shown["refusal"].to_numpy()
     # A refusal fits no prompt, and yet may be intended.
     defective = odds[:, -len(DEFECTS) :].max(axis=1) > 0
-    suspect = (reasons.score(supported) > judge.threshold) & (defective | ~refusal)
-    score = reasons.score(odds) - judge.threshold
+    suspect = (reasons.score(supported) > scorer.threshold) & (defective | ~refusal)
+    score = reasons.score(odds) - scorer.threshold
     fault = reasons.likeliest(np.where(suspect[:, None], supported, odds))
     reason = np.where(refusal & ~suspect, reasons.REASONS.index("refusal"), fault)
     return pl.DataFrame(
@@ -132,7 +140,7 @@ def _verdict(judge: SuspectScorer, odds: Array, judged: Array, shown: pl.DataFra
     )
 
 
-def in_order(examples: pl.DataFrame) -> pl.DataFrame:
+def by_score(examples: pl.DataFrame) -> pl.DataFrame:
     return examples.sort("score", "example_id", descending=[True, False])
 
 
@@ -141,7 +149,7 @@ def _outcomes(seen: Occurrences) -> tuple[Array, Array]:
     labels = seen.labels
     # A masked LM has other blanks each time, so only their places say which are the same.
     offset = seen.frame["offset"].to_numpy()[labels.row]
-    place = seen.position - offset if seen.layout.task == "masked" else labels.index
+    place = seen.position - offset if seen.decoder.task == "masked" else labels.index
     masks = np.zeros((2, seen.rows), np.uint64)
     tracked = place < _TRACKED
     cells = seen.correct[tracked].astype(int), labels.row[tracked]
@@ -149,49 +157,51 @@ def _outcomes(seen: Occurrences) -> tuple[Array, Array]:
     return masks[1], masks[0]
 
 
-def _marks(judge: SuspectScorer, seen: Occurrences, odds: Array) -> dict[str, pl.Series]:
-    """For each way of going wrong, each row's tokens at fault. Null for an ordinary row."""
-    wanted = odds.max(axis=1) > _FAINT
+def _marks(scorer: SuspectScorer, seen: Occurrences, odds: Array) -> dict[str, pl.Series]:
+    """For each way of highlighting, the indices of each row's tokens. Null for an ordinary row."""
+    wanted = odds.max(axis=1) > _LEAST_MARKED_ODDS
     # The first row is read in any case, so that the frame is never empty.
     read = wanted | (np.arange(seen.rows) == 0)
-    some = read_occurrences(seen.frame.filter(read), seen.layout)
+    some = read_occurrences(seen.frame.filter(read), seen.decoder)
     places = pl.Series(np.cumsum(read) - 1).set(pl.Series(~wanted), None)
     return {
-        name: _worst(some.text, blame, _MOST_MARKED.get(name, MAX_FAULTS)).gather(places)
-        for name, blame in _blames(judge, some, odds[read]).items()
+        name: _worst(some.text, values, _MOST_MARKED.get(name, MAX_FAULTS)).gather(places)
+        for name, values in _token_values(scorer, some, odds[read]).items()
     }
 
 
-def _blames(judge: SuspectScorer, seen: Occurrences, odds: Array) -> dict[str, Array]:
-    """For each way of going wrong, a number per token of the text that is positive at fault."""
+def _token_values(scorer: SuspectScorer, seen: Occurrences, odds: Array) -> dict[str, Array]:
+    """For each way of highlighting, a number for each token that is positive if it looks wrong."""
     text, trigrams = seen.text, seen.text_trigrams
     bytes_per_token = np.bincount(trigrams.token, minlength=len(text.row)).clip(1)
 
     def per_token(values: Array) -> Array:
         return np.bincount(trigrams.token, values, len(text.row)) / bytes_per_token
 
-    rarity = judge.text.strangeness(seen)
-    strange = per_token(rarity) - judge.scales["strange"].stage_centre[0]
+    rarity = scorer.text.spelling_rarity(seen)
+    strange = per_token(rarity) - scorer.scales["rare_spelling"].stage_centre[0]
     targets = seen.labels.row << 32 | seen.position
     places = text.row << 32 | seen.text_position
-    surprising = look_up(targets, judge.model.excess(seen)[0], places)
-    numbered = judge.translates & (odds[:, reasons.FAULTS.index("changed-number")] > _FAINT)
+    excess = look_up(targets, scorer.model.excess(seen)[0], places)
+    numbered = scorer.translates & (
+        odds[:, reasons.FAULTS.index("changed-number")] > _LEAST_MARKED_ODDS
+    )
     return {
-        "surprising": np.where(seen.labels.lengths[text.row] > 0, surprising, strange),
+        "high_loss": np.where(seen.labels.lengths[text.row] > 0, excess, strange),
         "last": (text.from_end == 0).astype(float),
         "copied": per_token(seen.copied) - 0.5,
-        "strange": strange,
+        "rare_spelling": strange,
         "repeated": loops(text)[1].astype(float),
-        "numeral": judge.words.wrong_numbers(seen, numbered),
-        # A word that is missing cannot be marked, but the model stumbles where it belongs.
-        "least_expected": look_up(targets, seen.surprise, places),
+        "numeral": scorer.words.wrong_numbers(seen, numbered),
+        # A word that is missing cannot be marked, but the loss is high where it belongs.
+        "highest_loss": look_up(targets, seen.loss, places),
     }
 
 
-def _worst(text: Ragged, blame: Array, most: int) -> pl.Series:
-    """The indices of each row's most blamed tokens, worst first."""
-    blamed = np.flatnonzero(blame > 0)
-    order = blamed[np.lexsort((-blame[blamed], text.row[blamed]))]
+def _worst(text: Ragged, values: Array, most: int) -> pl.Series:
+    """The indices of each row's tokens with the highest values, worst first."""
+    positive = np.flatnonzero(values > 0)
+    order = positive[np.lexsort((-values[positive], text.row[positive]))]
     ranked = Ragged(text.index[order], text.row[order], text.rows)
-    notable = blame[order] >= blame[order][ranked.starts[ranked.row]] / 3
+    notable = values[order] >= values[order][ranked.starts[ranked.row]] / 3
     return ranked.where(notable & (ranked.index < most)).lists()

@@ -1,4 +1,4 @@
-"""Jumps in the loss, and the examples and tokens that carry them."""
+"""Spikes in the loss, and the examples and tokens that caused them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,21 +8,25 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.dump.ragged import Array, Ragged
+from analyze.scan import Frames, Job
+from analyze.scan.sampling import step_span
 from analyze.suspects import scores
 from analyze.suspects.occurrences import COLUMNS, Occurrences, read_occurrences
 from analyze.suspects.scorer import SuspectScorer
 from dumper import format as fmt
-from dumper.format import TRAIN
 
 MAX_SHOWN = 5
 _MAX_CARRIERS = 3
+_LOSS_BITS = 9  # every step up to 512, then 256 bins each time the step doubles
 
-# What singled the carriers out: their loss, their logits not being finite, or only their text.
+# How the examples were found: by their loss, by logits that were not finite, or by their text.
 Basis = Literal["ranks", "non-finite", "text"]
 
 
 @dataclass(frozen=True)
 class Carrier:
+    """An example that contributed much to a spike."""
+
     key: str
     example_id: str
     share: float | None  # of the batch's excess loss
@@ -38,15 +42,42 @@ class Spike:
     basis: Basis
     examples: int
     carriers: tuple[Carrier, ...] = ()
-    widespread: bool = False  # most of the batch shares in it
+    widespread: bool = False  # most of the batch has a high loss
+
+
+@dataclass(frozen=True)
+class StepLosses(Job):
+    """The training loss of each step. In a long run, the highest one of several steps."""
+
+    origin: int
+
+    on_disk = True
+    kind = "steps"
+    columns = ("step", "split", "scalars")
+
+    def map(self, frame: pl.DataFrame) -> Frames:
+        steps = frame.filter(pl.col("split") == fmt.TRAIN, pl.col("scalars").list.len() > 0)
+        values = steps.explode("scalars").unnest("scalars").filter(name=fmt.LOSS)
+        loss = pl.col("value").fill_nan(float("inf"))
+        losses = values.select("step", bin=step_span(self.origin, _LOSS_BITS), loss=loss)
+        return self.merge({"losses": losses.drop_nulls()})
+
+    def merge(self, parts: Frames) -> Frames:
+        highest = parts["losses"].sort("bin", "loss", "step", descending=[False, True, False])
+        return {"losses": highest.filter(pl.col("bin").is_first_distinct())}
 
 
 def find_jumps(losses: pl.DataFrame, saved: pl.Series) -> pl.DataFrame:
-    """`step`, `loss`, `usual` and `saved` for each spike, the largest first."""
+    """`step`, `loss`, `usual` and `saved` for each spike, the largest first.
+
+    Args:
+        losses: The result of `StepLosses`.
+        saved: The steps that were recorded because their loss jumped.
+    """
     loss, usual = pl.col("loss"), pl.col("usual")
     series, recent = losses.sort("step"), fmt.RecentLosses()
-    judged = [(recent.usual, recent.add(value)) for value in series["loss"]]
-    series = series.hstack(pl.DataFrame(judged, {"usual": float, "jumps": bool}, orient="row"))
+    checked = [(recent.usual, recent.add(value)) for value in series["loss"]]
+    series = series.hstack(pl.DataFrame(checked, {"usual": float, "jumps": bool}, orient="row"))
     jumps = pl.col("jumps")
     # A loss that stays up is one event.
     found = series.filter(jumps & ~jumps.shift(fill_value=False))["step"]
@@ -62,7 +93,7 @@ def find_jumps(losses: pl.DataFrame, saved: pl.Series) -> pl.DataFrame:
     ).sort(loss - usual.fill_null(0), descending=True, nulls_last=True, maintain_order=True)
 
 
-def explain(dump: Dump, judge: SuspectScorer, jumps: pl.DataFrame) -> list[Spike]:
+def explain(dump: Dump, scorer: SuspectScorer, jumps: pl.DataFrame) -> list[Spike]:
     """The largest spikes whose batches are in the dump, in order of step."""
     tried = pl.concat([jumps.head(2 * MAX_SHOWN), jumps.filter("saved").head(MAX_SHOWN)])
     tried = tried.unique("step", maintain_order=True)
@@ -72,7 +103,7 @@ def explain(dump: Dump, judge: SuspectScorer, jumps: pl.DataFrame) -> list[Spike
         for file in dump.files()
         if any(file.name.first_step <= step <= file.name.last_step for step in steps)
     ]
-    wanted = pl.col("step").is_in(steps) & (pl.col("split") == TRAIN)
+    wanted = pl.col("step").is_in(steps) & (pl.col("split") == fmt.TRAIN)
     frames = [frame.filter(wanted) for frame in dump.read(columns=(*COLUMNS, "loss"), files=files)]
     spikes: list[Spike] = []
     for step, loss, usual, _ in tried.iter_rows():
@@ -80,17 +111,19 @@ def explain(dump: Dump, judge: SuspectScorer, jumps: pl.DataFrame) -> list[Spike
         if batch.height and len(spikes) < MAX_SHOWN:
             if loss is None:
                 loss = batch.select(pl.col("loss").fill_nan(np.inf).max()).item()
-            spikes.append(_explain(judge, read_occurrences(batch, judge.layout), step, loss, usual))
+            spikes.append(
+                _explain(scorer, read_occurrences(batch, scorer.decoder), step, loss, usual)
+            )
     return sorted(spikes, key=lambda spike: spike.step)
 
 
 def _explain(
-    judge: SuspectScorer, seen: Occurrences, step: int, loss: float | None, usual: float | None
+    scorer: SuspectScorer, seen: Occurrences, step: int, loss: float | None, usual: float | None
 ) -> Spike:
-    weighed = scores.weigh(judge, seen)
+    scored = scores.score_occurrences(scorer, seen)
 
     def carrier(row: int, share: float | None, positions: Array, tokens: Array) -> Carrier:
-        key, name = weighed["key"][int(row)], weighed["example_id"][int(row)]
+        key, name = scored["key"][int(row)], scored["example_id"][int(row)]
         places, ids = (tuple(a[: scores.MAX_FAULTS].tolist()) for a in (positions, tokens))
         return Carrier(key, name, share, places, ids)
 
@@ -105,7 +138,7 @@ def _explain(
         return Spike(step, loss, usual, "non-finite", seen.rows, carriers, broken.mean() > 0.5)
     labels = seen.labels
     if not len(labels.row):
-        best = scores.conclude(judge, weighed).head(_MAX_CARRIERS)
+        best = scores.score_examples(scorer, scored).head(_MAX_CARRIERS)
         # Only one guess, unless others look wrong too.
         best = best.filter((pl.col("score") > 0) | (pl.int_range(pl.len()) == 0))
         guesses = tuple(
@@ -115,7 +148,7 @@ def _explain(
         return Spike(step, loss, usual, "text", seen.rows, guesses)
 
     # Against the stage's mean over all tokens: rare tokens raise a batch's loss like any others.
-    excess = seen.surprise - judge.model.loss[judge.model.stages.of(seen.frame)][labels.row]
+    excess = seen.loss - scorer.model.loss[scorer.model.stages.of(seen.frame)][labels.row]
     load = labels.sum(excess).clip(0)
     shares = load / max(load.sum(), 1e-9)
     order = np.argsort(-shares, kind="stable")

@@ -1,4 +1,4 @@
-"""What an example's text shows without any model, measured against the rest of the data."""
+"""Signals from the text alone: spelling, length and word alignment, relative to other examples."""
 
 from __future__ import annotations
 
@@ -7,23 +7,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from analyze.dump.ragged import Array, Ragged
-from analyze.suspects.cooccurrence import Lexicon, affordable
 from analyze.suspects.occurrences import Occurrences, among
 from analyze.suspects.trigrams import CELLS, Trigrams, byte_lengths, count_ids, of_ids
+from analyze.text.aligner import Match, WordAligner, distinct_words, within_budget
 
 LEXICAL_SIGNALS = ("source_odds", "source_shortfall", "target_odds", "target_shortfall")
-_ROUNDS, _TYPICAL_SHARE = 4, 0.9
+_ROUNDS, _TYPICAL_FRACTION = 4, 0.9
+# A token in this fraction of the sources is a task prefix or a chat template.
+_TEMPLATE_FRACTION, _FEW_SOURCES = 0.9, 3
 _COMMON = np.log(10)  # the rarity of a trigram that a tenth of the targets have
 _IS_ALPHANUMERIC = np.array([bytes([byte]).isalnum() for byte in range(256)])
 
 
 @dataclass(frozen=True)
-class TextNorms:
-    learned: Array  # the identities of the examples that were counted, ascending
+class TextBaseline:
+    """Counts from a sample. An example that was counted is never evidence for itself."""
+
+    fitted: Array  # the identities of the examples that were counted, ascending
     typical: Array  # those of them whose targets were counted for spelling
     paired: bool  # examples have a source or a prompt
     by_letter: bool  # the source's tokens are single letters or bytes
-    lexicon: Lexicon
+    aligner: WordAligner
+    dice_sums: tuple[Array, ...]  # for each side and token: the sum of its best Dice coefficients
     source_spelling: Array  # in how many sources each trigram occurs
     target_spelling: Array
     endings: Array  # how many targets end in each byte, without and then with a stop token
@@ -31,21 +36,26 @@ class TextNorms:
     last_uses: Array  # and how often it ends a target
 
     @classmethod
-    def fit(cls, seen: Occurrences, wanted: Array) -> TextNorms:
+    def fit(cls, seen: Occurrences, wanted: Array) -> TextBaseline:
         """Count the wanted rows, which must be of different examples."""
-        chosen = affordable(seen.source, seen.text, wanted)
-        shared_ids = seen.layout.source is seen.layout.target
+        chosen = within_budget(seen.source, seen.text, wanted)
+        sides = _aligner_words(seen.source, chosen), _aligner_words(seen.text, chosen)
+        aligner = WordAligner.fit(*sides, shared_ids=seen.decoder.source is seen.decoder.target)
         source = seen.source_trigrams.distinct
         typical, target_spelling = _main_language(seen.text_trigrams.distinct, chosen)
         texts = seen.text.where(chosen[seen.text.row])
         return cls(
-            learned=np.sort(seen.identity[chosen]),
+            fitted=np.sort(seen.identity[chosen]),
             typical=np.sort(seen.identity[typical]),
             # A plain language model's first token is no target, and no prompt either.
             paired=bool((seen.source.lengths > 1).mean() > 0.5),
-            by_letter=seen.layout.source.known
+            by_letter=seen.decoder.source.known
             and len(seen.source_trigrams.byte) < 1.5 * len(seen.source.row),
-            lexicon=Lexicon.fit(seen.source, seen.text, chosen, shared_ids),
+            aligner=aligner,
+            dice_sums=tuple(
+                count_ids(side.values, match.dice)
+                for side, match in _match(aligner, *sides, chosen)
+            ),
             source_spelling=_count(source, chosen),
             target_spelling=target_spelling,
             endings=np.bincount(_ending(seen)[chosen], minlength=512),
@@ -53,21 +63,21 @@ class TextNorms:
             last_uses=count_ids(texts.values[texts.from_end == 0]),
         )
 
-    def was_learned(self, seen: Occurrences) -> Array:
-        return among(self.learned, seen.identity)
+    def was_fitted(self, seen: Occurrences) -> Array:
+        return among(self.fitted, seen.identity)
 
     def signals(self, seen: Occurrences) -> dict[str, Array]:
         """An array for each signal, with NaN where it does not apply."""
-        own, text = self.was_learned(seen), seen.text_trigrams
+        own, text = self.was_fitted(seen), seen.text_trigrams
         endings = (self.endings[_ending(seen)] - own).clip(0)
-        in_target, repetition = self.strangeness(seen), _repetition(seen.text)
+        in_target, repetition = self.spelling_rarity(seen), _repetition(seen.text)
         # Only a text that repeats a pair of tokens can hold a loop.
         repeating = seen.text.where(repetition[seen.text.row] > 0)
         found = {
-            "strange": text.cells.mean(in_target),
+            "rare_spelling": text.cells.mean(in_target),
             "repetition": repetition,
-            "ending": -np.log((endings + 1) / (len(self.learned) + 1)).clip(-6),
-            "dangling": self._dangling(seen.text, own),
+            "rare_last_byte": -np.log((endings + 1) / (len(self.fitted) + 1)).clip(-6),
+            "rare_last_token": self._last_token_rarity(seen.text, own),
             "loop": np.log(loops(repeating)[0].clip(1)),
         }
         if self.paired:
@@ -76,7 +86,7 @@ class TextNorms:
             longer = np.maximum(text.cells.lengths, _bytes(seen, source)).clip(1)
             shared = text.cells.sum(seen.copied) / longer
             found |= self.pair_signals(seen) | {
-                "strange_source": seen.source_trigrams.cells.mean(
+                "rare_source_spelling": seen.source_trigrams.cells.mean(
                     self._rarity(self.source_spelling, seen.source_trigrams, own)
                 ),
                 "source_like": text.cells.mean((in_target - in_source).clip(-3, 3)),
@@ -89,21 +99,24 @@ class TextNorms:
     def pair_signals(self, seen: Occurrences, shift: int = 0) -> dict[str, Array]:
         """How the two sides fit. With a `shift`, each target gets an earlier row's source."""
         source, text = self._without_template(seen).rolled(shift), seen.text_trigrams.cells
-        of_source, of_target = self.lexicon.gaps(source, seen.text, self.was_learned(seen))
-        return {
-            "source_odds": of_source.odds,
-            "source_shortfall": of_source.shortfall,
-            "target_odds": of_target.odds,
-            "target_shortfall": of_target.shortfall,
-            "length": np.log((text.lengths + 2) / (_bytes(seen, source) + 2)),
-        }
+        found = {"length": np.log((text.lengths + 2) / (_bytes(seen, source) + 2))}
+        fitted = self.was_fitted(seen)
+        for index, (side, match) in enumerate(_match(self.aligner, source, seen.text, fitted)):
+            own, name = fitted[side.row], ("source", "target")[index]
+            others = (of_ids(self.dice_sums[index], side.values) - own * match.dice).clip(0)
+            usual = others / (self.aligner.count(index, side.values) - own + 1).clip(1)
+            found[f"{name}_odds"] = match.unrelated
+            # How much worse the tokens are aligned here than they usually are.
+            shortfall = side.sum(usual - match.dice)
+            found[f"{name}_shortfall"] = shortfall / np.sqrt(side.sum(usual**2) + 0.05)
+        return found
 
-    def strangeness(self, seen: Occurrences) -> Array:
+    def spelling_rarity(self, seen: Occurrences) -> Array:
         """How rare each of the target's trigrams is among other targets."""
         own = among(self.typical, seen.identity)
         return self._rarity(self.target_spelling, seen.text_trigrams, own)
 
-    def _dangling(self, text: Ragged, own: Array) -> Array:
+    def _last_token_rarity(self, text: Ragged, own: Array) -> Array:
         """How seldom the last token, such as "the", is the last elsewhere."""
         ends = text.where(text.from_end == 0)
         uses, last = (
@@ -114,17 +127,38 @@ class TextNorms:
 
     def _rarity(self, spelling: Array, trigrams: Trigrams, own: Array) -> Array:
         others = (spelling[trigrams.cells.values] - own[trigrams.cells.row]).clip(0)
-        return -np.log((np.arange(len(self.learned) + 1) + 0.5) / (len(self.learned) + 1))[others]
+        return -np.log((np.arange(len(self.fitted) + 1) + 0.5) / (len(self.fitted) + 1))[others]
 
     def _without_template(self, seen: Occurrences) -> Ragged:
         # Where a token is a letter, the commonest letters are in every row and are no template.
         if self.by_letter:
             return seen.source
-        return seen.source.where(~self.lexicon.is_template(seen.source.values))
+        return _without_template_tokens(self.aligner, seen.source)
+
+
+def _aligner_words(side: Ragged, rows: Array) -> Ragged:
+    return distinct_words(side.where(rows[side.row]))
+
+
+def _without_template_tokens(aligner: WordAligner, source: Ragged) -> Ragged:
+    most = max(_TEMPLATE_FRACTION * aligner.examples, _FEW_SOURCES)
+    return source.where(aligner.count(0, source.values) <= most)
+
+
+def _match(
+    aligner: WordAligner, source: Ragged, target: Ragged, fitted: Array
+) -> list[tuple[Ragged, Match]]:
+    """Each side's distinct tokens, and how well they are aligned with the other side."""
+    source, target = (
+        _without_template_tokens(aligner, distinct_words(source)),
+        distinct_words(target),
+    )
+    own = source.where(fitted[source.row]), target.where(fitted[target.row])
+    return list(zip((source, target), aligner.match(source, target, own), strict=True))
 
 
 def _rare_shared(seen: Occurrences, rarity: Array) -> Array:
-    """Beside the target's trigrams: the rarity of those that run on in the source too."""
+    """The rarity of each of the target's trigrams, if it ends a run that the source also has."""
     # Three letters agree by chance. Five are the stem of a word, or two Chinese characters.
     shared = seen.copied & np.roll(seen.copied, 1) & np.roll(seen.copied, 2)
     return shared * (rarity - _COMMON).clip(0)
@@ -133,14 +167,14 @@ def _rare_shared(seen: Occurrences, rarity: Array) -> Array:
 def _main_language(cells: Ragged, chosen: Array) -> tuple[Array, Array]:
     """The rows that are spelled most like the rest, and their trigrams' counts.
 
-    A second language in a twentieth of the rows would vouch for itself. Each round sets more
-    of it aside, which makes the remainder rarer.
+    A second language in a twentieth of the rows would look usual. Each round leaves out more
+    of it, which makes the remainder rarer.
     """
     typical = chosen
     for _ in range(_ROUNDS * bool(chosen.any())):
         others = _count(cells, typical)[cells.values] - typical[cells.row]
         rarity = np.nan_to_num(cells.mean(-np.log(others + 0.5)))
-        typical = chosen & (rarity <= np.quantile(rarity[chosen], _TYPICAL_SHARE))
+        typical = chosen & (rarity <= np.quantile(rarity[chosen], _TYPICAL_FRACTION))
     return typical, _count(cells, typical)
 
 
@@ -149,7 +183,7 @@ def _count(cells: Ragged, rows: Array) -> Array:
 
 
 def _bytes(seen: Occurrences, source: Ragged) -> Array:
-    return source.sum(byte_lengths(seen.layout.source, source.values))
+    return source.sum(byte_lengths(seen.decoder.source, source.values))
 
 
 def _ending(seen: Occurrences) -> Array:
@@ -163,14 +197,14 @@ def _ending(seen: Occurrences) -> Array:
 
 
 def _repetition(text: Ragged) -> Array:
-    """The share of adjacent pairs of tokens that have occurred before in their row."""
+    """The fraction of adjacent pairs of tokens that have occurred before in their row."""
     pairs = (text.values * 1_000_003 + np.roll(text.values, 1)) & 0x7FFFFFFF
     inner = Ragged(pairs, text.row, text.rows).where(text.index > 0)
     return (inner.lengths - inner.distinct().lengths) / (inner.lengths + 1)
 
 
 def loops(text: Ragged) -> tuple[Array, Array]:
-    """How many more times each row says one phrase on end; and, per token, being such a repeat."""
+    """How often each row repeats one phrase without a break, and a mask of the repeated tokens."""
     keys = text.row.astype(np.int64)
     for back in range(3):
         keys = keys * 1_000_003 + np.roll(text.values, back)

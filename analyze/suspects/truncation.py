@@ -52,7 +52,7 @@ class LengthLimits:
         target |= self.has_stop_tokens & ~seen.stopped
         return trained & (seen.source.lengths >= self.source), trained & target
 
-    def excuses(self, seen: Occurrences) -> dict[str, Array]:
+    def explained_reasons(self, seen: Occurrences) -> dict[str, Array]:
         """For each reason, the rows in which truncation would explain it."""
         source, target = self.truncated(seen)
         found = dict.fromkeys(_FROM_SHORT_SOURCE, source)
@@ -67,7 +67,7 @@ def end_as_usual(texts: Ragged, rows: Array) -> Array:
 
 
 def _limit(lengths: Array, side: Ragged) -> float:
-    """The greatest length, unless the rows that have it are clearly whole.
+    """The greatest length, unless the rows that have it are clearly complete.
 
     They are if they end as other texts do, and are not many more than those just below them.
     """

@@ -1,6 +1,6 @@
-"""What an example's words show to a reader who knows the language.
+"""Signals from the words of a known language: numbers, negations, defects and foreign words.
 
-These signals are facts about one example, so they are not measured against the others.
+These are facts about one example, so they are not measured against other examples.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import polars as pl
 
 from analyze.dump.ragged import Array, Ragged, flat
 from analyze.suspects.occurrences import Occurrences
-from analyze.suspects.threshold import slip_log_odds
+from analyze.suspects.reasons import max_log_odds
 from analyze.text import chinese, negation
 from analyze.text.defects import answer_defect
 from analyze.text.language import UNKNOWN, Language, detect_language
@@ -27,7 +27,7 @@ _FITTED_ROWS = 2_000
 _WORD = r"\p{Han}|[\p{L}--\p{Han}]+"
 # Shorter prompts turn up in their answers by chance.
 _ECHO_BYTES = 15
-# Where more of the negations than this seem lost, the lists do not suit the data.
+# Where more of the negations than this seem lost, the word lists do not suit the data.
 _MOST_LOST, _FEW_NEGATIONS = 0.4, 20
 _ASKS_FOR_LANGUAGE = (
     r"(?i)translat|übersetz|tradu|翻[译譯]|[英日韩韓法德俄][文语語]|\b(english|french|german|spanish"
@@ -36,35 +36,37 @@ _ASKS_FOR_LANGUAGE = (
 
 
 @dataclass(frozen=True)
-class WordNorms:
+class WordBaseline:
+    """The languages and the template of a dump's examples."""
+
     opening: str  # of every source: a task prefix or a chat template
     closing: str
     languages: tuple[str, str]  # the sources' and the targets'
     reads_negation: bool
-    slip_limits: dict[str, float]  # the highest log odds of a changed number and a lost negation
+    max_log_odds: dict[str, float]  # the highest log odds of a changed number and a lost negation
     reads_defects: bool  # False without a vocabulary, or where the answers are special tokens
 
     @classmethod
-    def fit(cls, seen: Occurrences) -> WordNorms:
+    def fit(cls, seen: Occurrences) -> WordBaseline:
         sources, texts = seen.sources.head(_FITTED_ROWS), seen.texts.head(_FITTED_ROWS)
         distinct = sources.unique().to_list()
         opening = _common_start(distinct)
         closing = _common_start([source[len(opening) :][::-1] for source in distinct])[::-1]
         blank = cls(opening, closing, (UNKNOWN, UNKNOWN), False, {}, False)
-        sources = blank._bare(sources)
+        sources = blank._without_template(sources)
         languages = _language(sources), _language(texts)
         readable = set(languages) <= set(negation.LANGUAGES)
-        denials = 0
+        negated = 0
         if readable:
-            denials = int(negation.has_negation(sources, languages[0]).sum())
+            negated = int(negation.has_negation(sources, languages[0]).sum())
             lost = int(negation.is_negation_lost(sources, texts, languages).sum())
-            readable = lost <= _MOST_LOST * max(denials, _FEW_NEGATIONS)
+            readable = lost <= _MOST_LOST * max(negated, _FEW_NEGATIONS)
         numbered = int(may_have_numbers(sources, languages[0]).sum())
         limits = {
-            reason: slip_log_odds(count / max(len(sources), 1))
-            for reason, count in (("changed-number", numbered), ("lost-negation", denials))
+            reason: max_log_odds(count / max(len(sources), 1))
+            for reason, count in (("changed-number", numbered), ("lost-negation", negated))
         }
-        has_text = seen.layout.target.known and (seen.text.lengths > 0).mean() > 0.5
+        has_text = seen.decoder.target.known and (seen.text.lengths > 0).mean() > 0.5
         return cls(opening, closing, languages, readable, limits, bool(has_text))
 
     def defects(self, seen: Occurrences) -> Array:
@@ -72,7 +74,7 @@ class WordNorms:
         found = np.full(seen.rows, None, object)
         if self.reads_defects:
             prompts, answers = (
-                self._bare(seen.sources).to_list(),
+                self._without_template(seen.sources).to_list(),
                 seen.texts.str.strip_chars().to_list(),
             )
             found[:] = list(map(answer_defect, prompts, answers))
@@ -81,20 +83,20 @@ class WordNorms:
         return found
 
     def of_translations(self, seen: Occurrences) -> dict[str, Array]:
-        sources = self._bare(seen.sources)
+        sources = self._without_template(seen.sources)
         changed = np.zeros(seen.rows, bool)
         rows = may_have_numbers(sources, self.languages[0]).arg_true()
         rows = rows.filter(may_have_numbers(seen.texts[rows], self.languages[1]))
         for row, source, text in zip(rows, sources[rows], seen.texts[rows], strict=True):
             changed[row] = bool(changed_numbers(source, text, self.languages))
-        found = {"number": _CERTAIN * changed * seen.layout.target.known}
+        found = {"number": _CERTAIN * changed * seen.decoder.target.known}
         if self.reads_negation:
             lost = negation.is_negation_lost(sources, seen.texts, self.languages)
             found["negation"] = _CERTAIN * lost.to_numpy()
         return found
 
     def of_answers(self, seen: Occurrences) -> dict[str, Array]:
-        both = pl.DataFrame({"prompt": self._bare(seen.sources), "text": seen.texts})
+        both = pl.DataFrame({"prompt": self._without_template(seen.sources), "text": seen.texts})
         prompt, text = (pl.col(name).str.strip_chars(" \n?.？。") for name in ("prompt", "text"))
         # All of the prompt in the answer, or the last turn of a chat as the answer.
         repeats = text.str.contains(prompt, literal=True) | prompt.str.ends_with("\n" + text)
@@ -111,7 +113,7 @@ class WordNorms:
         """How often each answer may repeat a phrase, such as "yes," for each item of a list."""
         asked, given = (
             texts.str.count_matches("[,，、]").to_numpy() + 1
-            for texts in (self._bare(seen.sources), seen.texts)
+            for texts in (self._without_template(seen.sources), seen.texts)
         )
         return np.where((asked >= _LIST_ITEMS) & (asked == given), asked, 1)
 
@@ -127,16 +129,16 @@ class WordNorms:
         """Which of these rows have a Chinese idiom for one side. No word of it is translated."""
         found = np.zeros(seen.rows, bool)
         for language, side in zip(
-            self.languages, (self._bare(seen.sources), seen.texts), strict=True
+            self.languages, (self._without_template(seen.sources), seen.texts), strict=True
         ):
             if language == "zh":
                 found[rows] |= np.fromiter(map(chinese.is_saying, side.filter(rows)), bool)
         return found
 
     def wrong_numbers(self, seen: Occurrences, rows: Array) -> Array:
-        """Beside the text's tokens: those of a changed number, in these rows."""
-        found, sources = np.zeros(len(seen.text.row)), self._bare(seen.sources)
-        chosen = seen.layout.target.spans_of_rows(seen.text.where(rows[seen.text.row]))
+        """1 for each token of the text that is part of a changed number, in these rows."""
+        found, sources = np.zeros(len(seen.text.row)), self._without_template(seen.sources)
+        chosen = seen.decoder.target.spans_of_rows(seen.text.where(rows[seen.text.row]))
         for row in np.flatnonzero(rows).tolist():
             spans, first = chosen[row], seen.text.starts[row]
             sizes = np.array([len(span) for span in spans])
@@ -146,7 +148,7 @@ class WordNorms:
                 found[first + np.flatnonzero(inside)] = 1
         return found
 
-    def _bare(self, sources: pl.Series) -> pl.Series:
+    def _without_template(self, sources: pl.Series) -> pl.Series:
         return sources.str.strip_prefix(self.opening).str.strip_suffix(self.closing)
 
     def _foreignness(self, texts: pl.Series) -> Array:
@@ -170,14 +172,15 @@ def _word_counts(texts: pl.Series, language: str) -> tuple[Array, Array]:
     lists = texts.str.extract_all(_WORD)
     words = flat(lists)
     distinct = words.unique()
-    verdicts = pl.Series([_belongs(word, language) for word in distinct], dtype=pl.Int8)
-    found = words.replace_strict(distinct, verdicts, return_dtype=pl.Int8).to_numpy()
+    signs = pl.Series([_belongs(word, language) for word in distinct], dtype=pl.Int8)
+    found = words.replace_strict(distinct, signs, return_dtype=pl.Int8).to_numpy()
     rows = Ragged.sized(found, lists.list.len().to_numpy())
     return rows.sum(found > 0), rows.sum(found < 0)
 
 
 @lru_cache(maxsize=200_000)
 def _belongs(word: str, code: str) -> int:
+    """1 for a word of the language, -1 for a foreign word, and 0 for a name or a letter."""
     if chinese.is_han(word):
         return 1 if code == "zh" else -1
     language, capital = Language(code), word[0].isupper()

@@ -1,4 +1,4 @@
-"""How many of the first suspects are spoiled, when up to 5% of a real corpus is.
+"""How many of the first suspects are corrupted, when up to 5% of a real corpus is.
 
     python -m benchmarks.suspects $DATA WORK [TRIAL]...
 

@@ -23,25 +23,25 @@ from benchmarks.suspects.trials import TUNED, recorded
 # The signals that each reason may use.
 USES = {
     "texts": {
-        "misaligned": "surprise unfinished unhelped "
+        "misaligned": "excess_loss log_stop_loss prompt_unused "
         "source_odds source_shortfall target_odds target_shortfall",
-        "cut-off": "abrupt ending short source_shortfall",
-        "extra-text": "long target_shortfall surprise",
+        "cut-off": "final_loss rare_last_byte short source_shortfall",
+        "extra-text": "long target_shortfall excess_loss",
         "untranslated": "copied source_like",
-        "wrong-language": "strange source_like strange_source doubt surprise "
-        "source_odds target_odds",
-        "junk": "surprise abrupt strange repetition ending",
+        "wrong-language": "rare_spelling source_like rare_source_spelling "
+        "excess_entropy excess_loss source_odds target_odds",
+        "junk": "excess_loss final_loss rare_spelling repetition rare_last_byte",
         "loop": "loop long",
         "changed-number": "number",
         "lost-negation": "negation",
     },
     "answers": {
-        "misaligned": "unhelped hindered unrelated source_shortfall target_shortfall",
-        "cut-off": "unexpected_stop ending dangling",
+        "misaligned": "prompt_unused prompt_harmful unrelated source_shortfall target_shortfall",
+        "cut-off": "stop_loss rare_last_byte rare_last_token",
         "echo": "copied echo",
         "loop": "loop",
-        "wrong-language": "foreign strange",
-        "junk": "surprise strange repetition unhelped",
+        "wrong-language": "foreign rare_spelling",
+        "junk": "excess_loss rare_spelling repetition prompt_unused",
     },
 }
 # Keeps the weight spread over several signals, which holds up better on unseen corruptions.
@@ -54,20 +54,20 @@ Table = pl.DataFrame
 
 
 def read_trial(pool: Pool, weights: dict[str, Weights] | None) -> Iterator[tuple[str, Table]]:
-    """The genre, and each example's evidence at its last sighting."""
+    """The pair_kind, and each example's evidence at its last occurrence."""
     # A dump is rich in corruptions, to have many of each. The judge sees the usual share.
     for contrast in (True, False) if pool.contrasted else (False,):
-        usual = pool.sightings(pool.mixture(pool.faults), contrast)
-        judge = (
+        usual = pool.occurrences(pool.mixture(pool.faults), contrast)
+        scorer, _ = (
             SuspectScorer.fit(usual, weights=weights)
             if weights
             else SuspectScorer.fit(usual, refit=False)
         )
         # Without it, an answer to another question cannot be found, and the output says so.
-        if contrast or judge.translates:
-            last = pool.sightings(list(pool.kinds), contrast, last=True)
+        if contrast or scorer.translates:
+            last = pool.occurrences(list(pool.kinds), contrast, last=True)
             reason = last.frame["example_id"].replace_strict(pool.reasons).alias("reason")
-            yield judge.genre, pl.DataFrame(judge.evidence(last)).with_columns(reason)
+            yield scorer.pair_kind, pl.DataFrame(scorer.evidence(last)).with_columns(reason)
 
 
 def fit(tables: list[Table], uses: dict[str, str]) -> Weights:
@@ -125,8 +125,8 @@ def main(data: Path, work: Path, output: Path) -> None:
     for _ in range(2):
         tables = [table for pool in pools for table in read_trial(pool, weights)]
         weights = {
-            genre: fit([table for own, table in tables if own == genre], uses)
-            for genre, uses in USES.items()
+            pair_kind: fit([table for own, table in tables if own == pair_kind], uses)
+            for pair_kind, uses in USES.items()
         }
     output.write_text(json.dumps(weights, indent=2) + "\n")
 

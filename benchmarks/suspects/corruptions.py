@@ -1,4 +1,4 @@
-"""Real pairs, with some of their targets spoiled in known ways."""
+"""Real pairs, with some of their targets corrupted in known ways."""
 
 import random
 import re

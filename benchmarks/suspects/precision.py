@@ -12,8 +12,8 @@ import polars as pl
 import analyze
 from analyze.dump.frames import KEY_COLUMNS
 from analyze.scan.sampling import sampling_key
-from analyze.suspects import scores as verdicts
-from analyze.suspects.occurrences import COLUMNS, Occurrences, RecordSpec, read_occurrences
+from analyze.suspects import scores
+from analyze.suspects.occurrences import COLUMNS, ExampleDecoder, Occurrences, read_occurrences
 from analyze.suspects.scorer import SuspectScorer
 from benchmarks.suspects.corruptions import CLEAN, SHARE
 
@@ -28,7 +28,7 @@ class Pool:
         dump = analyze.load(folder / "all")
         records = pl.concat(dump.read(columns=COLUMNS))
         self._records = records.sort(sampling_key(records, KEY_COLUMNS))
-        self._layout = RecordSpec.of(dump)
+        self._decoder = ExampleDecoder.of(dump)
         self.contrasted = records["contrast_logprob"].is_not_null().any()
         kinds, scored = json.loads((folder / "kinds.json").read_text()), set(records["example_id"])
         self.kinds = {name: kind for name, kind in kinds.items() if name in scored}
@@ -46,35 +46,37 @@ class Pool:
         bad = list(filter(None, chain(*zip_longest(*drawn))))
         return clean + bad[: round(len(clean) * SHARE / (1 - SHARE))]
 
-    def sightings(self, rows: Collection[str], contrast: bool, last: bool = False) -> Occurrences:
+    def occurrences(self, rows: Collection[str], contrast: bool, last: bool = False) -> Occurrences:
         records = self._records.filter(pl.col("example_id").is_in(rows))
         if last:
             records = records.sort("step").unique("example_id", keep="last", maintain_order=True)
         if not contrast:
             records = records.with_columns(pl.when(False).then("contrast_logprob"))
-        return read_occurrences(records, self._layout)
+        return read_occurrences(records, self._decoder)
 
     def ranked(self, rows: Collection[str], contrast: bool = True) -> pl.DataFrame:
         """What `Ranking` gives for a dump that fits in its sample, with each row's `kind`."""
-        seen = self.sightings(rows, contrast)
-        judge = SuspectScorer.fit(seen)
-        return verdicts.conclude(judge, verdicts.weigh(judge, seen)).with_columns(
+        seen = self.occurrences(rows, contrast)
+        scorer, odds = SuspectScorer.fit(seen)
+        return scores.score_examples(
+            scorer, scores.score_occurrences(scorer, seen, odds)
+        ).with_columns(
             kind=pl.col("example_id").replace_strict(self.kinds),
             truth=pl.col("example_id").replace_strict(self.reasons),
         )
 
 
 def precision(examples: pl.DataFrame, by: str) -> float:
-    """Of as many first examples as are spoiled."""
-    spoiled = pl.col("kind") != CLEAN
-    first = examples.top_k(examples.filter(spoiled).height, by=by)
-    return first.select(spoiled.mean()).item()
+    """Of as many first examples as are corrupted."""
+    corrupted = pl.col("kind") != CLEAN
+    first = examples.top_k(examples.filter(corrupted).height, by=by)
+    return first.select(corrupted.mean()).item()
 
 
 def table(pool: Pool, mixed: Sequence[str], draws: int) -> str:
     """`recall` and `precision` are those of the rows that `clean` removes by default.
 
-    A mixture's figures are means over `draws` choices of its spoiled rows.
+    A mixture's figures are means over `draws` choices of its corrupted rows.
     """
     lines = ["| fault | rows | suspects | mean loss | recall | reason right | precision |"]
     lines.append("|---" * 7 + "|")
@@ -96,8 +98,6 @@ def table(pool: Pool, mixed: Sequence[str], draws: int) -> str:
     add("mixture", [pool.ranked(rows) for rows in mixtures])
     if pool.contrasted:
         add("mixture, no --contrast", [pool.ranked(rows, contrast=False) for rows in mixtures])
-    scores = pool.ranked(pool.of_kind(CLEAN))["score"]
-    flagged = (
-        f"{(scores > 0).sum()} of {len(scores):,} rows ({(scores > 0).sum() / len(scores):.2%})"
-    )
-    return "\n".join([*lines, "", f"Flagged in the unspoiled file: {flagged}."])
+    marked = pool.ranked(pool.of_kind(CLEAN))["suspect"]
+    flagged = f"{marked.sum()} of {len(marked):,} rows ({marked.sum() / len(marked):.2%})"
+    return "\n".join([*lines, "", f"Flagged in the uncorrupted file: {flagged}."])

@@ -1,4 +1,4 @@
-"""Make the dumps: a model's pass over spoiled pairs, or a translator's training on them."""
+"""Make the dumps: a model's pass over corrupted pairs, or a translator's training on them."""
 
 import json
 from collections.abc import Sequence

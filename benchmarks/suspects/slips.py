@@ -42,8 +42,8 @@ def main(data: Path) -> None:
         pairs = half(load_pairs(data / file), "report", SEEDS["report"])
         for kind in SLIPS:
             able = [pair for pair in pairs if can_bear(pair, kind)][:MOST_SPOILED]
-            spoiled = corrupt([(pair, kind) for pair in able], pairs, SEEDS["report"], list)
-            figures = (found(rows, kind, language) for rows in (spoiled, pairs[:MOST_SOUND]))
+            corrupted = corrupt([(pair, kind) for pair in able], pairs, SEEDS["report"], list)
+            figures = (found(rows, kind, language) for rows in (corrupted, pairs[:MOST_SOUND]))
             click.echo(f"| {file} | {kind} | {' | '.join(figures)} |")
 
 

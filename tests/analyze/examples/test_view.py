@@ -14,8 +14,8 @@ from analyze.examples.decoded import decode_examples
 from analyze.examples.passages import PassageDecoder
 from analyze.examples.ranks import BANDS, BUCKETS, ranks_of
 from analyze.examples.rows import preview_rows
-from analyze.suspects.ranking import rank_suspects
 from tests.analyze.helpers import open_dumper
+from tests.analyze.suspects.helpers import ranking_of
 
 PIECES = ["<pad>", "</s>", "▁User:", "▁Assistant:", *(f"▁w{number}" for number in range(12))]
 PAD, EOS, USER, ASSISTANT, W = range(5)
@@ -88,7 +88,7 @@ def test_suspects_know_the_whole_prompt(tmp_path, shift, prompt_in_loss):
     sides = random.integers(W, len(PIECES), (30, 2, 3)).tolist()
     pairs = [([USER, *question, ASSISTANT], answer) for question, answer in sides]
     rows = [([*p, *answer, EOS], 0 if prompt_in_loss else len(p)) for p, answer in pairs]
-    found = rank_suspects(write(tmp_path, rows, shift)).sort(pl.col("example_id").cast(int))
+    found = ranking_of(write(tmp_path, rows, shift)).sort(pl.col("example_id").cast(int))
     assert found["source", "text"].rows() == [tuple(map(words, pair)) for pair in pairs]
 
 

@@ -8,7 +8,6 @@ from torch.nn.functional import cross_entropy
 import analyze
 from analyze.report.sections import suspects
 from analyze.suspects import summary
-from analyze.suspects.jobs import ExampleSample
 from reports.document import Chart, Document, Table, linked_keys, walk
 from reports.jsontext import to_json
 from tests.analyze.report.helpers import view
@@ -102,7 +101,7 @@ def test_the_data_map_puts_wrong_examples_at_the_bottom(tmp_path):
 
 def test_a_large_dump_is_sampled_alike_however_it_is_read(tmp_path, monkeypatch):
     record(tmp_path, make_pairs(400, KINDS * 3) * 2)
-    monkeypatch.setattr(summary, "ExampleSample", lambda: ExampleSample(tokens=9_000))
+    monkeypatch.setattr(summary, "_TOKENS", 9_000)
     part = part_of(tmp_path)
     assert 100 < part.data["judged"] < part.data["examples"] == 400
     assert "In a random sample of" in said(part)

@@ -3,10 +3,12 @@
 import random
 from dataclasses import dataclass
 
+import polars as pl
 import torch
 from click.testing import CliRunner
 
 from analyze.cli import main
+from analyze.suspects.ranking import Ranking
 from dumper import Dumper
 
 WORDS = 120
@@ -99,6 +101,10 @@ def record(path, pairs, task="seq2seq", skill=lambda step: 9.0, split="train", *
             if step % 10 == 0:
                 dumper.flush()
     return path
+
+
+def ranking_of(dump):
+    return pl.concat(Ranking(dump))
 
 
 def run(*arguments):

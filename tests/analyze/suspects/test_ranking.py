@@ -9,16 +9,16 @@ from polars.testing import assert_frame_equal
 
 import analyze
 from analyze.suspects import ranking
-from analyze.suspects.ranking import Ranking, rank_suspects
+from analyze.suspects.ranking import Ranking
 from tests.analyze.suspects import helpers as toy
-from tests.analyze.suspects.helpers import KINDS, make_pairs, record, run
+from tests.analyze.suspects.helpers import KINDS, make_pairs, ranking_of, record, run
 
 PAIRS = make_pairs(800, KINDS * 6)
 KIND = {pair.id: pair.kind for pair in PAIRS}
 
 
 def ranked(path, **options):
-    found = rank_suspects(analyze.load(path, **options))
+    found = ranking_of(analyze.load(path, **options))
     return found.with_columns(kind=pl.col("example_id").replace_strict(KIND, default="clean"))
 
 
@@ -73,7 +73,7 @@ def test_the_tokens_at_fault_are_the_wrong_ones(tmp_path):
     target = list(clean[7].target)
     target[2:5] = [toy.TARGET + 90, toy.TARGET + 100, toy.TARGET + 110]
     clean[7] = replace(clean[7], target=target)
-    first = rank_suspects(analyze.load(record(tmp_path, clean))).row(0, named=True)
+    first = ranking_of(analyze.load(record(tmp_path, clean))).row(0, named=True)
     assert first["example_id"] == clean[7].id
     assert {(token["position"], token["token"]) for token in first["tokens"]} == {
         (place, toy.PIECES[target[place]].replace("▁", "␣")) for place in (2, 3, 4)
@@ -82,7 +82,7 @@ def test_the_tokens_at_fault_are_the_wrong_ones(tmp_path):
 
 def test_dynamics_equal_those_computed_from_the_tokens(tmp_path):
     dump = analyze.load(record(tmp_path, PAIRS[:60] * 4, skill=lambda step: 3.5))
-    found = rank_suspects(dump)
+    found = ranking_of(dump)
     tokens = dump.tokens.sort("step", "position").collect()
     for row in found.head(10).iter_rows(named=True):
         own = tokens.filter(example_id=row["example_id"]).partition_by("step")
@@ -108,8 +108,8 @@ def test_it_says_what_share_it_saw(tmp_path):
     reliability = Ranking(analyze.load(record(tmp_path, PAIRS, every=10))).reliability
     # Steps 1, 2, 4, 8, 10, 20, 30 and 40 of 40.
     assert (reliability.examples, reliability.share_seen) == (160, pytest.approx(0.2))
-    assert "20% of those" in reliability.coverage().en
-    assert "too few" in reliability.warnings()[0][1].en
+    assert "20% of the rows" in reliability.coverage().en
+    assert "too small" in reliability.warnings()[0][1].en
 
 
 def test_a_weak_model_marks_rows_only_for_reasons_that_need_no_model(tmp_path, dump):
@@ -131,7 +131,7 @@ def test_a_row_that_max_length_truncated_is_not_accused(tmp_path, task, side):
         both = {n: [t for p in (a, b, c) for t in getattr(p, n)] for n in ("source", "target")}
         both[side] = both[side][:13]
         long.append(toy.Pair(f"long-{a.id}", **both))
-    found = rank_suspects(analyze.load(record(tmp_path, sound + long, task)))
+    found = ranking_of(analyze.load(record(tmp_path, sound + long, task)))
     assert set(found.filter("suspect")["example_id"]) == {"row-0", "row-1", "row-2"}
 
 
@@ -148,7 +148,7 @@ def test_the_command_writes_every_example(dump, tmp_path):
     assert [row["example_id"] for row in rows] == ranked(dump)["example_id"].to_list()
     assert {"score", "reason", "source", "text", "tokens"} <= set(rows[0])
     assert rows[0]["example_id"] in result.stdout
-    assert "100% of those" in " ".join(result.stdout.split())
+    assert "100% of the rows" in " ".join(result.stdout.split())
 
 
 def test_text_stays_text_in_tables_and_terminals(tmp_path):
@@ -182,6 +182,6 @@ def test_odd_batches_are_still_listed(tmp_path, task, oddity):
         batch["labels"][:] = batch["input_ids"][:] = toy.EOS
     with toy.open_dumper(tmp_path, task, strict=False) as dumper:
         dumper.record(1, batch, logits, example_ids=range(len(logits)))
-    found = rank_suspects(analyze.load(tmp_path))
+    found = ranking_of(analyze.load(tmp_path))
     assert found.height == len(logits)
     assert found["score"].is_finite().all()

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 import analyze
-from analyze.suspects.ranking import Ranking, rank_suspects
+from analyze.suspects.ranking import Ranking
 from analyze.suspects.reasons import NOTES
 from dumper import Dumper
 from examples.translator.synthetic import generate
-from tests.analyze.suspects.helpers import pad, run
+from tests.analyze.suspects.helpers import pad, ranking_of, run
 
 ANIMALS = "dog cat horse whale eagle tiger mouse sheep snake camel otter rabbit monkey zebra"
 PLACES = "forest desert river garden valley island village mountain meadow harbour"
@@ -61,7 +61,7 @@ def record(path, pairs, task="seq2seq", helped=None):
 
 def flagged(path):
     """The reason and the marked text of each suspect, by row."""
-    found = rank_suspects(analyze.load(path)).filter("suspect")
+    found = ranking_of(analyze.load(path)).filter("suspect")
     marks = pl.col("tokens").list.sort().list.eval(pl.element().struct.field("token"))
     marks = marks.list.join("").str.replace_all("␣", " ").str.strip_chars()
     rows = found.select(pl.col("example_id").cast(int), "reason", marks).rows()
@@ -111,7 +111,7 @@ def test_without_contrast_it_says_what_it_cannot_see_and_how_to(tmp_path):
     dump = record(tmp_path / "dump", list(chats(300)), "causal")
     said = " ".join(run("suspects", dump).stdout.split())
     assert "None shows a fault of the kinds looked for" in said
-    assert "cannot show: misaligned, since the answers were not scored without" in said
+    assert "the dump was not made with analyze score --contrast" in said
     assert "analyze score MODEL DATA --contrast" in said
     run("report", dump, "-o", tmp_path / "report.json", "--no-text")
     data = json.loads((tmp_path / "report.json").read_text())["suspects"]
@@ -147,7 +147,7 @@ def test_a_translation_with_one_wrong_word_is_found(tmp_path, task):
 def test_a_rare_lost_negation_comes_first_but_may_be_a_free_translation(tmp_path):
     pairs = [(pair.source, pair.target) for pair in generate(400)]
     slip = ("Vor zwei Jahren war ein Mann nicht glücklich.", "Two years ago, a man was happy.")
-    first = rank_suspects(analyze.load(record(tmp_path, [slip, *pairs]))).row(0, named=True)
+    first = ranking_of(analyze.load(record(tmp_path, [slip, *pairs]))).row(0, named=True)
     assert (first["example_id"], first["reason"], first["suspect"]) == ("0", "lost-negation", False)
 
 
@@ -161,7 +161,7 @@ def test_defects_are_suspects_and_refusals_and_duplicates_are_only_listed(tmp_pa
         "duplicate": pairs[3],
     }
     dump = record(tmp_path, [*pairs, *planted.values()], "causal", [1.0] * (len(pairs) + 5))
-    found = rank_suspects(analyze.load(dump))
+    found = ranking_of(analyze.load(dump))
     listed = found.filter(pl.col("suspect") | pl.col("reason").is_in(NOTES))
     assert set(listed.select("example_id", "reason", "suspect").rows()) == {
         (str(row), reason, reason not in NOTES) for row, reason in enumerate(planted, len(pairs))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from analyze.suspects.threshold import fit_threshold
+from analyze.suspects.reasons import fit_threshold
 
 
 def sound(count):
