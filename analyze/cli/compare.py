@@ -16,7 +16,7 @@ from analyze.errors import RanklensError
 from reports.locale import tr
 
 
-@click.command("compare", short_help="Set two or more runs side by side.")
+@click.command("compare", short_help="Compare two or more runs.")
 @click.argument("dumps", metavar="DUMP DUMP...", nargs=-1, required=True)
 @selection_options
 @click.option(
@@ -24,7 +24,7 @@ from reports.locale import tr
     type=click.IntRange(0, 10**18),
     metavar="STEP",
     multiple=True,
-    help="Compare one run with itself, as it stood at each of these steps. Repeatable.",
+    help="Compare one run with itself at these steps. Give it twice or more.",
 )
 @click.option(
     "-o",
@@ -32,7 +32,7 @@ from reports.locale import tr
     "outputs",
     metavar="FILE",
     multiple=True,
-    help="A file ending in .html, .md or .json. Repeatable.  [default: print]",
+    help="Write to this .html, .md or .json file instead of printing. Repeatable.",
 )
 @overwrite_option
 @language_option
@@ -48,7 +48,9 @@ def command(
     no_text: bool,
     bleu_unit: Literal["characters", "words"],
 ) -> None:
-    """Compare runs with the first one. A DUMP may be one run's folder inside a dump.
+    """Compare runs with the first one, which is the baseline.
+
+    Each DUMP is a dump folder, or the folder of one run inside it.
 
     \b
     Examples:
@@ -58,9 +60,9 @@ def command(
       analyze compare dumps --at 500 --at 2000
     """
     if at and (len(dumps) > 1 or len(set(at)) < 2):
-        raise RanklensError(tr("--at compares one run with itself: name one dump, and two steps"))
+        raise RanklensError(tr("--at needs one dump and two or more different steps"))
     if len(dumps) < 2 and not at:
-        raise RanklensError(tr("name two or more dumps, or two runs' folders in one: DUMP/RUN"))
+        raise RanklensError(tr("give two or more dumps. For a run inside a dump, write DUMP/RUN"))
     from analyze.progress import tell
     from analyze.report.build import check_destination, save_document
     from analyze.report.comparison.build import build_comparison

@@ -7,14 +7,16 @@ from typing import Any
 
 import polars as pl
 
-from analyze.compare.contrast import Contrast, contrast
-from analyze.compare.endings import last_sightings
-from analyze.compare.runs import Run, comparable_figures, differing_settings, read_runs
+from analyze.compare import final_examples
+from analyze.compare.differences import SplitComparison, compare_split
+from analyze.compare.runs import Run, comparable_metrics, differing_settings, read_runs
 from analyze.dump import Dump
 from analyze.dump.ragged import Ragged
+from analyze.progress import track
 from analyze.scan.sampling import sample, step_span
 from analyze.text.bleu import Unit
 from dumper.format import SCHEDULED
+from reports.locale import tr
 
 _POINT_BITS = 5
 
@@ -22,48 +24,51 @@ _POINT_BITS = 5
 @dataclass(frozen=True, eq=False)
 class Comparison:
     runs: list[Run]
-    figures: list[str]  # those that can be compared
+    metrics: list[str]  # those that can be compared
     splits: list[str]  # those that every run has
-    contrasts: list[list[Contrast]]  # for each run but the first, one on each split
+    results: list[list[SplitComparison]]  # for each run but the first, one on each split
     settings: dict[str, list[Any]]  # those that differ
 
     @property
     def bleu_unit(self) -> Unit | None:
-        return self.runs[0].statistics.bleu_unit if "bleu" in self.figures else None
+        return self.runs[0].statistics.bleu_unit if "bleu" in self.metrics else None
 
     def to_data(self) -> dict[str, Any]:
         return {
-            "runs": [_run_data(run, self.figures) for run in self.runs],
-            "figures": self.figures,
+            "runs": [_run_data(run, self.metrics) for run in self.runs],
+            "figures": self.metrics,
             "bleu_unit": self.bleu_unit,
-            "comparisons": [_contrast_data(self.runs, c) for own in self.contrasts for c in own],
+            "comparisons": [_split_data(self.runs, c) for own in self.results for c in own],
             "settings": self.settings,
         }
 
 
 def compare(dumps: Sequence[Dump], segment: bool = False) -> Comparison:
-    """`segment` counts Chinese BLEU in words, not characters."""
-    runs, figures = read_runs(dumps, segment), comparable_figures(dumps)
+    """Compare each run with the first.
+
+    Args:
+        dumps: The runs, the baseline first.
+        segment: Count Chinese BLEU in words, not characters.
+    """
+    runs, metrics = read_runs(dumps, segment), comparable_metrics(dumps)
     splits = [split for split in runs[0].splits if all(split in run.splits for run in runs)]
-    contrasts = _contrasts(runs, splits, figures) if figures else []
-    return Comparison(runs, figures, splits, contrasts, differing_settings(runs))
-
-
-def _contrasts(runs: list[Run], splits: list[str], figures: list[str]) -> list[list[Contrast]]:
-    # With no split in common, each run shows the best that it has.
+    results: list[list[SplitComparison]] = [[] for _ in runs[1:] if metrics]
+    # With no split in common, each run is taken on its best one.
     choices = [[split] * len(runs) for split in splits] or [[run.splits[0] for run in runs]]
     unit = runs[0].statistics.bleu_unit
-    found: list[list[Contrast]] = [[] for _ in runs[1:]]
-    for choice in choices:
-        endings = (last_sightings(r.dump, s, r.steps(s)) for r, s in zip(runs, choice, strict=True))
-        baseline = next(endings)
-        for index, ending in enumerate(endings, 1):
-            found[index - 1].append(contrast(index, baseline, ending, figures, unit))
-    return found
+    for choice in track(choices if metrics else [], tr("comparing splits")):
+        examples = (
+            final_examples.read(run.dump, split, run.steps(split))
+            for run, split in zip(runs, choice, strict=True)
+        )
+        baseline = next(examples)
+        for index, other in enumerate(examples, 1):
+            results[index - 1].append(compare_split(index, baseline, other, metrics, unit))
+    return Comparison(runs, metrics, splits, results, differing_settings(runs))
 
 
 def bits_per_byte(run: Run) -> pl.DataFrame:
-    """A curve from the bounded sample, since bytes take decoding."""
+    """A curve for each split. It comes from the shared sample, because it needs decoded text."""
     dump, logprobs = run.dump, pl.col("label_logprob")
     records = sample(dump).filter(pl.col("reason") == SCHEDULED, logprobs.list.sum().is_finite())
     texts = [text.strip() for text in dump.vocabulary.decode_rows(Ragged.of(records["label_id"]))]
@@ -79,9 +84,9 @@ def bits_per_byte(run: Run) -> pl.DataFrame:
     )
 
 
-def _run_data(run: Run, figures: list[str]) -> dict[str, Any]:
+def _run_data(run: Run, metrics: list[str]) -> dict[str, Any]:
     curves = run.statistics.curves
-    columns = ["step", *(figure for figure in figures if figure in curves.columns)]
+    columns = ["step", *(metric for metric in metrics if metric in curves.columns)]
     return {
         "name": run.name,
         "task": run.dump.task,
@@ -95,7 +100,7 @@ def _run_data(run: Run, figures: list[str]) -> dict[str, Any]:
     }
 
 
-def _contrast_data(runs: list[Run], one: Contrast) -> dict[str, Any]:
+def _split_data(runs: list[Run], one: SplitComparison) -> dict[str, Any]:
     show = runs[0].dump.vocabulary.token
     tokens = [{"token": show(row["label_id"])} | row for row in one.tokens.to_dicts()]
     return {

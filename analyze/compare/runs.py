@@ -13,18 +13,22 @@ from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
 from analyze.dump import Dump
 from analyze.errors import RanklensError
+from analyze.progress import track
+from analyze.scan import scan_many
+from analyze.scan.sampling import batch_index
 from dumper import format as fmt
 from reports.locale import tr
 
-# Held-out examples in eval mode say most about a model.
-_BY_MERIT = (fmt.EVAL, None, fmt.CORPUS, fmt.TRAIN, fmt.PROBE)
-_CHECKED_TARGETS = 50_000
+# Held-out examples are the best measure of a model. None stands for any other split.
+_SPLIT_ORDER = (fmt.EVAL, None, fmt.CORPUS, fmt.TRAIN, fmt.PROBE)
 _HEADER_FIELDS = ("task", "shift", "ignore_index", "every", "top_k", "world_size")
 _HEADER_GROUPS = ("model", "optimizer", "tokenizer", "source_tokenizer", "settings", "versions")
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One of the compared runs, with the metrics and findings that its own report has."""
+
     name: str
     dump: Dump
     statistics: stats.Statistics
@@ -32,9 +36,11 @@ class Run:
 
     @property
     def splits(self) -> list[str]:
-        """Those with ranks, the most telling first."""
+        """The splits that have ranks, the most informative first."""
         found = set(self.statistics.curves["split"]) - {fmt.PROBE_TRAIN_MODE}
-        return sorted(found, key=lambda s: (_BY_MERIT.index(s if s in _BY_MERIT else None), s))
+        return sorted(
+            found, key=lambda s: (_SPLIT_ORDER.index(s if s in _SPLIT_ORDER else None), s)
+        )
 
     @property
     def trained_steps(self) -> int:
@@ -51,17 +57,14 @@ class Run:
 
 
 def read_runs(dumps: Sequence[Dump], segment: bool) -> list[Run]:
-    runs = [
-        Run(name, dump, stats.statistics(dump, segment), diagnose(dump, (), _CHECKED_TARGETS))
-        for name, dump in zip(_names(dumps), dumps, strict=True)
-    ]
-    for run in runs:
-        if not run.splits:
+    """Compute each run's metrics and findings. `segment` counts Chinese BLEU in words."""
+    runs = []
+    for name, dump in zip(_names(dumps), track(dumps, tr("reading runs")), strict=True):
+        scan_many(dump, [*stats.jobs(dump), batch_index(dump)])  # one pass serves both calls below
+        runs.append(Run(name, dump, stats.statistics(dump, segment), diagnose(dump)))
+        if not runs[-1].splits:
             raise RanklensError(
-                tr(
-                    "{path} has no recorded ranks in the steps and splits asked for",
-                    path=run.dump.path,
-                )
+                tr("{path} has no recorded ranks in the selected steps and splits", path=dump.path)
             )
     return runs
 
@@ -93,15 +96,16 @@ def same_vocabulary(first: Dump, second: Dump) -> bool:
     return common >= 0.99 * max(left.height, right.height)
 
 
-def comparable_figures(dumps: Sequence[Dump]) -> list[str]:
+def comparable_metrics(dumps: Sequence[Dump]) -> list[str]:
+    """The metrics that mean the same in all of the runs."""
     masked = [dump.task == "masked" for dump in dumps]
     if any(masked) and not all(masked):
         return []
     if all(same_vocabulary(dumps[0], dump) for dump in dumps[1:]):
         return ["top1", "nll"] if all(masked) else ["top1", "nll", "bleu"]
-    # A masked LM's blanks are its own tokens, so not even its bytes match another's.
-    spelled = all(dump.vocabulary.known for dump in dumps)
-    return ["bits_per_byte", "bleu"] if spelled and not any(masked) else []
+    # A masked LM's targets depend on its tokenizer, so not even their bytes match another's.
+    decodable = all(dump.vocabulary.known for dump in dumps)
+    return ["bits_per_byte", "bleu"] if decodable and not any(masked) else []
 
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:

@@ -4,24 +4,19 @@ import os
 from collections.abc import Sequence
 from typing import Literal
 
-from analyze.compare.comparison import compare
-from analyze.compare.contrast import Contrast
+import polars as pl
+
+from analyze.compare.comparison import Comparison, bits_per_byte, compare
+from analyze.compare.differences import SplitComparison
 from analyze.compare.runs import Run
 from analyze.dump import Dump, load
 from analyze.errors import RanklensError
 from analyze.report.blocks import labels
-from analyze.report.comparison import changes, charts, tables, verdicts
+from analyze.report.comparison import summary, tables, token_changes
 from analyze.report.privacy import for_sharing
-from reports.document import (
-    Block,
-    Callout,
-    Document,
-    Example,
-    Language,
-    Paragraph,
-    Section,
-)
-from reports.locale import join_list, join_sentences, tr
+from dumper import format as fmt
+from reports.document import Block, Callout, Chart, Document, Language, Paragraph, Section, Series
+from reports.locale import join_list, tr
 
 # Raised when a key of the JSON changes its meaning or goes away.
 _JSON_VERSION = 1
@@ -34,55 +29,88 @@ def build_comparison(
     text: bool = True,
     bleu_unit: Literal["characters", "words"] = "characters",
 ) -> Document:
+    """Build the document that `analyze compare` prints or saves.
+
+    Args:
+        dumps: Two or more dumps or their paths, the baseline first.
+        lang: The language of the document.
+        text: False removes all text, tokens and ids, for sharing.
+        bleu_unit: The unit of BLEU for Chinese text.
+    """
     if isinstance(dumps, str) or len(dumps) < 2:
         raise RanklensError(tr("a comparison takes two or more dumps, the baseline first"))
     loaded = [dump if isinstance(dump, Dump) else load(dump) for dump in dumps]
     segment = bleu_unit == "words"
     found = compare(loaded, segment)
-    runs, figures, by_run = found.runs, found.figures, found.contrasts
-    blocks: list[Block] = [verdicts.verdict(runs, own[0]) for own in by_run]
-    if "nll" not in figures:
-        why = Paragraph(verdicts.VOCABULARIES if figures else verdicts.INCOMPARABLE)
-        blocks.append(Callout("note", tr("Not all is comparable"), [why]))
-    if figures and not all(map(runs[0].is_same_run, runs)):
-        blocks.append(Paragraph(verdicts.SEEDS))
-    if drawn := charts.curves(runs, figures, found.splits):
+    runs, metrics, by_run = found.runs, found.metrics, found.results
+    blocks: list[Block] = [summary.verdict(runs, own[0]) for own in by_run]
+    if "nll" not in metrics:
+        why = Paragraph(summary.VOCABULARIES if metrics else summary.INCOMPARABLE)
+        blocks.append(Callout("note", tr("Some metrics cannot be compared"), [why]))
+    if metrics and not all(map(runs[0].is_same_run, runs)):
+        blocks.append(Paragraph(summary.SEEDS))
+    if drawn := _curves(found):
         blocks.append(Section("curves", tr("Curves"), drawn))
-    examples: list[Example] = []
+    examples = []
     for own in by_run:
         paired = next((one for one in own if one.paired), own[0])
-        moved, shown = changes.token_by_token(runs, paired, segment) if text else ([], [])
-        blocks.append(_section(runs, own, moved))
+        changes, shown = token_changes.token_by_token(runs, paired, segment) if text else ([], [])
+        blocks.append(_section(runs, own, changes))
         examples += shown
     blocks += [
         Section("settings", tr("Settings"), [tables.settings(runs, found.settings)]),
         Section("findings", tr("Findings"), [tables.findings(runs)]),
     ]
-    if figures:
-        blocks.append(Paragraph(verdicts.method(found.bleu_unit), muted=True))
-    data = {"version": _JSON_VERSION, **found.to_data(), "caveat": verdicts.SEEDS.say(lang)}
+    if metrics:
+        blocks.append(Paragraph(summary.method(found.bleu_unit), muted=True))
+    data = {"version": _JSON_VERSION, **found.to_data(), "caveat": summary.SEEDS.say(lang)}
     names = [run.name for run in runs]
-    title = tr("{others} against {name}", others=join_list(names[1:]), name=names[0])
+    title = tr("{others} compared with {name}", others=join_list(names[1:]), name=names[0])
     chosen = loaded[0].groups
-    subtitle = tr("only {groups}", groups=labels.quoted(chosen)) if chosen else ""
+    subtitle = tr("Groups: {groups}", groups=labels.quoted(chosen)) if chosen else ""
     document = Document(title, blocks, subtitle, examples=examples, language=lang, data=data)
     if text:
         return document
     return for_sharing(document, [run.statistics for run in runs], names, chosen or ())
 
 
-def _section(runs: list[Run], contrasts: list[Contrast], moved: list[Block]) -> Section:
-    main = contrasts[0]
+def _section(runs: list[Run], results: list[SplitComparison], changes: list[Block]) -> Section:
+    main = results[0]
     names = runs[0].name, runs[main.run].name
     blocks: list[Block] = []
-    for one in contrasts:
-        split = verdicts.splits(one)
-        note = join_sentences([verdicts.basis(one), *verdicts.non_finite(runs, one)])
-        blocks += [tables.differences(names, one.differences, split), Paragraph(note, muted=True)]
+    for one in results:
+        split = join_list(dict.fromkeys(one.splits))
+        basis = Paragraph(summary.basis(runs, one), muted=True)
+        blocks += [tables.differences(names, one.differences, split), basis]
     if any(band.outcome != "same" for band in main.bands):
-        split = main.splits[0]
-        title = tr("By token frequency, commonest first, {split}", split=split)
+        title = tr("By token frequency ({split})", split=main.splits[0])
         blocks.append(tables.differences(names, main.bands, title))
-    blocks += [*tables.tokens(names, main, runs[0]), *tables.examples(names, main), *moved]
+    blocks += [*tables.tokens(names, main, runs[0]), *tables.examples(names, main), *changes]
     heading = tr("Differences") if len(runs) == 2 else names[1]
     return Section(f"run-{main.run + 1}", heading, blocks)
+
+
+def _curves(found: Comparison) -> list[Chart]:
+    runs, metrics = found.runs, found.metrics
+    curves = [run.statistics.curves for run in runs]
+    bits = [bits_per_byte(run) for run in runs] if "bits_per_byte" in metrics else []
+    charts = []
+    # A pass over a corpus does not change over its steps, and probes are too few for a curve.
+    for split in (split for split in found.splits if split not in (fmt.CORPUS, fmt.PROBE)):
+        for metric in [*metrics, "median_rank"] if "nll" in metrics else metrics:
+            name, style = tables.METRICS[metric]
+            title = tr("{name}, {split}", name=name, split=split)
+            frames = bits if metric == "bits_per_byte" else curves
+            series = _series(runs, [frame.filter(split=split) for frame in frames], metric)
+            charts.append(Chart(title, series, format=style, log_y=metric == "median_rank"))
+    rates = [run.statistics.scalars.filter(name=fmt.LEARNING_RATE, split=fmt.TRAIN) for run in runs]
+    charts.append(Chart(tr("Learning rate"), _series(runs, rates, "value")))
+    return [chart for chart in charts if any(len(series.x) > 1 for series in chart.series)]
+
+
+def _series(runs: Sequence[Run], points: Sequence[pl.DataFrame], column: str) -> list[Series]:
+    # An empty series keeps its place, so that a run has one colour in every chart.
+    return [
+        Series(run.name, rows["step"].to_list(), rows[column].to_list())
+        for run, rows in zip(runs, (frame.sort("step") for frame in points), strict=True)
+    ]

@@ -5,15 +5,16 @@ from typing import Any
 
 import polars as pl
 
-from analyze.compare.contrast import Contrast, Difference
+from analyze.compare.differences import Difference, SplitComparison
 from analyze.compare.runs import Run
+from analyze.report.blocks import labels
 from analyze.report.blocks.settings import setting_name, setting_value
-from analyze.report.comparison.charts import FIGURES
 from reports.document import (
     Block,
     Cell,
     Code,
     Column,
+    Format,
     Paragraph,
     Piece,
     Public,
@@ -24,80 +25,73 @@ from reports.document import (
 from reports.locale import Phrase, tr
 from reports.text import format_number
 
+METRICS: dict[str, tuple[Phrase, Format]] = {
+    "top1": (labels.TOP1, "percent"),
+    "nll": (labels.NLL, "number"),
+    "median_rank": (labels.MEDIAN_RANK, "number"),
+    "bits_per_byte": (tr("Bits per byte"), "number"),
+    "bleu": (tr("BLEU"), "score"),
+}
 _OUTCOMES: dict[str, Cell] = {
     "better": Strong(tr("better")),
     "worse": Strong(tr("worse")),
-    "same": tr("the same"),
-    "unclear": tr("no clear difference"),
+    "same": tr("identical"),
+    "unclear": tr("no significant difference"),
 }
-_SEVERITIES = {
-    "error": tr("error"),
-    "warning": tr("warning"),
-    "note": tr("note"),
-}
+_SEVERITIES = {"error": tr("error"), "warning": tr("warning"), "note": tr("note")}
 _CHANGE = Column(tr("Change"), "change")
 _SHOWN_CHARACTERS = 200
 
 
-def change(value: float, figure: str) -> str:
-    return format_number(value, "points" if figure == "top1" else "change")
-
-
-def differences(
-    names: Sequence[str], rows: Sequence[Difference], title: Phrase | str = ""
-) -> Table:
+def differences(names: Sequence[str], rows: Sequence[Difference], title: Phrase | str) -> Table:
     banded = any(row.band for row in rows)
-    headings: list[Phrase | str] = [tr("Tokens")] * banded
-    headings += [tr("Figure"), *names, _CHANGE.title]
-    headings += [tr("95% interval"), tr("Verdict")]
+    headings: list[Phrase | str] = [tr("Frequency rank")] * banded
+    headings += [tr("Metric"), *names, _CHANGE.title, tr("95% interval"), tr("Result")]
     cells = []
     for row in rows:
-        name, style = FIGURES[row.figure]
-        interval = None
-        if row.low is not None and row.high is not None:
-            low, high = change(row.low, row.figure), change(row.high, row.figure)
-            interval = tr("{low} to {high}", low=low, high=high)
+        name, style = METRICS[row.figure]
         values = [format_number(value, style) for value in (row.baseline, row.value)]
-        line: list[Cell] = [Public(row.band)] * banded
-        line += [name, *values, change(row.difference, row.figure), interval]
-        cells.append([*line, _OUTCOMES[row.outcome]])
-    return Table([Column(heading) for heading in headings], cells, title)
+        change, low, high = (
+            format_number(value, "points" if style == "percent" else "change")
+            for value in (row.difference, row.low, row.high)
+        )
+        interval = None if row.low is None else tr("{low} to {high}", low=low, high=high)
+        band: list[Cell] = [Public(row.band)] * banded
+        cells.append([*band, name, *values, change, interval, _OUTCOMES[row.outcome]])
+    return Table(list(map(Column, headings)), cells, title)
 
 
-def tokens(names: Sequence[str], contrast: Contrast, baseline: Run) -> list[Block]:
+def tokens(names: Sequence[str], result: SplitComparison, baseline: Run) -> list[Block]:
     columns = [Column(tr("Token")), Column(tr("Count"), "integer")]
     columns += [*(Column(name, "number") for name in names), _CHANGE]
-    titles = (
-        tr("Tokens that gained most, by NLL"),
-        tr("Tokens that lost most, by NLL"),
-    )
+    titles = tr("Tokens whose loss fell most"), tr("Tokens whose loss rose most")
     show = baseline.dump.vocabulary.token
     return [
         Table(columns, [[Piece(show(token)), *rest] for token, *rest in rows.rows()], title)
-        for title, rows in _gains_and_losses(contrast.tokens, titles)
+        for title, rows in _improved_and_worsened(result.tokens, titles)
     ]
 
 
-def examples(names: Sequence[str], contrast: Contrast) -> list[Block]:
-    unit = tr("NLL") if contrast.bands else tr("bits per byte")
+def examples(names: Sequence[str], result: SplitComparison) -> list[Block]:
+    unit = METRICS["nll" if result.bands else "bits_per_byte"][0]
     titles = (
-        tr("Examples that gained most, by {unit}", unit=unit),
-        tr("Examples that lost most, by {unit}", unit=unit),
+        tr("Examples that improved most: {unit}", unit=unit),
+        tr("Examples that worsened most: {unit}", unit=unit),
     )
     columns = [Column(tr("Example"))]
     columns += [*(Column(name, "number") for name in names), _CHANGE]
     columns += [Column(tr("Source → labels"))]
-    columns += [Column(tr("{name} predicted", name=n)) for n in names]
+    columns += [Column(tr("Prediction of {name}", name=n)) for n in names]
 
     def cells(number: int, row: dict[str, Any]) -> list[Cell]:
         numbers = [row["baseline"], row["value"], row["difference"]]
         pair = " → ".join(_cut(part) for part in (row["source"], row["text"]) if part)
-        said = [_cut(row["baseline_prediction"]), _cut(row["prediction"])]
-        return [private(row["example_id"], Public(f"#{number}")), *numbers, pair, *said]
+        predictions = [_cut(row["baseline_prediction"]), _cut(row["prediction"])]
+        return [private(row["example_id"], Public(f"#{number}")), *numbers, pair, *predictions]
 
     return [
         Table(columns, [cells(n, row) for n, row in enumerate(rows.to_dicts(), 1)], title)
-        for title, rows in _gains_and_losses(contrast.changed, titles)
+        for title, rows in _improved_and_worsened(result.changed, titles)
     ]
 
 
@@ -105,13 +99,13 @@ def _cut(text: str) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
 
 
-def _gains_and_losses(
+def _improved_and_worsened(
     rows: pl.DataFrame, titles: tuple[Phrase, Phrase]
 ) -> list[tuple[Phrase, pl.DataFrame]]:
     if rows.is_empty():
         return []
-    gained = pl.col("difference") < 0
-    parts = rows.filter(gained), rows.filter(~gained).reverse()
+    improved = pl.col("difference") < 0
+    parts = rows.filter(improved), rows.filter(~improved).reverse()
     return [(title, part) for title, part in zip(titles, parts, strict=True) if part.height]
 
 
@@ -132,7 +126,7 @@ def findings(runs: Sequence[Run]) -> Block:
     found = [{finding.code: finding for finding in run.diagnosis.findings} for run in runs]
     titles = {code: finding.title for own in found for code, finding in own.items()}
     if not titles:
-        return Paragraph(tr("The checks found nothing in any run."))
+        return Paragraph(tr("No problem found in any run."))
     rows: list[list[Cell]] = []
     for code in sorted(titles, key=lambda code: all(code in own for own in found)):
         rows.append([(titles[code], " ", Code(Public(code)))])

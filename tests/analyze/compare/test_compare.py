@@ -12,9 +12,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import analyze
-from analyze.compare.bootstrap import Bootstrap, ratio
-from analyze.compare.contrast import Difference
-from analyze.report.comparison import verdicts
+from analyze.compare.differences import Bootstrap, Difference
+from analyze.report.comparison import summary
 from analyze.report.comparison.build import build_comparison
 from dumper import Dumper
 from tests.analyze.suspects import helpers as toy
@@ -59,7 +58,7 @@ def compared(*paths, **options):
     return build_comparison(paths, **options).data
 
 
-def figures(comparison):
+def metrics(comparison):
     return {row["figure"]: row for row in comparison["differences"]}
 
 
@@ -68,24 +67,24 @@ def test_two_learning_rates_really_differ(runs):
     held_out, trained = data["comparisons"]
     assert [(c["split"], c["paired"]) for c in (held_out, trained)] == [("eval", 1), ("train", 1)]
     assert (held_out["examples"], held_out["steps"]) == ((60, 60), ((40, 40), (40, 40)))
-    found = figures(held_out)
+    found = metrics(held_out)
     assert [found[name]["outcome"] for name in ("top1", "nll", "bleu")] == ["better"] * 3
     assert found["nll"]["low"] < found["nll"]["difference"] < found["nll"]["high"] < 0
     assert {band["outcome"] for band in held_out["bands"] if band["band"] == "11–100"} == {"better"}
     assert held_out["tokens"][0]["difference"] < 0 > held_out["changed_examples"][0]["difference"]
     assert data["settings"]["highest learning rate"] == [0.01, 0.02]
     assert "settings.data" not in data["settings"]
-    assert figures(compared(runs[1], runs[0])["comparisons"][0])["nll"]["outcome"] == "worse"
+    assert metrics(compared(runs[1], runs[0])["comparisons"][0])["nll"]["outcome"] == "worse"
 
 
 def test_the_verdict_says_what_is_better_and_that_one_run_trained_longer(runs):
     short = analyze.load(runs[0], steps=(None, 20))
     verdict = build_comparison([runs[2], short]).blocks[0]
     [worse], lengths = verdict.blocks[0].items, verdict.blocks[1].text.en
-    assert re.fullmatch(r"Worse: Top-1 accuracy .*% → .*%, NLL .* → .*, BLEU .* → .*\.", worse.en)
-    assert lengths.startswith("copy trained 2.0 times as long as slow: 40 steps against 20.")
+    assert re.fullmatch(r"Worse: Top-1 accuracy .*% → .*%, .* → .*, BLEU .* → .*\.", worse.en)
+    assert lengths.startswith("copy trained for 40 steps, and slow for only 20.")
     assert "--steps :20" in lengths
-    assert "as long as" not in run("compare", *runs[:2]).stdout
+    assert "trained for" not in run("compare", *runs[:2]).stdout
 
 
 def test_noise_is_told_apart_from_a_loss():
@@ -93,10 +92,10 @@ def test_noise_is_told_apart_from_a_loss():
         Difference("bits_per_byte", 1.0, 1.25, 0.25, 0.1, 0.3, "worse"),
         Difference("bleu", 50.0, 51.38, 1.38, -1, 3, "unclear"),
     ]
-    said = verdicts._by_outcome(SimpleNamespace(differences=differences))
+    said = summary._by_outcome(SimpleNamespace(differences=differences))
     assert [line.en for line in said] == [
         "Worse: Bits per byte 1 → 1.25.",
-        "Within noise: BLEU 50.0 → 51.4.",
+        "No significant difference: BLEU 50.0 → 51.4.",
     ]
 
 
@@ -122,7 +121,7 @@ def test_two_steps_are_compared_token_by_token(runs):
     said = run("compare", runs[1], "--at", 20, "--at", 40, "--split", "eval").stdout
     assert "run-001@40 is better than run-001@20" in said
     assert "▲⟧" in said
-    assert "as long as" not in said
+    assert "trained for" not in said
 
 
 def test_a_run_and_its_copy_do_not(runs):
@@ -137,8 +136,8 @@ def test_a_run_and_its_copy_do_not(runs):
     assert "No difference between copy and slow" in run("compare", runs[0], runs[2]).stdout
 
 
-def test_figures_equal_those_computed_from_the_dump(runs):
-    found = figures(compared(*runs[:2])["comparisons"][0])
+def test_metrics_equal_those_computed_from_the_dump(runs):
+    found = metrics(compared(*runs[:2])["comparisons"][0])
     dump = analyze.load(runs[1], steps=40, splits="eval")
     tokens, records = dump.tokens.collect(), dump.records.collect()
     labels, predicted = (
@@ -157,7 +156,7 @@ def test_intervals_cover_no_difference_about_as_often_as_they_claim():
         hardness = rng.normal(size=(2, 80))
         sides = hardness[[0, 0 if paired else 1]] + rng.normal(size=(2, 80)) / 10
         sums = (pl.DataFrame({"nll": side, "scored": np.ones(80)}) for side in sides)
-        found = Bootstrap(*sums, paired).estimate(ratio("nll", "scored"))
+        found = Bootstrap(*sums, paired).difference("nll")
         return found.low < 0 < found.high, found.high - found.low
 
     paired, unpaired = (np.mean([covers(p) for _ in range(60)], axis=0) for p in (True, False))
@@ -171,8 +170,8 @@ def test_equal_ids_of_other_texts_are_not_paired(tmp_path):
     paths = [record(tmp_path / str(s), make_pairs(100, seed=s), split="corpus") for s in (1, 2)]
     (comparison,) = compared(*paths)["comparisons"]
     assert (comparison["paired"], comparison["changed_examples"]) == (False, [])
-    assert figures(comparison)["nll"]["outcome"] == "unclear"
-    assert "Not paired" in run("compare", *paths).stdout
+    assert metrics(comparison)["nll"]["outcome"] == "unclear"
+    assert "Compared on different examples" in run("compare", *paths).stdout
 
 
 def test_different_vocabularies_compare_by_bytes_and_bleu(tmp_path):
@@ -191,7 +190,7 @@ def test_different_vocabularies_compare_by_bytes_and_bleu(tmp_path):
                 dump.record(step, {"input_ids": labels, "labels": labels}, logits)
     paths = tmp_path / "letters", tmp_path / "words"
     (comparison,) = compared(*paths)["comparisons"]
-    found = figures(comparison)
+    found = metrics(comparison)
     assert (list(found), comparison["paired"]) == (["bits_per_byte", "bleu"], True)
     assert found["bits_per_byte"]["baseline"] == pytest.approx(math.log2(6), rel=1e-3)
     assert found["bits_per_byte"]["value"] == pytest.approx(2 * math.log2(17) / 5, rel=1e-3)
@@ -204,7 +203,7 @@ def test_masked_runs_have_no_bleu_and_do_not_compare_with_other_tasks(tmp_path, 
         record(tmp_path / str(skill), HELD_OUT, "masked", lambda step, skill=skill: skill)
         for skill in (3, 9)
     )
-    assert list(figures(compared(weak, strong)["comparisons"][0])) == ["top1", "nll"]
+    assert list(metrics(compared(weak, strong)["comparisons"][0])) == ["top1", "nll"]
     mixed = compared(weak, runs[0])
     assert (mixed["comparisons"], mixed["settings"]["task"]) == ([], ["masked", "seq2seq"])
 
@@ -213,9 +212,11 @@ def test_a_diverged_run_is_named_with_its_finding(tmp_path):
     good = record(tmp_path / "good", HELD_OUT)
     bad = record(tmp_path / "bad", HELD_OUT, skill=lambda step: math.nan)
     data = compared(good, bad)
-    assert figures(data["comparisons"][0])["top1"]["value"] == 0
-    assert "non-finite" in [finding["code"] for finding in data["runs"][1]["findings"]]
-    assert "bad has losses that are not finite" in run("compare", good, bad).stdout
+    assert metrics(data["comparisons"][0])["top1"]["value"] == 0
+    codes = [finding["code"] for finding in data["runs"][1]["findings"]]
+    assert "non-finite" in codes
+    assert codes == [f["code"] for f in json.loads(run("check", bad, "--json").stdout)["findings"]]
+    assert "bad has NaN or infinite losses" in run("compare", good, bad).stdout
 
 
 def test_every_format_holds_three_runs_and_the_caveat(runs, tmp_path):
@@ -245,10 +246,10 @@ def test_no_text_in_chinese(runs, tmp_path):
 
 def test_wrong_calls_get_one_line(runs, tmp_path):
     for arguments, message in [
-        ((*runs[:2], "--at", 20, "--at", 40), "name one dump"),
+        ((*runs[:2], "--at", 20, "--at", 40), "needs one dump"),
         ((runs[0],), "two or more dumps"),
         ((runs[0], tmp_path / "nowhere"), "no such folder"),
-        ((*runs[:2], "-o", tmp_path / "out.pdf"), "cannot tell the format"),
+        ((*runs[:2], "-o", tmp_path / "out.pdf"), ".html, .md"),
         ((*runs[:2], "--steps", "11:14"), "no recorded ranks"),
     ]:
         result = run("compare", *arguments)

@@ -1,4 +1,4 @@
-"""The examples that moved most, twice each, with the tokens that gained and lost marked."""
+"""The examples that changed most, in both runs, with marks on the tokens that changed."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from analyze.compare.contrast import Contrast
+from analyze.compare.differences import SplitComparison
 from analyze.compare.runs import Run
 from analyze.examples.decoded import fetch_keys, key_column
 from analyze.report.blocks.examples import display
@@ -29,27 +29,27 @@ _MAX_TOKENS = 2_048
 
 
 def token_by_token(
-    runs: Sequence[Run], contrast: Contrast, segment: bool
+    runs: Sequence[Run], result: SplitComparison, segment: bool
 ) -> tuple[list[Block], list[Example]]:
-    """Blocks, and the examples that they show. Takes paired examples and one vocabulary."""
-    if not contrast.bands or contrast.changed.is_empty():
+    """Blocks, and the examples that they show. Needs paired examples and one vocabulary."""
+    if not result.bands or result.changed.is_empty():
         return [], []
-    baseline, run = runs[0], runs[contrast.run]
-    earlier = _examples(baseline, contrast.changed["baseline_key"].to_list(), segment)
-    later = _examples(run, contrast.changed["key"].to_list(), segment)
+    baseline, run = runs[0], runs[result.run]
+    earlier = _examples(baseline, result.changed["baseline_key"].to_list(), segment)
+    later = _examples(run, result.changed["key"].to_list(), segment)
     blocks: list[Block] = []
     examples: list[Example] = []
-    for number, row in enumerate(contrast.changed.to_dicts(), 1):
+    for number, row in enumerate(result.changed.to_dicts(), 1):
         before, after = earlier[row["baseline_key"]], later[row["key"]]
         changes = dict(_changes(_targets(before), _targets(after)))
         if not changes:
             continue
-        key = Public(f"run-{contrast.run + 1}-{number}")
+        key = Public(f"run-{result.run + 1}-{number}")
         after = _marked(after, changes)
         pair = _named(before, f"{key}-a", baseline), _named(after, f"{key}-b", run)
         examples += pair
         title = tr(
-            "{example}: NLL {baseline} → {value}",
+            "{example}: loss {baseline} → {value}",
             example=private(row["example_id"], Public(f"#{number}")),
             baseline=format_number(row["baseline"]),
             value=format_number(row["value"]),
@@ -60,9 +60,9 @@ def token_by_token(
         ]
         blocks.append(Details(title, excerpts))
     legend = tr(
-        "Token by token, in {split}: ▲ marks a label that {name} finds at least {factor} times as "
-        "likely as {baseline} does, and ▼ the reverse.",
-        split=contrast.splits[1],
+        "Token by token ({split}): ▲ marks a label whose probability is at least {factor} times as "
+        "high in {name} as in {baseline}. ▼ marks the opposite.",
+        split=result.splits[1],
         name=run.name,
         baseline=baseline.name,
         factor=_FACTOR,
@@ -83,7 +83,7 @@ def _targets(example: Example) -> list[Token]:
 
 
 def _changes(before: list[Token], after: list[Token]) -> Iterator[tuple[int, Change]]:
-    """By the target's index, since padding moves its position. None if the labels differ."""
+    """By the target's index, since padding moves its position. Empty if the labels differ."""
     if [token.text for token in before] != [token.text for token in after]:
         return
     for index, tokens in enumerate(zip(before, after, strict=True)):
@@ -105,6 +105,6 @@ def _marked(example: Example, changes: dict[int, Change]) -> Example:
 
 
 def _named(example: Example, key: str, run: Run) -> Example:
-    """Two runs' records may have one key."""
-    note = join_sentences([tr("In {name}.", name=run.name), example.note or None])
+    """Give an example a new key, because records of two runs can have the same one."""
+    note = join_sentences([tr("Run: {name}.", name=run.name), example.note or None])
     return replace(example, key=Public(key), note=note)

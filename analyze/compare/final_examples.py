@@ -1,4 +1,4 @@
-"""Where each run ended up: its last sighting of each example, with sums to resample."""
+"""The examples at the end of a run, matched with another run's, and their sums."""
 
 import math
 from collections.abc import Sequence
@@ -17,14 +17,17 @@ from analyze.text.bleu import Unit, bleu_counts
 from dumper.format import CORPUS, SCHEDULED
 
 MAX_EXAMPLES, MAX_TARGETS = 20_000, 500_000
-# The end of a run is this share of its steps.
-ENDING = 0.25
+_FINAL_FRACTION = 0.25  # of the recorded steps
 _OWN_COLUMNS = ("example_id", "reason", "label_logprob", "predicted_id")
 
 
 @dataclass(frozen=True)
-class LastSightings(Job):
-    """Examples are drawn by their ids, so that two runs draw the same ones."""
+class _LastOccurrences(Job):
+    """The last occurrence of each example.
+
+    The shared sample draws whole batches, which differ between runs. Pairing needs the same
+    examples in each run, so these are sampled by a hash of their id.
+    """
 
     columns = tuple(
         dict.fromkeys((*KEY_COLUMNS, *alignment.COLUMNS, *ranks.COLUMNS, *_OWN_COLUMNS))
@@ -48,12 +51,18 @@ class LastSightings(Job):
         return {"records": parts["records"][kept["index"]]}
 
 
-def last_sightings(dump: Dump, split: str, steps: Sequence[int]) -> pl.DataFrame:
-    """`steps` are the split's recorded ones. Adds `source`, `text`, `labelled` and `predicted`."""
+def read(dump: Dump, split: str, steps: Sequence[int]) -> pl.DataFrame:
+    """A record per example, with its decoded `source`, `text`, `labelled` and `predicted`.
+
+    Args:
+        dump: The run.
+        split: The split to read.
+        steps: The split's recorded steps. The last quarter of their range is read.
+    """
     first, last = min(steps), max(steps)
     # A pass over a corpus scores one model: its steps only count batches.
-    start = None if split == CORPUS else last - int(ENDING * (last - first))
-    records = scan(dump.select((start, None), split), LastSightings())["records"]
+    start = None if split == CORPUS else last - int(_FINAL_FRACTION * (last - first))
+    records = scan(dump.select((start, None), split), _LastOccurrences())["records"]
     aligned = alignment.RecordDecoder.of(dump).align(records)
     source, text, _ = aligned.sides(aligned.answer)
 
@@ -85,38 +94,48 @@ def targets(records: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def sums(records: pl.DataFrame, unit: Unit) -> pl.DataFrame:
-    """A row per example, of numbers that add up to each figure's numerator and denominator."""
-    nll = pl.col("nll")
-    own = targets(records).group_by("example", maintain_order=True)
-    totals = own.agg(targets=pl.len(), hits=pl.col("hit").sum(), scored=nll.count(), nll=nll.sum())
+def target_sums(selected: pl.Expr, suffix: str = "") -> list[pl.Expr]:
+    """The numerators and denominators of accuracy and loss, over the `selected` targets."""
+    nll = pl.col("nll").filter(selected)
+    sums = {
+        "targets": selected.sum(),
+        "hits": (selected & pl.col("hit")).sum(),
+        "scored": nll.count(),
+        "nll": nll.sum(),
+    }
+    return [total.alias(name + suffix) for name, total in sums.items()]
+
+
+def sums(records: pl.DataFrame, targets: pl.DataFrame, unit: Unit) -> pl.DataFrame:
+    """A row per example, of numbers that add up to each metric's numerator and denominator."""
+    by_example = targets.group_by("example", maintain_order=True)
     whole = pl.col("scored") == pl.col("targets")
-    totals = totals.drop("example").with_columns(
-        bits=nll / math.log(2) * whole, bytes=records["labelled"].str.len_bytes() * whole
+    totals = by_example.agg(target_sums(pl.col("hit").is_not_null())).with_columns(
+        bits=pl.col("nll") / math.log(2) * whole, bytes=records["labelled"].str.len_bytes() * whole
     )
     texts = records["labelled"].to_list(), records["predicted"].to_list()
-    return totals.hstack(bleu_counts(*texts, unit))
+    return totals.drop("example").hstack(bleu_counts(*texts, unit))
 
 
-def shared(first: pl.DataFrame, second: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The examples that both have, row by row.
+def match(first: pl.DataFrame, second: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The examples that both runs have, in the same order.
 
-    Ids alone will not do: row 5 of two files is two examples, and hashes of tokens differ
-    between vocabularies.
+    Ids alone are not enough: row 5 of two files is two different examples, and hashes of tokens
+    differ between vocabularies.
     """
 
-    def bare(column: str) -> pl.Expr:
+    def normalized(column: str) -> pl.Expr:
         # Tokenizers differ in what they keep of case and spacing.
         return pl.col(column).str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s", "")
 
     def matches(name: pl.Expr) -> pl.DataFrame:
         left, right = (
-            records.select(name=name, text=bare("text"))
+            records.select(name=name, text=normalized("text"))
             .with_row_index()
             .unique(("name", "text"), keep="first", maintain_order=True)
             for records in (first, second)
         )
         return left.join(right, on=("name", "text"), maintain_order="left")
 
-    pairs = max(matches(pl.col("example_id")), matches(bare("source")), key=len)
+    pairs = max(matches(pl.col("example_id")), matches(normalized("source")), key=len)
     return first[pairs["index"]], second[pairs["index_right"]]
