@@ -106,21 +106,28 @@ class RowCounts(Job):
                 last=step,
             )
         )
-        return self.merge({"rows": rows})
+        return {"rows": rows}
 
     def merge(self, parts: Frames) -> Frames:
-        first = pl.col("first")
-        later = pl.when(pl.col("place") > 0).then(first).otherwise("second")
-        rows = (
-            parts["rows"]
-            .sort("first")
-            .with_columns(place=pl.int_range(pl.len()).over("split", "hash"))
-            .with_columns(second=later)
-            .group_by("split", "hash")
-            .agg(pl.col("count").sum(), pl.col("first", "second").min(), pl.col("last").max())
-            .sort("split", "hash")
-        )
-        return {"rows": rows.filter(pl.int_range(pl.len()).over("split") < MAX_COUNTED_ROWS)}
+        first, hashes = pl.col("first"), pl.col("hash")
+        counted = [parts["rows"].clear()]
+        for rows in parts["rows"].partition_by("split"):
+            lowest = rows["hash"].unique().bottom_k(MAX_COUNTED_ROWS)
+            repeated = hashes == hashes.shift()
+            counted.append(
+                rows.filter(hashes <= lowest.max())
+                .sort("hash", "first")
+                .with_columns(second=pl.when(repeated).then(first).otherwise("second"))
+                .group_by("hash", maintain_order=True)
+                .agg(
+                    pl.col("split").first(),
+                    pl.col("count").sum(),
+                    pl.col("first", "second").min(),
+                    pl.col("last").max(),
+                )
+                .select(rows.columns)
+            )
+        return {"rows": pl.concat(counted).sort("split", maintain_order=True)}
 
 
 _BITS = 2  # two inspections are kept for each doubling of the run's length

@@ -1,6 +1,7 @@
 """Files to polars frames: validated, filtered, and with the derived columns added."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +33,7 @@ _CONTRAST = "contrast_logprob"
 _DERIVED = {"label_id": ("labels", "position", "offset"), "predicted_id": ("topk_ids",)}
 _IDS = pa.list_(pa.int32())
 _BATCH_BYTES = 12_000_000
-_BATCH_FILES = 256
+_BATCH_FILES, _FEW_FILES = 256, 16
 _FRAME_BYTES = 96_000_000
 
 
@@ -115,20 +116,21 @@ class TableReader:
         damaged: list[LostFile],
     ) -> pl.DataFrame:
         """Join and filter tables. Those that fail a check are added to `damaged`."""
-        try:
-            sound = (
-                [_derive(kind, pa.concat_tables(t for _, t in tables), wanted)] if tables else []
-            )
-        except DamagedFileError:
-            sound = []
-            for file, table in tables:
-                try:
-                    sound.append(_derive(kind, table, wanted))
-                except DamagedFileError as error:
-                    damaged.append(LostFile.of(file, error))
+        sound: list[pa.Table] = []
+        # Small files are checked together, which saves calls. Large ones are spared the copy.
+        if len(tables) > _FEW_FILES:
+            with suppress(DamagedFileError):
+                sound = [_derive(kind, pa.concat_tables(table for _, table in tables), wanted)]
+        for file, table in () if sound else tables:
+            try:
+                sound.append(_derive(kind, table, wanted))
+            except DamagedFileError as error:
+                damaged.append(LostFile.of(file, error))
         if not sound:
             return empty_frame(kind, wanted)
-        frame = pl.DataFrame(pa.concat_tables(sound))
+        filtered = ("step", "split", "group")
+        kept = [name for name in sound[0].schema.names if name in wanted or name in filtered]
+        frame = pl.DataFrame(pa.concat_tables(sound).select(kept))
         first, last = self.steps
         if first is not None:
             frame = frame.filter(pl.col("step") >= first)

@@ -20,27 +20,32 @@ _DENSE_CELLS = 500_000
 
 
 def exact(values: np.ndarray) -> np.ndarray:
-    """On a grid of 2**-20, float sums do not depend on their order: nor on cache or cluster."""
-    return np.rint(np.where(np.isnan(values), 0, values).astype(np.float64) * 2**20) / 2**20
+    """`values` on a grid of 2**-20, with 0 for NaN. Sums on it do not depend on their order."""
+    grid = np.multiply(values, 2**20, dtype=np.float64)
+    grid[np.isnan(grid)] = 0
+    np.rint(grid, out=grid)
+    grid /= 2**20
+    return grid
 
 
-def flatten(records: pl.DataFrame, carried: tuple[str, ...], start: pl.Expr) -> Arrays:
-    """An item per target that has a rank, with its record's `carried` columns."""
+def flatten(records: pl.DataFrame, carried: pl.DataFrame, start: pl.Expr) -> Arrays:
+    """An item for each target that has a rank, with its record's row of `carried`."""
     lengths = records["position"].list.len().to_numpy()
 
     def items(name: str) -> np.ndarray:
         return flat(records[name]).fill_null(0).to_numpy()
 
     known = ranks_of(records).fill_null(0).to_numpy()
-    rank = known.clip(1)
+    rank = known.clip(1, MAX_VOCABULARY)
     starts = np.repeat(records.select(start).to_series().to_numpy(), lengths)
+    log_ranks = exact(np.log(np.arange(rank.max(initial=1) + 1).clip(1)))
     targets = {
-        **{name: np.repeat(records[name].to_numpy(), lengths) for name in carried},
+        **{column.name: np.repeat(column.to_numpy(), lengths) for column in carried},
         **{name: items(name).clip(0, MAX_VOCABULARY) for name in ("label_id", "predicted_id")},
         "position": np.maximum(items("position") - starts, 0),
         "rank": rank,
         "hit": rank == 1,
-        "log_rank": exact(np.log(rank)),
+        "log_rank": log_ranks[rank],
         "nll": exact(-items("label_logprob")),
         "entropy": exact(items("entropy")),
     }
@@ -54,7 +59,10 @@ def where(targets: Arrays, keep: np.ndarray) -> Arrays:
 def tally(targets: Arrays, keys: tuple[str, ...], sums: tuple[str, ...] = ()) -> pl.DataFrame:
     """A row per distinct `keys`, with its `count` and `sums`."""
     shape = tuple(int(targets[key].max(initial=0)) + 1 for key in keys)
-    cells = np.ravel_multi_index(tuple(targets[key] for key in keys), shape)
+    cells = targets[keys[0]].astype(np.intp)
+    for key, size in zip(keys[1:], shape[1:], strict=True):
+        cells *= size
+        cells += targets[key]
     if math.prod(shape) <= _DENSE_CELLS:
         counts = np.bincount(cells)
         found = np.flatnonzero(counts)
@@ -92,21 +100,23 @@ class RankSums(Job):
     task: str
 
     on_disk = True
-    columns = (*KEY_COLUMNS, *_LISTS, "entropy", "reason", "training")
+    columns = ("split", "step", "offset", *_LISTS, "entropy", "reason", "training")
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        spikes = frame.filter(reason=SPIKE).select("step").unique()
-        records = frame.filter(pl.col("reason") == SCHEDULED, pl.col("position").list.len() > 0)
-        records = records.with_columns(point(self.origin), *finest_stage(self.origin))
-        records = restage(records, stage_widths(records))
+        spikes = frame.select("step", "reason").filter(reason=SPIKE).select("step").unique()
+        whole = frame.filter(pl.col("reason") == SCHEDULED, pl.col("position").list.len() > 0)
+        records = whole.select(
+            *("split", "step", "training", point(self.origin), *finest_stage(self.origin)),
+            targets=pl.col("position").list.len().cast(pl.Int64),
+        )
         # Targets are grouped by small codes: splits' names would cost more than the sums do.
-        records = records.with_columns(
+        records = restage(records, stage_widths(records)).with_columns(
             at=pl.struct("split", "point").rank("dense"),
             during=pl.struct("split", "stage").rank("dense"),
         )
         # Counted from the first target, a position does not depend on padding or prompt.
         start = pl.col("offset") if self.task == "masked" else pl.col("position").list.first()
-        targets = flatten(records, ("at", "during", "late"), start)
+        targets = flatten(whole, records.select("at", "during", "late"), start)
         labels = tally(targets, ("during", "label_id"), _SUMS)
         return {
             **self._by_point(records, targets, labels),
@@ -122,7 +132,7 @@ class RankSums(Job):
             examples=pl.len().cast(pl.Int64),
             moded=pl.col("training").count().cast(pl.Int64),
             train_mode=pl.col("training").sum().cast(pl.Int64),
-            targets=pl.col("position").list.len().cast(pl.Int64).sum(),
+            targets=pl.col("targets").sum(),
         )
         rank, count = pl.col("rank"), pl.col("count")
         ranks = tally(targets, ("at", "rank"))
