@@ -1,1 +1,1 @@
-"""The user's file without its suspects."""
+"""Write a dataset without its suspects."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from analyze.clean.choose import Removal
-from analyze.clean.listed import row_hash
+from analyze.clean.review_list import row_hash
+from analyze.clean.selection import Removal
 from analyze.corpus.export import add_columns, check_extension, export
 from analyze.corpus.formats.compression import inner_suffix
 from analyze.corpus.formats.folders import list_files
@@ -23,7 +23,7 @@ from reports.locale import tr
 
 @dataclass(frozen=True)
 class Outputs:
-    """`names` leads from the corpus, and from its target side, to where each goes."""
+    """`names` maps the corpus, and the file of its targets, to their outputs."""
 
     names: dict[Path, Path]
     removed: Path | None
@@ -49,7 +49,7 @@ class Outputs:
         (corpus, targets), (output, second) = sides, outputs
         assert corpus and output
         if second and not targets:
-            raise RanklensError(tr("--targets-output goes with --targets"))
+            raise RanklensError(tr("--targets-output needs --targets"))
         names = {corpus: output}
         if targets:
             names[targets] = second or _second_name(corpus, targets, output)
@@ -71,7 +71,8 @@ class Outputs:
         if corpus.is_dir() and output.exists() and (output.is_file() or any(output.iterdir())):
             raise RanklensError(
                 tr(
-                    "{output} exists: name a new folder, since {corpus} is a folder",
+                    "{output} already exists. {corpus} is a folder, so the output must be a new "
+                    "folder",
                     output=output,
                     corpus=corpus,
                 )

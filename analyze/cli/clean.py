@@ -1,4 +1,4 @@
-"""`analyze clean`: the user's file without its suspects."""
+"""`analyze clean`: write a dataset without its suspects."""
 
 import ctypes
 from collections import Counter
@@ -10,7 +10,8 @@ import click
 
 from analyze.cli.corpus_options import corpus_options, open_for
 from analyze.cli.options import DumpArguments, dump_options, overwrite_option
-from analyze.progress import printable
+from analyze.progress import printable, working
+from reports.locale import join_list, tr, trn
 
 _FILE, _PATH = click.Path(dir_okay=False, path_type=Path), click.Path(path_type=Path)
 
@@ -20,7 +21,9 @@ def _parse_share(ctx: click.Context, param: click.Parameter, text: str | None) -
         return None
     share = click.FLOAT(text.removesuffix("%"), param, ctx) / (100 if text.endswith("%") else 1)
     if not 0 <= share < 1:
-        raise click.BadParameter(f"{text!r} is not a share below 1: write 0.05 or 5%")
+        raise click.BadParameter(
+            str(tr("{text!r} is not a fraction such as 0.05 or 5%", text=text))
+        )
     return share
 
 
@@ -33,7 +36,7 @@ def _release_memory() -> None:
         ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
-@click.command("clean", short_help="Write a corpus without its suspects.")
+@click.command("clean", short_help="Write a dataset without the examples that are probably wrong.")
 @dump_options
 @click.option(
     "--corpus",
@@ -44,17 +47,19 @@ def _release_memory() -> None:
 @click.option(
     "-o", "--output", type=_PATH, required=True, help="Where to write the cleaned dataset."
 )
-@click.option("--removed", type=_FILE, help="Write the removed rows here, with their reasons.")
+@click.option(
+    "--removed", type=_FILE, help="Also write the removed rows, with their reasons, to this file."
+)
 @click.option(
     "--suspects",
     type=_FILE,
-    help="Remove the rows of this reviewed list, or these row numbers, instead.",
+    help="Remove only the rows in this file: a list from analyze suspects, or row numbers.",
 )
 @click.option(
     "--share",
-    metavar="SHARE",
+    metavar="FRACTION",
     callback=_parse_share,
-    help="Remove this fraction of the judged rows, most suspect first: 0.05 or 5%.",
+    help="Remove this fraction of the scored rows, highest score first, such as 0.05 or 5%.",
 )
 @click.option(
     "--reason",
@@ -66,7 +71,7 @@ def _release_memory() -> None:
 @click.option(
     "--skip-mismatches",
     is_flag=True,
-    help="Go on even if most examples of the dump are not in --corpus.",
+    help="Continue even if most examples of the dump are not in --corpus.",
 )
 @overwrite_option
 def command(
@@ -80,11 +85,12 @@ def command(
     reading: dict[str, Any],
     **given: Any,
 ) -> None:
-    """Write --corpus without the rows that DUMP (default: dumps) shows to be suspect.
+    """Copy the dataset --corpus without the rows that are suspects in DUMP (default: dumps).
 
-    The output has the corpus's own format, order and encoding, and kept rows are unchanged.
-    Rows are found by their text, so a row that was edited since it was recorded is kept.
-    Empty answers, unfilled placeholders and markup without text are found in the file itself.
+    The output has the same format, order and encoding as the input, and the kept rows are not
+    changed. Rows are matched by their text, so a row that was edited after it was recorded is
+    kept. Rows with an empty answer, an unfilled placeholder or markup without text are removed
+    even if they are not in the dump.
 
     \b
     Examples:
@@ -92,9 +98,9 @@ def command(
       analyze clean dumps --corpus train.tsv -o clean.tsv --suspects edited.tsv
       analyze clean dumps --corpus train.de --targets train.en -o clean.de --share 5%
     """
-    from analyze.clean.choose import CleanOptions, choose, rank
     from analyze.clean.outputs import Outputs
     from analyze.clean.recorded import recorded_examples
+    from analyze.clean.selection import CleanOptions, rank, select_rows
     from analyze.objectives import require_text
 
     reasons = tuple(name.strip() for names in reason for name in names.split(","))
@@ -108,19 +114,35 @@ def command(
     ranked, examples = rank(dump, options), recorded_examples(dump)
     _release_memory()
     file = open_for(dump.task, corpus, reading)
-    choice = choose(dump, examples, ranked, file, options)
+    selection = select_rows(dump, examples, ranked, file, options)
     del ranked, examples
     _release_memory()
-    outputs.write(file, choice.removals)
+    with working(tr("writing the cleaned dataset")):
+        outputs.write(file, selection.removals)
 
-    total, gone = len(file.table.records), len(choice.removals)
-    counts = Counter(removal.reason for removal in choice.removals).most_common()
-    why = ": " + ", ".join(f"{count:,} {name}" for name, count in counts) if counts else ""
-    names = " and ".join(map(str, outputs.names.values()))
-    told = f"kept {total - gone:,} of {total:,} rows, and removed {gone:,} ({gone / total:.1%})"
-    click.echo(printable(f"{names}: {told}{why}"))
-    if choice.unjudged:
-        click.echo(
-            f"The model did not judge {choice.unjudged:,} of the kept rows: they were not "
-            "recorded, were truncated, were edited since, or share an id with other rows."
+    total, removed_rows = len(file.table.records), len(selection.removals)
+    lines = [
+        tr(
+            "{output}: kept {kept:,} of {total:,} rows, and removed {removed:,} ({fraction:.1%})",
+            output=join_list(map(str, outputs.names.values())),
+            kept=total - removed_rows,
+            total=total,
+            removed=removed_rows,
+            fraction=removed_rows / total,
         )
+    ]
+    # The reasons are not translated, because they are the values of --reason.
+    if counts := Counter(removal.reason for removal in selection.removals).most_common():
+        lines.append(tr("Reasons: {reasons}", reasons=join_list(f"{n:,} {r}" for r, n in counts)))
+    if selection.unscored:
+        lines.append(
+            trn(
+                "The model did not score {n:,} kept row. It was not recorded, was truncated in "
+                "training, was edited later, or has the same id as a different row.",
+                "The model did not score {n:,} kept rows. They were not recorded, were truncated "
+                "in training, were edited later, or have the same id as a different row.",
+                selection.unscored,
+            )
+        )
+    for line in lines:
+        click.echo(printable(str(line)))

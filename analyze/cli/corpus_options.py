@@ -10,6 +10,7 @@ import click
 from analyze.progress import warn
 
 if TYPE_CHECKING:
+    from analyze.corpus import Corpus
     from analyze.corpus.reader import CorpusFile
 
 _OPTIONS = {
@@ -17,21 +18,21 @@ _OPTIONS = {
         "--targets",
         "target_path",
         type=click.Path(dir_okay=False, path_type=Path),
-        help="The target side, where the corpus is two line-aligned files.",
+        help="The file of targets, if the sources and targets are two files with matching lines.",
     ),
     "columns": click.option(
         "--columns",
         metavar="SOURCE,TARGET",
-        help="Columns by name or number, such as de,en or 2,1 or context+question,answer. "
-        "One alone is plain text, or a chat.",
+        help="The source and target columns, by name or number, such as de,en or 2,1 or "
+        "context+question,answer. A single column is read as plain text or as a chat.",
     ),
     "header": click.option(
         "--header/--no-header",
         default=None,
-        help="Whether the first line names the columns.  [default: detected]",
+        help="Whether the first line has the column names.  [default: detected]",
     ),
     "encoding": click.option(
-        "--encoding", metavar="NAME", help="The corpus's encoding.  [default: detected]"
+        "--encoding", metavar="NAME", help="The text encoding of the corpus.  [default: detected]"
     ),
     "sheet": click.option("--sheet", metavar="NAME", help="The sheet to read from an .xlsx file."),
 }
@@ -56,7 +57,12 @@ def open_for(task: str, path: Path, reading: dict[str, Any]) -> "CorpusFile":
     from analyze.corpus.reader import open_corpus
 
     file = open_corpus(path, paired={"seq2seq": True, "masked": False}.get(task), **reading)
-    for note in file.corpus.notes:
-        warn(note)
-    click.echo(file.corpus.preview(), err=True)
+    show_corpus(file.corpus)
     return file
+
+
+def show_corpus(corpus: "Corpus") -> None:
+    """Print the warnings of the reader, and the first row of `corpus` as it was read."""
+    for note in corpus.notes:
+        warn(note)
+    click.echo(corpus.preview(), err=True)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from analyze.cli.corpus_options import corpus_options
+from analyze.cli.corpus_options import corpus_options, show_corpus
 from analyze.errors import RanklensError
 from analyze.models.options import ScoreOptions
-from analyze.progress import tell, warn
-from reports.locale import tr
+from analyze.progress import printable, tell, working
+from reports.locale import tr, trn
 
 if TYPE_CHECKING:
     from analyze.corpus.reader import CorpusFile
@@ -19,32 +19,20 @@ if TYPE_CHECKING:
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _count(name: str, default: int | None, text: str, most: int | None = None) -> Any:
+def _count(name: str, default: int | None, *, help: str, most: int | None = None) -> Any:
     kind = click.IntRange(1, most)
-    return click.option(name, type=kind, default=default, show_default=True, metavar="N", help=text)
+    return click.option(name, type=kind, default=default, show_default=True, metavar="N", help=help)
 
 
 def _groups(file: "CorpusFile", column: str) -> dict[int, str]:
-    """By row number. An empty cell is no group."""
-    from analyze.corpus.columns import columns_of
+    """The group of each row number. A row with an empty cell has none."""
+    from analyze.corpus.columns import columns_of, find_column
 
-    columns = columns_of(file.table)
-    found = [c for c in columns if c.name == column]
-    found += [c for c in columns if str(c.index + 1) == column]
-    if not found:
-        listed = ", ".join(map(str, columns[:20]))
-        raise RanklensError(
-            tr(
-                "--group-column: {path} has no column {column!r}, only {listed}",
-                path=file.path,
-                column=column,
-                listed=listed,
-            )
-        )
-    return {n: str(cell) for n, cell in enumerate(found[0].cells(), 1) if cell not in (None, "")}
+    cells = find_column(columns_of(file.table), column).cells()
+    return {n: str(cell) for n, cell in enumerate(cells, 1) if cell not in (None, "")}
 
 
-@click.command("score", short_help="Run an existing model over a corpus, and write a dump.")
+@click.command("score", short_help="Run a trained model on a dataset, and record its predictions.")
 @click.argument("model")
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option(
@@ -55,47 +43,75 @@ def _groups(file: "CorpusFile", column: str) -> dict[int, str]:
 )
 @corpus_options
 @click.option(
-    "--group-column", metavar="NAME", help="Each row's group, such as its source or its task."
+    "--group-column",
+    metavar="NAME",
+    help="The column that names each row's group, such as its data source or task.",
 )
 @click.option(
     "--task",
     type=click.Choice(["seq2seq", "causal", "masked"]),
-    help="The kind of model.  [default: from its configuration]",
+    help="The type of model.  [default: from its config]",
 )
-@click.option("--prefix", help="Put before each source.  [default: for T5, its own that fits]")
-@click.option("--source-lang", metavar="CODE", help="For mBART, M2M100 and NLLB.")
-@click.option("--target-lang", metavar="CODE", help="For mBART, M2M100 and NLLB.")
+@click.option(
+    "--prefix", help="Text to put before each source.  [default: for T5, its best task prefix]"
+)
+@click.option(
+    "--source-lang", metavar="CODE", help="The source language, for mBART, M2M100 and NLLB."
+)
+@click.option(
+    "--target-lang", metavar="CODE", help="The target language, for mBART, M2M100 and NLLB."
+)
 @click.option(
     "--chat/--no-chat",
     default=None,
-    help="Put prompts and responses in the chat template.  [default: if there is one]",
+    help="Apply the chat template to prompts and answers.  [default: if there is one]",
 )
 @click.option(
     "--chat-template",
     metavar="FILE",
-    help="A Jinja file, or the model whose template to use, in place of the tokenizer's own.",
+    help="Use this chat template: a Jinja file, or the name of a model that has one.",
 )
 @click.option(
     "--contrast",
     is_flag=True,
-    help="Also score each target without its prompt or source, for suspects. Takes twice as long.",
+    help="Also score each target without its prompt or source, so that analyze suspects can find "
+    "answers that belong to another row. Takes twice as long.",
 )
 @click.option(
     "--mask",
     type=click.Choice(["word", "token", "none"]),
     default=ScoreOptions.mask,
     show_default=True,
-    help="What a masked model has hidden at a time. none gives the best synonyms.",
+    help="For masked LMs: mask whole words, single tokens, or nothing. none is best for analyze "
+    "synonyms.",
 )
-@_count("--mask-every", ScoreOptions.mask_every, "Each copy of a row hides every Nth word.")
-@_count("--copies", None, "Run only the first N masked copies.  [default: all]")
-@click.option("--terms", type=_FILE, help="Terms to mask whole, one a line.")
-@_count("--rows", None, "Score this many rows, drawn at random.")
-@click.option("--seed", default=0, show_default=True, help="For --rows and the batches' order.")
-@_count("--max-length", None, "Leave out and count longer rows.  [default: the model's limit]")
-@_count("--batch-tokens", ScoreOptions.batch_tokens, "Tokens in a batch, padding included.")
-@_count("--top-k", ScoreOptions.top_k, "Candidates kept for each target.", most=1000)
-@click.option("--device", help="Such as cpu or cuda:1.  [default: a GPU if there is one]")
+@_count(
+    "--mask-every",
+    ScoreOptions.mask_every,
+    help="For masked LMs: mask every Nth word in each of N copies of a row.",
+)
+@_count("--copies", None, help="For masked LMs: run only the first N copies.  [default: all]")
+@click.option("--terms", type=_FILE, help="For masked LMs: a file of terms to mask as one word.")
+@_count("--rows", None, help="Score a random sample of N rows.  [default: all rows]")
+@click.option(
+    "--seed",
+    default=0,
+    show_default=True,
+    help="The seed for --rows and for the order of the batches.",
+)
+@_count(
+    "--max-length", None, help="Skip rows with more than N tokens.  [default: the model's limit]"
+)
+@_count(
+    "--batch-tokens", ScoreOptions.batch_tokens, help="The batch size in tokens, including padding."
+)
+@_count(
+    "--top-k", ScoreOptions.top_k, help="How many predictions to record for each target.", most=1000
+)
+@click.option(
+    "--device",
+    help="The device to run on, such as cpu or cuda:1.  [default: a GPU if there is one]",
+)
 def command(
     model: str,
     data: Path,
@@ -105,9 +121,11 @@ def command(
     group_column: str | None,
     **given: Any,
 ) -> None:
-    """Run MODEL, a hub name or a folder, over the corpus DATA and write an ordinary dump.
+    """Run MODEL on every row of the dataset DATA, and record its predictions as a dump.
 
-    Row numbers, from 1, are the example ids. The same command resumes an interrupted pass.
+    MODEL is a name on the Hugging Face Hub or a folder. The other commands read the result as they
+    read a training run. The id of an example is its row number, counted from 1. If the command is
+    interrupted, run it again to resume.
 
     \b
     Examples:
@@ -119,10 +137,10 @@ def command(
     """
     if not (find_spec("torch") and find_spec("transformers")):
         raise RanklensError(
-            tr("score needs torch and transformers: install ranklens[transformers]")
+            tr("analyze score needs torch and transformers: install ranklens[transformers]")
         )
     if output and Path(output).is_file():
-        raise RanklensError(tr("{output} is a file: a dump is a folder", output=output))
+        raise RanklensError(tr("{output} is a file, but -o must name a folder", output=output))
     from analyze.corpus import read_corpus
     from analyze.corpus.lists import read_terms
     from analyze.corpus.reader import open_corpus
@@ -136,29 +154,33 @@ def command(
         given["chat_template"] = read_template(name)
     options = ScoreOptions(terms=read_terms(terms) if terms else (), **given)
 
-    from analyze.models.loading import load_model
-    from analyze.models.score import default_output, score
+    with working(tr("importing torch and transformers")):
+        from analyze.models.loading import load_model
+        from analyze.models.score import default_output, score
 
     output = output or default_output()
     loaded = load_model(model, options)
     needs_source = {"seq2seq": True, "masked": False}.get(loaded.task, corpus.paired)
     if needs_source != corpus.paired:
         corpus = read_corpus(data, paired=needs_source, **reading)
-    for note in corpus.notes:
-        warn(note)
-    click.echo(corpus.preview(), err=True)
+    show_corpus(corpus)
     result = score(loaded, corpus, output, options, groups)
-    state = "already holds" if result.resumed >= result.batches else "holds"
-    left_out = f"; {result.too_long:,} over-long rows were left out" if result.too_long else ""
-    click.echo(
-        tr(
-            "{output} {state} {rows:,} rows and {targets:,} targets as run {run}{left_out}",
-            output=output,
-            state=state,
-            rows=result.rows,
-            targets=result.targets,
-            run=result.run,
-            left_out=left_out,
-        )
+    if result.resumed >= result.batches:
+        click.echo(tr("This model has already scored this data, so it was not run again."))
+    line = tr(
+        "{output} has {rows:,} rows with {targets:,} target tokens, as run {run}",
+        output=output,
+        rows=result.rows,
+        targets=result.targets,
+        run=result.run,
     )
-    tell(tr("next, for example: analyze report {output}", output=shlex.quote(output)))
+    click.echo(printable(str(line)))
+    if skipped := result.too_long:
+        click.echo(
+            trn(
+                "Skipped {n:,} row that is too long.",
+                "Skipped {n:,} rows that are too long.",
+                skipped,
+            )
+        )
+    tell(tr("to see the results, run: analyze report {output}", output=shlex.quote(output)))

@@ -12,13 +12,15 @@ from analyze.progress import printable, warn
 from reports.locale import Phrase, tr
 
 if TYPE_CHECKING:
-    from analyze.soft_labels.export import Written
+    from analyze.soft_labels.export import ExportResult
 
-# Above this share of their lists' probability, the labels leave little to add.
+# If the labels have more of their lists' probability than this, the lists add little.
 _MOSTLY_LABEL = 0.95
 
 
-@click.command("soft-labels", short_help="Write a dump's top-k lists as training targets.")
+@click.command(
+    "soft-labels", short_help="Export a model's top-k predictions as soft labels for distillation."
+)
 @dump_options
 @click.option(
     "-o",
@@ -33,14 +35,15 @@ _MOSTLY_LABEL = 0.95
     "--top-k",
     type=click.IntRange(1),
     metavar="N",
-    help="Keep at most this many tokens for each target.  [default: as the dump does]",
+    help="Keep at most N predictions for each target.  [default: as many as were recorded]",
 )
 def command(source: DumpArguments, output: Path, overwrite: bool, top_k: int | None) -> None:
-    """Write each example of DUMP (default: dumps) with a top-k list for each of its targets.
+    """Write the examples in DUMP (default: dumps) with the top-k predictions for each target token.
 
-    DUMP is a teacher's, from `analyze score`, or a training run's. A run's lists are averaged over
-    the steps at which it had learned, or over --steps. Evaluation and probes are left out unless
-    --split names them. Train on the file with dumper.SoftLabels and dumper.soft_label_loss.
+    DUMP is usually a teacher model's, made with `analyze score`. For a training run, predictions
+    are averaged over the steps at which the model was near its best, or over --steps. Only the
+    train and corpus splits are read, unless you pass --split. To train a student on the file, use
+    dumper.SoftLabels and dumper.soft_label_loss.
 
     \b
     Examples:
@@ -48,15 +51,13 @@ def command(source: DumpArguments, output: Path, overwrite: bool, top_k: int | N
       analyze soft-labels scored -o soft.parquet
       analyze soft-labels dumps --steps 2000: -o own.parquet
     """
-    from analyze.objectives import require_text
-    from analyze.soft_labels.export import refuse_misaligned, since_learned, write_soft_labels
+    from analyze.soft_labels.export import check_teacher, since_learned, write_soft_labels
     from dumper.format import TRAINING_SPLITS
 
     output_format(output, [".parquet"])
     check_output(output, [source.path], overwrite)
     dump = source.load().select(splits=source.splits or TRAINING_SPLITS)
-    require_text(dump)
-    refuse_misaligned(dump)
+    check_teacher(dump)
     if source.steps is None:
         dump = since_learned(dump)
     found = write_soft_labels(dump, output, top_k)
@@ -66,27 +67,34 @@ def command(source: DumpArguments, output: Path, overwrite: bool, top_k: int | N
         click.echo(printable(str(line)))
     if found.on_label > _MOSTLY_LABEL * found.listed:
         warn(
-            tr("the lists say little more than the labels: the model may know these rows by heart")
+            tr(
+                "almost all of the probability is on the labels, so these soft labels add little. "
+                "The model may have memorized these examples"
+            )
         )
 
 
-def _summary(found: "Written", output: Path, scored: bool) -> Iterator[Phrase]:
+def _summary(found: "ExportResult", output: Path, scored: bool) -> Iterator[Phrase]:
     counts = {"examples": found.examples, "targets": found.targets}
-    yield tr("{output}: {examples:,} examples and {targets:,} targets", output=output, **counts)
+    yield tr(
+        "{output}: {examples:,} examples with {targets:,} target tokens", output=output, **counts
+    )
     if found.rows > found.examples:
         yield tr(
-            "It has {rows:,} rows: one for each masking or text that an id had.", rows=found.rows
+            "The file has {rows:,} rows: one for each masking or text of an example.",
+            rows=found.rows,
         )
     if not scored:
         yield tr(
-            "A row is the mean of {times:.1f} sightings, on average, in steps {first:,} to "
-            "{last:,}. An example that those did not record has no row.",
-            times=found.sightings / found.rows,
+            "Predictions were averaged over steps {first:,} to {last:,}, which have {times:.1f} "
+            "records per row. Examples that were not recorded in these steps are not in the file.",
+            times=found.occurrences / found.rows,
             first=found.first_step,
             last=found.last_step,
         )
     yield tr(
-        "The lists hold {listed:.0%} of the probability, and the labels alone {labels:.0%}.",
+        "On average, the top-k tokens have {listed:.0%} of the probability, and the label has "
+        "{labels:.0%}.",
         listed=found.listed,
         labels=found.on_label,
     )

@@ -5,25 +5,32 @@ import click
 from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 
 
-@click.command("suspects", short_help="Rank training examples that are probably wrong.")
+@click.command("suspects", short_help="List the training examples that are probably wrong.")
 @dump_options
 @click.option(
     "-o",
     "--output",
     metavar="FILE",
-    help="Write every example to this .jsonl, .json, .tsv, .csv or .parquet file.",
+    help="Write all examples with their scores to a .jsonl, .json, .tsv, .csv or .parquet file.",
 )
 @click.option(
-    "--top", type=click.IntRange(0), default=20, show_default=True, help="How many to print."
+    "--top",
+    type=click.IntRange(0),
+    default=20,
+    show_default=True,
+    help="How many examples to print.",
 )
 @overwrite_option
 def command(source: DumpArguments, output: str | None, top: int, overwrite: bool) -> None:
-    """Rank the training examples in DUMP (default: dumps), most suspect first.
+    """Rank the training examples in DUMP (default: dumps) by how likely they are to be wrong.
 
-    It looks for translations and answers that are misaligned, cut off, copied, looping, junk or
-    in the wrong language, and for changed numbers and lost negations. A score above 0 means more
-    likely wrong than not. For chats, make the dump with `analyze score --contrast`.
-    Of DPO, GRPO and classifiers it lists reversed pairs, unrewarded prompts and wrong labels.
+    An example with a score above 0 is a suspect. The command finds translations and answers that
+    belong to another row, are cut off, repeat the input, loop, are junk or are in the wrong
+    language. It also finds translations with a changed number or a lost negation. For chats, make
+    the dump with `analyze score --contrast`.
+
+    For DPO it lists pairs that may be swapped, for GRPO prompts that never got a better reward,
+    and for classifiers labels that may be wrong.
 
     \b
     Examples:
@@ -33,7 +40,8 @@ def command(source: DumpArguments, output: str | None, top: int, overwrite: bool
     """
     from analyze.cli.suspects_output import EXTENSIONS, write_suspects
     from analyze.output import atomic_path, check_output, output_format
-    from analyze.progress import printable
+    from analyze.progress import tell
+    from reports.locale import tr
     from reports.terminal import print_blocks
 
     if not output:
@@ -45,4 +53,4 @@ def command(source: DumpArguments, output: str | None, top: int, overwrite: bool
     with atomic_path(output, [source.path]) as temporary, temporary.open("wb") as file:
         summary = write_suspects(dump, file, extension, top)
     print_blocks(summary)
-    click.echo(f"wrote {printable(output)}", err=True)
+    tell(tr("wrote {path}", path=output))

@@ -16,6 +16,7 @@ from analyze.suspects.objectives import find_objective_suspects
 from analyze.suspects.ranking import Ranking, with_text
 from analyze.suspects.reasons import NOTES
 from reports.document import Block, Paragraph
+from reports.locale import Phrase, join_list, join_sentences, tr
 
 EXTENSIONS = (".jsonl", ".ndjson", ".tsv", ".csv", ".json", ".parquet")
 _SEPARATORS = {".tsv": "\t", ".csv": ","}
@@ -64,15 +65,18 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
         _write((_with_hash(with_text(dump, part)) for part in counted()), file, extension)
     else:
         deque(counted(), maxlen=0)
-    advice = " To judge all the data, run analyze score over it." * ranking.reliability.partial
+    coverage = [ranking.reliability.coverage()]
+    if ranking.reliability.partial:
+        coverage.append(tr("To check the whole dataset, run analyze score on it."))
     table: list[Block] = []
     if first:
         shown = pl.concat(first)
         table = [suspect_blocks.suspects_table(dump, shown), *suspect_blocks.legend(shown)]
         if shown.height > reasons.total():
-            table.append(Paragraph("Rows without a reason are only the least usual.", muted=True))
+            note = tr("Rows without a reason are not suspects. They are only the most unusual.")
+            table.append(Paragraph(note, muted=True))
     return [
-        Paragraph((ranking.reliability.coverage(), advice)),
+        Paragraph(join_sentences(coverage)),
         Paragraph(_tally(reasons, total)),
         *suspect_blocks.scope(ranking.reliability),
         *table,
@@ -80,11 +84,19 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
     ]
 
 
-def _tally(reasons: Counter[str], total: int) -> str:
+def _tally(reasons: Counter[str], total: int) -> Phrase:
     if not reasons:
-        return "None shows a fault of the kinds looked for."
-    counts = ", ".join(f"{n:,} {suspect_blocks.REASONS[r].en}" for r, n in reasons.most_common())
-    return f"Likely to be wrong: {reasons.total():,} ({reasons.total() / total:.1%}): {counts}."
+        return tr("No suspects found.")
+    counts = (
+        tr("{reason} ({count:,})", reason=suspect_blocks.REASONS[reason], count=count)
+        for reason, count in reasons.most_common()
+    )
+    return tr(
+        "Suspects: {count:,} ({fraction:.1%}). Reasons: {reasons}.",
+        count=reasons.total(),
+        fraction=reasons.total() / total,
+        reasons=join_list(counts),
+    )
 
 
 def _with_hash(examples: pl.DataFrame) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from analyze.corpus.cells import Column, flag, unpack
 from analyze.corpus.chats import read_turns
@@ -188,23 +189,23 @@ def _by_position(columns: list[Column], table: Table, notes: list[Phrase]) -> Co
     return ColumnRoles(texts[1], (texts[0],))
 
 
+def find_column(columns: list[Column], name: str) -> Column:
+    """The one of `columns` that the user means by `name`, which can also be a number from 1."""
+    name, named = name.strip(), [c for c in columns if c.name]
+    found = [c for c in named if c.name == name] or [c for c in named if c.key == key(name)]
+    if not found and name.isdecimal():
+        found = columns[int(name) - 1 : int(name)]
+    locales = [c for c in named if c.meaning == "language" and c.key.startswith(f"{name}_")]
+    if found or len(locales) == 1:
+        return (found or locales)[0]
+    names = join_list(map(str, columns[:_LISTED]))
+    raise CorpusError(
+        tr("there is no column {name!r}: the columns are {names}", name=name, names=names)
+    )
+
+
 def _as_asked(columns: list[Column], asked: Sequence[str], paired: bool | None) -> ColumnRoles:
-    def find(name: str) -> Column | None:
-        named = [c for c in columns if c.name]
-        found = [c for c in named if c.name == name] or [c for c in named if c.key == key(name)]
-        if not found and name.isdecimal():
-            found = columns[int(name) - 1 : int(name)]
-        locales = [c for c in named if c.meaning == "language" and c.key.startswith(f"{name}_")]
-        return found[0] if found else locales[0] if len(locales) == 1 else None
-
-    def require(name: str) -> Column:
-        if column := find(name.strip()):
-            return column
-        names = join_list(map(str, columns[:_LISTED]))
-        raise CorpusError(
-            tr("there is no column {name!r}: the columns are {names}", name=name, names=names)
-        )
-
+    require = partial(find_column, columns)
     if len(asked) > 2 or (paired and len(asked) == 1 and not require(asked[0]).is_chat):
         raise CorpusError(
             tr("--columns takes the source and the target, such as 2,1 or context+question,answer")

@@ -1,4 +1,4 @@
-"""A chat in its model's template, and where the assistant's turns lie in it."""
+"""Apply a chat template, and find the tokens of the assistant's turns."""
 
 import json
 import os
@@ -16,8 +16,8 @@ from reports.locale import tr
 Spans = list[tuple[int, int]]
 
 
-class Chat:
-    """`dropped` names what the row holds and the template leaves out."""
+class TemplatedChat:
+    """A row's `ids` and `targets`. `dropped` has the roles and other parts that are left out."""
 
     def __init__(self, row: Row, tokenizer: Any, prefix: str) -> None:
         self._line, self._tokenizer = row.line, tokenizer
@@ -47,7 +47,7 @@ class Chat:
             return str(self._tokenizer.apply_chat_template(turns, tokenize=False, **options))
         except Exception as error:  # a template raises what it likes
             raise RanklensError(
-                tr("the chat template refuses line {line}: {error}", line=self._line, error=error)
+                tr("the chat template failed on line {line}: {error}", line=self._line, error=error)
             ) from error
 
     def _tokens(self, text: str) -> list[int]:
@@ -77,19 +77,19 @@ class Chat:
             if isinstance(given["content"], list):
                 continue
             if any("text" not in part for part in turn.parts):
-                yield "parts that are not text"
+                yield "parts"
             said = turn.content.strip()
             spellings = (said, *(json.dumps(said, ensure_ascii=a)[1:-1] for a in (False, True)))
             if turn.role != "assistant" and not any(text in self._text for text in spellings):
-                yield "tool results" if turn.role == "tool" else f"{turn.role} turns"
+                yield turn.role
 
     def _span(self, index: int) -> tuple[int, int] | None:
         """An assistant's turn with its stop token."""
         turn, text, ids = self._messages[index], self._text, self.ids
-        start = shared(self._render(self._turns[:index], prompt=True), text)
-        first = shared(self._tokens(text[:start]), ids)
+        start = common_prefix_length(self._render(self._turns[:index], prompt=True), text)
+        first = common_prefix_length(self._tokens(text[:start]), ids)
         if turn.calls and (end := self._end_of_calls(index, start)):
-            return first, shared(self._tokens(text[:end]), ids)
+            return first, common_prefix_length(self._tokens(text[:end]), ids)
         if not turn.content.strip():
             return None
         typed = isinstance(self._turns[index]["content"], list)
@@ -104,10 +104,15 @@ class Chat:
                 return None
             if found < 0:
                 raise RanklensError(
-                    tr("the chat template rewrites line {line}: pass --no-chat", line=self._line)
+                    tr(
+                        "the chat template changes the answer in line {line}, so its tokens cannot "
+                        "be "
+                        "found. Pass --no-chat",
+                        line=self._line,
+                    )
                 )
             end = found + len(content)
-        end = shared(self._tokens(text[:end]), ids)
+        end = common_prefix_length(self._tokens(text[:end]), ids)
         added = self._tokenizer.added_tokens_decoder
         return first, next(
             (i + 1 for i in range(end, min(end + 3, len(ids))) if ids[i] in added), end
@@ -117,13 +122,15 @@ class Chat:
         """Each template spells a call its own way, so the turn ends where it would end a chat."""
         turn, name = self._messages[index], self._messages[index].calls[0]["name"]
         ending = self._render(self._turns[: index + 1]).rstrip()
-        own = ending.find(name, shared(self._text[:start], ending))
+        own = ending.find(name, common_prefix_length(self._text[:start], ending))
         bare = [*self._turns[:index], {"role": turn.role, "content": turn.content}]
         if own < 0 or (name in turn.content and self._render(bare).rstrip() == ending):
-            self.dropped.add("tool calls")
+            self.dropped.add("calls")
             return None
         found = self._text.find(name, start)
-        return found + shared(ending[own:], self._text[found:]) if found >= 0 else None
+        return (
+            found + common_prefix_length(ending[own:], self._text[found:]) if found >= 0 else None
+        )
 
 
 def read_template(name: str) -> str:
@@ -152,7 +159,7 @@ def read_template(name: str) -> str:
     template = template.get("default") if isinstance(template, dict) else template
     if not isinstance(template, str) or "messages" not in template:
         raise RanklensError(
-            tr("--chat-template: {name} holds no template that reads `messages`", name=name)
+            tr("--chat-template: {name} has no chat template that uses `messages`", name=name)
         )
     return template
 
@@ -165,7 +172,7 @@ def _with_written_arguments(turn: dict[str, Any]) -> dict[str, Any]:
     return turn
 
 
-def shared(part: Sequence[object], whole: Sequence[object]) -> int:
-    """How far two sequences agree. A token that straddles a prompt's end thus comes after it."""
+def common_prefix_length(part: Sequence[object], whole: Sequence[object]) -> int:
+    """How many first items are equal. So a token across the end of a prompt is in the answer."""
     pairs = enumerate(zip(part, whole, strict=False))
     return next((i for i, (a, b) in pairs if a != b), min(len(part), len(whole)))

@@ -29,11 +29,11 @@ class Contrast:
     def of(cls, loaded: LoadedModel, corpus: Corpus, options: ScoreOptions) -> Contrast:
         if loaded.task == "masked":
             raise RanklensError(
-                tr("--contrast needs a causal or seq2seq model, and this is masked")
+                tr("--contrast needs a causal LM or a seq2seq model, not a masked LM")
             )
         if not corpus.paired:
             raise RanklensError(
-                tr("--contrast needs a prompt or a source, and this corpus has none")
+                tr("--contrast needs a prompt or a source, but this corpus is plain text")
             )
         row = Row(number=0, line=0, source="", target="Yes")
         (empty,) = encode([row], loaded.tokenizer, loaded.task, options)

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from analyze.corpus import Row
 from analyze.errors import RanklensError
-from analyze.models.chat import Chat, Spans, shared
+from analyze.models.chat import Spans, TemplatedChat, common_prefix_length
 from analyze.models.options import ScoreOptions
 from analyze.progress import warn
 from analyze.text.words import split_words
@@ -19,11 +19,17 @@ from reports.locale import tr
 IGNORE = -100
 Ids = npt.NDArray[np.int32]
 _MUCH_UNKNOWN = 0.05
+_DROPPED = {
+    "tools": tr("tool definitions"),
+    "calls": tr("tool calls"),
+    "tool": tr("tool results"),
+    "parts": tr("images and other parts that are not text"),
+}
 
 
 @dataclass(frozen=True, slots=True)
 class EncodedRow:
-    """One pass of one row. A masked model makes several of a row."""
+    """One input of the model. A masked LM gets several for each row."""
 
     row: int
     input_ids: Ids
@@ -37,6 +43,7 @@ class EncodedRow:
 def encode(
     rows: Sequence[Row], tokenizer: Any, task: str, options: ScoreOptions
 ) -> Iterator[EncodedRow]:
+    """Tokenize `rows` for a model of this `task`, with the `options` of `analyze score`."""
     if task == "causal":
         yield from _causal(rows, tokenizer, options)
         return
@@ -47,30 +54,29 @@ def encode(
 
 
 def warn_of_unknowns(examples: Sequence[EncodedRow], tokenizer: Any, task: str) -> None:
-    """Say so if much of the text became the unknown token."""
+    """Warn if the `tokenizer` turned much of the `examples` into the unknown token."""
     unknown = tokenizer.unk_token_id
-    # A tokenizer that can spell anything often lends the name to its end token.
+    # A byte-level tokenizer often declares its EOS token as the unknown token.
     if unknown in (None, tokenizer.eos_token_id, tokenizer.bos_token_id):
         return
     inputs, labels = [e.input_ids for e in examples], [e.labels for e in examples]
-    sides = {"text": inputs if task == "causal" else labels}
+    sides = [(tr("text"), inputs if task == "causal" else labels)]
     if task == "seq2seq":
-        sides = {"sources": inputs, "targets": labels}
-    for side, rows in sides.items():
+        sides = [(tr("source"), inputs), (tr("target"), labels)]
+    for side, rows in sides:
         ids = np.concatenate(rows)
-        share = (ids == unknown).sum() / max((ids != IGNORE).sum(), 1)
-        if share >= _MUCH_UNKNOWN:
-            struck = {e.row for e, own in zip(examples, rows, strict=True) if unknown in own}
+        fraction = (ids == unknown).sum() / max((ids != IGNORE).sum(), 1)
+        if fraction >= _MUCH_UNKNOWN:
+            affected = {e.row for e, own in zip(examples, rows, strict=True) if unknown in own}
             warn(
                 tr(
-                    "{share:.0%} of the tokens of the {side} are the unknown token {unk_token}, "
-                    "in {count:,} row(s) from row {struck} on: this model cannot read them, so "
-                    "choose one that knows their language",
-                    share=share,
+                    "{fraction:.0%} of the {side} tokens are the unknown token {token} (rows: "
+                    "{count:,}, the first is row {first}). Choose a model that knows this language",
+                    fraction=fraction,
                     side=side,
-                    unk_token=tokenizer.unk_token,
-                    count=len(struck),
-                    struck=min(struck),
+                    token=tokenizer.unk_token,
+                    count=len(affected),
+                    first=min(affected),
                 )
             )
 
@@ -90,13 +96,16 @@ def _causal(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Itera
     has_template = bool(tokenizer.chat_template)
     if options.chat and not has_template:
         raise RanklensError(
-            tr("this tokenizer has no chat template: drop --chat, or give one with --chat-template")
+            tr(
+                "this tokenizer has no chat template: remove --chat, or give one with "
+                "--chat-template"
+            )
         )
     dropped: dict[str, list[int]] = {}
     templated = has_template and options.chat is not False
     for row in rows:
         if row.source is not None and templated:
-            chat = Chat(row, tokenizer, options.prefix or "")
+            chat = TemplatedChat(row, tokenizer, options.prefix or "")
             ids, spans, lost = chat.ids, chat.targets, chat.dropped
         else:
             ids, spans = _plain(row, tokenizer, options.prefix or "")
@@ -108,17 +117,16 @@ def _causal(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Itera
             labels[start:end] = ids[start:end]
         if spans:
             yield EncodedRow(row.number, _ids(ids), labels)
-    model = tokenizer.name_or_path or "this model"
-    culprit = f"the chat template of {model}" if templated else "text without a chat template"
+    cause = tr("the chat template ignores them") if templated else tr("no chat template is used")
     for name, numbers in dropped.items():
         warn(
             tr(
-                "{culprit} drops the {name} of {count:,} row(s), the first being row {numbers}: "
-                "the model does not see them",
-                culprit=culprit,
-                name=name,
+                "the model does not see the {what}, because {cause} (rows: {count:,}, the first "
+                "is row {first})",
+                what=_DROPPED.get(name) or tr("{role} turns", role=name),
+                cause=cause,
                 count=len(numbers),
-                numbers=numbers[0],
+                first=numbers[0],
             )
         )
 
@@ -132,11 +140,11 @@ def _plain(row: Row, tokenizer: Any, prefix: str) -> tuple[list[int], Spans]:
     ids = tokenizer.encode(prompt + row.target, verbose=False)
     if tokenizer.eos_token_id is not None and ids[-1:] != [tokenizer.eos_token_id]:
         ids.append(tokenizer.eos_token_id)
-    return ids, [(shared(tokenizer.encode(prompt, verbose=False), ids), len(ids))]
+    return ids, [(common_prefix_length(tokenizer.encode(prompt, verbose=False), ids), len(ids))]
 
 
 def _unmasked(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Iterator[EncodedRow]:
-    """Each row once, in plain view. A word's runners-up then share its meaning."""
+    """Each row once, without masks. The other top-k tokens are then close in meaning."""
     batch = tokenizer([row.target for row in rows], return_special_tokens_mask=True, verbose=False)
     for row, ids, special in zip(rows, batch.input_ids, batch.special_tokens_mask, strict=True):
         if not all(special):
@@ -149,7 +157,7 @@ def _masked(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Itera
         raise RanklensError(tr("this tokenizer has no mask token: try another --task"))
     by_word = options.mask == "word"
     if by_word and not tokenizer.is_fast:
-        raise RanklensError(tr("this tokenizer cannot say where its words lie: pass --mask token"))
+        raise RanklensError(tr("--mask word needs a fast tokenizer: pass --mask token"))
     texts = [row.target for row in rows]
     batch = tokenizer(
         texts, return_offsets_mapping=by_word, return_special_tokens_mask=True, verbose=False
@@ -165,7 +173,7 @@ def _masked(rows: Sequence[Row], tokenizer: Any, options: ScoreOptions) -> Itera
         starts = ordinary.copy()
         if by_word:
             starts &= ~_continues(row.target, batch["offset_mapping"][index], words[index])
-        # Each row starts elsewhere, so that the first copies alone are a fair sample.
+        # Each row starts elsewhere, so that the first copies alone are a random sample.
         turn = (np.cumsum(starts) + row.number) % options.mask_every
         for copy in range(min(options.copies or options.mask_every, options.mask_every)):
             if (hidden := ordinary & (turn == copy)).any():

@@ -10,6 +10,7 @@ import transformers
 
 from analyze.errors import RanklensError
 from analyze.models.options import ScoreOptions
+from analyze.progress import working
 from reports.locale import tr
 
 _CLASSES = {
@@ -18,7 +19,6 @@ _CLASSES = {
     "masked": "AutoModelForMaskedLM",
 }
 _DTYPE = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
-_OTHERWISE = 'docs/corpus.md shows how to make the same pass with any model and split="corpus"'
 
 
 @dataclass(frozen=True)
@@ -40,37 +40,46 @@ class LoadedModel:
 
 
 def load_model(name: str, options: ScoreOptions) -> LoadedModel:
+    """Load a model in eval mode. Code from its repository is never run.
+
+    Args:
+        name: A name on the Hugging Face Hub, or a folder, which may hold a PEFT adapter.
+        options: Gives the task, the device, the languages and the maximum length.
+    """
     device = _device(options.device)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     path = Path(name)
     if not path.is_dir() and (path.exists() or path.is_absolute() or name.startswith(".")):
         raise RanklensError(
-            tr("{name} is not a model's folder: the order is MODEL DATA", name=name)
+            tr("{name} is not a model's folder. The arguments are MODEL, then DATA", name=name)
         )
     safe = {"trust_remote_code": False}
     try:
         config = transformers.AutoConfig.from_pretrained(_base_of(name), **safe)
         task = options.task or _task_of(config)
         dtype = torch.float32 if device.type == "cpu" else "auto"
-        model, loading = getattr(transformers, _CLASSES[task]).from_pretrained(
-            name, output_loading_info=True, **{_DTYPE: dtype}, **safe
-        )
+        with working(tr("loading {name}", name=name)):
+            model, loading = getattr(transformers, _CLASSES[task]).from_pretrained(
+                name, output_loading_info=True, **{_DTYPE: dtype}, **safe
+            )
         tokenizer = transformers.AutoTokenizer.from_pretrained(_tokenizer_of(name), **safe)
     except Exception as error:  # the hub, safetensors and each model raise their own kinds
         cause = (str(error).strip() or repr(error)).splitlines()[0][:300].rstrip(".")
         raise RanklensError(
             tr(
-                "cannot load {name}: {cause}; {otherwise}",
+                "cannot load {name}: {cause}. To score with a model that you load yourself, see "
+                "docs/corpus.md",
                 name=name,
                 cause=cause,
-                otherwise=_OTHERWISE,
             )
         ) from error
     if missing := sorted(loading["missing_keys"]):
         raise RanklensError(
             tr(
-                "{name} has no trained {task} head: {missing} would be random. Try another --task",
+                "{name} has no trained weights for the task {task}: {missing} is missing. Try "
+                "another "
+                "--task",
                 name=name,
                 task=task,
                 missing=missing[0],
@@ -95,7 +104,7 @@ def _tokenizer_of(name: str) -> str:
         return name
     if _base_of(name) == name:
         # For some models transformers would go on with a tokenizer of special tokens alone.
-        raise FileNotFoundError("it holds no tokenizer, so save one there with save_pretrained")
+        raise FileNotFoundError(tr("the folder has no tokenizer. Save one with save_pretrained"))
     return _base_of(name)
 
 
@@ -114,7 +123,7 @@ def _device(name: str | None) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise RanklensError(tr("--device {name} is not available here", name=name)) from error
+        raise RanklensError(tr("--device {name} is not available", name=name)) from error
 
 
 def _set_languages(tokenizer: Any, options: ScoreOptions) -> None:
@@ -122,7 +131,7 @@ def _set_languages(tokenizer: Any, options: ScoreOptions) -> None:
     if not hasattr(tokenizer, "src_lang"):
         if any(codes.values()):
             raise RanklensError(
-                tr("this tokenizer has no language tags: drop the --*-lang options")
+                tr("this tokenizer has no language tags: remove --source-lang and --target-lang")
             )
         return
     for attribute, code in codes.items():
@@ -133,7 +142,7 @@ def _set_languages(tokenizer: Any, options: ScoreOptions) -> None:
             raise RanklensError(tr("this tokenizer has no language {code!r}", code=code))
         setattr(tokenizer, attribute, code)
     if not getattr(tokenizer, "tgt_lang", None):
-        raise RanklensError(tr("this model is multilingual: give --source-lang and --target-lang"))
+        raise RanklensError(tr("this model is multilingual: pass --source-lang and --target-lang"))
 
 
 def _max_length(config: Any, tokenizer: Any, asked: int | None) -> int | None:

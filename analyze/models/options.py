@@ -1,4 +1,4 @@
-"""What `analyze score` can be asked for."""
+"""The options of `analyze score`."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The pass itself: plan the batches, find where an earlier pass stopped, and record the rest."""
+"""Score a corpus: plan the batches, find where an earlier run stopped, and record the rest."""
 
 import hashlib
 import random
@@ -34,8 +34,8 @@ _TOKENS_WITHOUT_LIMIT = 131_072  # in place of the limit, for a model that has n
 
 
 @dataclass(frozen=True)
-class Scored:
-    """What the dump now holds. `resumed` batches were there already."""
+class ScoreResult:
+    """What the dump now has. `resumed` batches were recorded by an earlier call."""
 
     run: str
     rows: int
@@ -51,7 +51,9 @@ def default_output() -> str:
         headers = latest_headers(open_storage(folder, None)).values()
         if all(header.first_split == CORPUS for header in headers):
             return folder
-    raise RanklensError(tr("dumps and scored both hold a training run: name a folder with -o"))
+    raise RanklensError(
+        tr("the folders dumps and scored both have a training run: choose another with -o")
+    )
 
 
 def score(
@@ -60,7 +62,7 @@ def score(
     output: str,
     options: ScoreOptions,
     groups: dict[int, str] | None = None,
-) -> Scored:
+) -> ScoreResult:
     """Record `corpus` under the split "corpus", a batch a step, with row numbers as ids.
 
     Args:
@@ -72,7 +74,9 @@ def score(
     """
     if options.chat_template:
         if loaded.task != "causal" or options.chat is False:
-            raise RanklensError(tr("--chat-template is for a causal model, without --no-chat"))
+            raise RanklensError(
+                tr("--chat-template needs a causal LM, and cannot be used with --no-chat")
+            )
         loaded.tokenizer.chat_template = options.chat_template
     rows: Sequence[Row] = corpus.rows
     if options.rows and options.rows < len(rows):
@@ -99,11 +103,11 @@ def score(
         dumper = _open(loaded, output, run, options, settings)
         _record(loaded, batches, names, groups, done, dumper, contrast)
     targets = sum(int((e.labels != IGNORE).sum()) for e in examples)
-    return Scored(run, len({e.row for e in examples}), targets, len(batches), done, too_long)
+    return ScoreResult(run, len({e.row for e in examples}), targets, len(batches), done, too_long)
 
 
 def default_prefix(loaded: LoadedModel, rows: Sequence[Row], options: ScoreOptions) -> str:
-    """T5 lists a prefix for each task that it knows. Take the one that explains the targets."""
+    """T5 lists a prefix for each task that it knows. Return the one with the lowest loss."""
     tasks = getattr(loaded.model.config, "task_specific_params", None) or {}
     prefixes = [task["prefix"] for task in tasks.values() if task.get("prefix")]
     if not prefixes:
@@ -121,8 +125,7 @@ def default_prefix(loaded: LoadedModel, rows: Sequence[Row], options: ScoreOptio
     best = min(["", *prefixes], key=loss)
     tell(
         tr(
-            "of the model's own task prefixes, {best!r} fits this corpus best; --prefix sets "
-            "another",
+            "using the task prefix {best!r}, which has the lowest loss. --prefix sets another",
             best=best,
         )
     )
@@ -148,15 +151,15 @@ def _report_left_out(rows: Sequence[Row], total: int, limit: Phrase, any_kept: b
     first = sorted(rows, key=lambda row: row.number)[:10]
     places = [tr("row {row} at line {line}", row=row.number, line=row.line) for row in first]
     problem = tr(
-        "{count:,} of {total:,} rows are over {limit} ({places})",
+        "{count:,} of {total:,} rows are longer than {limit} ({places})",
         count=len(rows),
         total=total,
         limit=limit,
         places=join_list([*places, "…"] if len(rows) > len(first) else places),
     )
     if not any_kept:
-        raise RanklensError(tr("{problem}: split them, or raise --max-length", problem=problem))
-    warn(tr("{problem} and were left out", problem=problem))
+        raise RanklensError(tr("{problem}. Split them, or raise --max-length", problem=problem))
+    warn(tr("{problem}, so they were skipped", problem=problem))
 
 
 def _fitting(
@@ -165,7 +168,10 @@ def _fitting(
     """The examples that the model can take whole, and the number of rows that it cannot."""
     limit = loaded.max_length
     kept, long = [], set()
-    for example in track(encode(rows, loaded.tokenizer, loaded.task, options), tr("tokenizing")):
+    examples = encode(rows, loaded.tokenizer, loaded.task, options)
+    for example in track(
+        examples, tr("tokenizing"), None if loaded.task == "masked" else len(rows)
+    ):
         if limit and example.length > limit:
             long.add(example.row)
         else:
@@ -174,13 +180,13 @@ def _fitting(
         left_out = [row for row in rows if row.number in long]
         _report_left_out(left_out, len(rows), tr("{n:,} tokens", n=limit), bool(kept))
     if not kept:
-        raise RanklensError(tr("the tokenizer finds nothing to score in this corpus"))
+        raise RanklensError(tr("the corpus has no target tokens to score"))
     warn_of_unknowns(kept, loaded.tokenizer, loaded.task)
     return kept, len(long)
 
 
 def _plan(examples: list[EncodedRow], options: ScoreOptions) -> list[list[EncodedRow]]:
-    """Batches of like length, shuffled so that an unfinished pass is a fair sample."""
+    """Batches of similar length, shuffled so that an unfinished run is a random sample."""
     batches: list[list[EncodedRow]] = [[]]
     for example in sorted(examples, key=lambda e: (e.length, len(e.labels))):
         if batches[-1] and (len(batches[-1]) + 1) * example.length > options.batch_tokens:
@@ -266,8 +272,8 @@ def _record(
             except IndexError as error:
                 raise RanklensError(
                     tr(
-                        "the model cannot take row {row}: lower --max-length, or check that the "
-                        "tokenizer is the model's own",
+                        "the model failed on row {row} with an index out of range. Lower "
+                        "--max-length, or check that the tokenizer belongs to the model",
                         row=examples[-1].row,
                     )
                 ) from error

@@ -1,4 +1,4 @@
-"""Choose the records, pool them a part at a time, and write the file."""
+"""Write a dump's top-k lists to a training file, if its model is good enough as a teacher."""
 
 import json
 import tempfile
@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,13 +15,14 @@ from analyze.checks.diagnosis import diagnose
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.examples.alignment import RecordDecoder
+from analyze.objectives import require_text
 from analyze.output import atomic_path
-from analyze.scan import scan, stream
-from analyze.soft_labels.pooling import pool
-from analyze.soft_labels.sightings import SightingsJob
+from analyze.progress import track
+from analyze.scan import stream
+from analyze.soft_labels.pooling import OccurrencesJob, pool
+from analyze.stats.learning import beats_unigram, learned_steps, unigram_loss
 from analyze.suspects.spill import Spill
-from analyze.synonyms.learning import AccuracyJob, judge_learning
-from dumper.format import MAX_TOP_K, TASKS
+from dumper.format import MAX_TOP_K
 from reports.locale import tr
 
 SCHEMA = pa.schema(
@@ -37,16 +37,16 @@ SCHEMA = pa.schema(
 _PART_BYTES, _MOST_PARTS = 10_000_000, 500  # of the dump; each part is an open file
 _SAMPLE_PIECES = 200
 _USEFUL_ACCURACY = 0.5  # top-1, of a model that is still improving
-_LEAST_JUDGED = 30  # targets
+_LEAST_TARGETS = 30  # targets
 _MISALIGNED = ("labels-shifted-twice", "labels-not-shifted")
 
 
 @dataclass(frozen=True)
-class Written:
+class ExportResult:
     rows: int
     examples: int  # fewer than the rows where one id had several maskings or texts
     targets: int
-    sightings: int
+    occurrences: int
     first_step: int
     last_step: int
     shift: bool
@@ -55,14 +55,13 @@ class Written:
 
 
 def since_learned(dump: Dump) -> Dump:
-    """The steps at which the model was near its best."""
-    if dump.task not in TASKS:
-        return dump
-    learning = judge_learning(scan(dump, AccuracyJob(dump.first_step)), dump.task)
+    """The steps of `dump` at which the model was near its best."""
+    learning = learned_steps(dump)
     if learning.rising and learning.top1 < _USEFUL_ACCURACY:
         raise RanklensError(
             tr(
-                "the model had not learned yet: its top-1 accuracy was {accuracy:.0%} and still "
+                "the model had not finished learning: its top-1 accuracy was {accuracy:.0%} and "
+                "still "
                 "rising fast at the end. Train it longer, or choose the steps with --steps",
                 accuracy=learning.top1,
             )
@@ -70,34 +69,45 @@ def since_learned(dump: Dump) -> Dump:
     return dump.select(steps=(learning.first_step, None))
 
 
-def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Written:
-    """Pool every record of `dump`. Memory holds about 10 MB of it at a time."""
-    _refuse_unfit(dump)
+def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> ExportResult:
+    """Write one row for each example, with about 10 MB of the dump in memory at a time.
+
+    Args:
+        dump: The records to average.
+        path: The Parquet file to write.
+        top_k: The most tokens in a list. By default, as many as the dump has.
+    """
     with tempfile.TemporaryDirectory() as folder, atomic_path(path, [dump.path]) as temporary:
         size = sum(file.entry.size for file in dump.files())
         parts = min(size // _PART_BYTES + 1, _MOST_PARTS)
         spills = {name: Spill(Path(folder), name, parts) for name in ("examples", "targets")}
-        steps, shifts, sightings = set[int](), set[bool](), 0
+        steps, shifts, occurrences = set[int](), set[bool](), 0
         by_label: list[pl.DataFrame] = []
-        for frames in stream(dump, SightingsJob(RecordDecoder.of(dump))):
+        for frames in stream(dump, OccurrencesJob(RecordDecoder.of(dump))):
             for name, spill in spills.items():
                 spill.add(frames[name], pl.col("example_id").hash() % parts)
             steps.update(frames["examples"]["step"].unique())
             shifts.update(frames["examples"]["shift"].unique())
-            sightings += frames["examples"].height
+            occurrences += frames["examples"].height
             by_label = [_by_label(frames["targets"], by_label)]
-        if not sightings:
+        if not occurrences:
             raise RanklensError(
                 tr("run {run} has no top-k lists in these steps and splits", run=dump.run)
             )
         if len(shifts) > 1:
-            raise RanklensError(tr("the run's labels are shifted in some steps only: pass --steps"))
+            raise RanklensError(
+                tr(
+                    "the run recorded some steps with shift=True and others with shift=False. "
+                    "Choose steps of one kind with --steps"
+                )
+            )
         _refuse_unlearned(by_label[0])
         (shift,) = shifts
         sums = Counter[str]()
         schema = SCHEMA.with_metadata({"soft_labels": _describe(dump, shift)})
         with pq.ParquetWriter(temporary, schema, compression="zstd") as writer:
-            for examples, targets in zip(*(s.drain() for s in spills.values()), strict=True):
+            pairs = zip(*(spill.drain() for spill in spills.values()), strict=True)
+            for examples, targets in track(pairs, tr("averaging the top-k lists"), parts):
                 rows = pool(examples, targets, top_k or dump.header.top_k or MAX_TOP_K)
                 writer.write_table(rows.select(SCHEMA.names).to_arrow().cast(schema))
                 sums.update(_sums(rows))
@@ -107,28 +117,26 @@ def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Writt
             )
     counts = sums["rows"], sums["examples"], sums["targets"]
     means = sums["listed"] / sums["targets"], sums["on_label"] / sums["targets"]
-    return Written(*counts, sightings, min(steps), max(steps), shift, *means)
+    return ExportResult(*counts, occurrences, min(steps), max(steps), shift, *means)
 
 
-def _refuse_unfit(dump: Dump) -> None:
-    if dump.task not in TASKS:
-        raise RanklensError(
-            tr("soft labels need a language model's dump, and this is {task}", task=dump.task)
-        )
+def check_teacher(dump: Dump) -> None:
+    """Refuse a `dump` from which a student would learn the wrong task."""
+    require_text(dump)
     if dump.unmasked:
         raise RanklensError(
-            tr("this dump was scored with --mask none, so the model saw each label: score it again")
+            tr(
+                "the dump was scored with --mask none, so the model saw each label. Run analyze "
+                "score again without that option"
+            )
         )
-
-
-def refuse_misaligned(dump: Dump) -> None:
-    """A student would learn the same wrong task as the teacher."""
     others = dict.fromkeys(set(CODES) - set(_MISALIGNED), tr("soft labels do not depend on it"))
     for finding in diagnose(dump, withheld=others).findings:
         if finding.code in _MISALIGNED:
             raise RanklensError(
                 tr(
-                    "the lists of run {run} are for the wrong tokens: `analyze check` finds {code}",
+                    "the predictions of run {run} are not aligned with its labels: analyze check "
+                    "reports {code}",
                     run=dump.run,
                     code=finding.code,
                 )
@@ -149,23 +157,22 @@ def _by_label(targets: pl.DataFrame, earlier: list[pl.DataFrame]) -> pl.DataFram
 def _refuse_unlearned(labels: pl.DataFrame) -> None:
     """Compare the model with one that knows only how frequent each label is."""
     counts = labels["count"].to_numpy()
-    if (total := counts.sum()) < _LEAST_JUDGED:
+    if (total := counts.sum()) < _LEAST_TARGETS:
         return
-    nll, baseline = labels["nll"].sum() / total, -(counts * np.log(counts / total)).sum() / total
-    # A confident model can have a high loss and still rank well.
-    if nll >= baseline and labels["hits"].sum() <= 2 * counts.max():
+    nll = float(labels["nll"].sum() / total)
+    if not beats_unigram(counts, nll, labels["hits"].sum() / total):
         raise RanklensError(
             tr(
-                "the model had not learned: its loss in these steps is {loss:.2f}, and token "
-                "frequencies alone give {baseline:.2f}. Use a trained model",
+                "the model had not learned: its loss in these steps is {loss:.2f}, and guessing by "
+                "token frequency gives {baseline:.2f}. Use a trained model",
                 loss=nll,
-                baseline=baseline,
+                baseline=unigram_loss(counts),
             )
         )
 
 
 def _describe(dump: Dump, shift: bool) -> str:
-    """The footer. Some pieces of the vocabulary let a reader see that its own is another."""
+    """The footer. It has some tokens, so that `SoftLabels` can refuse another tokenizer."""
     known = dump.vocabulary.table.filter(~pl.col("added"), pl.col("piece").is_not_null())
     some = known.gather_every(known.height // _SAMPLE_PIECES + 1).select("id", "piece")
     return json.dumps({"task": dump.task, "shift": shift, "pieces": some.rows()})

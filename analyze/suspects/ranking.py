@@ -14,7 +14,7 @@ from analyze.dump.frames import KEY_COLUMNS
 from analyze.dump.ragged import Ragged
 from analyze.errors import RanklensError
 from analyze.objectives import require_text
-from analyze.progress import track
+from analyze.progress import track, working
 from analyze.scan import Frames, Job, scan, stream
 from analyze.scan.sampling import record_size, thin, with_sampling_keys
 from analyze.suspects import scores
@@ -88,8 +88,9 @@ class Ranking:
             raise no_training_examples(dump)
         # In this order, any first rows are a random sample.
         records = survey["records"].sort("sampling_key", *KEY_COLUMNS)
-        seen = read_occurrences(records, ExampleDecoder.of(dump))
-        scorer, odds = SuspectScorer.fit(seen)
+        with working(tr("measuring what is usual in the data")):
+            seen = read_occurrences(records, ExampleDecoder.of(dump))
+            scorer, odds = SuspectScorer.fit(seen)
         self._dump, self._scorer = dump, scorer
         self.reliability = Reliability.of(dump, scorer, seen, count_distinct(survey["ids"]))
         size = sum(file.entry.size for file in dump.files())

@@ -122,12 +122,12 @@ def test_a_training_run_judges_only_what_it_saw(corpus, tmp_path, name):
     numbers = random.Random(0).sample(range(1, 301), 300)
     dump = record(tmp_path / "dump", numbers, name, "train")
     assert missing(dump, corpus) == SPOILED[:3]
-    assert "did not judge 100 of the kept rows" in clean(dump, corpus, "--overwrite").stdout
+    assert "did not score 100 kept rows" in clean(dump, corpus, "--overwrite").stdout
 
 
 def test_an_id_that_names_different_rows_removes_none_of_them(corpus, tmp_path):
     dump = record(tmp_path / "dump", range(1, 301), lambda n: "7" if n == 8 else n, "train")
-    assert "did not judge 102" in clean(dump, corpus, "--share", 0.9).stdout
+    assert "did not score 102" in clean(dump, corpus, "--share", 0.9).stdout
     assert LINES[6] + LINES[7] in (tmp_path / "out.tsv").read_bytes().decode("utf-16")
 
 
@@ -135,7 +135,7 @@ def test_rows_that_share_their_answer_are_told_apart_by_their_source(tmp_path):
     pairs = [(f"Is it {n}?", "Yes.") for n in range(60)] + [("Is it 7?", "Yes.")]
     dump = record(tmp_path / "dump", [8], None, "train", pairs)
     (tmp_path / "in.tsv").write_text("".join(f"{s}\t{t}\n" for s, t in pairs))
-    assert "did not judge 59" in clean(dump, tmp_path / "in.tsv").stdout
+    assert "did not score 59" in clean(dump, tmp_path / "in.tsv").stdout
 
 
 @pytest.mark.parametrize("lines", [LINES[1:], LINES[:-1], LINES[::-1]])
@@ -164,12 +164,12 @@ def test_no_input_is_overwritten(scored, corpus, tmp_path):
         (clean(scored, corpus, "--removed", tmp_path / "out.tsv"), "the same name"),
         (clean(scored, corpus, output="out.jsonl"), "same extension"),
         (clean(scored, corpus, output="out.pdf"), "same extension"),
-        (clean(scored, corpus, "--removed", tmp_path / "gone.xlsx"), "extension decides"),
+        (clean(scored, corpus, "--removed", tmp_path / "gone.xlsx"), "must end in one of"),
         (clean(scored, corpus, "--removed", corpus, "--overwrite"), "is an input"),
         (clean("no-dump", corpus, output="old.tsv"), "--overwrite"),
         (clean("no-dump", corpus, "--removed", tmp_path / "old.tsv"), "--overwrite"),
         (analyze("suspects", scored, "-o", corpus), "--overwrite"),
-        (analyze("suspects", scored, "-o", tmp_path / "list.xlsx"), "extension decides"),
+        (analyze("suspects", scored, "-o", tmp_path / "list.xlsx"), "must end in one of"),
         (analyze("clean", scored, "--corpus", tmp_path, "-o", tmp_path / "a"), "is an input"),
     ):
         assert result.exit_code == 2 and message in result.stderr

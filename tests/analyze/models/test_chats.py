@@ -86,7 +86,7 @@ def test_a_template_may_take_arguments_as_json(tmp_path):
 def test_a_template_that_drops_tools_is_named(tmp_path, capsys):
     assert fed(tmp_path, OPENAI, CHAT)[1] == "Soon.<|end|>"
     said = capsys.readouterr().err
-    assert "chat template" in said and "drops the tools of 1" in said and "the tool calls" in said
+    assert "chat template" in said and "not see the tool definitions" in said and "the tool calls" in said
 
 
 @pytest.mark.parametrize(("template", "shown"), [(CHAT, "What?"), (WITH_PARTS, "picture What?")])
@@ -118,7 +118,7 @@ def test_score_shows_the_first_row_keeps_ids_and_counts_unknown_words(tmp_path):
     (tmp_path / "a.csv").write_text("id,text\nlog-7,the sea is calm\nlog-9,the 海 is 静\n", "utf-8")
     result = analyze("score", tmp_path / "model", tmp_path / "a.csv", "-o", tmp_path / "dump")
     assert "Row 1 (id 'log-7'):\n  text: 'the sea is calm'" in result.stderr
-    assert "25% of the tokens of the text are the unknown token [UNK], in 1 row" in result.stderr
+    assert "25% of the text tokens are the unknown token [UNK] (rows: 1," in result.stderr
     records = library.load(tmp_path / "dump").records.select("example_id", "row_id").collect()
     assert set(records.rows()) == {("1", "log-7"), ("2", "log-9")}
     shown = analyze("suspects", tmp_path / "dump", "-o", tmp_path / "out.jsonl")

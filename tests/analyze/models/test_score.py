@@ -130,7 +130,7 @@ def test_an_interrupted_pass_resumes(tmp_path, tokenizer, data, monkeypatch):
     assert [r["example_id"] for r in by_id(tmp_path)] == [str(n) for n in range(1, 25)]
     assert len(calls) == load(tmp_path / "dump").last_step + 1
     assert load(dump).scored_fraction == 1
-    assert "already holds" in score(tmp_path, data, "--batch-tokens", 60).stdout
+    assert "already scored" in score(tmp_path, data, "--batch-tokens", 60).stdout
 
 
 def test_the_pass_that_was_asked_for_last_is_the_latest_run(tmp_path, tokenizer, data):
@@ -149,7 +149,7 @@ def test_the_default_folder_never_hides_a_training_run(tmp_path, tokenizer, data
     monkeypatch.chdir(tmp_path)
     save_model(tmp_path / "model", "seq2seq", tokenizer)
     write(tmp_path / "dumps", [1])
-    assert "scored holds 24 rows" in analyze("score", "model", data).stdout
+    assert "scored has 24 rows" in analyze("score", "model", data).stdout
     assert load("dumps").runs == ("run-001",)
     assert load("scored").scored_fraction == 1
 
@@ -165,9 +165,9 @@ def test_over_long_rows_are_counted_not_cut(tmp_path, tokenizer, monkeypatch):
     monkeypatch.setattr(run, "encode", watched)
     (tmp_path / "long.tsv").write_text(f"a\tb\nc\t{'word ' * 300}\ne\tf\n\ng\t{'word ' * 30_000}\n")
     result = score(tmp_path, tmp_path / "long.tsv")
-    assert "over 256 tokens (row 2 at line 2)" in result.stderr
-    assert "over 100,000 characters (row 4 at line 5)" in result.stderr
-    assert "2 over-long rows" in result.stdout
+    assert "longer than 256 tokens (row 2 at line 2)" in result.stderr
+    assert "longer than 100,000 characters (row 4 at line 5)" in result.stderr
+    assert "Skipped 2 rows" in result.stdout
     assert tokenized == [1, 2, 3]
     assert [r["example_id"] for r in by_id(tmp_path)] == ["1", "3"]
 
@@ -191,7 +191,7 @@ def test_a_column_names_the_groups(tmp_path, tokenizer):
         "source\ttarget\tdomain\n" + "".join(f"{s}\t{t}\t{g}\n" for (s, t), g in rows), "utf-8"
     )
     options = "--columns", "source,target", "--group-column"
-    assert "no column 'topic', only 'source'" in score(tmp_path, data, *options, "topic").output
+    assert "no column 'topic': the columns are 'source'" in score(tmp_path, data, *options, "topic").output
     assert score(tmp_path, data, *options, "domain").exit_code == 0
     assert [record["group"] for record in by_id(tmp_path)] == ["news", None, "聊天"]
 
@@ -202,9 +202,9 @@ def test_a_template_can_be_given_to_a_tokenizer_that_has_none(tmp_path, tokenize
     save_model(tmp_path / "model", "causal", bare)
     (template := tmp_path / "chat.jinja").write_text(tokenizer.chat_template, "utf-8")
     assert "give one with --chat-template" in score(tmp_path, data, "--chat").output
-    assert "holds no template" in score(tmp_path, data, "--chat-template", data).output
+    assert "has no chat template" in score(tmp_path, data, "--chat-template", data).output
     assert (
-        "holds no template" in score(tmp_path, data, "--chat-template", tmp_path / "model").output
+        "has no chat template" in score(tmp_path, data, "--chat-template", tmp_path / "model").output
     )
     assert score(tmp_path, data, "--chat-template", template).exit_code == 0
     assert tokenizer.decode(by_id(tmp_path)[0]["label_id"]) == PAIRS[0][1] + "<|end|>"

@@ -44,7 +44,7 @@ def test_a_runs_lists_are_averaged_over_the_steps_at_which_it_had_learned(tmp_pa
             dump.record(step, batch, logits, example_ids=["a"])
             dump.record(step, batch, logits, example_ids=["held out"], split="eval")
     result, (row,) = run(tmp_path / "dump", "--top-k=3")
-    assert "2.0 sightings, on average, in steps 7 to 8" in result.stdout
+    assert "steps 7 to 8, which have 2.0 records per row" in result.stdout
     assert (row["example_id"], row["input_ids"], row["labels"]) == ("a", [3, 1], [5, 5])
     assert row["topk_ids"] == [[5, 8, 9]] * 2
     found = torch.tensor(row["topk_logprobs"][0]).exp().tolist()
@@ -104,7 +104,7 @@ def test_other_maskings_are_not_pooled_and_broken_logits_leave_an_empty_list(tmp
         dump.record(1, batch, logits, example_ids=["a", "a"])
     result, rows = run(tmp_path / "dump", "--top-k=1")
     assert sorted(row["topk_ids"] for row in rows) == [[[], [21]], [[25]]]
-    assert "It has 2 rows" in result.stdout
+    assert "The file has 2 rows" in result.stdout
 
 
 def test_a_dump_that_is_pooled_in_parts_gives_the_same_rows(folder, monkeypatch):
@@ -150,7 +150,7 @@ def test_an_untrained_or_copying_model_is_refused(tmp_path, shift, message):
 def test_lists_that_repeat_the_labels_are_pointed_out(tmp_path):
     with open_dumper(tmp_path / "dump") as dump:
         dump.record(1, tensors(input_ids=[[4]], labels=[[5, 1]]), saying([5, 1]))
-    assert "by heart" in run(tmp_path / "dump")[0].stderr
+    assert "memorized" in run(tmp_path / "dump")[0].stderr
 
 
 @pytest.mark.parametrize(

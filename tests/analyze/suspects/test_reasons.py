@@ -110,7 +110,7 @@ def test_a_label_for_each_item_of_a_list_is_no_loop(tmp_path):
 def test_without_contrast_it_says_what_it_cannot_see_and_how_to(tmp_path):
     dump = record(tmp_path / "dump", list(chats(300)), "causal")
     said = " ".join(run("suspects", dump).stdout.split())
-    assert "None shows a fault of the kinds looked for" in said
+    assert "No suspects found" in said
     assert "the dump was not made with analyze score --contrast" in said
     assert "analyze score MODEL DATA --contrast" in said
     run("report", dump, "-o", tmp_path / "report.json", "--no-text")
@@ -129,7 +129,7 @@ def test_a_model_that_ignores_the_prompts_gives_no_all_clear(tmp_path):
 
 def test_answers_that_are_all_cut_to_a_length_get_a_warning(tmp_path):
     pairs = [(prompt, " ".join(answer.split()[:18])) for prompt, answer in chats(300)]
-    assert "seem cut to a length" in run("suspects", record(tmp_path, pairs, "causal")).stderr
+    assert "seem to be truncated" in run("suspects", record(tmp_path, pairs, "causal")).stderr
 
 
 @pytest.mark.parametrize("task", ["seq2seq", "causal"])

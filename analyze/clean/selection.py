@@ -8,13 +8,13 @@ from pathlib import Path
 
 import polars as pl
 
-from analyze.clean.listed import find_rows, read_entries
+from analyze.clean.review_list import find_rows, read_entries
 from analyze.corpus import Row
 from analyze.corpus.reader import CorpusFile
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.examples.originals import Originals
-from analyze.progress import track
+from analyze.progress import track, working
 from analyze.suspects.ranking import Ranking
 from analyze.suspects.reasons import NOTES, REASONS
 from analyze.text.defects import DEFECTS, answer_defect, is_refusal
@@ -40,10 +40,10 @@ class CleanOptions:
         if unknown := [reason for reason in self.reasons if reason not in known]:
             names = ", ".join(known)
             raise RanklensError(
-                tr("there is no reason {name!r}: choose from {names}", name=unknown[0], names=names)
+                tr("unknown --reason {name!r}: choose from {names}", name=unknown[0], names=names)
             )
         if self.suspects and self.share is not None:
-            raise RanklensError(tr("--suspects names the rows itself: drop --share"))
+            raise RanklensError(tr("--suspects and --share cannot be used together"))
 
     def allows(self, reason: str) -> bool:
         return not self.reasons or reason in self.reasons
@@ -58,11 +58,11 @@ class Removal:
 
 
 @dataclass(frozen=True)
-class Choice:
-    """`removals` are in the order of the file. `unjudged` kept rows have no match in the dump."""
+class Selection:
+    """`removals` are in the order of the file. `unscored` kept rows have no match in the dump."""
 
     removals: list[Removal]
-    unjudged: int = 0
+    unscored: int = 0
 
 
 def rank(dump: Dump, options: CleanOptions) -> pl.DataFrame:
@@ -82,13 +82,13 @@ def rank(dump: Dump, options: CleanOptions) -> pl.DataFrame:
     return pl.concat(parts, how="vertical_relaxed")
 
 
-def choose(
+def select_rows(
     dump: Dump,
     examples: pl.DataFrame,
     ranked: pl.DataFrame,
     file: CorpusFile,
     options: CleanOptions,
-) -> Choice:
+) -> Selection:
     """Choose the rows to remove.
 
     Args:
@@ -99,21 +99,22 @@ def choose(
         options: The options of the command.
     """
     rows = sorted(chain(file.corpus.rows, file.corpus.incomplete), key=attrgetter("number"))
-    originals = Originals(rows, dump, examples)
+    with working(tr("indexing the rows")):
+        originals = Originals(rows, dump, examples)
     if not options.skip_mismatches:
         originals.require_same_corpus()
     if options.suspects:
-        return Choice(_listed(options.suspects, file, rows, originals, examples, options))
-    judged = _judged(originals, examples)
+        return Selection(_listed(options.suspects, file, rows, originals, examples, options))
+    matched = _match_examples(originals, examples)
     firsts = pl.Series("first", [row.number for row in originals.first_copies])
     del originals
-    seen = firsts.is_in(judged["first"].implode())
+    seen = firsts.is_in(matched["first"].implode())
     # A row with a thumbs-down in the file is a bad answer on purpose.
     removals = {r.row.number: r for r in _found_in_file(file, rows, options) if not r.row.known_bad}
     remaining = pl.Series([not row.known_bad and row.number not in removals for row in rows])
     copies = firsts.to_frame().with_row_index().filter(remaining)
     ranked = ranked.join(
-        judged, left_on=pl.col("example_id").hash(), right_on="id", maintain_order="left"
+        matched, left_on=pl.col("example_id").hash(), right_on="id", maintain_order="left"
     )
     ranked = ranked.filter(pl.col("first").is_first_distinct())
     if options.share is not None:
@@ -124,18 +125,18 @@ def choose(
     for name, reason, score, index in ranked.select(*_RANKED, "index").iter_rows():
         if options.allows(reason):
             removals[rows[index].number] = Removal(rows[index], reason, name, round(score, 3))
-    unjudged = sum(rows[index].number not in removals for index in (~seen).arg_true())
-    return Choice([removals[number] for number in sorted(removals)], unjudged)
+    unscored = sum(rows[index].number not in removals for index in (~seen).arg_true())
+    return Selection([removals[number] for number in sorted(removals)], unscored)
 
 
-def _judged(originals: Originals, examples: pl.DataFrame) -> pl.DataFrame:
+def _match_examples(originals: Originals, examples: pl.DataFrame) -> pl.DataFrame:
     """For each example that has a row: the hash of its `id`, and the number of its `first` row."""
-    tracked = track(examples.iter_rows(), tr("checking rows"), examples.height)
+    tracked = track(examples.iter_rows(), tr("matching examples with rows"), examples.height)
     found = (originals.find(*example) for example in tracked)
     firsts = pl.Series("first", [row.number if row else None for row in found], pl.Int64)
-    # The ranking merges the examples of one id, so an id with several texts judges none of them.
-    judged = pl.DataFrame([examples["example_id"].hash().alias("id"), firsts])
-    return judged.filter(pl.col("id").is_unique()).drop_nulls()
+    # The ranking merges the examples of one id, so an id with several texts matches no row.
+    matched = pl.DataFrame([examples["example_id"].hash().alias("id"), firsts])
+    return matched.filter(pl.col("id").is_unique()).drop_nulls()
 
 
 def _found_in_file(
@@ -143,7 +144,7 @@ def _found_in_file(
 ) -> Iterator[Removal]:
     """The reasons that need no model. They also apply to rows that the dump does not have."""
     duplicates = _duplicates(file) if _DUPLICATE in options.reasons else set()
-    for row in rows:
+    for row in track(rows, tr("checking the answers")):
         prompt, answers = row.source or "", [row.target]
         if row.messages:
             prompt = "\n".join(turn.content for turn in row.messages if turn.role != "assistant")

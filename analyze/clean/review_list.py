@@ -15,7 +15,7 @@ from analyze.corpus.names import key
 from analyze.errors import RanklensError
 from analyze.examples.originals import Originals
 from analyze.progress import warn
-from reports.locale import tr
+from reports.locale import Phrase, tr
 
 _NAME_COLUMNS = ("example_id", "row", "row_id", "id", "text_hash")  # in order of preference
 _OTHER_COLUMNS = ("suspect", "reason", "score", "source", "text")
@@ -27,7 +27,7 @@ _ANSWERS |= {"是": True, "否": False, "wahr": True, "falsch": False, "vrai": T
 class Entry:
     """A line of the list. `column` is where `name` stood, or None in a list without a header."""
 
-    place: str
+    place: Phrase
     column: str | None
     name: str
     text_hash: str
@@ -67,12 +67,16 @@ def read_entries(path: Path, reasons: Sequence[str]) -> Iterator[Entry]:
             )
         )
     for number, cells in records:
-        place = f"{path}: {table.unit} {number}"
+        place = tr("{place} of {file}", place=table.place(number), file=path)
         own = {name: _text(cell_at(cells, index)) for name, index in at.items()}
         mark, reason = own.get("suspect", "yes"), own.get("reason", "")
         if (suspect := _ANSWERS.get(mark.lower(), flag(mark))) is None:
             raise RanklensError(
-                tr("{place} has {mark!r} as suspect: write true or false", place=place, mark=mark)
+                tr(
+                    "{place} has {mark!r} in the column suspect: write true or false",
+                    place=place,
+                    mark=mark,
+                )
             )
         if suspect or reason in reasons:
             column = next((name for name in columns if own[name]), None)
@@ -125,7 +129,7 @@ def find_rows(
         if len(found) == 1:
             return found[0]
         problem = tr(
-            "{place} names {name!r}, which is no row of --corpus",
+            "{place} names {name!r}, which matches no row of --corpus",
             place=entry.place,
             name=entry.name,
         )
@@ -147,9 +151,9 @@ def find_rows(
     if missed:
         warn(
             tr(
-                "{count:,} of the {listed:,} listed examples match no whole row of --corpus, so "
+                "{count:,} of the {listed:,} listed examples match no row of --corpus, so "
                 "nothing is removed for them. Their rows were edited, deleted, or truncated in "
-                "training. The first is {place}",
+                "training. The first is at {place}",
                 count=len(missed),
                 listed=len(entries),
                 place=missed[0],
