@@ -169,7 +169,7 @@ def _explains(cause: Detection, symptom: Detection) -> bool:
 
 
 def _finding(evidence: Evidence, check: Check, found: Detection, symptoms: list[str]) -> Finding:
-    spread, fix = found.spread, Fix.of(found.fix or check.remedy).worded_for(evidence.trainer)
+    spread, fix = found.spread, Fix.of(found.fix or check.fixes).worded_for(evidence.trainer)
     return Finding(
         check.code, found.severity, check.title, found.message, fix, found.confirmed,
         spread.first_step, spread.last_step, spread.affected, spread.examined, spread.unit,

@@ -13,6 +13,7 @@ _NO_LABEL = " ·"
 
 
 def excerpt(evidence: Evidence, row: Row, marks: Marks) -> FindingExample:
+    """Decode the sides of `row` that `marks` names, around the first marked position."""
     places = {side: {int(at) for at in found} for side, found in marks.items()}
     if evidence.task == "seq2seq" and "input" not in places:
         places = {"source": set(), **places}

@@ -1,6 +1,7 @@
-"""What a check is: a function from evidence to an outcome, with its code, title and fix.
+"""How to write a check: a function from `Evidence` to an outcome, with a code, a title and a fix.
 
-It returns a `Detection`, a `Verified`, or a `Passed` (None, for short), or raises `CannotRun`.
+It returns a `Detection` for a problem, and `Verified`, `Passed` or None otherwise. If the dump
+lacks what it needs, it raises `CannotRun`.
 """
 
 import inspect
@@ -21,7 +22,7 @@ GENERATIVE = ("seq2seq", "causal")
 
 @dataclass(frozen=True)
 class Fix:
-    """A fix in the words of each trainer. TRL falls back on Trainer's, and all on the loop's."""
+    """Advice for each kind of caller. `trl` defaults to `trainer`, and all default to `loop`."""
 
     loop: Phrase
     trainer: Phrase | None = None
@@ -33,34 +34,49 @@ class Fix:
         return fix if isinstance(fix, Fix) else cls(fix)
 
     def worded_for(self, trainer: str) -> Phrase:
-        """`trainer` is a field's name, as `Evidence.trainer` gives it."""
+        """The advice for `Evidence.trainer`, which is the name of one of the fields."""
         return getattr(self, trainer) or (self.trainer if trainer == "trl" else None) or self.loop
 
 
 @dataclass(frozen=True)
 class Verified:
-    """A pass by experiment: the fault would have shown, had it been there."""
+    """The check passed an experiment that would have shown the fault."""
 
 
 @dataclass(frozen=True)
 class Passed:
-    """A pass because nothing showed. `option` is the recorder's argument that would prove it."""
+    """The check saw no problem. `option` is the recorder's argument that would check more."""
 
     option: str = ""
 
 
 @dataclass(frozen=True)
 class Detection:
+    """A problem that a check has found.
+
+    Args:
+        message: What was seen. It must not quote the user's text.
+        spread: The steps, and how many of the checked items show the problem.
+        severity: "error", "warning" or "note".
+        confirmed: False if what was seen could also have another cause.
+        row: The example to show. Every problem with rows needs one.
+        marks: The sides of `row` to show, each with the positions to mark.
+        rows: The numbers of all affected rows.
+        yields_to: Codes that look the same in a dump. If found too, they are the cause.
+        explains: Codes that are symptoms of this problem, whichever rows they affect.
+        fix: Advice for this case, in place of the check's usual fix.
+    """
+
     message: Phrase
     spread: Extent
     severity: Severity = "error"
     confirmed: bool = True
     row: Row | None = None
     marks: Marks = field(default_factory=dict)
-    rows: frozenset[int] = frozenset()  # the affected rows' numbers, where it is a fault of rows
-    yields_to: tuple[str, ...] = ()  # codes that leave the same trace, and then are its cause
-    explains: tuple[str, ...] = ()  # symptoms of this cause, in whichever rows they show
-    fix: Phrase | Fix | None = None  # for this cause, in place of the check's
+    rows: frozenset[int] = frozenset()
+    yields_to: tuple[str, ...] = ()
+    explains: tuple[str, ...] = ()
+    fix: Phrase | Fix | None = None
 
 
 Outcome = Detection | Verified | Passed | None
@@ -69,15 +85,17 @@ Detector = Callable[[Evidence], Outcome]
 
 @dataclass(frozen=True)
 class Check:
+    """A function with the arguments of its `@check`."""
+
     code: str
     title: Phrase
-    remedy: Fix
+    fixes: Fix
     tasks: tuple[str, ...]
     detect: Detector
 
     @property
     def fix(self) -> Phrase:
-        return self.remedy.loop
+        return self.fixes.loop
 
     @property
     def description(self) -> str:
@@ -87,7 +105,14 @@ class Check:
 def check(
     code: str, title: Phrase, fix: Phrase | Fix, tasks: tuple[str, ...] = TASKS
 ) -> Callable[[Detector], Check]:
-    """Make a check of a function. Its docstring is its entry in the manual."""
+    """Make a function a check. Its docstring becomes its entry in the manual.
+
+    Args:
+        code: The name that users see and pass to `--ignore`.
+        title: The problem in a few words.
+        fix: The usual fix.
+        tasks: The kinds of run that the check applies to.
+    """
     return lambda detect: Check(code, title, Fix.of(fix), tasks, detect)
 
 
@@ -103,7 +128,16 @@ def in_rows(
     least: int = 2,
     fix: Phrase | Fix | None = None,
 ) -> Detection | None:
-    """A detection if `find` marks clearly more of the rows than the share `floor`."""
+    """A `Detection` with an example, if clearly more than a fraction of the rows have a problem.
+
+    Args:
+        rows: The rows to check.
+        find: Returns the positions of the problem in a row, or None.
+        message: As for `Detection`, and so are `severity`, `confirmed` and `fix`.
+        floor: The fraction of rows that a healthy run may have.
+        strength: How strong the evidence must be, in nats. See `find_extent`.
+        least: The minimum number of affected rows.
+    """
     marks = [find(row) for row in rows]
     steps = [row.step for row in rows]
     spread = find_extent(steps, [bool(found) for found in marks], floor, strength, least=least)

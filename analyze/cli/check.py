@@ -12,20 +12,25 @@ from reports.locale import tr
 @click.command("check")
 @dump_options
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-@click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
-@click.option("--ignore", metavar="CODE", multiple=True, help="Silence a code. Repeatable.")
+@click.option("--strict", is_flag=True, help="Exit with status 1 on a warning too.")
+@click.option(
+    "--ignore",
+    metavar="CODE",
+    multiple=True,
+    help="Leave out the findings with this code. Can be repeated.",
+)
 @click.option(
     "--sample",
     metavar="TARGETS",
     type=click.IntRange(1_000, 10**12),
     default=100_000,
     show_default=True,
-    help="Of a larger dump, read whole batches with about this many targets.",
+    help="About how many target tokens to check, in whole batches from the whole run.",
 )
 @click.option(
     "--follow",
     is_flag=True,
-    help="Print each finding of a live run once, until the run ends or Ctrl-C.",
+    help="Watch a run that is still training, and print each new finding.",
 )
 @click.option("--verbose", is_flag=True, help="List each check that could not run, and why.")
 @language_option
@@ -39,10 +44,10 @@ def command(
     verbose: bool,
     lang: str,
 ) -> None:
-    """Name the faults of a training run.
+    """Check a training run for problems.
 
-    Exits with 1 if there is an error, so it can gate a job after a short trial, and with 2 if
-    any file of the dump is damaged or missing.
+    Exits with status 1 if there is an error, so a script can stop after a short trial run. Exits
+    with status 2 if a file of the dump is damaged or missing.
 
     \b
     Examples:
@@ -54,7 +59,7 @@ def command(
     from analyze.checks.diagnosis import diagnose, known_codes
 
     if source.groups:
-        raise RanklensError(tr("the checks read whole batches: leave out --group"))
+        raise RanklensError(tr("the checks read whole batches, so --group cannot be used"))
     ignored = known_codes(ignore)
     if follow:
         raise SystemExit(_follow(source, ignored, sample, strict, as_json, verbose, lang))
@@ -79,31 +84,31 @@ def _follow(
     verbose: bool,
     lang: str,
 ) -> int:
-    """The exit status. At the run's end it is that of a plain check."""
+    """Print new findings until the run ends, and return the exit status of a plain check."""
     from analyze.checks.monitor import LiveChecker
     from analyze.report.sections.findings import callout, closing_blocks
     from analyze.report.show import reload_after_pause, start_following
     from reports.terminal import print_blocks
 
-    dump, follower = start_following(source.load), LiveChecker(ignored, sample)
+    dump, checker = start_following(source.load), LiveChecker(ignored, sample)
     try:
         while True:
             ended = dump.ended
-            for finding in follower.look(dump, final=ended):
+            for finding in checker.new_findings(dump, final=ended):
                 if as_json:
                     click.echo(json.dumps(finding.to_data()))
                 else:
                     print_blocks([callout(finding)], language=lang)
             if ended:
                 break
-            run, dump = dump.run, reload_after_pause(dump, source.load, follower.pause)
+            run, dump = dump.run, reload_after_pause(dump, source.load, checker.pause)
             if dump.run != run:
-                follower = LiveChecker(ignored, sample)
+                checker = LiveChecker(ignored, sample)
     except KeyboardInterrupt:
-        if follower.has_fault(strict):
+        if checker.has_fault(strict):
             return 1
-        raise  # an unfinished run gets no all-clear
-    assert follower.diagnosis
+        raise  # an unfinished run must not look as if it had passed
+    assert checker.diagnosis
     if not as_json:
-        print_blocks(closing_blocks(follower.diagnosis, verbose), language=lang)
-    return follower.diagnosis.exit_status(strict)
+        print_blocks(closing_blocks(checker.diagnosis, verbose), language=lang)
+    return checker.diagnosis.exit_status(strict)

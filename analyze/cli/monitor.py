@@ -1,8 +1,8 @@
-"""The guard's judge, which `dumper` starts with its own process id. It is no command for users.
+"""The guard's monitor process. `dumper` starts it with its own process id; users never do.
 
-A line of JSON on standard input names the run, and a second says that the run has ended. A first
-line of JSON on standard output says that the judge is ready, and each later one holds a fault.
-The process ends at once when its input or its parent does.
+The first line of JSON on standard input names the run, and a second says that the run has ended.
+The first line of JSON on standard output says that the monitor is ready, and each later one holds
+a finding. The process exits as soon as its input closes or its parent exits.
 """
 
 import io
@@ -21,6 +21,7 @@ from analyze.checks.monitor import LiveChecker
 from analyze.dump import Dump, load
 from analyze.errors import RanklensError
 from analyze.report.sections.findings import callout
+from reports.locale import tr
 from reports.terminal import print_blocks
 
 
@@ -41,36 +42,36 @@ def main(parent: int) -> None:
     print(json.dumps({"ready": True}), flush=True)
     while not (source := receive(1)):
         pass
-    attempt, follower = source.pop("attempt"), LiveChecker()
+    attempt, checker = source.pop("attempt"), LiveChecker()
     dump, final = None, False
     while not final:
-        final = receive(follower.pause) is not None
+        final = receive(checker.pause) is not None
         try:
             dump = dump.reload() if dump else load(**source)
-            # A Dumper that was dropped unclosed sends no word.
+            # A Dumper that was dropped unclosed sends no message.
             final = final or (dump.attempts[-1].number == attempt and dump.ended)
-            for finding in _look(follower, dump, attempt, final):
+            for finding in _new_problems(checker, dump, attempt, final):
                 _send(finding)
         except RanklensError as error:
-            if final:  # until then, the files may be yet to come
+            if final:  # until then, the files may not have been written yet
                 sys.exit(str(error))
-    if not (follower.diagnosis and follower.diagnosis.readable):
+    if not (checker.diagnosis and checker.diagnosis.readable):
         sys.exit("too little of the dump can be read")
 
 
-def _look(follower: LiveChecker, dump: Dump, number: int, final: bool) -> list[Finding]:
-    """A fault that was mended before a resume must not stop the resumed run."""
+def _new_problems(checker: LiveChecker, dump: Dump, number: int, final: bool) -> list[Finding]:
+    """A fault that was fixed before a resume must not stop the resumed run."""
     attempt = next((item for item in dump.attempts if item.number == number), None)
     if attempt is None:
-        raise RanklensError("no step is recorded yet")
+        raise RanklensError(tr("no step has been recorded yet"))
     if attempt.last_step < dump.last_step:
         dump = dump.select(steps=(None, attempt.last_step))
-    found = follower.look(dump, final, since=attempt.first_step)
+    found = checker.new_findings(dump, final, since=attempt.first_step)
     return [finding for finding in found if finding.severity != "note"]
 
 
 def _send(finding: Finding) -> None:
-    """This reaches the training log, so it goes without the example: that is the user's text."""
+    """This goes to the training log, so the example with the user's text is left out."""
     finding = replace(finding, example=None)
     text = io.StringIO()
     print_blocks([callout(finding)], file=text)

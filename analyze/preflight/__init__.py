@@ -21,20 +21,28 @@ def preflight(
     lang: str = "en",
     **options: Any,
 ) -> Preflight:
-    """Diagnose a set-up from its first batches. Training afterwards is as it would have been.
+    """Check a training setup on its first batches, without changing it.
 
     Args:
         source: A transformers or TRL trainer, or a data loader.
-        tokenizer: As for `Dumper`. A trainer has its own.
-        model: Without one, only the checks of the data run.
-        task: By default the model's, or else the one that the batches show.
-        eval_loader: Its rows are held against the training rows.
-        loss: From a batch to its loss, for a model that does not return one.
-        ignore: Codes to silence.
-        lang: The language in which the result is shown.
+        tokenizer: As for `Dumper`. Not needed with a trainer.
+        model: Without a model, only the checks of the data run. Not needed with a trainer.
+        task: "causal", "seq2seq" or "masked". By default it is taken from the model or the batches.
+        eval_loader: Evaluation batches, to check that their rows are not in the training data.
+        loss: A function from a batch to its loss, for a model that does not return a loss.
+        ignore: Codes of findings to leave out.
+        lang: The language in which the result is printed, "en" or "zh".
         **options: `shift`, `ignore_index`, `source_tokenizer` and `special_ids`, as for `Dumper`.
+
+    Returns:
+        A `Diagnosis`. Printing it shows the findings, and one row as the model receives it.
+
+    Example:
+        >>> diagnosis = analyze.preflight(trainer)
+        >>> print(diagnosis)
+        >>> assert not diagnosis.fails()
     """
-    from analyze.preflight.judging import judge
+    from analyze.preflight.dry_run import check_dry_run
 
     parts = {"tokenizer": tokenizer, "model": model, "eval_loader": eval_loader, "loss": loss}
-    return judge(source, parts | options | ({"task": task} if task else {}), ignore, lang)
+    return check_dry_run(source, parts | options | ({"task": task} if task else {}), ignore, lang)

@@ -1,4 +1,4 @@
-"""The whole report: one reading of the dump, then each section in its place."""
+"""Build the report: read the dump once, then make each section and the first screen."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from analyze.output import check_output, output_format, write_atomic
 from analyze.progress import printable
 from analyze.report.objectives import sections_for
 from analyze.report.privacy import for_sharing
-from analyze.report.section import ReportContext, ReportOptions, SectionResult
+from analyze.report.section import ReportContext, ReportOptions, SectionResult, require_language
 from analyze.report.sections import (
     about,
     convergence,
@@ -45,7 +45,7 @@ from reports.document import (
 )
 from reports.files import SUFFIXES, is_report, render_files
 from reports.html.page import to_notebook
-from reports.locale import languages
+from reports.locale import tr
 
 # In the order of the page. A module's name is its section's id and its key in the JSON.
 SECTIONS = (
@@ -61,20 +61,20 @@ SECTIONS = (
     synonyms,
     about,
 )
-# Raised when a key of the JSON report changes its meaning or goes away.
+# Increased when a key of the JSON report changes its meaning or goes away.
 _JSON_VERSION = 1
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A finished report. It displays in a notebook."""
+    """A finished report, from `analyze.build_report`. A notebook displays it as a page."""
 
     _document: Document
     _inputs: tuple[str, ...]
 
     @property
     def data(self) -> Mapping[str, Any]:
-        """The report's figures as plain values, under the keys of the JSON report."""
+        """The report's metrics as plain values, under the keys of the JSON report."""
         return self._document.data
 
     def save(
@@ -94,7 +94,7 @@ class Report:
         save_document(replace(self._document, live=live), path, self._inputs, overwrite)
 
     def __repr__(self) -> str:
-        """The opening, as plain text."""
+        """The first screen, as plain text."""
         return "\n".join(map(printable, plain_lines(self._document)))
 
     def _repr_html_(self) -> str:
@@ -114,6 +114,7 @@ def check_destination(
 def save_document(
     document: Document, path: str | os.PathLike[str], inputs: Sequence[str], overwrite: bool = False
 ) -> None:
+    """Write a report or a comparison. `inputs` are the paths that must not be overwritten."""
     check_destination(path, inputs, overwrite)
     for file, content in render_files(document, Path(path)).items():
         write_atomic(file, content)
@@ -128,26 +129,38 @@ def build_report(
     bleu_unit: Literal["characters", "words"] = "characters",
     ignore: Iterable[str] = (),
 ) -> Report:
-    """The report of a dump, given by its path or, to choose a run, steps or splits, by `load`.
+    """Build the report of a training run, as `analyze report` does.
 
-    Without `text` it holds no text, token or example id. It follows the ranks of `terms`, and
-    leaves out the checks whose codes are in `ignore`. `bleu_unit` applies to Chinese.
+    Args:
+        dump: The path of a dump. To choose a run, steps or splits, pass `analyze.load(...)`.
+        lang: "en" or "zh".
+        text: If False, the report holds no text, token or example id, so it can be shared.
+        terms: Words or phrases whose ranks the report follows over steps.
+        bleu_unit: Whether BLEU counts Chinese in "characters" or "words".
+        ignore: Codes of findings to leave out.
+
+    Example:
+        >>> report = analyze.build_report("dumps")
+        >>> report.save("report.html")
+        >>> report.data["summary"]["learning"]
+        'learning'
     """
-    if lang not in languages():
-        raise RanklensError(f"lang is {' or '.join(map(repr, languages()))}, not {lang!r}")
+    require_language(lang)
     if bleu_unit not in ("characters", "words"):
-        raise RanklensError(f"bleu_unit is 'characters' or 'words', not {bleu_unit!r}")
-    options = ReportOptions(_listed(terms), bleu_unit == "words", known_codes(_listed(ignore)))
+        raise RanklensError(
+            tr("bleu_unit must be 'characters' or 'words', not {unit!r}", unit=bleu_unit)
+        )
+    options = ReportOptions(_listed(terms), bleu_unit == "words", known_codes(ignore))
     run = _read(dump if isinstance(dump, Dump) else load(dump), options)
     document = _document(run, lang)
     if not text:
         document = for_sharing(document, [run.stats], groups=[g.name for g in run.groups.each])
-    # Wording until here, since it may name a split.
+    # These stay phrases until here, so that `for_sharing` can hide the names in them.
     for finding in document.data["findings"]:
         finding.update({name: say(finding[name], "en") for name in findings.PHRASE_KEYS})
     summary = document.data["summary"]
-    for told in (summary, *summary["story"]):
-        told["text"] = say(told["text"], lang)
+    for entry in (summary, *summary["story"]):
+        entry["text"] = say(entry["text"], lang)
     return Report(document, (run.dump.path,))
 
 
@@ -169,7 +182,7 @@ def _document(run: ReportContext, language: Language) -> Document:
     parts = {name: part for name, part in made if part}
     answers, summary = summarize(run, parts)
     sections = [Section(Public(name), part.title, part.blocks) for name, part in parts.items()]
-    # The fair sample precedes suspects and synonyms, since the page lists examples in this order.
+    # The page lists examples in this order, so the random sample comes before the suspects.
     keys = dict.fromkeys(
         key for part in parts.values() for key in (*linked_keys(part.blocks), *part.example_keys)
     )

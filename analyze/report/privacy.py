@@ -1,7 +1,7 @@
 """`--no-text`, applied to a finished report or comparison.
 
-`reports.privacy` sees to the document. Of its `data`, where even a number may be a token and a
-key may be the user's, only what `_shared_data` lists is kept.
+`reports.privacy` hides the text in the document. In its `data`, even a number may be a token id and
+a key may be the user's text, so only the keys that `_shared_data` lists are kept.
 """
 
 import re
@@ -30,7 +30,14 @@ def for_sharing(
     runs: Iterable[str] = (),
     groups: Iterable[str] = (),
 ) -> Document:
-    """`statistics` are those of the document's runs, and `runs` their names if it has several."""
+    """The document without the user's text, with numbers in place of the user's names.
+
+    Args:
+        document: A report or a comparison.
+        statistics: Those of its runs.
+        runs: The names of the runs, if there are several.
+        groups: The names of the data groups.
+    """
     splits = {
         split
         for own in statistics
@@ -50,10 +57,10 @@ def for_sharing(
 
 def _shared(value: Any, rule: Any) -> Any:
     """A rule is a function, or a rule for each key that is kept. It applies to a list's items."""
-    if value is None or rule is _ours:
+    if value is None or rule is _keep:
         return value
     if isinstance(value, list | tuple):
-        return [] if rule is _nothing else [_shared(item, rule) for item in value]
+        return [] if rule is _drop else [_shared(item, rule) for item in value]
     if isinstance(rule, dict):
         return {key: _shared(item, rule[key]) for key, item in value.items() if key in rule}
     return rule(value)
@@ -63,14 +70,14 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
     """The rule for a report's data, and a comparison's."""
     name = names.get
 
-    def keys(ours: str, **others: Any) -> dict[str, Any]:
-        return dict.fromkeys(ours.split(), _ours) | others
+    def keys(kept: str, **others: Any) -> dict[str, Any]:
+        return dict.fromkeys(kept.split(), _keep) | others
 
-    def figures(row: Mapping[str, Any]) -> dict[str, Any]:
+    def metrics(row: Mapping[str, Any]) -> dict[str, Any]:
         return {key: name(value) if key == "split" else value for key, value in row.items()}
 
     def by_split(splits: Mapping[str, Any]) -> dict[str, Any]:
-        return {names[split]: _shared(rows, figures) for split, rows in splits.items()}
+        return {names[split]: _shared(rows, metrics) for split, rows in splits.items()}
 
     def wording(text: Any) -> Any:
         return wording_without_text(text, names)
@@ -96,8 +103,8 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
             "severity learning",
             text=wording,
             story=keys(f"{span} level", text=wording),
-            start=figures,
-            end=figures,
+            start=metrics,
+            end=metrics,
         ),
         curves=by_split,
         totals=by_split,
@@ -107,7 +114,7 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
             "scored_fraction",
             split=name,
         ),
-        findings=keys(finding, example=_nothing, message=wording, title=wording, fix=wording),
+        findings=keys(finding, example=_drop, message=wording, title=wording, fix=wording),
         **dict.fromkeys(("preferences", "rewards"), keys("first last", curves=outcomes)),
         classes=lambda splits: {names[split]: _shared(splits[split], classes) for split in splits},
         optimizer=keys(
@@ -123,24 +130,24 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
             first=keys("score reason step"),
             spikes=keys("step loss usual basis examples widespread", carriers=keys("key share")),
         ),
-        synonyms=keys("trust notes first_step", pairs=_nothing),
-        about=keys("ranklens dropped_batches", damaged=keys("", path=_file, reason=_nothing)),
+        synonyms=keys("trust notes first_step", pairs=_drop),
+        about=keys("ranklens dropped_batches", damaged=keys("", path=_file, reason=_drop)),
         runs=run,
         comparisons=keys(
             "paired examples steps non_finite differences bands",
             **dict.fromkeys(("baseline", "run", "split", "baseline_split"), name),
-            tokens=_nothing,
-            changed_examples=_nothing,
+            tokens=_drop,
+            changed_examples=_drop,
         ),
         settings=_settings,
     )
 
 
-def _ours(value: Any) -> Any:
+def _keep(value: Any) -> Any:
     return value
 
 
-def _nothing(value: Any) -> None:
+def _drop(value: Any) -> None:
     return None
 
 

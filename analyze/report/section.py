@@ -1,11 +1,11 @@
-"""What a section of the report is given, and what it gives back.
+"""What a section of the report receives, and what it returns.
 
-A section is a module in `sections/`, listed in `build.SECTIONS`, with the function
+A section is a module in `sections/` that is listed in `build.SECTIONS` and has the function
 
-    def section(run: RunView) -> Part | None
+    def section(run: ReportContext) -> SectionResult | None
 
-If it scans the dump, it may also have `jobs(dump, options)`, so that its jobs share the report's
-one reading. It need do nothing about `--no-text`: see `analyze.report.privacy`.
+If it scans the dump, it should also have `jobs(dump, options)`, so that the report reads the files
+only once. It does not have to handle `--no-text`: `analyze.report.privacy` does that.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,12 +17,23 @@ import polars as pl
 
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
+from analyze.errors import RanklensError
 from analyze.stats.run_metrics import RunMetrics
 from reports.document import Answer, Block, Level, Text
+from reports.locale import languages, tr
+
+
+def require_language(lang: str) -> None:
+    """Raise `RanklensError` unless ranklens has a translation for `lang`."""
+    if lang not in languages():
+        known = ", ".join(languages())
+        raise RanklensError(tr("lang must be one of {known}, not {lang!r}", known=known, lang=lang))
 
 
 @dataclass(frozen=True)
 class ReportOptions:
+    """The arguments of `build_report` that sections need."""
+
     terms: tuple[str, ...] = ()
     segment: bool = False  # BLEU counts Chinese in words, not characters
     ignore: frozenset[str] = frozenset()
@@ -30,6 +41,8 @@ class ReportOptions:
 
 @dataclass(frozen=True, eq=False)
 class ReportContext(RunMetrics):
+    """The run, with what several sections need computed once."""
+
     options: ReportOptions = field(default_factory=ReportOptions)
 
     @cached_property
@@ -39,16 +52,16 @@ class ReportContext(RunMetrics):
 
 @dataclass(frozen=True)
 class TimelineEvent:
-    """A line of the opening's story."""
+    """A line under "What happened?" on the first screen."""
 
     step: int
     text: Text
     _: KW_ONLY
     last_step: int | None = None
-    level: Level = "note"  # a warning or an error also keeps the opening from reading as healthy
-    headline: Text | None = None  # a few words, if it may stand for the whole story
+    level: Level = "note"  # above a note only for a finding, or for a gap in the recording
+    headline: Text | None = None  # a few words, if the event can sum up the run
     advice: Text | None = None  # its answer to "What should I do next?"
-    link: str = ""  # the section or finding that has the evidence: by default, its part
+    link: str = ""  # the section or finding that has the evidence: by default, the event's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +76,6 @@ class SectionResult:
     example_keys: Sequence[str] = ()  # examples for the page, besides those that blocks link to
     records: pl.DataFrame | None = None  # those of its examples that it has read already
     next_step: Text | None = None  # its answer to "What should I do next?"
-    urgency: int = 1  # of the pointer: what is wrong comes before what is merely interesting
+    urgency: int = 1  # of `next_step`; the highest is listed first
     moments: Sequence[TimelineEvent] = ()
     answer: Answer | None = None  # takes the place of the opening's "Is it learning?"

@@ -12,15 +12,15 @@ from analyze.stats.trend import sum_steps
 from dumper import format as fmt
 
 _MIX_BITS = 7
-_CHANCE = 0.001  # that any group of a steady mix is said to join or leave
-_LEAST_ABSENCE = 0.03  # of the run: a gap inside one point is not seen
+_FALSE_ALARM_RATE = 0.001  # that any group of a steady mix is said to join or leave
+_MIN_ABSENCE = 0.03  # of the run: a gap inside one point is not seen
 _ENOUGH_STEPS = 10_000
 _STRETCHES, _STRETCH_EXAMPLES = 60, 400
 
 
 @dataclass(frozen=True)
 class Presence:
-    """A group in the mix. Shares are of the examples."""
+    """A group in the training mix. `share` and `share_while_in` are fractions of the examples."""
 
     examples: int
     share: float
@@ -38,6 +38,7 @@ class Mix:
 
 
 def read_mix(sums: Frames, split: str, names: list[str]) -> Mix:
+    """The mix of the groups `names` in one split, from the result of `GroupMix`."""
     # Each process counts a step once.
     steps = pl.min_horizontal("steps", pl.col("step") - pl.col("first_step") + 1)
     own, whole = (
@@ -59,14 +60,14 @@ def _presence(own: pl.DataFrame, whole: pl.DataFrame, groups: int) -> Presence:
     during = ~before & ~after
     # Sources may take turns, so an absence must also be far longer than any that it came back from.
     pause = max(
-        2 * np.max(firsts[1:] - lasts[:-1], initial=1), _LEAST_ABSENCE * (ends[-1] - starts[0])
+        2 * np.max(firsts[1:] - lasts[:-1], initial=1), _MIN_ABSENCE * (ends[-1] - starts[0])
     )
 
     def absent(away: np.ndarray, length: int) -> bool:
         # The log chance that its steps, were they scattered at random, would all miss `away`.
         inside, drawn = steps[during].sum(), np.arange(min(int(own["steps"].sum()), _ENOUGH_STEPS))
         luck = np.log((inside - drawn).clip(1) / (inside + steps[away].sum() - drawn).clip(1)).sum()
-        return bool(length > pause and luck < math.log(_CHANCE / groups))
+        return bool(length > pause and luck < math.log(_FALSE_ALARM_RATE / groups))
 
     examples = int(own["examples"].sum())
     return Presence(
@@ -81,7 +82,7 @@ def _presence(own: pl.DataFrame, whole: pl.DataFrame, groups: int) -> Presence:
 
 
 def _shares(own: pl.DataFrame, whole: pl.DataFrame, presences: dict[str, Presence]) -> pl.DataFrame:
-    """Stretches are large enough to hold still, and end where a group joins or leaves."""
+    """Stretches are large enough to have little noise, and end where a group joins or leaves."""
     fed, ends = whole["examples"].to_numpy(), whole["step"].to_numpy()
     size = max(fed.sum() / _STRETCHES, min(_STRETCH_EXAMPLES, fed.sum() / 10), 1)
     edges = [p.last_step for p in presences.values() if p.left]
@@ -105,7 +106,7 @@ def _shares(own: pl.DataFrame, whole: pl.DataFrame, presences: dict[str, Presenc
 
 @dataclass(frozen=True)
 class GroupMix(Job):
-    """What was fed on every step, recorded or not."""
+    """How many examples of each group every step had, whether its ranks were recorded or not."""
 
     origin: int
 

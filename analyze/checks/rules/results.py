@@ -47,7 +47,7 @@ def describe_change(metric: str, trend: Trend[Measurement]) -> Phrase:
     if start is end:
         return tr("The {metric} is {end}.", **values)
     if not (trend.improved or trend.worsened):
-        return tr("The {metric} went from {start} to {end}, which is within the noise.", **values)
+        return tr("The {metric} went from {start} to {end}, but that may be noise.", **values)
     if end.value < start.value:
         return tr("The {metric} fell from {start} to {end}.", **values)
     return tr("The {metric} rose from {start} to {end}.", **values)

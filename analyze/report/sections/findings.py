@@ -178,7 +178,10 @@ def list_not_run(diagnosis: Diagnosis) -> Bullets:
     """The checks that could not run. Those with the same reason share a line."""
     by_reason: dict[Phrase, list[str]] = {}
     for item in diagnosis.not_run:
-        by_reason.setdefault(item.reason, []).append(item.code)
+        reason = item.reason
+        if item.option:
+            reason = tr("{reason} (needs {option})", reason=reason, option=Public(item.option))
+        by_reason.setdefault(reason, []).append(item.code)
     return Bullets([(*_codes(codes), tr(": "), why) for why, codes in by_reason.items()])
 
 

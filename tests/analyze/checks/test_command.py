@@ -65,7 +65,7 @@ def test_json_holds_the_finding_and_the_skipped_checks(dumps):
 
 def test_the_terminal_shows_the_place_and_the_fix_in_both_languages(dumps):
     english = run(dumps / "error").stdout
-    assert all(part in english for part in ("eos-masked", "</s>", "Usual fix", "Could not run"))
+    assert all(part in english for part in ("eos-masked", "</s>", "Usual fix", "could not run"))
     assert "常见修复" in run(dumps / "error", "--lang", "zh").stdout
 
 

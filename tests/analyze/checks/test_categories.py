@@ -7,16 +7,15 @@ import analyze
 from analyze.checks import diagnosis
 from analyze.checks.catalog import FILES
 from analyze.checks.extent import Extent
-from analyze.checks.findings import CannotRun
-from analyze.checks.promises import PROMISES
+from analyze.checks.findings import CATEGORY_TITLES, CannotRun
 from analyze.checks.rule import Detection, Fix, Passed, Verified, check
 from analyze.cli import main
 from dumper import Dumper
-from reports.locale import Phrase
+from reports.locale import tr
 from reports.markdown import to_markdown
 from tests.analyze.checks import helpers
 
-SAID = Phrase("said", "")
+SAID = tr("said")
 FAULT = Detection(SAID, Extent(1, 1, 1, 1))
 
 
@@ -49,7 +48,7 @@ def run(*arguments):
         ([Verified(), FAULT], "broken", ()),
     ],
 )
-def test_a_promise_is_proven_only_if_no_option_would_show_more(
+def test_a_category_has_the_state_proven_only_if_no_option_would_show_more(
     tmp_path, monkeypatch, outcomes, state, options
 ):
     with_checks(monkeypatch, *outcomes)
@@ -66,8 +65,8 @@ def test_a_promise_is_proven_only_if_no_option_would_show_more(
         ({"trainer": "Mine", "packing": False}, "trl"),
     ],
 )
-def test_a_remedy_is_in_the_trainers_words(tmp_path, monkeypatch, settings, words):
-    with_checks(monkeypatch, FAULT, fix=Fix(*(Phrase(x, "") for x in ("loop", "trainer", "trl"))))
+def test_a_fix_is_in_the_trainers_words(tmp_path, monkeypatch, settings, words):
+    with_checks(monkeypatch, FAULT, fix=Fix(*(tr(x) for x in ("loop", "trainer", "trl"))))
     (finding,) = helpers.check(helpers.record(tmp_path, steps=1, settings=settings)).findings
     assert finding.fix.en == words
 
@@ -77,12 +76,34 @@ def test_an_all_clear_says_what_it_covers(tmp_path):
     promises = {
         item["name"]: item for item in json.loads(run(tmp_path, "--json").stdout)["promises"]
     }
-    assert [*promises, "objective"] == list(PROMISES) == list(FILES)
+    assert {*promises, "objective"} == set(CATEGORY_TITLES) == set(FILES)
     assert (promises["data"]["state"], promises["resume"]["state"]) == ("watched", "unchecked")
     assert "tokenizer=" in promises["data"]["options"]
     opening = to_markdown(analyze.build_report(analyze.load(tmp_path), text=False)._document).text
     for text in (run(tmp_path).stdout, opening):
-        assert all(part in text for part in ("Only watched", "Not checked", "tokenizer="))
+        assert "Data: no problem found" in text and "tokenizer=" in text
+        assert "Training signal" not in text and "Resuming" not in text
+
+
+def test_checks_that_could_not_run_take_one_line_unless_asked_for(tmp_path):
+    skipped = helpers.check(helpers.record(tmp_path, tokenizer=None)).skipped
+    codes = {item.code for item in skipped} - {"resume-broken"}  # it was never resumed
+    brief, verbose = run(tmp_path).stdout, run(tmp_path, "--verbose").stdout
+    assert f"{len(codes)} checks could not run" in brief
+    assert all(code in verbose and code not in brief for code in codes)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "line"),
+    [
+        ([None, CannotRun(SAID)], "no problem found"),
+        ([FAULT, None, FAULT], "2 problems"),
+        ([CannotRun(SAID)], "not checked, because said"),
+    ],
+)
+def test_a_category_reads_plainly(tmp_path, monkeypatch, outcomes, line):
+    with_checks(monkeypatch, *outcomes)
+    assert f"Loss computation: {line}" in run(helpers.record(tmp_path, steps=1)).stdout
 
 
 @pytest.mark.parametrize("harmed", [1, 3, 4])
@@ -99,7 +120,7 @@ def test_a_dump_with_lost_files_is_not_clear(tmp_path, monkeypatch, harmed, gone
     result = run(tmp_path, "--strict")
     assert result.exit_code == 2
     assert ("No verdict" in result.stdout) == (harmed > 2)
-    assert ("Only watched" in result.stdout) == (harmed < 2)
+    assert ("no problem found" in result.stdout) == (harmed < 2)
     assert helpers.check(tmp_path).fails()
 
 
@@ -113,6 +134,6 @@ def test_a_dump_with_lost_files_is_not_clear(tmp_path, monkeypatch, harmed, gone
         ("text-garbled", {"tokenizer": [x.replace("secret", "&amp;") for x in helpers.PIECES]}),
     ],
 )
-def test_what_rests_on_a_guess_is_not_proven(tmp_path, code, options):
+def test_what_rests_on_a_guess_is_only_suspected(tmp_path, code, options):
     (finding,) = helpers.check(helpers.record(tmp_path, steps=4, **options)).findings
     assert (finding.code, finding.confirmed) == (code, False)

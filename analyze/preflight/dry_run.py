@@ -1,4 +1,4 @@
-"""Rehearse into a temporary dump, and run the checks that such a dump can answer."""
+"""Record a dry run into a temporary dump, and run the checks that need no training."""
 
 import tempfile
 from collections.abc import Iterable
@@ -11,13 +11,12 @@ from analyze.checks.diagnosis import diagnose, known_codes
 from analyze.checks.rules.duplicates import ONE_EPOCH
 from analyze.dump import load
 from analyze.errors import RanklensError
-from analyze.preflight.result import Preflight, extent
-from analyze.preflight.row import show_row
+from analyze.preflight.result import Preflight, describe_coverage, show_row
+from analyze.report.section import require_language
 from dumper.dry_run import DryRun, record_dry_run
-from reports.locale import Phrase, languages, tr
+from reports.locale import Phrase, tr
 
-_SAMPLE = 16_000  # targets, or four times as many tokens of batches without ranks
-# These would pass for want of anything to see, or take weights that nothing steps for frozen.
+# Without optimizer steps, these checks would pass unseen or take the weights for frozen.
 _NEED_TRAINING = (
     "learning-rate-zero", "weights-frozen", "updates-lost", "gradients-not-cleared",
     "replicas-diverge", "dropout-off", "resume-broken", "token-not-learned",
@@ -31,41 +30,47 @@ _NEED_GRADIENTS = ("gradients-missing", "loss-weights-uneven")
 _USE_LOSS = ("labels-shifted-twice", "labels-not-shifted")
 
 
-def judge(source: Any, parts: dict[str, Any], ignore: Iterable[str], lang: str) -> Preflight:
+def check_dry_run(
+    source: Any, parts: dict[str, Any], ignore: Iterable[str], lang: str
+) -> Preflight:
+    """The work of `analyze.preflight`. `parts` holds the arguments of `record_dry_run`."""
     ignored = known_codes(ignore)
-    if lang not in languages():
-        raise RanklensError(f"lang is {' or '.join(map(repr, languages()))}, not {lang!r}")
+    require_language(lang)
     with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:
         try:
             done = record_dry_run(Path(folder, "dump"), source, **parts)
         except (ValueError, TypeError) as error:
-            raise RanklensError(f"preflight: {error}") from error
+            raise RanklensError(tr("preflight: {error}", error=error)) from error
         dump = load(Path(folder, "dump"), cache=False)
         dump.header.settings[ONE_EPOCH] = True
         views = {}
         if done.shortened:  # rows without their middle would mislead the checks of the data
             views = dict.fromkeys(_NEED_MODEL + _NEED_GRADIENTS + _USE_LOSS, dump.select(steps=1))
             dump = dump.select(steps=(2, None))
-        diagnosis = diagnose(dump, ignored, _SAMPLE, withheld=_withheld(done), views=views)
+        diagnosis = diagnose(dump, ignored, withheld=_withheld(done), views=views)
         row = show_row(dump.select(steps=dump.first_step))
     skipped = (
-        replace(item, reason=tr("it needs the model's ranks for many batches"))
+        replace(item, reason=tr("the model would have to be run on many batches"))
         if item.reason == tr("no target has finite logits")
         else item
         for item in diagnosis.skipped
     )
     diagnosis = replace(diagnosis, skipped=tuple(skipped))
     return Preflight(
-        **vars(diagnosis), row=row, extent=extent(done, diagnosis), remarks=done.remarks, lang=lang
+        **vars(diagnosis),
+        row=row,
+        coverage=describe_coverage(done, diagnosis),
+        remarks=done.remarks,
+        lang=lang,
     )
 
 
 def _withheld(done: DryRun) -> dict[str, Phrase]:
-    reasons = dict.fromkeys(_NEED_TRAINING, tr("only training can show this"))
+    reasons = dict.fromkeys(_NEED_TRAINING, tr("only training can show it"))
     if not done.model_rows:
-        why = tr("the model was not run") if done.remarks else tr("there is no model: pass model=")
+        why = tr("the model was not run") if done.remarks else tr("no model was given (model=)")
         return reasons | dict.fromkeys(_NEED_MODEL + _NEED_GRADIENTS, why)
     if not done.backward:
-        why = tr("there was no backward pass: pass loss=, and the model before DDP wraps it")
+        why = tr("no backward pass could be run (pass loss=, and the model before DDP wraps it)")
         return reasons | dict.fromkeys(_NEED_GRADIENTS, why)
     return reasons

@@ -1,0 +1,165 @@
+import json
+
+import pytest
+import torch
+
+import analyze
+from analyze.checks.catalog import RESULT_CODES
+from reports.document import plain
+from reports.text import format_number
+from tests.analyze.report.helpers import (
+    PIECES,
+    batch,
+    charts,
+    cli,
+    logits,
+    mixture,
+    record,
+    recorder,
+    run,
+)
+
+RISING = [step / 2 for step in range(10)]
+
+
+NAN = float("nan")
+
+
+def summary(path):
+    return analyze.build_report(path).data["summary"]
+
+
+@pytest.mark.parametrize(
+    ("skills", "held_out", "status", "code", "says"),
+    [
+        (RISING, (), "learning", None, "still falling"),
+        ([0, 2, *[4] * 12], (), "learning", None, "no clear gain in the second half"),
+        ([2] * 10, (), "unclear", None, "may be noise"),
+        (RISING[::-1], (), "worse", "loss-rising", "training loss rose"),
+        ([0, 1, 6, 6, 6, 6, 6, 2, 2, 2], (), "setback", "loss-rising", "from its lowest value"),
+        (RISING, [0, 2, 4, 5, 4, 3, 2, 2, 1, 1], "overfitting", "overfitting", "at step 4, to"),
+        (RISING, [1] * 8 + [NAN] * 2, "uneven", "eval-non-finite", "From step 9 on"),
+        ([2] * 10, RISING, "learning", None, "eval loss fell"),
+        ([3] * 5 + [2] * 5, RISING, "learning", None, "Harder batches"),
+        ([1, 2, NAN, NAN], (), "non-finite", "non-finite", "From step 3 on"),
+        ([2], (), "snapshot", None, "at step 1."),
+    ],
+)
+def test_the_report_and_check_give_one_verdict(tmp_path, skills, held_out, status, code, says):
+    report = analyze.build_report(run(tmp_path, skills, held_out))
+    assert report.data["summary"]["learning"] == status
+    assert says in report.data["summary"]["text"]
+    checked = json.loads(cli("check", tmp_path, "--json").stdout)["findings"]
+    assert checked == report.data["findings"]
+    codes = {code for finding in checked for code in (finding["code"], *finding["symptoms"])}
+    assert codes & {*RESULT_CODES, "non-finite"} == {code} - {None}
+    wrong, learns, *_ = report._document.answers
+    assert (learns.level in ("warning", "error")) == bool(code)
+    assert wrong.level != "ok" or not code
+
+
+def test_overfitting_names_the_evaluation_with_the_lowest_loss(tmp_path):
+    report = analyze.build_report(run(tmp_path, RISING, [1, 3, 3.1, 3, 3, 3, 3, 3, 2.9, 2.7]))
+    lowest = min(report.data["curves"]["eval"], key=lambda row: row["nll"])
+    [finding] = [item for item in report.data["findings"] if item["code"] == "overfitting"]
+    assert (finding["severity"], finding["first_step"]) == ("warning", lowest["step"])
+    assert f"{format_number(lowest['nll'])} at step {lowest['step']}," in finding["message"]
+    assert f"checkpoint of step {lowest['step']}" in repr(report)
+    silenced = analyze.build_report(tmp_path, ignore="overfitting")
+    assert silenced._document.answers[1].level == "note"
+
+
+def test_overfitting_is_not_checked_without_evaluations(tmp_path):
+    skipped = analyze.diagnose(analyze.load(run(tmp_path, RISING))).skipped
+    assert "overfitting" in [item.code for item in skipped]
+
+
+def test_a_forgotten_group_is_a_finding_and_not_overfitting(tmp_path):
+    findings = {
+        item.code: item for item in analyze.diagnose(analyze.load(mixture(tmp_path))).findings
+    }
+    assert "overfitting" not in findings
+    assert "“zqcode”" in findings["group-loss-rising"].message.en
+    assert "left the training data after step 20" in findings["group-loss-rising"].message.en
+
+
+def test_a_gain_too_small_for_changing_batches_shows_on_the_same_examples(tmp_path):
+    probe = batch(99)
+    with recorder(tmp_path) as dump:
+        for step in range(1, 5):
+            skill = 2 + step / 30
+            record(dump, step, skill)
+            dump.record(step, probe, logits(probe["labels"], skill), split="probe")
+    found = summary(tmp_path)
+    assert (found["learning"], found["end"]["split"]) == ("learning", "probe")
+
+
+def test_guessing_the_commonest_token_is_only_a_beginning(tmp_path):
+    with recorder(tmp_path) as dump:
+        for step in range(1, 6):
+            fed = batch(step, rows=40, length=20)
+            scores = logits(fed["labels"], 0, step) * (6 - step)
+            scores[..., 1] += step
+            dump.record(step, fed, scores)
+    assert summary(tmp_path)["learning"] == "early"
+
+
+def test_the_first_screen_quotes_the_summary(report):
+    summary = report.data["summary"]
+    assert summary["learning"] == "learning"
+    assert f"to {format_number(summary['end']['nll'])} at" in summary["text"]
+    assert summary["text"] in repr(report)
+
+
+def test_the_story_is_in_order_and_quotes_the_curves(report):
+    told, curve = report.data["summary"]["story"], report.data["curves"]["train"]
+    assert [line["first_step"] for line in told] == sorted(line["first_step"] for line in told)
+    assert f"fell from {format_number(curve[0]['nll'])} at step 1" in told[0]["text"]
+    assert all(line["text"] in repr(report) for line in told)
+    assert "No problem found in: " in repr(report)
+
+
+def test_a_dump_that_is_mostly_lost_never_reads_as_healthy(tmp_path):
+    with recorder(tmp_path) as dump:
+        for step, skill in enumerate(RISING, 1):
+            record(dump, step, skill)
+            dump.flush()
+    for path in sorted(tmp_path.rglob("records-*"))[2:-2]:
+        path.unlink()
+    found = analyze.build_report(tmp_path)
+    assert "ok" not in [answer.level for answer in found._document.answers]
+    assert "Too little of the dump could be read" in repr(found)
+    assert "step 3: 6 damaged or missing files" in repr(found)
+
+
+def test_a_fault_leads_and_qualifies_a_falling_loss(tmp_path):
+    with recorder(tmp_path) as dump:
+        for step in range(1, 7):
+            fed = batch(step, rows=30)
+            fed["labels"] = torch.nn.functional.pad(fed["labels"], (0, 6), value=0)
+            dump.record(step, fed, logits(fed["labels"], step, step))
+    found = analyze.build_report(tmp_path)
+    wrong, learns, happened, look = found._document.answers
+    assert found.data["findings"][0]["code"] == "padding-in-loss"
+    assert wrong.level == found.data["summary"]["severity"]
+    assert wrong.blocks[0].items[0].id == "padding-in-loss"
+    assert found._document.blocks[0].id == "findings"
+    assert plain(look.blocks[0].items[0], "en").startswith("Findings")
+    assert found.data["findings"][0]["fix"] in plain(look.blocks[0].items[0], "en")
+    assert "padding-in-loss" in [item[0].id for item in happened.blocks[0].items]
+    assert (learns.level == "ok") == (wrong.level != "error")
+    ignored = analyze.build_report(tmp_path, ignore=["padding-in-loss"])
+    assert "padding-in-loss" not in [finding["code"] for finding in ignored.data["findings"]]
+
+
+def test_bleu_that_an_echo_inflates_is_not_drawn(tmp_path):
+    with recorder(tmp_path, PIECES) as dump:
+        for step, lag in ((1, 1), (2, 0)):
+            fed = batch(step, length=20)
+            dump.record(step, fed, logits(fed["labels"].roll(lag, 1), 20))
+    found = analyze.build_report(tmp_path)
+    chart = charts(found, "convergence")["Teacher-forced BLEU (words)"]
+    assert chart.series[0].y == [None, 100]
+    assert "repeats the token" in chart.caption.en
+    early = next(example for example in found._document.examples if example.step == 1)
+    assert "repeats the token" in early.note.en
