@@ -55,7 +55,7 @@ def labels_are_permuted(frame: pl.DataFrame) -> bool:
     )
     both = declared.join(trained, [*MICRO_BATCH, "id"])
     shared = both.select(pl.min_horizontal("len", "len_right").sum()).item()
-    return bool(shared > 0.8 * max(declared["len"].sum(), trained["len"].sum()))
+    return bool(shared > 0.8 * max(int(side["len"].sum()) for side in (declared, trained)))
 
 
 def example(evidence: Evidence, hits: pl.DataFrame) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def loss_mismatch(evidence: Evidence) -> Outcome:
     obstacle = None
     if len(batches) < 2:
         obstacle = tr("fewer than two whole batches were recorded with their loss")
-    elif len(evidence.padding_targets) > 0.01 * batches["targets"].sum():
+    elif len(evidence.padding_targets) > 0.01 * int(batches["targets"].sum()):
         obstacle = tr("the labels contain padding, which the loss may or may not include")
     elif found := _wrong_scale(batches):
         return found
