@@ -20,7 +20,7 @@ from reports.locale import tr
 _GC_THRESHOLD = 500_000
 
 
-@click.command("report", short_help="Write the report of a run.")
+@click.command("report", short_help="Write a report on a training run.")
 @dump_options
 @click.option(
     "-o",
@@ -30,17 +30,26 @@ _GC_THRESHOLD = 500_000
     multiple=True,
     default=["report.html"],
     show_default=True,
-    help="A file ending in .html, .md or .json. Repeatable.",
+    help="Where to write the report: a .html, .md or .json file. Can be repeated.",
 )
 @overwrite_option
-@click.option("--follow", is_flag=True, help="Keep the report current until the run ends.")
+@click.option("--follow", is_flag=True, help="Keep updating the report until the run ends.")
 @language_option
 @no_text_option
-@click.option("--terms", metavar="FILE", help="Follow the ranks of these terms, one on each line.")
-@bleu_option
-@click.option("--ignore", metavar="CODE", multiple=True, help="Leave out this finding. Repeatable.")
 @click.option(
-    "--tensorboard", metavar="FOLDER", help="Also write the rank scalars for TensorBoard."
+    "--terms",
+    metavar="FILE",
+    help="Also report how well the model predicts the terms in FILE, one per line.",
+)
+@bleu_option
+@click.option(
+    "--ignore",
+    metavar="CODE",
+    multiple=True,
+    help="Skip the check with this code. Can be repeated.",
+)
+@click.option(
+    "--tensorboard", metavar="FOLDER", help="Also write the metrics to FOLDER for TensorBoard."
 )
 def command(
     source: DumpArguments,
@@ -54,7 +63,7 @@ def command(
     ignore: tuple[str, ...],
     tensorboard: str | None,
 ) -> None:
-    """Write the report of the run in DUMP (default: dumps).
+    """Write a report on the training run in DUMP (default: dumps).
 
     \b
     Examples:

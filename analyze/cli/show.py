@@ -14,8 +14,16 @@ from reports.locale import tr
     metavar="N",
     help="The step to show.  [default: the last recorded]",
 )
-@click.option("--id", "ids", metavar="ID", multiple=True, help="Show this example. Repeatable.")
-@click.option("--follow", is_flag=True, help="Show each new step of a live run, until Ctrl-C.")
+@click.option(
+    "--id",
+    "ids",
+    metavar="ID",
+    multiple=True,
+    help="Show the example with this id. Can be repeated.",
+)
+@click.option(
+    "--follow", is_flag=True, help="Show each new step while the run trains, until Ctrl-C."
+)
 @click.option(
     "-n",
     "--limit",
@@ -23,7 +31,7 @@ from reports.locale import tr
     metavar="N",
     default=3,
     show_default=True,
-    help="Examples for each split, or steps for each id. 0 shows all.",
+    help="How many examples to show for each split, or steps for each id. 0 shows all.",
 )
 @click.option(
     "--tokens",
@@ -31,9 +39,9 @@ from reports.locale import tr
     metavar="N",
     default=2_048,
     show_default=True,
-    help="Of a longer row, show this many tokens where its loss is highest. 0 shows all.",
+    help="Cut longer rows to the N tokens around their highest loss. 0 shows all.",
 )
-@click.option("--worst", is_flag=True, help="Start with the highest NLL.")
+@click.option("--worst", is_flag=True, help="Show the examples with the highest loss first.")
 @language_option
 @bleu_option
 def command(
@@ -57,13 +65,13 @@ def command(
       analyze show --follow --split probe
     """
     if follow and (ids or step is not None):
-        raise click.UsageError(str(tr("--follow shows new steps: leave out --step and --id")))
+        raise click.UsageError(str(tr("--follow cannot be used with --step or --id")))
     from analyze.report import show
 
-    view = show.ShowOptions(limit, worst, lang, segment=bleu_unit == "words", tokens=tokens)
+    options = show.ShowOptions(limit, worst, lang, segment=bleu_unit == "words", tokens=tokens)
     if follow:
-        show.follow(source.load, view)
+        show.follow(source.load, options)
     elif ids:
-        show.show_ids(source.load().select(steps=step), ids, view)
+        show.show_ids(source.load().select(steps=step), ids, options)
     else:
-        show.show_step(source.load(), step, view)
+        show.show_step(source.load(), step, options)

@@ -1,4 +1,4 @@
-"""Answers that are compared: a few to read, and those that never come right."""
+"""The answers of preference and reward runs: a few to read, and a ranking of suspect ones."""
 
 from dataclasses import dataclass
 
@@ -13,36 +13,36 @@ from dumper.format import TRAIN
 
 _CALL = ("attempt", "process", "step", "split", "micro_batch")
 _SHOWN_ROWS = 64
-_SETTLING = 8  # so small a part of a run goes by before a margin means anything
+_SKIPPED_PART = 8  # margins mean little in about the first eighth of a run
 _STAGES = 10
 _TRAINED = pl.col("split") == TRAIN
 
 
 def _keyed(frame: pl.DataFrame) -> pl.DataFrame:
-    """`key` opens the row's record, where there is one."""
+    """Add the `key` of each row's record, or null if its tokens were not recorded."""
     keyed = frame.with_columns(offset=0).with_columns(key_column())
     return keyed.with_columns(key=pl.when("recorded").then("key"))
 
 
 def _paired(frame: pl.DataFrame) -> pl.DataFrame:
-    """A row for each pair, which is its chosen answer's, and for each answer that stands alone."""
-    loser = pl.col("pair").is_not_null() & ~pl.col("chosen")
-    losers = frame.filter(loser).select(
+    """Join each pair into its chosen answer's row. Unpaired answers keep their own rows."""
+    frame = frame.with_columns(paired=pl.col("pair").is_not_null())
+    is_rejected = pl.col("paired") & ~pl.col("chosen")
+    rejected = frame.filter(is_rejected).select(
         *_CALL,
         "pair",
         rejected_ids="answer_ids",
         rejected_targets="targets",
-        rejected_reward="reward",
         rejected_key="key",
     )
-    losers = losers.unique([*_CALL, "pair"], keep="first", maintain_order=True)
-    rest = frame.filter(~loser.fill_null(False))
-    return rest.join(losers, on=[*_CALL, "pair"], how="left", maintain_order="left")
+    rejected = rejected.unique([*_CALL, "pair"], keep="first", maintain_order=True)
+    rest = frame.filter(~is_rejected.fill_null(False))
+    return rest.join(rejected, on=[*_CALL, "pair"], how="left", maintain_order="left")
 
 
 @dataclass(frozen=True)
-class Showcase(Job):
-    """Answers of the last recorded training step."""
+class LastAnswers(Job):
+    """Collects the answers of the last recorded training step."""
 
     kind = "outcomes"
 
@@ -54,32 +54,32 @@ class Showcase(Job):
         return {"answers": last.sort("example_id", *_CALL, "row").head(_SHOWN_ROWS)}
 
 
-def showcase(dump: Dump) -> pl.DataFrame:
-    return with_texts(dump, scan(dump, Showcase())["answers"])
+def last_answers(dump: Dump) -> pl.DataFrame:
+    """Return some answers of the last recorded training step, with their texts."""
+    return with_texts(dump, scan(dump, LastAnswers())["answers"])
 
 
 _TEXTS = ("prompt_ids", "answer_ids", "targets", "rejected_ids", "rejected_targets")
 
 
 @dataclass(frozen=True)
-class Sightings(Job):
-    """Each example's best margin or reward from step `since` on, with its step and its text."""
+class BestOutcomes(Job):
+    """Finds each example's best margin or reward from step `since` on, with its step and text."""
 
     since: int
     kind = "outcomes"
 
     @classmethod
-    def of(cls, dump: Dump) -> "Sightings":
+    def of(cls, dump: Dump) -> "BestOutcomes":
         # A power of two, so that a growing run seldom has to be read again.
-        settling = (dump.last_step - dump.first_step) // _SETTLING
-        return cls(dump.first_step + (1 << settling.bit_length()) // 2 + 1)
+        skipped = (dump.last_step - dump.first_step) // _SKIPPED_PART
+        return cls(dump.first_step + (1 << skipped.bit_length()) // 2 + 1)
 
     def map(self, frame: pl.DataFrame) -> Frames:
         sampled = pl.col("chosen").is_null()
         rows = _paired(_keyed(frame.filter(_TRAINED, sampled | (pl.col("step") >= self.since))))
         seen = rows.select(
-            *("example_id", "chosen", "group", "step", "key", "rejected_key", *_TEXTS),
-            paired=pl.col("pair").is_not_null(),
+            *("example_id", "chosen", "paired", "group", "step", "key", "rejected_key", *_TEXTS),
             best=pl.when(sampled).then("reward").otherwise(pl.coalesce("margin", SIGNED)),
             flat=IS_FLAT.fill_null(False),
             sightings=pl.lit(1, pl.Int64),
@@ -101,13 +101,14 @@ class Sightings(Job):
 
 
 def rank_reversed(dump: Dump) -> pl.DataFrame:
-    """Pairs, most reversed first. Scores are in units of the usual margin of their time.
+    """Rank pairs, the most reversed first. Scores are relative to a typical margin at that step.
 
-    One above 0 was reversed each time, and by more than that usual margin if it came only once.
+    A pair scores above 0 if it was reversed every time. If it occurred only once, it must be
+    reversed by more than a typical margin.
     """
-    curves, seen = OutcomeCurves.of(dump), scan(dump, Sightings.of(dump))["examples"]
+    curves, seen = OutcomeCurves.of(dump), scan(dump, BestOutcomes.of(dump))["examples"]
     seen = seen.sort("step").join_asof(_stages(curves), on="step", strategy="forward")
-    # Where all rewards sink, a lone answer is reversed only if it is also beyond the middle.
+    # If all rewards fall, an unpaired answer must also be on the wrong side of their mean.
     side = pl.when("chosen").then(1).otherwise(-1)
     shift = pl.when("paired").then(0).otherwise((-side * pl.col("middle")).clip(0))
     score = -(pl.col("best") + shift) / pl.col("usual") - (pl.col("sightings") == 1).cast(int)
@@ -116,7 +117,7 @@ def rank_reversed(dump: Dump) -> pl.DataFrame:
 
 
 def _stages(curves: OutcomeCurves) -> pl.DataFrame:
-    """For stretches of steps: the margins' root mean square, and the middle of the rewards."""
+    """For each window of steps, return the margins' root mean square and the rewards' midpoint."""
     rows = []
     for window in curves.windows(parts=_STAGES):
         names = ["margin"] if len(curves.points("margin")) else ["chosen", "rejected"]
@@ -129,11 +130,11 @@ def _stages(curves: OutcomeCurves) -> pl.DataFrame:
 
 
 def rank_unrewarded(dump: Dump) -> pl.DataFrame:
-    """Prompts, by how far their best reward is below the run's mean, in standard deviations.
+    """Rank prompts by how far their best reward is below the mean, in standard deviations.
 
-    A score above 0 also needs completions that always tied, so that none was ever preferred.
+    A prompt scores above 0 only if its completions always got equal rewards.
     """
-    seen = scan(dump, Sightings.of(dump))["examples"]
+    seen = scan(dump, BestOutcomes.of(dump))["examples"]
     count, total, squares = (
         OutcomeCurves.of(dump).points("reward").select("count", "sum", "squares").sum().row(0)
     )
@@ -141,7 +142,9 @@ def rank_unrewarded(dump: Dump) -> pl.DataFrame:
     below = (mean - pl.col("best")) / max(square - mean**2, 1e-12) ** 0.5
     score = pl.when("flat").then(below).otherwise(-below.abs())
     ranked = _ranked(dump, seen.with_columns(score=score.round(6)), "never-rewarded")
-    return ranked.rename({"best": "best_reward"}).drop("chosen", "rejected", "rejected_key")
+    return ranked.rename({"best": "best_reward"}).drop(
+        "chosen", "rejected", "rejected_key", "paired"
+    )
 
 
 def _ranked(dump: Dump, seen: pl.DataFrame, reason: str) -> pl.DataFrame:
@@ -152,15 +155,15 @@ def _ranked(dump: Dump, seen: pl.DataFrame, reason: str) -> pl.DataFrame:
         (score > 0).alias("suspect"),
         pl.when(score > 0).then(pl.lit(reason)).alias("reason"),
         *("source", "text", "rejected", "chosen", "best", "step", "sightings", "group"),
-        *("key", "rejected_key"),
+        *("key", "rejected_key", "paired"),
     )
     return ranked.sort("score", "example_id", "chosen", descending=[True, False, False])
 
 
 def with_texts(dump: Dump, rows: pl.DataFrame) -> pl.DataFrame:
-    """`source`, `text` and `rejected`: null where they were not kept, and with … where cut."""
+    """Add `source`, `text` and `rejected`: null if not recorded, and ending in … if truncated."""
 
-    def spelled(ids: str, name: str, length: str | None = None) -> pl.Expr:
+    def decoded(ids: str, name: str, length: str | None = None) -> pl.Expr:
         vocabulary = dump.vocabulary if length else dump.source_vocabulary
         texts = pl.Series(vocabulary.decode_rows(Ragged.of(rows[ids])), dtype=pl.String)
         text = pl.lit(texts).str.strip_chars()
@@ -169,7 +172,7 @@ def with_texts(dump: Dump, rows: pl.DataFrame) -> pl.DataFrame:
         return pl.when(pl.col(ids).is_not_null()).then(text).alias(name)
 
     return rows.with_columns(
-        spelled("prompt_ids", "source"),
-        spelled("answer_ids", "text", "targets"),
-        spelled("rejected_ids", "rejected", "rejected_targets"),
+        decoded("prompt_ids", "source"),
+        decoded("answer_ids", "text", "targets"),
+        decoded("rejected_ids", "rejected", "rejected_targets"),
     )

@@ -1,4 +1,4 @@
-"""Which class a classifier takes for which."""
+"""A classifier's confusion matrix, and its metrics for each class."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,15 @@ from analyze.scan.sampling import step_span
 from dumper import format as fmt
 
 _SPAN_BITS = 5
-_LATE = 0.8  # training batches count from so far into the run
+_LATE = 0.8  # only the last fifth of the training steps is counted
 
 
 @dataclass(frozen=True)
 class ConfusionSums(Job):
-    """Counts for the late training steps, for a whole corpus, and for each latest evaluation."""
+    """Counts predictions in the late training steps, a whole corpus, and the last evaluation."""
 
     origin: int
+    on_disk = True
     columns = ("step", "split", "reason", "label_id", "predicted_id", "label_rank")
 
     def map(self, frame: pl.DataFrame) -> Frames:
@@ -48,7 +49,7 @@ class Confusion:
     split: str
     first_step: int
     last_step: int
-    counts: pl.DataFrame  # label, predicted, count: the commonest first
+    counts: pl.DataFrame  # label, predicted, count: the most frequent first
 
     @property
     def total(self) -> int:
@@ -56,13 +57,13 @@ class Confusion:
 
     @property
     def classes(self) -> pl.DataFrame:
-        """A row for each class that is a label or a prediction, the commonest label first."""
+        """A row for each class that is a label or a prediction, the most frequent label first."""
         count, hit = pl.col("count"), pl.col("label") == pl.col("predicted")
         given = self.counts.group_by(id="label").agg(
             labels=count.sum(), hits=count.filter(hit).sum()
         )
-        said = self.counts.group_by(id="predicted").agg(predictions=count.sum())
-        both = given.join(said, on="id", how="full", coalesce=True).fill_null(0)
+        predicted = self.counts.group_by(id="predicted").agg(predictions=count.sum())
+        both = given.join(predicted, on="id", how="full", coalesce=True).fill_null(0)
         hits, labels, predictions = pl.col("hits"), pl.col("labels"), pl.col("predictions")
         return both.with_columns(
             precision=(hits / predictions).fill_nan(None),
@@ -72,7 +73,7 @@ class Confusion:
 
 
 def confusions(dump: Dump) -> list[Confusion]:
-    """Held-out splits first, as they say more."""
+    """Return each split's confusion matrix, held-out splits first."""
     counts = scan(dump, ConfusionSums(dump.first_step))["counts"]
     found = []
     for (split,), own in counts.filter(pl.col("split") != fmt.PROBE_TRAIN_MODE).group_by("split"):

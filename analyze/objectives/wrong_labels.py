@@ -1,7 +1,7 @@
 """Class labels that the model keeps disagreeing with.
 
-A wrong label is fitted late or never, as the other examples of its true class pull against it. So
-its probability is held against the best other class's, over all the times that it was recorded.
+A model fits a wrong label late or never, because the other examples of the true class contradict
+it. So the label's probability is compared with that of the best other class, at all recorded steps.
 """
 
 from collections.abc import Iterable
@@ -19,9 +19,9 @@ from dumper import format as fmt
 
 _LISTS = ("position", "label_id", "label_logprob", "topk_ids", "topk_logprobs")
 _TARGET = ("example_id", "position", "label")
-# The other class must lead by so much probability, on average.
+# The other class must be ahead by this much probability, on average.
 LEAD = 0.25
-_FEW = 1_000  # for so many, only their files are opened
+_FEW = 1_000  # for up to this many examples, only the files that hold them are read
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Disagreements(Job):
 
 
 def rank_labels(dump: Dump) -> pl.DataFrame:
-    """A row for each example, by its most doubtful label. Above 0, the label looks wrong."""
+    """Rank examples by their most doubtful label. With a score above 0, the label looks wrong."""
     targets = scan(dump, Disagreements())["targets"]
     score = pl.col("score")
     worst = (
@@ -88,14 +88,14 @@ def with_texts(dump: Dump, ranked: pl.DataFrame) -> pl.DataFrame:
     if ranked.height <= _FEW:
         frames = [fetch_keys(dump, wanted["key"])]
     parts = [
-        _spelled(dump, frame.select(key_column(), "input_ids").join(wanted, on="key"))
+        _decoded(dump, frame.select(key_column(), "input_ids").join(wanted, on="key"))
         for frame in frames
     ]
     texts = ranked.join(pl.concat(parts), on=["key", "position"], how="left", maintain_order="left")
     return texts if dump.task == fmt.TAGGING else texts.drop("position", "word", "word_start")
 
 
-def _spelled(dump: Dump, rows: pl.DataFrame) -> pl.DataFrame:
+def _decoded(dump: Dump, rows: pl.DataFrame) -> pl.DataFrame:
     def decoded(name: str, ids: pl.Expr) -> pl.Expr:
         texts = dump.source_vocabulary.decode_rows(Ragged.of(rows.select(ids).to_series()))
         return pl.lit(pl.Series(texts, dtype=pl.String)).str.strip_chars().alias(name)

@@ -1,4 +1,4 @@
-"""A report that keeps up with its run."""
+"""`analyze report --follow`: rewrites the report while the run trains."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,8 +10,8 @@ from analyze.report.show import reload_after_pause, start_following
 from dumper import format as fmt
 from reports.locale import tr
 
-# The pause is so many times the last report's CPU time, so that training keeps most of the machine.
-_REST, _LEAST_PAUSE_SECONDS = 4, 2.0
+# The pause is a multiple of the last report's CPU time, so that training keeps most of the CPU.
+_PAUSE_FACTOR, _LEAST_PAUSE_SECONDS = 4, 2.0
 
 
 def follow(
@@ -32,8 +32,8 @@ def follow(
                 for output in outputs:
                     report.save(output, live=True, overwrite=overwrite)
                 names = ", ".join(outputs)
-                tell(tr("wrote {names} to step {step:,}", names=names, step=dump.last_step))
-            pause = max(_REST * (time.process_time() - started), _LEAST_PAUSE_SECONDS)
+                tell(tr("wrote {names}, up to step {step:,}", names=names, step=dump.last_step))
+            pause = max(_PAUSE_FACTOR * (time.process_time() - started), _LEAST_PAUSE_SECONDS)
             dump = reload_after_pause(dump, load, pause)
     except KeyboardInterrupt:
         if report:

@@ -1,4 +1,4 @@
-"""Examples in the terminal: of one step, of one id, or of each step as it is recorded."""
+"""`analyze show`: the examples of one step, of one id, or of each step as it is recorded."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -38,15 +38,15 @@ class ShowOptions:
 
 @dataclass
 class _Batch:
-    """One split at one step, as it is read."""
+    """The running totals of one split at one step, and the examples to show of it."""
 
     shown: list[pl.DataFrame] = field(default_factory=list)
     examples: int = 0
     ranks: Counter[int] = field(default_factory=Counter)
     loss: float = 0.0
 
-    def add(self, records: pl.DataFrame, view: ShowOptions) -> None:
-        self.shown = [_choose(pl.concat([*self.shown, records]), view)]
+    def add(self, records: pl.DataFrame, options: ShowOptions) -> None:
+        self.shown = [_choose(pl.concat([*self.shown, records]), options)]
         self.examples += records.height
         tokens = to_tokens(records.lazy()).drop_nulls("label_rank")
         targets = tokens.select(RANK, pl.col("label_logprob").cast(pl.Float64)).collect()
@@ -54,14 +54,14 @@ class _Batch:
         self.loss -= float(targets["label_logprob"].sum())
 
 
-def show_step(dump: Dump, step: int | None, view: ShowOptions) -> None:
+def show_step(dump: Dump, step: int | None, options: ShowOptions) -> None:
     """Print the examples of a step, by default the last that was recorded."""
     step = last_recorded(dump) if step is None else step
     if step is None:
         raise RanklensError(
-            tr("run {run} has no recorded example in the steps and splits asked for", run=dump.run)
+            tr("run {run} has no recorded example in the selected steps and splits", run=dump.run)
         )
-    if not _print_steps(dump, dump.select(steps=step).read(), view):
+    if not _print_steps(dump, dump.select(steps=step).read(), options):
         near = [
             last_recorded(dump.select(steps=(None, step))),
             next(_steps_after(dump, step), None),
@@ -70,15 +70,17 @@ def show_step(dump: Dump, step: int | None, view: ShowOptions) -> None:
         match [other for other in near if other is not None]:
             case [before, after]:
                 hint = tr(
-                    ": the nearest that were are {before} and {after}", before=before, after=after
+                    ": the nearest recorded steps are {before} and {after}",
+                    before=before,
+                    after=after,
                 )
             case [only]:
-                hint = tr(": try {step}", step=only)
+                hint = tr(": the nearest recorded step is {step}", step=only)
         raise RanklensError(tr("step {step} was not recorded{hint}", step=step, hint=hint))
 
 
-def show_ids(dump: Dump, ids: Sequence[str], view: ShowOptions) -> None:
-    """Print each example at the steps where it was recorded. A report's key serves as an id."""
+def show_ids(dump: Dump, ids: Sequence[str], options: ShowOptions) -> None:
+    """Print each example at the steps where it was recorded. A report's key also works as an id."""
     records = fetch_ids(dump, ids)
     blocks: list[Block] = []
     for example_id in ids:
@@ -94,37 +96,38 @@ def show_ids(dump: Dump, ids: Sequence[str], view: ShowOptions) -> None:
                     run=dump.run,
                 )
             )
-        if view.worst:
-            shown = _choose(own, view)
-        elif view.limit == 1:
+        if options.worst:
+            shown = _choose(own, options)
+        elif options.limit == 1:
             shown = own.tail(1)
         else:
-            shown = own[labels.evenly(range(own.height), view.limit or own.height)]
-        blocks += [*_display(dump, shown, view), *_more(shown.height, own.height)]
-    print_blocks(blocks, language=view.language)
+            shown = own[labels.evenly(range(own.height), options.limit or own.height)]
+        blocks += [*_display(dump, shown, options), *_more(shown.height, own.height)]
+    print_blocks(blocks, language=options.language)
 
 
-def follow(load: Callable[[], Dump], view: ShowOptions) -> None:
+def follow(load: Callable[[], Dump], options: ShowOptions) -> None:
     """Print the last recorded step, then each new one, until interrupted."""
     dump = start_following(load)
     if (step := last_recorded(dump)) is not None:
-        show_step(dump, step, view)
+        show_step(dump, step, options)
     while True:
         seen = {file.path for file in dump.files()}
         dump = reload_after_pause(dump, load)
         # By file and not by step: a restart repeats steps, and evaluation may come later.
         new = [file for file in dump.files() if file.path not in seen]
-        _print_steps(dump, dump.read(files=new), view)
+        _print_steps(dump, dump.read(files=new), options)
 
 
 def start_following(load: Callable[[], Dump]) -> Dump:
+    """Wait for the run to start, and say which run is being followed."""
     dump = wait_for(load)
-    tell(tr("following run {run}: Ctrl-C stops", run=dump.run))
+    tell(tr("following run {run}; press Ctrl-C to stop", run=dump.run))
     return dump
 
 
 def reload_after_pause(dump: Dump, load: Callable[[], Dump], pause: float = _POLL_SECONDS) -> Dump:
-    """After a pause, the run as it now stands, or the run that has begun since."""
+    """Wait, then return the run with its new files, or a newer run if one has started."""
     sleep(pause)
     runs, dump = dump.runs, dump.reload()
     if dump.runs != runs and (latest := wait_for(load)).run != dump.run:
@@ -134,7 +137,7 @@ def reload_after_pause(dump: Dump, load: Callable[[], Dump], pause: float = _POL
 
 
 def last_recorded(dump: Dump) -> int | None:
-    """The last step with examples. Opens files from the newest back, and seldom more than one."""
+    """Return the last step with examples. This seldom reads more than the newest file."""
     last = None
     for file in sorted(dump.files(), key=lambda file: -file.name.last_step):
         if last is not None and file.name.last_step <= last:
@@ -152,7 +155,7 @@ def _steps_after(dump: Dump, step: int) -> Iterator[int]:
 
 
 def wait_for(load: Callable[[], Dump]) -> Dump:
-    """The dump, as soon as it has a step to read."""
+    """Return the dump as soon as it has a step to read."""
     said = ""
     while True:
         try:
@@ -164,18 +167,18 @@ def wait_for(load: Callable[[], Dump]) -> Dump:
         sleep(_POLL_SECONDS)
 
 
-def _choose(records: pl.DataFrame, view: ShowOptions) -> pl.DataFrame:
-    if view.worst:
+def _choose(records: pl.DataFrame, options: ShowOptions) -> pl.DataFrame:
+    if options.worst:
         records = records.sort(_NLL, descending=True, nulls_last=True, maintain_order=True)
-    return records.head(view.limit) if view.limit else records
+    return records.head(options.limit) if options.limit else records
 
 
-def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], view: ShowOptions) -> bool:
-    """Whether there was any. A pass over a whole corpus may be one step, so only sums are kept."""
+def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], options: ShowOptions) -> bool:
+    """Return whether any step was printed. Only sums are kept, as one step may be a corpus."""
     found: dict[tuple[int, str], _Batch] = {}
     for frame in frames:
         for part in frame.partition_by("step", "split"):
-            found.setdefault((part["step"][0], part["split"][0]), _Batch()).add(part, view)
+            found.setdefault((part["step"][0], part["split"][0]), _Batch()).add(part, options)
     # Probes in train mode only measure dropout: they are shown when they are all there is.
     keys = [key for key in found if key[1] != fmt.PROBE_TRAIN_MODE] or list(found)
     for step, split in sorted(keys, key=lambda key: (key[0], key[1] != fmt.TRAIN, key[1])):
@@ -183,16 +186,18 @@ def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], view: ShowOptions) 
         shown = pl.concat(batch.shown)
         blocks: list[Block] = [
             _heading(step, split, batch),
-            *_display(dump, shown, view),
+            *_display(dump, shown, options),
         ]
-        print_blocks([*blocks, *_more(shown.height, batch.examples)], language=view.language)
+        print_blocks([*blocks, *_more(shown.height, batch.examples)], language=options.language)
     return bool(found)
 
 
-def _display(dump: Dump, records: pl.DataFrame, view: ShowOptions) -> list[Block]:
-    blocks: list[Block] = [*display(dump, records, segment=view.segment, limit=view.tokens)]
-    if view.tokens and has_long_rows(records, view.tokens):
-        note = tr("A long row shows its part with the highest loss; --tokens 0 shows all.")
+def _display(dump: Dump, records: pl.DataFrame, options: ShowOptions) -> list[Block]:
+    blocks: list[Block] = [*display(dump, records, segment=options.segment, limit=options.tokens)]
+    if options.tokens and has_long_rows(records, options.tokens):
+        note = tr(
+            "Long rows are cut to the part with the highest loss. --tokens 0 shows all tokens."
+        )
         blocks.append(Paragraph(note, muted=True))
     return blocks
 
@@ -207,14 +212,17 @@ def _heading(step: int, split: str, batch: _Batch) -> Paragraph:
         format_number(batch.ranks[1] / targets, "percent"),
         format_number(batch.loss / targets),
     )
-    figures = tr(
-        " · top-1 {top1} · median rank {median:,} · NLL {nll}", top1=top1, median=median, nll=nll
+    metrics = tr(
+        " · top-1 accuracy {top1} · median rank {median:,} · loss {nll}",
+        top1=top1,
+        median=median,
+        nll=nll,
     )
-    return Paragraph((title, figures))
+    return Paragraph((title, metrics))
 
 
 def _more(shown: int, recorded: int) -> list[Block]:
     note = tr(
-        "{shown:,} of {recorded:,} shown; --limit 0 shows all.", shown=shown, recorded=recorded
+        "Showing {shown:,} of {recorded:,}. --limit 0 shows all.", shown=shown, recorded=recorded
     )
     return [Paragraph(note, muted=True)] if shown < recorded else []

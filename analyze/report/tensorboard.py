@@ -1,4 +1,4 @@
-"""The rank scalars as a TensorBoard event file."""
+"""Writes the report's curves as a TensorBoard event file."""
 
 import math
 import os
@@ -14,22 +14,25 @@ _NOT_SCALARS = ("step", "first_step")
 
 
 def check_tensorboard(folder: str) -> None:
+    """Raise an error now if the curves could not be written to `folder` later."""
     if not find_spec("tensorboard"):
         raise RanklensError(
-            tr("--tensorboard needs its extra: pip install 'ranklens[tensorboard]'")
+            tr("--tensorboard needs an optional dependency: pip install 'ranklens[tensorboard]'")
         )
     if os.path.exists(folder) and not os.path.isdir(folder):
-        raise RanklensError(tr("{folder} is a file: --tensorboard takes a folder", folder=folder))
+        raise RanklensError(
+            tr("{folder} is a file, but --tensorboard takes a folder", folder=folder)
+        )
 
 
 def write_scalars(folder: str, curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
-    """Each figure of each split, under the tag SPLIT/FIGURE."""
+    """Write each metric of each split in `curves` to `folder`, under the tag SPLIT/METRIC."""
     # Not tensorboardX, which imports torch wherever that is installed.
     from tensorboard.compat.proto.event_pb2 import Event, SessionLog
     from tensorboard.compat.proto.summary_pb2 import Summary
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
-    # A run of its own, so that the restart which hides an earlier report spares the trainer's.
+    # The START event hides an earlier report's points. A separate folder protects the trainer's.
     writer = EventFileWriter(os.path.join(os.path.abspath(folder), "ranklens"))
     now = time.time()
     points = [(split, point) for split, curve in curves.items() for point in curve]

@@ -1,80 +1,116 @@
-"""Tokens, words and terms by name, each with how it fared through the run."""
+"""How well the model predicted each token, whole word and term, through the run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from analyze.dump.vocabulary import Vocabulary
 from analyze.examples.alignment import RecordDecoder
-from analyze.scan import scan
+from analyze.examples.word_ranks import COLUMNS, word_ranks
+from analyze.scan import Frames, Job, scan, sum_by
+from analyze.stats.axis import finest_stage, restage, stage_widths
 from analyze.stats.run_metrics import RunMetrics
-from analyze.stats.tokens import hardest as hardest_of
-from analyze.stats.words import WordSums, by_stage, word_table
+from analyze.stats.tokens import confusion_counts, token_table
+from dumper.format import SCHEDULED
 
 MAX_TOKENS, _MAX_WORDS = 3_000, 1_000
-_WORD_SEEN = 2
-_FIGURES = (
+_MIN_WORD_COUNT = 2
+_STAGE = ("split", "stage", "width")
+_METRICS = (
     *("count", "late_count", "curve_steps", "curve_ranks"),
     *("mean_rank", "top1", "learned_step", "forgotten"),
 )
 
 
-def tokens_and_words(run: RunMetrics) -> pl.DataFrame:
-    """The commonest tokens and those that were forgotten, and the commonest words."""
-    dump = run.dump
-    tokens = run.stats.tokens.filter(split=run.split)
-    tokens = tokens.sort("forgotten", descending=True, maintain_order=True).head(MAX_TOKENS)
-    tables = [_described(dump.vocabulary, tokens, "token")]
-    if dump.vocabulary.known:
-        job = WordSums(dump.first_step, RecordDecoder.of(dump), ())
-        sums = job.merge(job.map(run.sample.filter(split=run.split)))
-        words = word_table(by_stage(sums, run.split)).filter(pl.col("count") >= _WORD_SEEN)
-        tables.append(_described(dump.vocabulary, words.head(_MAX_WORDS), "word"))
-    return pl.concat(tables).sort("count", descending=True, maintain_order=True)
+@dataclass(frozen=True)
+class WordSums(Job):
+    """Sums ranks by stage: of `terms` if there are any, or else of all words of several tokens."""
 
+    origin: int
+    decoder: RecordDecoder
+    terms: Sequence[str]
 
-def hardest(run: RunMetrics, mostly_missed: bool = False) -> pl.DataFrame:
-    """One far miss can spoil the mean rank of a token that is usually right."""
-    table = run.stats.tokens.filter(pl.col("top1") < 0.5) if mostly_missed else run.stats.tokens
-    named = _named(run, hardest_of(table), token="label_id")
-    return named.select("token", "label_id", "top1", "mean_rank", count="late_count")
+    columns = tuple(dict.fromkeys((*COLUMNS, "reason")))
 
+    def map(self, frame: pl.DataFrame) -> Frames:
+        records = frame.filter(pl.col("reason") == SCHEDULED, pl.col("position").list.len() > 0)
+        found = word_ranks(self.decoder.align(records), self.terms, bool(self.terms))
+        if not self.terms:
+            found = found.filter(pl.col("tokens") > 1)
+        stage, rank = finest_stage(self.origin), pl.col("rank").clip(1)
+        return {
+            "stages": records.with_columns(stage).group_by(_STAGE).agg(pl.max("step")),
+            "words": found.with_columns(stage)
+            .group_by(*_STAGE, "word", "predicted_id")
+            .agg(
+                count=pl.len().cast(pl.Int64),
+                hit=(rank == 1).sum().cast(pl.Int64),
+                # Rounded to a binary grid, so that the sum does not depend on its order.
+                log_rank=((rank.log() * 2**20).round() / 2**20).sum(),
+            ),
+        }
 
-def confusions(run: RunMetrics) -> pl.DataFrame:
-    named = _named(run, run.stats.confusions, label="label_id", predicted="predicted_id")
-    return named.drop("split")
-
-
-def _named(run: RunMetrics, frame: pl.DataFrame, **columns: str) -> pl.DataFrame:
-    frame, name = frame.filter(split=run.split), run.dump.vocabulary.token
-    return frame.with_columns(
-        pl.Series(new, list(map(name, frame[ids])), pl.String) for new, ids in columns.items()
-    )
+    def merge(self, parts: Frames) -> Frames:
+        widths = stage_widths(parts["stages"])
+        stages, words = (restage(parts[name], widths).drop("late") for name in ("stages", "words"))
+        return {
+            "stages": stages.group_by(_STAGE).agg(pl.max("step")),
+            "words": sum_by(words, *_STAGE, "word", "predicted_id"),
+        }
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
-    table: pl.DataFrame  # of those that were seen
-    curve: pl.DataFrame
+class TermMetrics:
+    table: pl.DataFrame  # a row for each term that occurs
+    curve: pl.DataFrame  # all terms together, by step
     late_top1: float | None
 
 
-def follow_terms(run: RunMetrics, job: WordSums) -> Terms:
-    staged = by_stage(scan(run.dump, job), run.split)
-    count = pl.col("count").sum()
+def tokens_and_words(run: RunMetrics) -> pl.DataFrame:
+    """Return the forgotten and the most frequent tokens, and the sample's most frequent words."""
+    dump = run.dump
+    tokens = run.stats.tokens.filter(split=run.split)
+    tokens = tokens.sort("forgotten", descending=True, maintain_order=True).head(MAX_TOKENS)
+    tables = [_with_text(dump.vocabulary, tokens, "token")]
+    if dump.vocabulary.known:
+        job = WordSums(dump.first_step, RecordDecoder.of(dump), ())
+        sums = job.merge(job.map(run.sample.filter(split=run.split)))
+        words = _word_table(_by_stage(sums, run.split)).filter(pl.col("count") >= _MIN_WORD_COUNT)
+        tables.append(_with_text(dump.vocabulary, words.head(_MAX_WORDS), "word"))
+    return pl.concat(tables).sort("count", descending=True, maintain_order=True)
+
+
+def term_metrics(run: RunMetrics, job: WordSums) -> TermMetrics:
+    """Return the metrics of the terms of `job`, over the whole of the run's main split."""
+    staged = _by_stage(scan(run.dump, job), run.split)
+    count = pl.sum("count")
     curve = staged.group_by("step").agg(
-        count, top1=pl.col("hit").sum() / count, mean_rank=(pl.col("log_rank").sum() / count).exp()
+        count, top1=pl.sum("hit") / count, mean_rank=(pl.sum("log_rank") / count).exp()
     )
-    hits, seen = staged.filter("late").select(pl.col("hit", "count").sum()).row(0)
-    table = _described(run.dump.vocabulary, word_table(staged), "term")
-    return Terms(table, curve.sort("step"), hits / seen if seen else None)
+    hits, total = staged.filter("late").select(pl.sum("hit", "count")).row(0)
+    table = _with_text(run.dump.vocabulary, _word_table(staged), "term")
+    return TermMetrics(table, curve.sort("step"), hits / total if total else None)
 
 
-def _described(vocabulary: Vocabulary, table: pl.DataFrame, kind: str) -> pl.DataFrame:
-    """Rows of `Statistics.tokens` or `word_table`, with text in the place of ids."""
-    name = vocabulary.token
-    labels = table["label_id"].to_list()
-    # A word can be missed for a token that spells it, where the label runs on into the next.
+def _by_stage(sums: Frames, split: str) -> pl.DataFrame:
+    """Return a split's sums, with each stage's last step and whether the stage is late."""
+    stages = restage(sums["stages"], stage_widths(sums["stages"])).filter(split=split)
+    return sums["words"].join(stages, on=_STAGE).rename({"word": "label_id"})
+
+
+def _word_table(staged: pl.DataFrame) -> pl.DataFrame:
+    """Return the columns of `Statistics.tokens`, with a word in `label_id`."""
+    missed = staged.filter("late", pl.col("count") > pl.col("hit")).drop_nulls("predicted_id")
+    keys = ("split", "label_id", "stage", "step", "late")
+    words = sum_by(staged.select(*keys, "count", "hit", "log_rank"), *keys)
+    return token_table(words.with_columns(nll=0.0), confusion_counts(missed))
+
+
+def _with_text(vocabulary: Vocabulary, table: pl.DataFrame, kind: str) -> pl.DataFrame:
+    """Replace the ids in a table of tokens or words by their text."""
+    name, labels = vocabulary.token, table["label_id"].to_list()
+    # A word can be missed for a token that spells it, where the label runs on into the next word.
     others = [
         [name(token) for token in ids if name(token) != label]
         for label, ids in table["label_id", "confused_with"].rows()
@@ -82,6 +118,6 @@ def _described(vocabulary: Vocabulary, table: pl.DataFrame, kind: str) -> pl.Dat
     return table.select(
         pl.Series("text", list(map(name, labels)) if kind == "token" else labels, pl.String),
         pl.lit(kind).alias("kind"),
-        *_FIGURES,
+        *_METRICS,
         pl.Series("confused_with", others, pl.List(pl.String)),
     )

@@ -1,4 +1,4 @@
-"""The examples that work against their objective, whichever that is."""
+"""Suspect examples of a run that learns from preferences, rewards or classes."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from analyze.objectives.progress import judge
 from analyze.scan import Job
 from dumper import format as fmt
 
-# A classifier has to be so far on the way from always naming the commonest class to no mistake.
+# A classifier must avoid this fraction of the mistakes of always predicting the most frequent class.
 _SKILL = 0.25
 
 
@@ -20,14 +20,14 @@ _SKILL = 0.25
 class ObjectiveSuspects:
     dump: Dump
     ranked: pl.DataFrame  # every example, most suspect first
-    weak: bool  # the model has learned too little to judge them
+    weak: bool  # the model has learned too little for the ranking to be reliable
 
     @property
     def flagged(self) -> int:
         return int(self.ranked["suspect"].sum())
 
     def first(self, count: int | None = None) -> pl.DataFrame:
-        """With their texts. All of them, without a count."""
+        """Return the first `count` examples, or all of them, with their texts."""
         rows = self.ranked if count is None else self.ranked.head(count)
         is_classifier = self.dump.task in fmt.CLASS_TASKS
         return wrong_labels.with_texts(self.dump, rows) if is_classifier else rows
@@ -36,10 +36,11 @@ class ObjectiveSuspects:
 def jobs(dump: Dump) -> list[Job]:
     if dump.task in fmt.CLASS_TASKS:
         return [wrong_labels.Disagreements(), ConfusionSums(dump.first_step)]
-    return [answers.Sightings.of(dump), OutcomeSums(dump.first_step)]
+    return [answers.BestOutcomes.of(dump), OutcomeSums(dump.first_step)]
 
 
 def find_objective_suspects(dump: Dump) -> ObjectiveSuspects:
+    """Rank the training examples of `dump` in the way that fits its objective."""
     if dump.task in fmt.CLASS_TASKS:
         return ObjectiveSuspects(dump, wrong_labels.rank_labels(dump), not _is_skilled(dump))
     if kind_of(dump) == fmt.REWARD:
@@ -51,6 +52,6 @@ def find_objective_suspects(dump: Dump) -> ObjectiveSuspects:
 def _is_skilled(dump: Dump) -> bool:
     for found in confusions(dump):
         if found.split in fmt.TRAINING_SPLITS:
-            hits, commonest = found.classes.select(pl.sum("hits"), pl.max("labels")).row(0)
-            return bool(hits - commonest >= _SKILL * (found.total - commonest))
+            hits, most_frequent = found.classes.select(pl.sum("hits"), pl.max("labels")).row(0)
+            return bool(hits - most_frequent >= _SKILL * (found.total - most_frequent))
     return False

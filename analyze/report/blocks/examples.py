@@ -1,4 +1,4 @@
-"""Records as the examples that the page, Markdown and the terminal show."""
+"""Turns records into the examples that the page, Markdown and the terminal show."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,31 +11,33 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.frames import TARGET_COLUMNS
 from analyze.dump.vocabulary import Vocabulary, visible
-from analyze.examples import decoded as decoded
+from analyze.examples import decoded
 from analyze.examples.alignment import RecordDecoder
 from analyze.examples.decoded import key_column
+from analyze.objectives import kind_of
 from analyze.report.blocks.labels import UNITS
 from dumper import format as fmt
-from reports.document import Example, Line, Score, Token
-from reports.locale import Phrase, join_sentences, tr
+from reports.document import Example, Line, Score, Text, Token
+from reports.locale import Phrase, join_sentences, tr, trc
 
 _SOURCE = ("input_ids", "attention_mask")
 _TARGET = ("labels", "loss_mask", "decoder_input_ids", "position_ids")
-_MAX_LOSS = 30.0  # a banned or NaN label counts as very bad, and no worse
-_STRETCH = 64  # tokens over which the loss is summed
-_LEAD = 0.25  # of what is shown, the share that comes before the place to look at
+_MAX_LOSS = 30.0  # so that one infinite or NaN loss does not decide what is shown
+_WINDOW = 64  # tokens over which the loss is summed
+_LEAD = 0.25  # the fraction of the shown tokens that come before the place of interest
 
 
 def has_long_rows(records: pl.DataFrame, limit: int) -> bool:
+    """Whether any record has more than `limit` tokens."""
     return records.select(
         pl.any_horizontal(pl.col("input_ids", "labels").list.len() > limit).any()
     ).item()
 
 
-def cut_to(
+def _cut_long_rows(
     records: pl.DataFrame, limit: int | None, focus: Mapping[str, int], task: str
 ) -> pl.DataFrame:
-    """Adds each record's `key`, its labels' `length`, the tokens `skipped`, and `cut`: the limit.
+    """Cut rows to `limit` tokens. Add `key`, the full `length`, the tokens `skipped`, and `cut`.
 
     `offset` moves past the skipped tokens, so that positions keep their meaning.
     """
@@ -70,7 +72,7 @@ def _worst_place(places: np.ndarray, logprobs: pl.Series) -> int:
         return 0
     losses = (-logprobs).fill_nan(None).fill_null(_MAX_LOSS).clip(0, _MAX_LOSS).to_numpy()
     sums = np.append(0, np.cumsum(losses, dtype=float))
-    return int(places[(sums[np.searchsorted(places, places + _STRETCH)] - sums[:-1]).argmax()])
+    return int(places[(sums[np.searchsorted(places, places + _WINDOW)] - sums[:-1]).argmax()])
 
 
 def display(
@@ -82,11 +84,18 @@ def display(
     limit: int | None = None,
     focus: Mapping[str, int] | None = None,
 ) -> list[Example]:
-    """Decode `records`. Keys in `whole` show their decoder inputs too.
+    """Decode records for display.
 
-    Of a row over `limit` tokens, the part around its key's position in `focus`, or its worst part.
+    Args:
+        dump: The dump that the records are from.
+        records: Rows of `dump.records`.
+        segment: Whether BLEU counts Chinese in words, and not in characters.
+        whole: The keys of the examples whose decoder inputs are always shown.
+        limit: The most tokens to show of a row.
+        focus: For some keys, the position to show if the row is cut. By default, that is the
+            part with the highest loss.
     """
-    records = cut_to(records, limit, focus or {}, dump.task)
+    records = _cut_long_rows(records, limit, focus or {}, dump.task)
     examples = decoded.decode_examples(dump, records, segment=segment)
     extra = (
         *("offset", "decoder_input_ids", "generated_ids", "predicted_id", "group"),
@@ -129,7 +138,7 @@ def _lines(
             lines.append(Line("decoder_input", _plain(vocabulary, decoder[:reach], offset)))
     elif [token.id for token in example.inputs] != [token.id for token in example.tokens]:
         lines.append(Line("input", fed))
-    lines.append(Line("labels", labels))
+    lines.append(Line("labels", labels, _labels_title(dump, example.reason, labels)))
     if task == "masked":
         lines.append(Line("prediction", _filled_in(vocabulary, example)))
     else:
@@ -141,8 +150,23 @@ def _lines(
     return [line for line in lines if line.tokens]
 
 
+def _labels_title(dump: Dump, reason: str, tokens: Sequence[Token]) -> Text:
+    """Name what the line holds: for a language model, that is the whole text and its prompt."""
+    if dump.task == "seq2seq":
+        return trc("translation", "Labels")
+    if dump.task in fmt.CLASS_TASKS:
+        return ""
+    if reason == fmt.REJECTED:
+        return tr("Prompt and rejected answer")
+    if kind_of(dump) == fmt.PREFERENCE:
+        return tr("Prompt and chosen answer")
+    # The first token of any text is not a target, which does not make it a prompt.
+    has_prompt = dump.task == "causal" and any(token.kind == "prompt" for token in tokens[1:])
+    return tr("Prompt and answer") if has_prompt else tr("Text")
+
+
 def _unexpected(decoder: Sequence[int], example: decoded.DecodedExample) -> bool:
-    """Whether the decoder was fed anything but the labels, one place later."""
+    """Whether the decoder inputs differ from the labels shifted right."""
     later = (token for token in example.tokens[:-1] if token.index + 1 < len(decoder))
     return any(decoder[token.index + 1] != token.id for token in later)
 
@@ -178,7 +202,7 @@ def _plain(vocabulary: Vocabulary, ids: Sequence[int], offset: int | None = None
 
 
 def _filled_in(vocabulary: Vocabulary, example: decoded.DecodedExample) -> list[Token]:
-    """The row with the model's first choice in each blank."""
+    """Return the row with the model's first choice at each masked position."""
     best = {
         t.index: t.target.candidates[0].id
         for t in example.tokens
@@ -198,26 +222,24 @@ def _filled_in(vocabulary: Vocabulary, example: decoded.DecodedExample) -> list[
 def _note(example: decoded.DecodedExample, row: dict[str, Any]) -> Phrase | str:
     notes = []
     if example.reason == fmt.SPIKE:
-        notes.append(tr("Saved because the loss jumped."))
+        notes.append(tr("This batch was saved because of a loss spike."))
     elif example.reason == fmt.INTERRUPTED:
-        notes.append(tr("Saved as the run was interrupted."))
-    elif example.reason == fmt.REJECTED:
-        notes.append(tr("A rejected answer."))
+        notes.append(tr("This batch was saved because the run was interrupted."))
     if cut := row["cut"]:
         first, length = row["skipped"] + 1, row["length"]
         part = tr(
-            "Tokens {first:,}–{last:,} of {length:,}.",
+            "Showing tokens {first:,}–{last:,} of {length:,}.",
             first=first,
             last=first + cut - 1,
             length=length,
         )
-        notes.append(part if length > cut else tr("Cut after {cut:,} tokens.", cut=cut))
+        notes.append(part if length > cut else tr("Showing the first {cut:,} tokens.", cut=cut))
     elif row["predicted_id"] is None:
-        notes.append(tr("Its ranks were not recorded."))
+        notes.append(tr("The ranks of this example were not recorded."))
     elif not any(token.target for token in example.tokens):
-        notes.append(tr("It has no target, so it teaches nothing."))
+        notes.append(tr("This example has no target token, so it adds nothing to the loss."))
     elif _echoes(example):
-        notes.append(tr("The model mostly repeats the token it was just fed, which inflates BLEU."))
+        notes.append(tr("The model mostly repeats its input token, which inflates BLEU."))
     return join_sentences(notes) if notes else ""
 
 

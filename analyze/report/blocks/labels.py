@@ -1,24 +1,26 @@
-"""Names and small phrases that several sections share."""
+"""Column titles and short phrases that several sections share."""
 
 from collections.abc import Sequence
 
-from analyze.stats.run_metrics import RunMetrics
-from reports.document import Format
+from analyze.dump import Dump
+from reports.document import Format, Public
 from reports.locale import Phrase, join_list, tr, trc
 
 STEP = tr("Step")
 GROUP = trc("data", "Group")
 SPLIT = tr("Split")
-TARGETS = tr("Targets")
+EXAMPLE = tr("Example")
+EXAMPLES = trc("count", "Examples")
+TARGETS = tr("Target tokens")
 TOKEN = tr("Token")
 COUNT = tr("Count")
 RANK = tr("Rank")
 MEAN_RANK = tr("Mean rank")
-TOP1 = tr("Top-1 accuracy")
-NLL = tr("NLL")
 MEDIAN_RANK = tr("Median rank")
-TEACHER_FORCED = tr("teacher-forced")
-GENERATED = tr("generated")
+RANK_HISTORY = tr("Rank over time")
+TOP1 = tr("Top-1 accuracy")
+NLL = tr("Loss (NLL)")
+PROMPT = tr("Prompt")
 
 UNITS = {
     "words": tr("words"),
@@ -27,17 +29,16 @@ UNITS = {
     "tokens": tr("tokens"),
 }
 TASKS = {
-    "seq2seq": tr("sequence-to-sequence"),
+    "seq2seq": tr("sequence-to-sequence model"),
     "causal": tr("causal language model"),
     "masked": tr("masked language model"),
-    "classification": tr("classification"),
-    "tagging": tr("tagging"),
+    "classification": tr("sequence classification"),
+    "tagging": tr("token classification"),
 }
 
 
 def metric_names(top_k: int, bleu_unit: str) -> dict[str, tuple[Phrase, Format]]:
-    """The title and format of each column of the curves that is a figure."""
-    unit = UNITS[bleu_unit]
+    """Return the title and number format of each metric, by its column in the curves."""
     return {
         "top1": (TOP1, "percent"),
         "topk": (tr("Top-{top_k} accuracy", top_k=top_k), "percent"),
@@ -46,33 +47,42 @@ def metric_names(top_k: int, bleu_unit: str) -> dict[str, tuple[Phrase, Format]]
         "mrr": (tr("Mean reciprocal rank"), "number"),
         "nll": (NLL, "number"),
         "entropy": (tr("Entropy"), "number"),
-        "bleu": (tr("BLEU ({unit})", unit=unit), "score"),
+        "bleu": (tr("BLEU ({unit})", unit=UNITS[bleu_unit]), "score"),
     }
 
 
+def recorder_name(dump: Dump) -> Public:
+    """Return the class that the user created to record this dump, for use in advice."""
+    trainer = dump.header.settings.get("trainer")
+    if not trainer:
+        return Public("Dumper")
+    return Public("LightningDumper" if trainer == "Lightning" else "DumperCallback")
+
+
 def steps(first: int, last: int) -> Phrase:
+    """Return "step 5" or "steps 1–5"."""
     if first == last:
         return tr("step {last:,}", last=last)
     return tr("steps {first:,}–{last:,}", first=first, last=last)
 
 
 def quoted(names: Sequence[str], most: int = 3) -> Phrase:
-    """The first few names, and how many more there are."""
+    """Return the first `most` names in quotation marks, and how many more there are."""
     first = join_list(tr("“{name}”", name=name) for name in names[:most])
-    return (
-        tr("{names} and {more:,} more", names=first, more=len(names) - most)
-        if names[most:]
-        else first
-    )
+    if len(names) <= most:
+        return first
+    return tr("{names} and {more:,} more", names=first, more=len(names) - most)
 
 
-def late_steps(run: RunMetrics) -> Phrase:
-    """The window of the figures on tokens."""
-    return steps(*run.stats.late.filter(split=run.split)["first_step", "step"].row(0))
+def shortened(text: str, limit: int = 240, keep_end: bool = False) -> str:
+    """Cut a text to `limit` characters, and mark the cut with an ellipsis."""
+    if len(text) <= limit:
+        return text
+    return f"…{text[-limit:]}" if keep_end else f"{text[:limit]}…"
 
 
 def evenly(items: Sequence[int], count: int) -> list[int]:
-    """At most `count` of the items, evenly spaced, with the first and the last."""
+    """Return at most `count` evenly spaced items, including the first and the last."""
     if len(items) <= count:
         return list(items)
     return [items[index * (len(items) - 1) // (count - 1)] for index in range(count)]

@@ -1,4 +1,4 @@
-"""A header's free-form settings: how they are shown, and which of them may be shared."""
+"""How a run's settings are shown, and which of them `--no-text` may keep."""
 
 import json
 import re
@@ -34,11 +34,12 @@ _WORDS = re.compile(
 
 
 def is_known(name: str) -> bool:
-    """A name may be a path, such as optimizer.groups.0.lr."""
+    """Whether a name, or a path such as optimizer.groups.0.lr, is not one that a user made up."""
     return _KNOWN.issuperset(re.split(r"[. ]", re.sub(r"groups\.\d+", "groups", name)))
 
 
 def is_impersonal(value: Any) -> bool:
+    """Whether a value cannot hold any of the user's text."""
     if isinstance(value, list | tuple):
         return all(map(is_impersonal, value))
     if isinstance(value, str):

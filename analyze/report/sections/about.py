@@ -1,4 +1,4 @@
-"""What the report is of, what is missing from it, and how it was made."""
+"""The report's title, what was recorded, what is missing, and the run's settings."""
 
 import os
 from datetime import UTC, datetime
@@ -26,14 +26,14 @@ from reports.document import (
     Text,
     private,
 )
-from reports.locale import Phrase, join_list, join_sentences, tr, trc, trn
+from reports.locale import Phrase, join_list, join_sentences, tr, trn
 
 _DAMAGED_LISTED = 50
 _SILENT_RECORDINGS = 10
 
 
 def title(run: ReportContext) -> Text:
-    """The dump's folder too, since a run's own name is often just a number."""
+    """Return the dump's folder and the run's name, which alone is often just a number."""
     dump = run.dump
     path = PurePath(dump.path if "://" in dump.path else os.path.abspath(dump.path))
     folder = path.parent if path.name == dump.run else path
@@ -51,14 +51,14 @@ def subtitle(run: ReportContext) -> Inline:
         labels.TASKS[dump.task],
         labels.steps(dump.first_step, dump.last_step),
         trn(
-            "{n:,} target recorded in “{split}”",
-            "{n:,} targets recorded in “{split}”",
+            "{n:,} target token recorded in “{split}”",
+            "{n:,} target tokens recorded in “{split}”",
             targets,
             split=run.split,
         ),
     ]
     if dump.groups:
-        facts.append(tr("only {groups}", groups=labels.quoted(dump.groups)))
+        facts.append(tr("only the groups {groups}", groups=labels.quoted(dump.groups)))
     if started := _date(dump.header.started):
         facts.append(tr("started {date}", date=started))
     named = (private(setting_value(model)), private(" · ")) if model else ()
@@ -66,7 +66,7 @@ def subtitle(run: ReportContext) -> Inline:
 
 
 def facts(run: ReportContext) -> dict[str, Any]:
-    """The run, for the JSON report."""
+    """Return the `run` key of the JSON report."""
     dump, header = run.dump, run.dump.header
     return {
         "name": dump.run,
@@ -89,27 +89,27 @@ def section(run: ReportContext) -> SectionResult:
     dump = run.dump
     dropped = run.stats.events.dropped_batches
     damaged = [{"path": item.path, "reason": item.reason} for item in dump.damaged]
-    losses = _losses(dump.lost_files, dropped)
+    missing = _missing_data(dump.lost_files, dropped)
     blocks: list[Block] = []
-    if losses:
+    if missing:
         files = [(Code(item.path), tr(": "), item.why) for item in dump.damaged[:_DAMAGED_LISTED]]
-        heading = tr("Part of the run is missing")
+        heading = tr("Part of the dump is missing")
         blocks.append(
-            Callout("warning", heading, [Paragraph(losses), *([Bullets(files)] if files else [])])
+            Callout("warning", heading, [Paragraph(missing), *([Bullets(files)] if files else [])])
         )
     blocks += [Bullets(_method(run)), _splits(run), _settings(run)]
     data = {"ranklens": version("ranklens"), "damaged": damaged, "dropped_batches": dropped}
     return SectionResult(
-        tr("About"), blocks, data=data, next_step=losses, urgency=6, moments=_moments(run)
+        tr("About"), blocks, data=data, next_step=missing, urgency=6, moments=_events(run)
     )
 
 
-def _moments(run: ReportContext) -> list[TimelineEvent]:
+def _events(run: ReportContext) -> list[TimelineEvent]:
     dump, moments = run.dump, []
     if damaged := dump.damaged:
         step = min((item.step for item in damaged if item.step is not None), default=0)
-        headline = tr("Part of the run is missing")
-        text = _losses(dump.lost_files, 0) or headline
+        headline = tr("Part of the dump is missing")
+        text = _missing_data(dump.lost_files, 0) or headline
         moments.append(
             TimelineEvent(max(step, dump.first_step), text, level="warning", headline=headline)
         )
@@ -121,8 +121,8 @@ def _moments(run: ReportContext) -> list[TimelineEvent]:
     # Other splits are recorded seldom, and a group may have left.
     scheduled = run.split == fmt.TRAIN and not dump.groups and dump.header.every
     if scheduled and silence > max(_SILENT_RECORDINGS * dump.header.every, last - dump.first_step):
-        text = tr("Training went on, but the dump has no ranks of these steps.")
-        headline = tr("Most of the run has no ranks")
+        text = tr("Training continued, but no ranks were recorded in these steps.")
+        headline = tr("No ranks were recorded for most of the run")
         moments.append(
             TimelineEvent(
                 last + 1, text, last_step=dump.last_step, level="warning", headline=headline
@@ -131,21 +131,21 @@ def _moments(run: ReportContext) -> list[TimelineEvent]:
     return moments
 
 
-def _losses(damaged: int, dropped: int) -> Phrase | None:
+def _missing_data(damaged: int, dropped: int) -> Phrase | None:
     notes = []
     if damaged:
         notes.append(
             trn(
-                "{n:,} damaged or missing file is left out.",
-                "{n:,} damaged or missing files are left out.",
+                "{n:,} corrupted or missing file was skipped.",
+                "{n:,} corrupted or missing files were skipped.",
                 damaged,
             )
         )
     if dropped:
         notes.append(
             trn(
-                "The recorder dropped {n:,} batch that it could not capture or write.",
-                "The recorder dropped {n:,} batches that it could not capture or write.",
+                "{n:,} batch could not be recorded during training.",
+                "{n:,} batches could not be recorded during training.",
                 dropped,
             )
         )
@@ -165,38 +165,43 @@ def _method(run: ReportContext) -> list[Inline]:
     shared = tr("Made by ranklens {release} from {span}, without text.", release=release, span=span)
     items: list[Inline] = [
         private(made, shared),
-        tr("A label’s rank is 1 plus the number of other tokens that score at least as high."),
+        tr(
+            "A target token is a position that counts in the loss, and its label is the correct "
+            "token. The label’s rank is 1 plus the number of other tokens whose logit is at least "
+            "as high."
+        ),
+        tr("Loss (NLL) is the mean of −ln p(label), without label smoothing or extra terms."),
     ]
     if others := [name for name in dump.runs if name != dump.run]:
         names = ", ".join(others[:10]) + (", …" if others[10:] else "")
-        text = tr("The dump also holds {names}: choose with ", names=names)
+        text = tr("The dump also has the runs {names}. Choose one with ", names=names)
         items.insert(1, (text, Code(Public("--run")), tr(".")))
     if stats.curves["bleu"].count():
         unit = labels.UNITS[stats.bleu_unit]
         text = tr(
             "BLEU counts {unit}, up to 4-grams, with exponential smoothing: corpus BLEU in the "
-            "charts, and nltk’s sentence BLEU beside an example.",
+            "charts, and sentence BLEU beside an example.",
             unit=unit,
         )
-        sampled = tr("The charts’ BLEU is from a sample.")
+        sampled = tr("BLEU in the charts is computed on a sample.")
         items.append(join_sentences([text, sampled if stats.bleu_sampled else None]))
     if (stats.curves["first_step"] < stats.curves["step"]).any():
-        items.append(tr("Far into the run, a point on a curve pools neighbouring steps."))
+        items.append(tr("Late in the run, a point on a curve is a mean over neighbouring steps."))
     if spikes := len(stats.events.spikes):
         items.append(
             trn(
-                "The curves leave out {n:,} step saved for a jump in the loss.",
-                "The curves leave out {n:,} steps saved for a jump in the loss.",
+                "The curves leave out {n:,} step that was saved for a loss spike.",
+                "The curves leave out {n:,} steps that were saved for a loss spike.",
                 spikes,
             )
         )
     if dump.groups:
         items.append(
-            tr("The loss and the other scalars are those of whole batches, of all groups.")
+            tr("The Optimizer section covers whole batches, which include the other groups.")
         )
     if options.ignore:
         codes = Public(", ".join(sorted(options.ignore)))
-        items.append(tr("Checks that were ignored: {codes}.", codes=codes))
+        items.append(tr("Checks turned off with --ignore: {codes}.", codes=codes))
     return items
 
 
@@ -205,7 +210,7 @@ def _splits(run: ReportContext) -> Table:
         Column(labels.SPLIT),
         Column(tr("First step"), "integer"),
         Column(tr("Last step"), "integer"),
-        Column(trc("count", "Examples"), "integer"),
+        Column(labels.EXAMPLES, "integer"),
         Column(labels.TARGETS, "integer"),
     ]
     names = ("first_step", "step", "examples", "targets")

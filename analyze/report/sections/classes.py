@@ -1,4 +1,4 @@
-"""A classifier's figures for each class, and which class it takes for which."""
+"""A classifier's metrics for each class, and its confusion matrix."""
 
 from typing import Any
 
@@ -11,97 +11,101 @@ from analyze.report.section import ReportContext, ReportOptions, SectionResult
 from analyze.scan import Job
 from dumper import format as fmt
 from reports.document import Block, Cell, Column, Details, Paragraph, Strong, Table
-from reports.locale import Phrase, tr, trc
+from reports.locale import Phrase, tr
 from reports.text import format_number
 
-# A table with a column for each class stays readable up to so many.
-_SQUARE, _CONFUSIONS = 12, 20
-_CLASS = tr("Class")
-_FIGURES = ("labels", "precision", "recall", "f1")
+# With more classes, the matrix is too wide to read, and a list of mistakes replaces it.
+_MAX_MATRIX_CLASSES, _MAX_MISTAKES = 12, 20
+_METRICS = ("labels", "precision", "recall", "f1")
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
-    return [ConfusionSums(dump.first_step)]
+    return [ConfusionSums(dump.first_step)] if dump.task in fmt.CLASS_TASKS else []
 
 
 def section(run: ReportContext) -> SectionResult | None:
-    dump, found = run.dump, confusions(run.dump)
-    if not found:
+    dump = run.dump
+    if dump.task not in fmt.CLASS_TASKS or not (found := confusions(dump)):
         return None
     first, *others = found
     blocks = _blocks(dump, first)
-    blocks += [Details(tr("Split “{split}”", split=o.split), _blocks(dump, o)) for o in others]
+    blocks += [Details(tr("The “{split}” split", split=o.split), _blocks(dump, o)) for o in others]
     if not dump.vocabulary.known:
-        numbers = tr("Classes are shown as numbers. To name them, give the recorder classes=.")
-        blocks.append(Paragraph(numbers, muted=True))
+        advice = tr(
+            "Classes are shown as numbers. To see their names, pass classes= to {recorder}.",
+            recorder=labels.recorder_name(dump),
+        )
+        blocks.append(Paragraph(advice, muted=True))
     data = {confusion.split: _data(dump, confusion) for confusion in found}
-    return SectionResult(
-        tr("Classes"), blocks, data=data, next_step=_pointer(dump, first), urgency=2
-    )
+    next_step = _next_step(dump, first)
+    return SectionResult(tr("Classes"), blocks, data=data, next_step=next_step, urgency=2)
 
 
 def _mistakes(confusion: Confusion) -> pl.DataFrame:
     return confusion.counts.filter(pl.col("label") != pl.col("predicted"))
 
 
-def _pointer(dump: Dump, confusion: Confusion) -> Phrase | None:
-    for label, predicted, count in _mistakes(confusion).head(1).iter_rows():
-        return tr(
-            "On “{split}”, the commonest mistake takes “{label}” for “{predicted}”: {count:,} of "
-            "{mistakes:,}.",
-            split=confusion.split,
-            label=class_name(dump, label),
-            predicted=class_name(dump, predicted),
-            count=count,
-            mistakes=_mistakes(confusion)["count"].sum(),
-        )
-    return None
+def _next_step(dump: Dump, confusion: Confusion) -> Phrase | None:
+    mistakes = _mistakes(confusion)
+    if mistakes.is_empty():
+        return None
+    label, predicted, count = mistakes.row(0)
+    return tr(
+        "On “{split}”, the most frequent mistake is to predict “{predicted}” for “{label}” "
+        "({count:,} of {total:,} mistakes).",
+        split=confusion.split,
+        label=class_name(dump, label),
+        predicted=class_name(dump, predicted),
+        count=count,
+        total=mistakes["count"].sum(),
+    )
 
 
 def _blocks(dump: Dump, confusion: Confusion) -> list[Block]:
     classes = confusion.classes
-    hits, commonest = classes.select(pl.sum("hits"), pl.max("labels")).row(0)
+    hits, most_frequent = classes.select(pl.sum("hits"), pl.max("labels")).row(0)
     summary = tr(
-        "On “{split}” at {when}, {accuracy} of {total:,} labels are the model's first choice. "
-        "Always naming the commonest class would get {baseline}.",
+        "On “{split}” at {when}, accuracy is {accuracy} over {total:,} labels. Always predicting "
+        "the most frequent class would give {baseline}.",
         split=confusion.split,
         when=labels.steps(confusion.first_step, confusion.last_step),
         accuracy=format_number(hits / confusion.total, "percent"),
         total=confusion.total,
-        baseline=format_number(commonest / confusion.total, "percent"),
+        baseline=format_number(most_frequent / confusion.total, "percent"),
     )
-    columns = [Column(_CLASS), Column(trc("count", "Labels"), "integer")]
+    columns = [Column(tr("Class")), Column(labels.COUNT, "integer")]
     columns += [Column(name, "percent") for name in (tr("Precision"), tr("Recall"), tr("F1"))]
-    rows = [[class_name(dump, id_), *rest] for id_, *rest in classes.select("id", *_FIGURES).rows()]
-    large = classes.height > _SQUARE
+    rows = [[class_name(dump, id_), *rest] for id_, *rest in classes.select("id", *_METRICS).rows()]
+    many = classes.height > _MAX_MATRIX_CLASSES
     blocks: list[Block] = [
         Paragraph(summary),
-        _commonest(dump, confusion) if large else _square(dump, confusion),
-        Table(columns, rows, tr("Each class"), searchable=large),
+        _mistakes_table(dump, confusion) if many else _matrix(dump, confusion),
+        Table(columns, rows, tr("Metrics by class"), searchable=many),
     ]
     if dump.task == fmt.TAGGING:
-        blocks.append(Paragraph(tr("These count labelled tokens, not whole spans."), muted=True))
+        note = tr("These metrics count labelled tokens, not whole spans.")
+        blocks.append(Paragraph(note, muted=True))
     return blocks
 
 
-def _square(dump: Dump, confusion: Confusion) -> Table:
+def _matrix(dump: Dump, confusion: Confusion) -> Table:
     ids = confusion.classes["id"].sort().to_list()
     counts = {(label, predicted): count for label, predicted, count in confusion.counts.rows()}
     rows: list[list[Cell]] = [
-        [Strong(class_name(dump, label)), *(counts.get((label, said), 0) for said in ids)]
+        [Strong(class_name(dump, label)), *(counts.get((label, predicted), 0) for predicted in ids)]
         for label in ids
     ]
     columns = [Column(tr("Label")), *(Column(class_name(dump, id_), "integer") for id_ in ids)]
-    return Table(columns, rows, tr("Labels in rows, and predictions in columns"))
+    return Table(columns, rows, tr("Confusion matrix: labels in rows, predictions in columns"))
 
 
-def _commonest(dump: Dump, confusion: Confusion) -> Table:
-    columns = [Column(tr("Label")), Column(tr("Taken for")), Column(tr("Count"), "integer")]
+def _mistakes_table(dump: Dump, confusion: Confusion) -> Table:
+    columns = [Column(tr("Label")), Column(tr("Predicted class")), Column(labels.COUNT, "integer")]
     rows = [
         [class_name(dump, label), class_name(dump, predicted), count]
-        for label, predicted, count in _mistakes(confusion).head(_CONFUSIONS).rows()
+        for label, predicted, count in _mistakes(confusion).head(_MAX_MISTAKES).rows()
     ]
-    return Table(columns, rows, tr("The commonest mistakes"))
+    return Table(columns, rows, tr("The most frequent mistakes"))
 
 
 def _data(dump: Dump, confusion: Confusion) -> dict[str, Any]:
@@ -110,10 +114,10 @@ def _data(dump: Dump, confusion: Confusion) -> dict[str, Any]:
         "last_step": confusion.last_step,
         "classes": [
             {"name": class_name(dump, row.pop("id")), **row}
-            for row in confusion.classes.select("id", *_FIGURES).to_dicts()
+            for row in confusion.classes.select("id", *_METRICS).to_dicts()
         ],
         "confusion": [
-            {"label": class_name(dump, label), "predicted": class_name(dump, said), "count": count}
-            for label, said, count in confusion.counts.rows()
+            {"label": class_name(dump, label), "predicted": class_name(dump, other), "count": count}
+            for label, other, count in confusion.counts.rows()
         ],
     }

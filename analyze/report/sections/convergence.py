@@ -1,18 +1,16 @@
-"""The figures over steps, a split at a time, and where they are biased."""
-
-from collections.abc import Mapping, Sequence
-from typing import Any
+"""Loss, accuracy and ranks over steps, for each split."""
 
 import polars as pl
 
 from analyze.examples.ranks import BUCKETS
+from analyze.objectives import kind_of
 from analyze.report.blocks import labels
 from analyze.report.blocks.charts import bleu_chart, events, line
 from analyze.report.section import ReportContext, SectionResult
 from dumper import format as fmt
 from reports.document import (
     Block,
-    Cell,
+    Callout,
     Chart,
     Column,
     Details,
@@ -21,6 +19,7 @@ from reports.document import (
     Paragraph,
     Public,
     Section,
+    SectionLink,
     Series,
     Table,
 )
@@ -28,52 +27,65 @@ from reports.locale import Phrase, join_sentences, tr, trn
 from reports.text import format_number
 
 _TABLE_ROWS = 40
-_RANKS = tr("Where the label ranks")
+_RANKS = tr("Rank of the correct token")
+_CLASS_RANKS = tr("Rank of the correct class")
+_LEAK = Public("eval-in-train")
 
 
 def section(run: ReportContext) -> SectionResult | None:
-    if not run.splits:
+    # Rejected and sampled answers are not labels to fit, so their loss shows no convergence.
+    if not run.splits or kind_of(run.dump) in (fmt.PREFERENCE, fmt.REWARD):
         return None
-    blocks = [*_split_blocks(run, run.split), Paragraph(_bias(run), muted=True)]
+    blocks = [*_split_blocks(run, run.split), Paragraph(_caveats(run), muted=True)]
     for number, split in enumerate(run.other_splits, 1):
-        title = tr("Split “{split}”", split=split)
-        blocks.append(Section(Public(f"split-{number}"), title, _other_split(run, split)))
-    stats = run.stats
+        title = tr("The “{split}” split", split=split)
+        own = [*_leak_warning(run, split), *_other_split(run, split)]
+        blocks.append(Section(Public(f"split-{number}"), title, own))
     data = {
-        "top_k": stats.top_k,
-        "bleu_unit": stats.bleu_unit,
-        "curves": {s: run.curve(s).drop("split").to_dicts() for s in run.splits},
+        "top_k": run.stats.top_k,
+        "bleu_unit": run.stats.bleu_unit,
+        "curves": {split: run.curve(split).drop("split").to_dicts() for split in run.splits},
         "totals": {split: run.total(split) for split in run.splits},
     }
     title = tr("Convergence") if run.moves() else tr("Accuracy")
     return SectionResult(title, blocks, top_data=data)
 
 
-def _bias(run: ReportContext) -> Phrase:
-    notes = []
+def _caveats(run: ReportContext) -> Phrase:
+    notes = [tr("These metrics are from the “{split}” split.", split=run.split)]
     if run.dump.task == "masked":
         notes.append(
-            tr("Every blank is filled on its own, and a target that was left unmasked is easy.")
+            tr("Each masked token is predicted separately. Targets left unmasked are easier.")
         )
     elif run.dump.task not in fmt.CLASS_TASKS:
         notes.append(
             tr(
-                "These figures are teacher-forced: each token is predicted from the true ones "
-                "before it, so they do not measure what the model would generate on its own."
+                "They use teacher forcing: the model sees the correct previous tokens, so the "
+                "text that it generates by itself can be much worse."
             )
         )
     in_train_mode = run.total()["train_mode"]
-    if in_train_mode:
-        notes.append(
-            tr("The model was in train mode, where any dropout makes it look worse than it is.")
-        )
-    elif in_train_mode is None and run.split == fmt.TRAIN:
-        notes.append(tr("If the model was in train mode, dropout makes it look worse than it is."))
+    if in_train_mode or (in_train_mode is None and run.split == fmt.TRAIN):
+        notes.append(tr("In train mode, any dropout makes the model look worse than it is."))
     if run.split == fmt.TRAIN:
-        notes.append(tr("Each step sees another batch."))
-        if fmt.PROBE not in run.splits:
-            notes.append(tr("Record with probes= to follow fixed examples in eval mode."))
+        notes.append(tr("Every step has a different batch, which makes the curves noisy."))
+    if run.split == fmt.TRAIN and fmt.PROBE not in run.splits:
+        notes.append(
+            tr(
+                "To follow the same examples in eval mode, pass probes= to {recorder}.",
+                recorder=labels.recorder_name(run.dump),
+            )
+        )
     return join_sentences(notes)
+
+
+def _leak_warning(run: ReportContext, split: str) -> list[Block]:
+    """A leaked evaluation set looks like good generalization, so say so beside its curves."""
+    leak = next((found for found in run.diagnosis.findings if found.code == _LEAK), None)
+    if leak is None or split == fmt.CORPUS:
+        return []
+    text = tr("The model was trained on evaluation examples, so these metrics may be too good.")
+    return [Callout("warning", SectionLink(_LEAK, leak.title), [Paragraph(text)])]
 
 
 def _split_blocks(run: ReportContext, split: str) -> list[Block]:
@@ -81,125 +93,106 @@ def _split_blocks(run: ReportContext, split: str) -> list[Block]:
     blocks: list[Block] = []
     if invalid := total["invalid"]:
         text = trn(
-            "{invalid:,} of {n:,} target had NaN or infinite logits. They have no rank and are "
-            "left out of every figure.",
-            "{invalid:,} of {n:,} targets had NaN or infinite logits. They have no rank and are "
-            "left out of every figure.",
+            "The logits were NaN or infinite at {invalid:,} of {n:,} target token. The metrics "
+            "leave these tokens out.",
+            "The logits were NaN or infinite at {invalid:,} of {n:,} target tokens. The metrics "
+            "leave these tokens out.",
             total["targets"],
             invalid=invalid,
         )
         blocks.append(Paragraph(text))
     if invalid == total["targets"]:
         return blocks
-    if not run.moves(split):
-        shares = Series(
-            labels.TARGETS, list(map(Public, BUCKETS.values())), [total[name] for name in BUCKETS]
-        )
-        chart = Chart(_RANKS, [shares], "bars", x_title=labels.RANK, format="percent")
-        return [*blocks, _figures(run, split), chart]
-    return [*blocks, *_charts(run, split), _table(run, split)]
+    if run.moves(split):
+        return [*blocks, *_charts(run, split), _table(run, split)]
+    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
+    metrics = [
+        Metric(title, total[name], format)
+        for name, (title, format) in names.items()
+        if total[name] is not None
+    ]
+    bars = Series(labels.TARGETS, [*map(Public, BUCKETS.values())], [*map(total.get, BUCKETS)])
+    chart = Chart(_ranks_title(run), [bars], "bars", x_title=labels.RANK, format="percent")
+    return [*blocks, Metrics(metrics), chart]
+
+
+def _ranks_title(run: ReportContext) -> Phrase:
+    return _CLASS_RANKS if run.dump.task in fmt.CLASS_TASKS else _RANKS
 
 
 def _other_split(run: ReportContext, split: str) -> list[Block]:
-    """Set against the main split, with its own charts folded."""
-    blocks = _split_blocks(run, split)
-    title = tr("All figures of “{split}”", split=split)
-    if not run.moves(split):
-        total = run.total(split)
-        return (
-            [Paragraph(_in_brief(total)), Details(title, blocks)]
-            if total["top1"] is not None
-            else blocks
-        )
-    if not run.moves():
+    """Show a split's loss and accuracy beside the main split's, and fold its other charts."""
+    blocks, total = _split_blocks(run, split), run.total(split)
+    folded = Details(tr("All metrics of “{split}”", split=split), blocks)
+    if run.moves(split) and run.moves():
+        main, own = run.curve(), run.curve(split)
+        loss, top1 = ([line(main, n, run.split), line(own, n, split)] for n in ("nll", "top1"))
+        return [Chart(labels.NLL, loss), Chart(labels.TOP1, top1, format="percent"), folded]
+    if run.moves(split) or total["top1"] is None:
         return blocks
-    main, own = run.curve(), run.curve(split)
-    beside = [
-        Chart(
-            figure,
-            [line(main, name, run.split), line(own, name, split)],
-            format="percent" if name == "top1" else "number",
-        )
-        for name, figure in (("nll", labels.NLL), ("top1", labels.TOP1))
-    ]
-    return [*beside, Details(title, blocks)]
-
-
-def _in_brief(total: Mapping[str, Any]) -> Phrase:
-    top1, nll = format_number(total["top1"], "percent"), format_number(total["nll"])
-    return trn(
-        "Top-1 accuracy is {top1} and NLL is {nll}, over {n:,} target.",
-        "Top-1 accuracy is {top1} and NLL is {nll}, over {n:,} targets.",
+    summary = trn(
+        "At {when}, top-1 accuracy is {top1} and the loss is {nll}, over {n:,} target token.",
+        "At {when}, top-1 accuracy is {top1} and the loss is {nll}, over {n:,} target tokens.",
         total["targets"],
-        top1=top1,
-        nll=nll,
+        when=labels.steps(total["first_step"], total["step"]),
+        top1=format_number(total["top1"], "percent"),
+        nll=format_number(total["nll"]),
     )
-
-
-def _figures(run: ReportContext, split: str) -> Metrics:
-    total = run.total(split)
-    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
-    return Metrics(
-        [
-            Metric(title, total[name], format)
-            for name, (title, format) in names.items()
-            if total[name] is not None
-        ]
-    )
+    return [Paragraph(summary), folded]
 
 
 def _charts(run: ReportContext, split: str) -> list[Chart]:
-    curve = run.curve(split)
+    curve = run.curve(split).with_columns(labels=pl.lit(run.frequent_share(split)))
     names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
 
-    def lines(*columns: str) -> Sequence[Series]:
+    def lines(*columns: str) -> list[Series]:
         return [line(curve, column, names[column][0]) for column in columns]
 
-    with_labels = curve.with_columns(labels=pl.lit(run.frequent_share(split)))
     charts = [
         Chart(
-            _RANKS,
+            _ranks_title(run),
             [line(curve, column, Public(name)) for column, name in BUCKETS.items()],
             "areas",
             format="percent",
-            caption=tr("The share of targets at each rank. Rank 1 is the model’s first choice."),
+            caption=tr("The fraction of labels at each rank. Rank 1 is the model’s first choice."),
             wide=True,
         ),
-        Chart(tr("Accuracy"), lines("top1", "topk", "mrr"), format="percent"),
-        Chart(tr("Label rank"), lines("median_rank", "p90_rank"), log_y=True),
         Chart(
-            tr("NLL and entropy"),
+            tr("Loss and entropy"),
             lines("nll", "entropy"),
             y_title=tr("nats"),
             events=events(run),
-            caption=tr("NLL above entropy means that the model is surer than it should be."),
+            caption=tr("A loss above the entropy means that the model is overconfident."),
         ),
-        Chart(
-            tr("Share of the 10 commonest tokens"),
-            [
-                line(curve, "frequent_share", tr("among predictions")),
-                line(with_labels, "labels", tr("among labels"), dashed=True),
-            ],
-            format="percent",
-            caption=tr("A model that starts from scratch predicts little else at first."),
-        ),
+        Chart(tr("Accuracy"), lines("top1", "topk", "mrr"), format="percent"),
+        Chart(tr("Median and 90th-percentile rank"), lines("median_rank", "p90_rank"), log_y=True),
     ]
-    return [*charts, *bleu_chart(run, curve)]
+    if run.dump.task in fmt.CLASS_TASKS:
+        return charts
+    frequent = Chart(
+        tr("The 10 most frequent tokens"),
+        [
+            line(curve, "frequent_share", tr("fraction of predictions")),
+            line(curve, "labels", tr("fraction of labels"), dashed=True),
+        ],
+        format="percent",
+        caption=tr("A model trained from scratch at first predicts almost only these tokens."),
+    )
+    return [*charts, frequent, *bleu_chart(run, curve)]
 
 
 def _table(run: ReportContext, split: str) -> Details:
     curve = run.curve(split)
     names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
     names = {name: about for name, about in names.items() if curve[name].count()}
-    title = tr("The figures, step by step")
+    title = tr("Table of the metrics at each recorded step")
     if curve.height > _TABLE_ROWS:
         title = tr(
-            "The figures at {table_rows} of {height:,} points",
-            table_rows=_TABLE_ROWS,
-            height=curve.height,
+            "Table of the metrics at {shown} of the {count:,} points in the charts",
+            shown=_TABLE_ROWS,
+            count=curve.height,
         )
         curve = curve[labels.evenly(range(curve.height), _TABLE_ROWS)]
     columns = [Column(labels.STEP, "integer"), Column(labels.TARGETS, "integer")]
     columns += [Column(*about) for about in names.values()]
-    rows: Sequence[Sequence[Cell]] = curve.select("step", "targets", *names).rows()
-    return Details(title, [Table(columns, rows)])
+    return Details(title, [Table(columns, curve.select("step", "targets", *names).rows())])

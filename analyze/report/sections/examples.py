@@ -1,48 +1,44 @@
-"""The examples that a report holds: a bounded sample over the steps, and those linked to."""
+"""The report's examples: a sample from all stages of the run, and those that sections link to."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 
 from analyze.dump.frames import KEY_COLUMNS
-from analyze.examples.decoded import key_column
+from analyze.examples.decoded import fetch_keys, key_column
 from analyze.report.blocks import labels
 from analyze.report.blocks.examples import display
 from analyze.report.section import ReportContext, SectionResult
-from analyze.scan import Frames, Job, scan_many
 from analyze.scan.sampling import sampling_key
 from analyze.stats.run_metrics import PROBE_SPLITS
 from dumper.format import SCHEDULED
-from reports.document import Block, Code, Example, Explorer, Paragraph, Public, private
+from reports.document import (
+    Block,
+    Code,
+    Example,
+    Excerpt,
+    Explorer,
+    Paragraph,
+    Public,
+    linked_keys,
+    links,
+    private,
+    walk,
+)
 from reports.locale import tr, trn
 
 _MAX_EXAMPLES, _MAX_TARGETS = 240, 10_000
 _STEPS = 24
-_PER_STEP = 4  # long examples leave room for few: fewer steps, then, and not one example each
-_OTHER_SPLITS_SHARE = 0.25
+_PER_STEP = 4  # if examples are long, show fewer steps and not fewer examples at each
+_OTHER_SPLITS_FRACTION = 0.25
 _INPUTS_PER_TARGET = 8  # a token without a top-k takes far less room
 _FEATURED_TARGETS = 40
 _MAX_TOKENS = 8_192
 _POOL_TARGETS = 60_000  # about what a page has room for
 
 
-@dataclass(frozen=True)
-class _Record(Job):
-    """One record, as a job so that it is cached: a second report opens no old file."""
-
-    key: str
-
-    def map(self, frame: pl.DataFrame) -> Frames:
-        return {"records": frame.filter(key_column() == self.key)}
-
-    def merge(self, parts: Frames) -> Frames:
-        return parts
-
-
-def choose(run: ReportContext) -> pl.DataFrame:
-    """Records from all stages of the run, with their `key`. Any first few are evenly spread."""
+def _choose(run: ReportContext) -> pl.DataFrame:
+    """Choose records from all stages of the run. Any first few of them are evenly spread too."""
     records = run.sample.filter(~pl.col("split").is_in(PROBE_SPLITS))
     lists = pl.max_horizontal(pl.col("input_ids", "labels").list.len())
     weight = pl.col("position").list.len().fill_null(0) + lists // _INPUTS_PER_TARGET
@@ -56,7 +52,7 @@ def choose(run: ReportContext) -> pl.DataFrame:
         weight=weight.clip(1, _MAX_TOKENS),
     ).with_row_index()
     splits = sorted(records["split"].unique(), key=lambda split: (split != run.split, split))
-    others = _OTHER_SPLITS_SHARE / max(len(splits) - 1, 1)
+    others = _OTHER_SPLITS_FRACTION / max(len(splits) - 1, 1)
     chosen = [
         _spread(slim.filter(split=split), others if number else 1.0)["index"]
         for number, split in enumerate(splits)
@@ -64,22 +60,22 @@ def choose(run: ReportContext) -> pl.DataFrame:
     return (records[pl.concat(chosen)] if chosen else records).with_columns(key_column())
 
 
-def _spread(records: pl.DataFrame, share: float) -> pl.DataFrame:
+def _spread(records: pl.DataFrame, fraction: float) -> pl.DataFrame:
     weight = records["weight"].to_numpy().mean()
-    room = max(int(share * min(_MAX_EXAMPLES, _MAX_TARGETS / weight)), 3)
+    room = max(int(fraction * min(_MAX_EXAMPLES, _MAX_TARGETS / weight)), 3)
     # Spikes come last: the section on suspects links to those that matter.
     steps = records.filter(reason=SCHEDULED)["step"].unique().sort().to_list()
     shown = labels.evenly(steps, min(max(room // _PER_STEP, 3), _STEPS))
-    ticket, unshown = pl.col("sampling_key").rank("ordinal"), ~pl.col("step").is_in(shown)
-    ordered = records.sort(unshown, ticket.over("step"), -pl.col("step"))
+    order, unshown = pl.col("sampling_key").rank("ordinal"), ~pl.col("step").is_in(shown)
+    ordered = records.sort(unshown, order.over("step"), -pl.col("step"))
     # However small a group is, the page's filter should find one of its examples.
     first = pl.col("group").is_not_null() & pl.col("group").is_first_distinct()
     first &= first.cum_sum() <= room // 2
     return ordered.sort(first, descending=True, maintain_order=True).head(room)
 
 
-def featured(run: ReportContext, records: pl.DataFrame) -> list[str]:
-    """An early, a middle and a late example, for those who read without the slider."""
+def _featured(run: ReportContext, records: pl.DataFrame) -> list[str]:
+    """Choose an early, a middle and a late example, for Markdown, which has no slider."""
     own = records.filter(split=run.split, reason=SCHEDULED)
     own = own if own.height else records
     if own.is_empty():
@@ -95,26 +91,29 @@ def featured(run: ReportContext, records: pl.DataFrame) -> list[str]:
 
 
 def section(run: ReportContext) -> SectionResult:
-    title, records = tr("Examples"), choose(run)
+    title, records = tr("Examples"), _choose(run)
     if records.is_empty() and not run.splits:
         nothing = tr("No example was recorded in these steps.")
         return SectionResult(title, [Paragraph(nothing)])
-    blocks: list[Block] = [Explorer(featured(run, records))]
+    blocks: list[Block] = [Explorer(_featured(run, records))]
     if not run.dump.vocabulary.known:
-        ids = tr("Tokens are shown as ids. To see text, give the recorder a tokenizer.")
+        ids = tr(
+            "Tokens are shown as ids. To see text, pass tokenizer= to {recorder}.",
+            recorder=labels.recorder_name(run.dump),
+        )
         blocks.insert(0, Paragraph(private(ids)))
-    size = records.height
     note = (
         trn(
-            "The page holds a sample of {n:,} example, and those that other sections link to. ",
-            "The page holds a sample of {n:,} examples, and those that other sections link to. ",
-            size,
+            "This page has a sample of {n:,} example, and the examples that other sections link "
+            "to. To see any recorded example, run ",
+            "This page has a sample of {n:,} examples, and the examples that other sections link "
+            "to. To see any recorded example, run ",
+            records.height,
         ),
         Code(Public("analyze show --id ID")),
-        tr(" shows any recorded example."),
     )
     blocks.append(Paragraph(note, muted=True))
-    next_step = tr("Read what the model was fed and what it said.")
+    next_step = tr("Read some training examples beside the model’s predictions.")
     return SectionResult(
         title, blocks, example_keys=tuple(records["key"]), next_step=next_step, urgency=0
     )
@@ -127,21 +126,33 @@ def pool(
     whole: Sequence[str],
     focus: Mapping[str, int],
 ) -> list[Example]:
-    """The examples with these keys, in order, while there is room."""
-    columns = run.sample.columns
-    held = (
-        frame.select(columns).filter(key_column().is_in(keys)) for frame in (run.sample, *at_hand)
-    )
-    found = pl.concat(held).filter(key_column().is_first_distinct())
-    missing = sorted(set(keys) - set(found.select(key_column())["key"]))
-    for step, own in groupby(missing, lambda key: int(key.partition("-")[0])):
-        fetched = scan_many(run.dump.select(steps=step), [_Record(key) for key in own])
-        found = pl.concat([found, *(frames["records"].select(columns) for frames in fetched)])
-    order = key_column().replace_strict(
-        {key: place for place, key in enumerate(keys)}, default=None
-    )
+    return _examples(run, keys, whole, focus)
+
+
+def page_examples(run: ReportContext, results: Collection[SectionResult]) -> list[Example]:
+    """Decode the examples that the sections show or link to, in order, while the page has room."""
+    keys = [key for r in results for key in (*linked_keys(r.blocks), *r.example_keys)]
+    blocks = [block for result in results for block in result.blocks]
+    whole = [b.key for b in walk(blocks) if isinstance(b, Excerpt) and b.role == "decoder_input"]
+    focus = {key: marks[0] for key, marks in reversed(links(blocks)) if len(marks)}
+    return _examples(run, list(dict.fromkeys(keys)), whole, focus)
+
+
+def _examples(
+    run: ReportContext, keys: Sequence[str], whole: Sequence[str], focus: Mapping[str, int]
+) -> list[Example]:
+    found = run.sample.filter(key_column().is_in(keys))
+    if missing := set(keys) - set(found.select(key_column())["key"]):
+        found = pl.concat([found, fetch_keys(run.dump, missing).select(found.columns)])
+    places = {key: place for place, key in enumerate(keys)}
     targets = pl.col("position").list.len().fill_null(0).clip(0, _MAX_TOKENS)
-    found = found.sort(order).filter(targets.cum_sum() <= _POOL_TARGETS) if keys else found
+    if keys:
+        found = found.sort(key_column().replace_strict(places))
     return display(
-        run.dump, found, segment=run.options.segment, whole=whole, limit=_MAX_TOKENS, focus=focus
+        run.dump,
+        found.filter(targets.cum_sum() <= _POOL_TARGETS),
+        segment=run.options.segment,
+        whole=whole,
+        limit=_MAX_TOKENS,
+        focus=focus,
     )

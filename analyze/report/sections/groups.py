@@ -1,6 +1,5 @@
-"""Each group's share of the mix, and how it fared."""
+"""Each group's fraction of the training data, and its loss over steps."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +10,7 @@ from analyze.report.blocks import labels
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
 from analyze.scan import Job
 from analyze.stats import groups as stats
-from analyze.stats.groups import Group, Groups, Trend
+from analyze.stats.groups import Group, Groups
 from dumper import format as fmt
 from reports.document import (
     Block,
@@ -23,20 +22,18 @@ from reports.document import (
     Paragraph,
     Public,
     Series,
-    Sparkline,
     Table,
 )
 from reports.locale import Phrase, join_clauses, join_sentences, tr, trc
-from reports.text import format_number
 
-_DRAWN, _STACKED, _SEARCHED_FROM, _TOLD = 12, 7, 16, 2
+_MAX_CHARTS, _MAX_AREAS, _MIN_SEARCHABLE = 12, 7, 16
 _STATUSES = {
     "forgotten": tr("forgotten"),
-    "worse": tr("worse"),
-    "better": tr("better"),
+    "worse": tr("got worse"),
+    "better": tr("improved"),
     "unclear": tr("no clear change"),
 }
-_LEFT, _JOINED = tr("left the mix"), tr("joined the mix")
+_LEFT, _JOINED = tr("removed from training"), tr("added to training")
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
@@ -47,19 +44,19 @@ def section(run: ReportContext) -> SectionResult | None:
     groups = run.groups
     if not groups.each:
         return None
-    blocks: list[Block] = [*_mix_chart(run), *_multiples(run), _table(run)]
+    blocks: list[Block] = [*_mix_chart(run), *_loss_charts(run), _table(run)]
     if groups.count > len(groups.each):
         cut = tr(
-            "Only the {n:,} largest of {count:,} groups are judged and listed.",
+            "Only the {n:,} largest of {count:,} groups are checked and listed.",
             n=len(groups.each),
             count=groups.count,
         )
         blocks.append(Paragraph(cut, muted=True))
-    more = Code(Public("analyze report --group NAME")), tr(" gives every figure for one group.")
+    more = tr("For a full report on one group, run "), Code(Public("analyze report --group NAME"))
     blocks.append(Paragraph(more, muted=True))
     shares = groups.shares.partition_by("group", as_dict=True, include_key=False)
     data = {group.name: _data(group, shares.get((group.name,))) for group in groups.each}
-    moments = [*_declines(groups.declining), *_departures(groups), *_arrivals(groups)]
+    moments = [*_departures(groups), *_arrivals(groups)]
     return SectionResult(trc("data", "Groups"), blocks, data=data, moments=moments)
 
 
@@ -68,11 +65,11 @@ def _data(group: Group, shares: pl.DataFrame | None) -> dict[str, Any]:
     if group.presence and shares is not None:
         mix = asdict(group.presence) | {"curve": shares.to_dicts()}
     splits = {
-        course.split: {
-            "curve": list(map(asdict, course.windows)),
-            "risen_from": course.best and asdict(course.best),
+        trend.split: {
+            "curve": list(map(asdict, trend.windows)),
+            "risen_from": trend.best and asdict(trend.best),
         }
-        for course in group.courses
+        for trend in group.trends
     }
     return {"status": group.status, "mix": mix, "splits": splits}
 
@@ -82,7 +79,7 @@ def _mix_chart(run: ReportContext) -> list[Block]:
     steps = shares["step"].unique().sort().to_list()
     if len(steps) < 2 or run.split != fmt.TRAIN:
         return []
-    names = [group.name for group in run.groups.each if group.presence][:_STACKED]
+    names = [group.name for group in run.groups.each if group.presence][:_MAX_AREAS]
     series = [
         Series(
             name, steps, shares.filter(group=name)["share"].to_list(), split=run.split, group=name
@@ -91,40 +88,45 @@ def _mix_chart(run: ReportContext) -> list[Block]:
     ]
     rest = [max(1 - sum(filter(None, ys)), 0) for ys in zip(*(s.y for s in series), strict=True)]
     if max(rest) > 1e-6:
-        series.append(Series(tr("others"), steps, rest, split=run.split))
-    caption = tr("Of the examples of every step, recorded or not, since the point before.")
-    title = tr("Share of the mix")
-    return [
-        Chart(title, series, "areas", format="percent", wide=True, of_ranks=False),
-        Paragraph(caption, muted=True),
+        series.append(Series(tr("other groups"), steps, rest, split=run.split))
+    title = tr("Fraction of the training examples in each group")
+    caption = tr("This chart counts the examples of all steps, not only the recorded steps.")
+    chart = Chart(
+        title, series, "areas", format="percent", caption=caption, wide=True, of_ranks=False
+    )
+    return [chart]
+
+
+def _loss_charts(run: ReportContext) -> list[Block]:
+    moving = [g for g in run.groups.each if any(len(c.windows) > 1 for c in g.trends)]
+    charts = [_loss_chart(run, group) for group in moving[:_MAX_CHARTS]]
+    notes = [
+        tr(
+            "The small charts show each group’s loss (NLL). A point is the mean over the recorded "
+            "steps since the previous point."
+        )
     ]
-
-
-def _multiples(run: ReportContext) -> list[Block]:
-    moving = [g for g in run.groups.each if any(len(c.windows) > 1 for c in g.courses)]
-    charts = [_multiple(run, group) for group in moving[:_DRAWN]]
-    notes = [tr("NLL of each group. A point pools recorded steps, and stands at the last of them.")]
-    if moving[_DRAWN:]:
+    if moving[_MAX_CHARTS:]:
         notes.append(
             tr(
-                "{drawn} of {count:,} are drawn: those that got worse, left or joined, then the "
-                "largest.",
-                drawn=_DRAWN,
+                "{drawn} of {count:,} groups are drawn: first those that got worse, were removed or "
+                "were added, then the largest.",
+                drawn=_MAX_CHARTS,
                 count=len(moving),
             )
         )
     return [*charts, Paragraph(join_sentences(notes), muted=True)] if charts else []
 
 
-def _multiple(run: ReportContext, group: Group) -> Chart:
-    courses = {course.split: course.windows for course in group.courses}
-    found = {c.split for one in run.groups.each for c in one.courses} - {fmt.CORPUS}
+def _loss_chart(run: ReportContext, group: Group) -> Chart:
+    trends = {trend.split: trend.windows for trend in group.trends}
+    found = {c.split for one in run.groups.each for c in one.trends} - {fmt.CORPUS}
     # Every chart lists every split, so that a split has one colour.
     series = [
         Series(
             split,
-            [window.step for window in courses.get(split, ())],
-            [window.nll for window in courses.get(split, ())],
+            [window.step for window in trends.get(split, ())],
+            [window.nll for window in trends.get(split, ())],
             split=split,
             group=group.name,
         )
@@ -143,30 +145,41 @@ def _table(run: ReportContext) -> Table:
     each = run.groups.each
     columns = {
         "name": Column(labels.GROUP, names=True),
-        "share": Column(tr("Share of the mix"), "percent"),
-        "status": Column(tr("Verdict")),
-        "split": Column(labels.SPLIT, names=True),
-        "curve": Column(tr("Rank over time")),
-        "when": Column(tr("Last figures from")),
-        "examples": Column(trc("count", "Examples"), "integer"),
-        "top1": Column(tr("Top-1"), "percent"),
-        "nll": Column(labels.NLL, "number"),
+        "status": Column(tr("Result")),
+        "trained": Column(tr("Trained at")),
+        "fraction": Column(tr("Fraction of those steps’ examples"), "percent"),
+        "split": Column(tr("Measured on"), names=True),
+        "when_before": Column(tr("Before")),
+        "nll_before": Column(tr("Loss before"), "number"),
+        "when": Column(tr("Latest")),
+        "nll": Column(tr("Latest loss"), "number"),
+        "top1": Column(tr("Latest top-1 accuracy"), "percent"),
     }
-    if not any(len(course.windows) > 1 for group in each for course in group.courses):
-        del columns["status"], columns["curve"], columns["when"]
+    if not any(len(trend.windows) > 1 for group in each for trend in group.trends):
+        del columns["status"], columns["when_before"], columns["nll_before"], columns["when"]
+        columns |= {"nll": Column(labels.NLL, "number"), "top1": Column(labels.TOP1, "percent")}
+    if run.split != fmt.TRAIN:
+        del columns["trained"]
+        columns["fraction"] = Column(tr("Fraction of “{split}”", split=run.split), "percent")
     rows: list[list[Cell]] = []
     for group in each:
-        share = group.presence.share if group.presence else None
-        cells: dict[str, Cell] = {"name": group.name, "share": share, "status": _status(run, group)}
-        if course := group.decline or next(iter(group.courses), None):
-            end = course.end
-            cells |= asdict(end) | {
-                "split": course.split,
-                "curve": Sparkline([window.mean_rank for window in course.windows]),
+        cells: dict[str, Cell] = {"name": group.name, "status": _status(run, group)}
+        if own := group.presence:
+            cells["trained"] = labels.steps(own.first_step, own.last_step)
+            cells["fraction"] = own.share_while_in if run.split == fmt.TRAIN else own.share
+        if trend := group.decline or next(iter(group.trends), None):
+            # A group that got worse is compared with its lowest loss, and any other with its first.
+            before, end = trend.best or trend.windows[0], trend.end
+            cells |= {
+                "split": trend.split,
+                "when_before": labels.steps(before.first_step, before.step),
+                "nll_before": before.nll,
                 "when": labels.steps(end.first_step, end.step),
+                "nll": end.nll,
+                "top1": end.top1,
             }
         rows.append([cells.get(name) for name in columns])
-    return Table(list(columns.values()), rows, searchable=len(rows) >= _SEARCHED_FROM)
+    return Table(list(columns.values()), rows, searchable=len(rows) >= _MIN_SEARCHABLE)
 
 
 def _status(run: ReportContext, group: Group) -> Phrase:
@@ -180,72 +193,28 @@ def _status(run: ReportContext, group: Group) -> Phrase:
     )
 
 
-def _declines(declining: Sequence[Group]) -> list[TimelineEvent]:
-    told = declining if len(declining) <= _TOLD + 1 else declining[:_TOLD]
-    moments = [_decline(group, group.decline) for group in told if group.decline]
-    if rest := declining[len(told) :]:
-        courses = [group.decline for group in rest if group.decline]
-        text = tr("NLL has also risen for {groups}.", groups=labels.quoted([g.name for g in rest]))
-        first = min(course.best.step for course in courses if course.best)
-        last = max(course.end.step for course in courses)
-        moments.append(TimelineEvent(first, text, last_step=last, level="warning"))
-    return moments
-
-
-def _decline(group: Group, course: Trend) -> TimelineEvent:
-    best, end, name = course.best or course.windows[0], course.end, group.name
-    headline = tr("“{name}” is getting worse", name=name)
-    advice = tr(
-        "Read the late examples of “{name}”, and check its data and its share of the mix.",
-        name=name,
-    )
-    if group.status == "forgotten":
-        headline = tr("“{name}” is being forgotten", name=name)
-        advice = tr(
-            "If the model must keep “{name}”, keep some of it in the mix, or use a checkpoint near "
-            "step {step:,}.",
-            name=name,
-            step=best.step,
-        )
-    text = tr(
-        "{headline}: on “{split}”, its NLL rose from {low} to {now}, and its top-1 accuracy went "
-        "from {before} to {after}.",
-        headline=headline,
-        split=course.split,
-        low=format_number(best.nll),
-        now=format_number(end.nll),
-        before=format_number(best.top1, "percent"),
-        after=format_number(end.top1, "percent"),
-    )
-    if group.status == "forgotten" and group.presence:
-        headline = tr(
-            "“{name}” left the mix after step {step:,}, and is being forgotten",
-            name=name,
-            step=group.presence.last_step,
-        )
-    return TimelineEvent(
-        best.step, text, last_step=end.step, level="warning", headline=headline, advice=advice
-    )
-
-
 def _departures(groups: Groups) -> list[TimelineEvent]:
     gone = [(g, g.presence) for g in groups.each if g.presence and g.presence.left]
     if not gone:
         return []
     names, steps = labels.quoted([g.name for g, _ in gone]), [own.last_step for _, own in gone]
-    text = headline = tr("{names} left the mix", names=names)
+    headline = tr("Training on {names} stopped", names=names)
+    text = tr("{title}.", title=headline)
     if len(gone) == 1:
-        share = format_number(gone[0][1].share_while_in, "percent")
-        text = tr("{names} left the mix, of which it had been {share}", names=names, share=share)
-    unseen = [g.name for g, own in gone if all(c.end.step <= own.last_step for c in g.courses)]
+        text = tr(
+            "Training on {names} stopped. Until then, it was {fraction:.1%} of the examples.",
+            names=names,
+            fraction=gone[0][1].share_while_in,
+        )
+    unseen = [g.name for g, own in gone if all(c.end.step <= own.last_step for c in g.trends)]
     advice = tr(
-        "Nothing recorded shows whether the model still knows {names}: evaluate on that data.",
+        "To see whether the model is forgetting {names}, add that data to the evaluation set.",
         names=labels.quoted(unseen),
     )
     return [
         TimelineEvent(
             min(steps),
-            tr("{title}.", title=text),
+            text,
             last_step=max(steps),
             headline=headline,
             advice=advice if unseen else None,
@@ -257,6 +226,6 @@ def _arrivals(groups: Groups) -> list[TimelineEvent]:
     new = {g.name: g.presence.first_step for g in groups.each if g.presence and g.presence.joined}
     if not new:
         return []
-    headline = tr("{names} joined the mix", names=labels.quoted(list(new)))
+    headline = tr("Training on {names} started", names=labels.quoted(list(new)))
     text = tr("{title}.", title=headline)
     return [TimelineEvent(min(new.values()), text, last_step=max(new.values()), headline=headline)]

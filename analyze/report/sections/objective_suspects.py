@@ -1,4 +1,7 @@
-"""Reversed pairs, prompts that earn nothing and wrong labels: for the report and the terminal."""
+"""Reversed pairs, prompts that are never rewarded, and wrong class labels.
+
+These fill the Suspects section, and `analyze suspects`, for a run that does not learn from text.
+"""
 
 from typing import Any
 
@@ -6,132 +9,134 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.objectives import kind_of
-from analyze.report.blocks.outcomes import shortened, shown
-from analyze.report.section import ReportContext, ReportOptions, SectionResult
-from analyze.report.sections.preferences import alone, in_pairs
-from analyze.scan import Job
-from analyze.suspects import objectives
+from analyze.report.blocks import labels
+from analyze.report.blocks.outcomes import text_cell
+from analyze.report.blocks.suspects import RANK_ALL
+from analyze.report.section import ReportContext, SectionResult
+from analyze.report.sections.preferences import answers_table
 from analyze.suspects.objectives import ObjectiveSuspects, find_objective_suspects
 from dumper import format as fmt
 from reports.document import (
     Block,
     Callout,
     Cell,
-    Code,
     Column,
     ExampleLink,
     Inline,
     Marked,
     Paragraph,
-    Public,
     Table,
 )
 from reports.locale import Phrase, tr
 
 _SHOWN = 20
-_WORTH_A_LOOK = 0.01
+_NOTABLE_FRACTION = 0.01
 _METHODS = {
     fmt.PREFERENCE: tr(
-        "These were the wrong way round each time that they came, after the run's first steps. "
-        "One that came only once must be reversed by more than the usual margin. The best margin "
-        "is shown. A pair may be swapped, or merely hard."
+        "After the first steps, the model preferred the rejected answer every time that it saw "
+        "these examples. The labels may be swapped, or the example may be hard. The table shows "
+        "the best margin. The score is the size of the reversal, relative to a typical margin; an "
+        "example that was seen only once must be reversed by more than that."
     ),
     fmt.REWARD: tr(
-        "The completions of these prompts always tied, below the run's mean reward, so they never "
-        "taught anything. A prompt may be too hard, or its reference wrong."
+        "All completions of each of these prompts got the same reward, below the run’s mean, so "
+        "they gave no gradient. The prompt may be too hard, or its reference answer may be wrong."
     ),
 }
 _CLASS_METHOD = tr(
-    "Over all the times that it was recorded, the model found another class clearly likelier than "
-    "the label. The label may be wrong, or the example hard."
+    "On average over the recorded steps, the model gave another class a clearly higher probability "
+    "than the label. The label may be wrong, or the example may be hard."
 )
-
-
-def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
-    return objectives.jobs(dump)
 
 
 def section(run: ReportContext) -> SectionResult:
     found = find_objective_suspects(run.dump)
     flagged, judged = found.flagged, found.ranked.height
     first = found.first(min(flagged, _SHOWN))
-    more = tr("To rank them all, run "), Code(Public("analyze suspects -o suspects.jsonl"))
     data = {
         "judged": judged,
         "flagged": flagged,
         "weak": found.weak,
         "first": without_keys(first).to_dicts(),
     }
-    worth = not found.weak and flagged >= max(2, _WORTH_A_LOOK * judged)
+    notable = not found.weak and flagged >= max(2, _NOTABLE_FRACTION * judged)
     return SectionResult(
         tr("Suspects"),
-        [*blocks(found, first), Paragraph(more, muted=True)],
+        [*blocks(found, first), Paragraph(RANK_ALL, muted=True)],
         data=data,
-        next_step=_tally(found) if worth else None,
+        next_step=_count(found) if notable else None,
         urgency=4,
     )
 
 
 def without_keys(ranked: pl.DataFrame) -> pl.DataFrame:
-    return ranked.drop("key", "rejected_key", strict=False)
+    """Drop the columns that only the page's tables need."""
+    return ranked.drop("key", "rejected_key", "paired", strict=False)
 
 
 def blocks(found: ObjectiveSuspects, listed: pl.DataFrame) -> list[Block]:
-    dump, kind = found.dump, kind_of(found.dump)
+    """Summarize `found`, and show its rows `listed` in a table."""
+    dump = found.dump
     if found.ranked.is_empty():
-        return [Paragraph(tr("No training example could be judged."))]
+        return [Paragraph(tr("The dump has no training example that can be checked."))]
     made: list[Block] = []
     if found.weak:
-        why = tr("It has learned too little to tell a wrong example from a sound one.")
-        made.append(Callout("warning", tr("Do not rely on this list"), [Paragraph(why)]))
-    made.append(Paragraph(_tally(found)))
+        why = tr("The model has learned too little to tell wrong examples from correct ones.")
+        made.append(Callout("warning", tr("This list is not reliable"), [Paragraph(why)]))
+    made.append(Paragraph(_count(found)))
     if dump.task in fmt.CLASS_TASKS and dump.header.every > 1:
-        partial = tr("Only the examples of recorded steps were judged. every=1 records them all.")
-        made.append(Paragraph(partial))
+        advice = tr(
+            "Only the examples of recorded steps were checked. To check all, pass every=1 to "
+            "{recorder}.",
+            recorder=labels.recorder_name(dump),
+        )
+        made.append(Paragraph(advice))
     if listed.height:
-        made.append(_table(dump, listed.to_dicts()))
-        made.append(Paragraph(_METHODS.get(kind, _CLASS_METHOD), muted=True))
+        method = _METHODS.get(kind_of(dump), _CLASS_METHOD)
+        made += [_table(dump, listed), Paragraph(method, muted=True)]
     return made
 
 
-def _tally(found: ObjectiveSuspects) -> Phrase:
-    counts = {"flagged": found.flagged, "judged": found.ranked.height}
+def _count(found: ObjectiveSuspects) -> Phrase:
+    counts = {"flagged": found.flagged, "total": found.ranked.height}
     if kind_of(found.dump) == fmt.PREFERENCE:
-        return tr("Examples that stay reversed: {flagged:,} of {judged:,}.", **counts)
-    if kind_of(found.dump) == fmt.REWARD:
-        return tr("Prompts that never earned a better reward: {flagged:,} of {judged:,}.", **counts)
-    return tr("Examples with a label that looks wrong: {flagged:,} of {judged:,}.", **counts)
-
-
-def _table(dump: Dump, rows: list[dict[str, Any]]) -> Table:
-    cells: list[list[Cell]]
-    if kind_of(dump) == fmt.PREFERENCE:
-        if any(row["rejected"] is not None for row in rows):
-            return in_pairs(rows)
-        return alone(
-            [row | {"margin": row["margin"] * (1 if row["chosen"] else -1)} for row in rows]
+        return tr(
+            "Training examples whose preference the model reverses: {flagged:,} of {total:,}.",
+            **counts,
         )
+    if kind_of(found.dump) == fmt.REWARD:
+        return tr(
+            "Training prompts that always got a low reward: {flagged:,} of {total:,}.", **counts
+        )
+    return tr("Training examples whose label looks wrong: {flagged:,} of {total:,}.", **counts)
+
+
+def _table(dump: Dump, listed: pl.DataFrame) -> Table:
+    if kind_of(dump) == fmt.PREFERENCE:
+        # An unpaired answer's margin is its reward, negated if the answer is rejected.
+        reward = pl.when("chosen").then("margin").otherwise(-pl.col("margin"))
+        return answers_table(listed.with_columns(reward=reward))
+    rows: list[list[Cell]]
     if kind_of(dump) == fmt.REWARD:
         columns = [Column(tr("Completions"), "integer"), Column(tr("Best reward"), "number")]
-        cells = [
-            [r["example_id"], r["sightings"], r["best_reward"], shown(r["source"], r["key"], True)]
-            for r in rows
-        ]
-        return Table([Column(tr("Example")), *columns, Column(tr("Prompt"))], cells)
-    titles = (tr("Example"), tr("Score"), tr("Label"), tr("The model's choice"), tr("Text"))
-    cells = [
+        shown = listed["example_id", "sightings", "best_reward", "source", "key"]
+        rows = [[*own, text_cell(prompt, key, keep_end=True)] for *own, prompt, key in shown.rows()]
+        return Table([Column(labels.EXAMPLE), *columns, Column(labels.PROMPT)], rows)
+    columns = [Column(labels.EXAMPLE), Column(tr("Score"), "number")]
+    columns += map(Column, (tr("Label"), tr("Predicted class"), tr("Text")))
+    rows = [
         [
             ExampleLink(row["key"], row["example_id"], [row.get("position", 0)]),
-            *(Public(f"{row['score']:.2f}"), row["label"], row["suggested"], _text(row)),
+            *(row["score"], row["label"], row["suggested"], _marked_text(row)),
         ]
-        for row in rows
+        for row in listed.iter_rows(named=True)
     ]
-    return Table([*map(Column, titles)], cells)
+    return Table(columns, rows)
 
 
-def _text(row: dict[str, Any]) -> Inline:
+def _marked_text(row: dict[str, Any]) -> Inline:
     text, word = row["text"], row.get("word")
     if not word:
-        return shortened(text)
+        return labels.shortened(text)
     before, after = text[: row["word_start"]], text[row["word_start"] + len(word) :]
-    return shortened(before, keep_end=True), Marked(word), shortened(after)
+    return labels.shortened(before, keep_end=True), Marked(word), labels.shortened(after)

@@ -1,10 +1,11 @@
-"""The optimizer's state and the caller's metrics, on the same step axis as the ranks."""
+"""The loss, learning rate, gradient norm and the user's own metrics, over steps."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
+from analyze.report.blocks import labels
 from analyze.report.blocks.charts import events
 from analyze.report.blocks.settings import setting_name, setting_value
 from analyze.report.section import ReportContext, SectionResult, TimelineEvent
@@ -44,11 +45,13 @@ def section(run: ReportContext) -> SectionResult | None:
         return None
     named = {str(name): frame for (name,), frame in scalars.group_by("name", maintain_order=True)}
     blocks: list[Block] = []
-    if account := _account(run, scalars):
-        blocks.append(Paragraph(account))
+    if summary := _event_summary(run, scalars):
+        blocks.append(Paragraph(summary))
     blocks += _charts(run, named)
-    if fmt.LEARNING_RATE not in named and run.split == fmt.TRAIN:
-        hint = tr("Record with optimizer= to see the learning rate and the gradient norm here.")
+    # The callbacks find the optimizer by themselves.
+    in_own_loop = labels.recorder_name(run.dump) == "Dumper"
+    if in_own_loop and fmt.LEARNING_RATE not in named and run.split == fmt.TRAIN:
+        hint = tr("To see the learning rate and the gradient norm here, pass optimizer= to Dumper.")
         blocks.append(Paragraph(hint, muted=True))
     blocks += _settings(optimizer)
     found = run.stats.events
@@ -63,10 +66,10 @@ def section(run: ReportContext) -> SectionResult | None:
             for (split, name), frame in scalars.group_by("split", "name", maintain_order=True)
         ],
     }
-    return SectionResult(tr("Optimizer"), blocks, data=data, moments=_moments(run))
+    return SectionResult(tr("Optimizer"), blocks, data=data, moments=_events(run))
 
 
-def _moments(run: ReportContext) -> list[TimelineEvent]:
+def _events(run: ReportContext) -> list[TimelineEvent]:
     restarts = run.stats.events.restarts
     if not restarts:
         return []
@@ -81,7 +84,7 @@ def _some_steps(steps: Sequence[int], count: int) -> Phrase:
     return trn("step {steps}", "steps {steps}", count, steps=shown)
 
 
-def _account(run: ReportContext, scalars: pl.DataFrame) -> Phrase | None:
+def _event_summary(run: ReportContext, scalars: pl.DataFrame) -> Phrase | None:
     found = run.stats.events
     notes = []
     if (end := found.warmup_end) is not None:
@@ -89,14 +92,17 @@ def _account(run: ReportContext, scalars: pl.DataFrame) -> Phrase | None:
     if found.restarts:
         when = _some_steps(found.restarts, len(found.restarts))
         notes.append(
-            tr("The run restarted at {when}; a repeated step shows its newer attempt.", when=when)
+            tr(
+                "The run restarted at {when}. A step that ran twice shows its later values.",
+                when=when,
+            )
         )
     if found.skipped:
         when = _some_steps(found.skipped_steps, found.skipped)
         notes.append(
             trn(
-                "The loss scaler skipped {n:,} update, at {when}.",
-                "The loss scaler skipped {n:,} updates, at {when}.",
+                "The gradient scaler skipped {n:,} update, at {when}.",
+                "The gradient scaler skipped {n:,} updates, at {when}.",
                 found.skipped,
                 when=when,
             )
@@ -116,7 +122,7 @@ def _account(run: ReportContext, scalars: pl.DataFrame) -> Phrase | None:
 
 
 def _lines(frame: pl.DataFrame, name: Text) -> list[Series]:
-    """A line for each split. Where a point pools several values, their range is drawn too."""
+    """Return a line for each split. Where a point is a mean of several values, add their range."""
     splits = frame.partition_by("split", maintain_order=True)
     lines: list[Series] = []
     for part in sorted(splits, key=lambda part: part["split"][0] != fmt.TRAIN):
@@ -154,13 +160,15 @@ def _charts(run: ReportContext, named: Mapping[str, pl.DataFrame]) -> list[Block
         caption: Text = ""
         if len(lines) > _MAX_LINES:
             caption = tr(
-                "The first {max_lines} of {count}.", max_lines=_MAX_LINES, count=len(lines)
+                "Showing the first {max_lines} of {count} lines.",
+                max_lines=_MAX_LINES,
+                count=len(lines),
             )
         log_y = log_y and all(y is None or y > 0 for line in lines for y in line.y)
         made = Chart(title, lines[:_MAX_LINES], log_y=log_y, events=marks, caption=caption)
         return [made] if lines else []
 
-    loss, scale = tr("Loss"), tr("Loss scale")
+    loss, scale = tr("Logged loss"), tr("Loss scale")
     norm = tr("Gradient norm")
     if len(kinds := [label for name, label in _NORMS.items() if name in left]) == 1:
         norm = tr("{norm}, {kinds}", norm=norm, kinds=kinds[0])
@@ -186,7 +194,7 @@ def _charts(run: ReportContext, named: Mapping[str, pl.DataFrame]) -> list[Block
 
 
 def _rates(named: dict[str, pl.DataFrame]) -> dict[str, Text]:
-    """A name for each group's rate. Groups that share a rate share a line, and leave `named`."""
+    """Name each parameter group's rate. Duplicates share a line, and are removed from `named`."""
     numbers = {}
     for name in named:
         stem, _, group = name.partition("/")
@@ -199,7 +207,12 @@ def _rates(named: dict[str, pl.DataFrame]) -> dict[str, Text]:
         if twin != name:
             del named[name]
     return {
-        name: trn("group {numbers}", "groups {numbers}", len(members), numbers=join_list(members))
+        name: trn(
+            "parameter group {numbers}",
+            "parameter groups {numbers}",
+            len(members),
+            numbers=join_list(members),
+        )
         for name, members in groups.items()
     }
 
@@ -214,15 +227,18 @@ def _settings(optimizer: Mapping[str, Any]) -> list[Block]:
     if "initial_lr" in names:
         names.pop("lr", None)  # a scheduler's first value, which is often 0
     columns = [Column(tr("Setting"))]
-    columns += [Column(tr("Group {number}", number=i)) for i in range(len(shown))]
+    columns += [Column(tr("Parameter group {number}", number=i)) for i in range(len(shown))]
     rows: list[list[Cell]] = [
         [Code(setting_name(name)), *(setting_value(group.get(name)) for group in shown)]
         for name in names
     ]
     kind = setting_value(optimizer.get("class"))
-    title = private(tr("Settings of {kind}", kind=kind), tr("Settings"))
+    title = private(tr("Settings of {kind}", kind=kind), tr("Optimizer settings"))
     if len(groups) > len(shown):
         title = tr(
-            "{title}: {count} of {total:,} groups", title=title, count=len(shown), total=len(groups)
+            "{title}: {count} of {total:,} parameter groups",
+            title=title,
+            count=len(shown),
+            total=len(groups),
         )
     return [Details(title, [Table(columns, rows)])]

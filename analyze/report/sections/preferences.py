@@ -1,107 +1,80 @@
-"""Margins over steps, and chosen and rejected answers side by side."""
-
-from typing import Any
+"""DPO and KTO: the reward margin over steps, and chosen and rejected answers side by side."""
 
 import polars as pl
 
-from analyze.objectives.answers import showcase
-from analyze.objectives.curves import OutcomeCurves
-from analyze.objectives.progress import Progress, judge
-from analyze.report.blocks import outcomes
-from analyze.report.blocks.outcomes import chart, jobs, shown, when
-from analyze.report.section import ReportContext, SectionResult
-from reports.document import Block, Column, Paragraph, Table
-from reports.locale import Phrase, tr
-from reports.text import format_number
+from analyze.dump import Dump
+from analyze.objectives import kind_of
+from analyze.objectives.answers import LastAnswers, last_answers
+from analyze.objectives.curves import OutcomeCurves, OutcomeSums
+from analyze.report.blocks import labels, outcomes
+from analyze.report.blocks.outcomes import chart, text_cell
+from analyze.report.section import ReportContext, ReportOptions, SectionResult
+from analyze.scan import Job
+from dumper.format import PREFERENCE
+from reports.document import Block, Cell, Column, Paragraph, Table, Text
+from reports.locale import tr
 
-__all__ = ["jobs", "section"]
-
-CHOSEN, REJECTED, MARGIN = tr("Chosen"), tr("Rejected"), tr("Margin")
+_CHOSEN, _REJECTED, _MARGIN = tr("Chosen"), tr("Rejected"), tr("Reward margin")
 _ROWS = 12
 
 
-def section(run: ReportContext) -> SectionResult:
-    curves = OutcomeCurves.of(run.dump)
-    progress, paired = judge(curves, "margin"), len(curves.points("identical")) > 0
-    wins = tr("Pairs in the right order") if paired else tr("Rewards with the right sign")
-    names: outcomes.Names = {
-        "margin": (MARGIN, "number"),
-        "wins": (wins, "percent"),
+def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
+    return [OutcomeSums(dump.first_step), LastAnswers()] if kind_of(dump) == PREFERENCE else []
+
+
+def section(run: ReportContext) -> SectionResult | None:
+    if kind_of(run.dump) != PREFERENCE:
+        return None
+    curves, answers = OutcomeCurves.of(run.dump), last_answers(run.dump).head(_ROWS)
+    paired, accuracy = "identical" in curves.sums["name"], tr("Reward accuracy")
+    names: outcomes.MetricNames = {
+        "margin": (_MARGIN, "number"),
+        "wins": (accuracy, "percent"),
         "chosen": (tr("Chosen reward"), "number"),
         "rejected": (tr("Rejected reward"), "number"),
     }
     method = tr(
-        "An answer's reward is β times how much likelier the model makes it than its reference "
-        "does, in nats. The margin is the chosen reward less the rejected. A tie counts as half "
-        "right."
+        "An answer’s reward is β × (its log-probability under the model − its log-probability "
+        "under the reference model). The margin is the chosen reward minus the rejected reward. "
+        "Reward accuracy is the fraction of pairs with a positive margin, or of unpaired answers "
+        "whose reward has the right sign. A tie counts as half."
     )
     blocks: list[Block] = [
-        *chart(curves, MARGIN, "number", {"margin": ""}),
-        *chart(curves, wins, "percent", {"wins": ""}),
-        *chart(curves, tr("Rewards"), "number", {"chosen": CHOSEN, "rejected": REJECTED}),
+        *outcomes.start_and_end(curves, names, tr("Pairs") if paired else tr("Answers")),
+        *chart(curves, _MARGIN, "number", {"margin": ""}),
+        *chart(curves, accuracy, "percent", {"wins": ""}),
+        *chart(curves, tr("Rewards"), "number", {"chosen": _CHOSEN, "rejected": _REJECTED}),
         Paragraph(method, muted=True),
-        *_side_by_side(showcase(run.dump)),
     ]
-    said = [_margin(progress), _chosen(curves, progress), _held_out(curves, progress)]
-    next_step = tr("Read chosen and rejected answers side by side.")
-    return outcomes.part(tr("Preferences"), blocks, curves, progress, names, said, next_step)
+    if answers.height:
+        title = tr("Training examples at step {step:,}", step=answers["step"][0])
+        blocks.append(answers_table(answers, title))
+    next_step = tr("Read the chosen and rejected answers side by side.")
+    data = outcomes.to_data(curves, names)
+    return SectionResult(tr("Preferences"), blocks, data=data, next_step=next_step)
 
 
-def _margin(progress: Progress) -> Phrase:
-    if progress.end is None:
-        return tr("No rewards of both chosen and rejected answers were recorded.")
-    return tr(
-        "The margin of chosen over rejected answers is {margin} at {when}.",
-        margin=format_number(progress.end.value),
-        when=when(progress.end),
-    )
+def answers_table(answers: pl.DataFrame, title: Text = "") -> Table:
+    """Show pairs with their `margin`, or unpaired answers with their `reward`.
 
-
-def _chosen(curves: OutcomeCurves, progress: Progress) -> Phrase | None:
-    chosen = curves.last("chosen", progress.split)
-    if progress.end and progress.end.value > 0 and chosen and chosen.is_below(0):
-        return tr("The chosen answers have become less likely too, only less so than the rejected.")
-    return None
-
-
-def _held_out(curves: OutcomeCurves, progress: Progress) -> Phrase | None:
-    for split in curves.splits[1:]:
-        if not progress.decline and (margin := curves.last("margin", split)):
-            value = format_number(margin.value)
-            return tr("On “{split}” the margin is {margin}.", split=split, margin=value)
-    return None
-
-
-def _side_by_side(answers: pl.DataFrame) -> list[Block]:
-    if answers.is_empty():
-        return []
-    title = tr("Answers of step {step:,}", step=answers["step"][0])
-    rows = answers.head(_ROWS).to_dicts()
-    if answers["pair"].is_null().all():
-        return [alone([row | {"margin": row["reward"]} for row in rows], title)]
-    return [in_pairs(rows, title)]
-
-
-def in_pairs(rows: list[dict[str, Any]], title: Phrase | str = "") -> Table:
-    columns = [Column(tr("Example")), Column(MARGIN, "number"), Column(tr("Prompt"))]
-    cells = [
-        [
-            *(row["example_id"], row["margin"], shown(row["source"], keep_end=True)),
-            *(shown(row["text"], row["key"]), shown(row["rejected"], row["rejected_key"])),
-        ]
-        for row in rows
-    ]
-    return Table([*columns, Column(CHOSEN), Column(REJECTED)], cells, title)
-
-
-def alone(rows: list[dict[str, Any]], title: Phrase | str = "") -> Table:
-    """Unpaired answers. `margin` is shown as the reward."""
-    columns = [Column(tr("Example")), Column(tr("Given as")), Column(tr("Reward"), "number")]
-    cells = [
-        [
-            *(row["example_id"], CHOSEN if row["chosen"] else REJECTED, row["margin"]),
-            *(shown(row["source"], keep_end=True), shown(row["text"], row["key"])),
-        ]
-        for row in rows
-    ]
-    return Table([*columns, Column(tr("Prompt")), Column(tr("Answer"))], cells, title)
+    Args:
+        answers: Rows from `analyze.objectives.answers`. A `score` column is shown if there is one.
+        title: The table's title.
+    """
+    paired, scored = answers["paired"].any(), "score" in answers.columns
+    columns = [Column(labels.EXAMPLE), *[Column(tr("Score"), "number")] * scored]
+    if paired:
+        columns += [Column(_MARGIN, "number"), *map(Column, (labels.PROMPT, _CHOSEN, _REJECTED))]
+    else:
+        columns += [Column(tr("Label")), Column(tr("Reward"), "number")]
+        columns += [Column(labels.PROMPT), Column(tr("Answer"))]
+    rows = []
+    for row in answers.iter_rows(named=True):
+        cells: list[Cell] = [row["example_id"], *[row.get("score")] * scored]
+        texts = [text_cell(row["source"], keep_end=True), text_cell(row["text"], row["key"])]
+        if paired:
+            cells += [row["margin"], *texts, text_cell(row["rejected"], row["rejected_key"])]
+        else:
+            cells += [_CHOSEN if row["chosen"] else _REJECTED, row["reward"], *texts]
+        rows.append(cells)
+    return Table(columns, rows, title)

@@ -1,6 +1,7 @@
-"""The probes: their gaps, their curves, and each one's ranks through time."""
+"""The probes: what the model generated for each, and how its ranks changed over the steps."""
 
-from dataclasses import asdict, replace
+from collections.abc import Collection
+from dataclasses import replace
 
 import polars as pl
 
@@ -9,9 +10,8 @@ from analyze.examples.decoded import key_column
 from analyze.report.blocks import labels
 from analyze.report.blocks.charts import bleu_chart, events, line
 from analyze.report.section import ReportContext, ReportOptions, SectionResult
-from analyze.report.sections import examples
 from analyze.scan import Job, scan
-from analyze.stats.probes import MAX_PROBES, ProbeRecords, gaps, rank_history
+from analyze.stats.probes import MAX_PROBES, ProbeHistory, late_metrics, rank_history
 from dumper import format as fmt
 from reports.document import (
     Block,
@@ -26,153 +26,161 @@ from reports.document import (
     Piece,
     Public,
     Sparkline,
+    Strong,
     Table,
+    Text,
     private,
 )
 from reports.locale import Phrase, tr
 from reports.text import format_number
 
-_MAX_TARGETS, _MAX_STEPS = 5_000, 24
+_MAX_TARGETS, _MAX_STEPS = 5_000, 24  # of the probes that the page holds with their top-k
+_HISTORY_STEPS = 60
 _TABLE_STEPS, _TABLE_TOKENS = 6, 60
-_GENERATED_CHARACTERS = 300
-_NOTABLE_GAP = 10  # points of BLEU
+_LARGE_BLEU_GAP = 10
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
-    return [ProbeRecords(dump.first_step)]
-
-
-def _choose(run: ReportContext) -> pl.DataFrame:
-    """The probes' records, with their `key`, at as many steps as the page has room for."""
-    records = scan(run.dump, ProbeRecords(run.dump.first_step))["records"]
-    steps = records["step"].unique().sort().to_list()
-    targets = int(records["position"].list.len().sum())
-    room = min(max(_MAX_TARGETS * len(steps) // max(targets, 1), 3), _MAX_STEPS)
-    # Best at the other examples' steps, so that each stop of the slider has both.
-    sampled = examples.choose(run).filter(split=run.split)
-    shared = sorted({*steps[:1], *steps[-1:]} | (set(steps) & set(sampled["step"])))
-    steps = shared if len(shared) >= room else steps
-    return records.filter(pl.col("step").is_in(labels.evenly(steps, room))).with_columns(
-        key_column()
-    )
+    return [ProbeHistory(dump.first_step)]
 
 
 def section(run: ReportContext) -> SectionResult | None:
     if fmt.PROBE not in run.splits:
         return None
-    curve = run.curve(fmt.PROBE)
-    last = curve.row(-1, named=True)
-    train_mode = run.curve(fmt.PROBE_TRAIN_MODE)
-    records, late = _choose(run), gaps(run.stats)
-    blocks: list[Block] = [Paragraph(tr("The same examples at every recorded step, in eval mode."))]
-    # Each sentence reads its chart's last point, so that the two cannot disagree.
+    curve, train_mode = run.curve(fmt.PROBE), run.curve(fmt.PROBE_TRAIN_MODE)
+    history = scan(run.dump, ProbeHistory(run.dump.first_step))["records"]
+    history = history.with_columns(key_column())
+    keys = _keys_for_page(run, history)
+    intro = tr("Probes are fixed examples, scored again in eval mode as training goes on.")
+    blocks: list[Block] = [Paragraph(intro)]
+    # Each sentence quotes the last point of its chart, so that the two cannot disagree.
     modes = curve.join(train_mode, on="step", suffix="_train").drop_nulls(["nll", "nll_train"])
-    generated = curve.drop_nulls(["bleu", "generated_bleu"])
-    bleu_gap, wide = None, False
-    told = [_mode_gap(*modes["step", "nll", "nll_train"].row(-1))] if modes.height else []
-    if generated.height:
-        step, forced, free = generated["step", "bleu", "generated_bleu"].row(-1)
-        bleu_gap, wide = _bleu_gap(step, forced, free), forced - free >= _NOTABLE_GAP
-        told.append(bleu_gap)
-    if told:
-        blocks.append(Bullets(told))
+    facts = [_dropout_effect(*modes["step", "nll", "nll_train"].row(-1))] if modes.height else []
+    next_step = None
+    bleu = curve.drop_nulls(["bleu", "generated_bleu"])["step", "bleu", "generated_bleu"]
+    if bleu.height and run.dump.task == "seq2seq":
+        step, forced, generated = bleu.row(-1)
+        facts.append(
+            tr(
+                "At step {step:,}, the probes’ BLEU is {generated:.1f} for generated text, and "
+                "{forced:.1f} with teacher forcing.",
+                step=step,
+                generated=generated,
+                forced=forced,
+            )
+        )
+        next_step = facts[-1] if forced - generated >= _LARGE_BLEU_GAP else None
+    if facts:
+        blocks.append(Bullets(facts))
     if curve.height > 1:
-        blocks += _charts(run, curve, train_mode)
-    probes = records.partition_by("example_id", maintain_order=True)[:MAX_PROBES]
-    blocks += [_probe(run, number, probe) for number, probe in enumerate(probes, 1)]
-    if (count := last["examples"]) > MAX_PROBES and last["step"] == last["first_step"]:
+        blocks += [_loss_chart(run, curve, train_mode), *bleu_chart(run, curve)]
+    probes = history.partition_by("example_id", maintain_order=True)[:MAX_PROBES]
+    for number, probe in enumerate(probes, 1):
+        blocks += _probe(run, number, probe, keys, curve.height)
+    last = curve.row(-1, named=True)
+    if last["examples"] > MAX_PROBES and last["step"] == last["first_step"]:
         note = tr(
-            "The charts cover all {count:,} probes; the first {max_probes} are listed.",
-            count=count,
-            max_probes=MAX_PROBES,
+            "The charts cover all {count:,} probes. Only the first {shown} are listed.",
+            count=last["examples"],
+            shown=MAX_PROBES,
         )
         blocks.append(Paragraph(note, muted=True))
     return SectionResult(
         tr("Probes"),
         blocks,
-        data=asdict(late),
-        example_keys=tuple(records["key"].reverse()),
-        records=records,
-        next_step=bleu_gap if wide else None,
+        data=late_metrics(run.stats),
+        example_keys=keys,
+        next_step=next_step,
         urgency=3,
     )
 
 
-def _mode_gap(step: int, nll: float, train_mode: float) -> Phrase:
-    clean, noisy = format_number(nll), format_number(train_mode)
+def _keys_for_page(run: ReportContext, history: pl.DataFrame) -> list[str]:
+    """Choose the last step, and as many of the sample's steps as fit. The latest come first."""
+    steps = history["step"].unique().sort().to_list()
+    targets = int(history["position"].list.len().sum())
+    room = min(max(_MAX_TARGETS * len(steps) // max(targets, 1), 3), _MAX_STEPS)
+    sampled = set(run.sample.filter(split=fmt.PROBE)["step"])
+    chosen = labels.evenly([step for step in steps if step in sampled or step == steps[-1]], room)
+    return history.filter(pl.col("step").is_in(chosen))["key"].reverse().to_list()
+
+
+def _dropout_effect(step: int, nll: float, train_mode_nll: float) -> Phrase:
+    clean, noisy = format_number(nll), format_number(train_mode_nll)
     if clean == noisy:
         return tr(
-            "At step {step:,}, NLL is {clean}, and train mode makes no difference.",
+            "At step {step:,}, the probes’ loss is {loss} in both eval mode and train mode.",
             step=step,
-            clean=clean,
+            loss=clean,
         )
     return tr(
-        "At step {step:,}, NLL is {clean} in eval mode, and {noisy} in train mode, where dropout "
-        "is on.",
+        "At step {step:,}, the probes’ loss is {clean} in eval mode, and {noisy} in train mode "
+        "(with dropout).",
         step=step,
         clean=clean,
         noisy=noisy,
     )
 
 
-def _bleu_gap(step: int, forced: float, generated: float) -> Phrase:
-    return tr(
-        "At step {step:,}, BLEU is {generated:.1f} in free generation, and {forced:.1f} "
-        "teacher-forced.",
-        step=step,
-        generated=generated,
-        forced=forced,
-    )
-
-
-def _charts(run: ReportContext, curve: pl.DataFrame, train_mode: pl.DataFrame) -> list[Chart]:
-    modes = [line(curve, "nll", tr("eval mode"))]
+def _loss_chart(run: ReportContext, curve: pl.DataFrame, train_mode: pl.DataFrame) -> Chart:
+    lines = [line(curve, "nll", tr("eval mode"))]
     if train_mode.height:
         noisy = line(train_mode, "nll", tr("train mode"), dashed=True)
-        modes.append(replace(noisy, split=fmt.PROBE))  # the page holds them in eval mode alone
-    charts = [Chart(tr("NLL of the probes"), modes, events=events(run))]
-    return [*charts, *bleu_chart(run, curve)]
+        lines.append(replace(noisy, split=fmt.PROBE))  # the page has only eval-mode examples
+    return Chart(tr("Loss (NLL) of the probes"), lines, events=events(run))
 
 
-def _probe(run: ReportContext, number: int, records: pl.DataFrame) -> Details:
-    """One probe as it last stood, and each of its tokens' ranks through time."""
-    steps = records["step"].to_list()
-    history, vocabulary = rank_history(records), run.dump.vocabulary
-    ids = history["label_id"].to_list()
-    names = [private(name, Public(f"#{n}")) for n, name in enumerate(vocabulary.tokens(ids), 1)]
-    shown = labels.evenly(steps, _TABLE_STEPS)
-    rows: list[list[Cell]] = []
-    for name, (seen, ranks) in zip(
-        names[:_TABLE_TOKENS], history["step", "rank"].rows(), strict=False
-    ):
-        at = dict(zip(seen, ranks, strict=True))
-        rows.append([Piece(name), Sparkline([at.get(s) for s in steps]), *map(at.get, shown)])
-    columns = [Column(labels.TOKEN), Column(labels.RANK)]
-    columns += [Column(labels.steps(step, step), "integer") for step in shown]
-    caption: Phrase | str = ""
-    if len(ids) > _TABLE_TOKENS:
-        caption = tr(
-            "The first {table_tokens} of {count:,} targets",
-            table_tokens=_TABLE_TOKENS,
-            count=len(ids),
-        )
-    label = " ".join(vocabulary.decode(ids).split())
-    label = f"{records['example_id'][0]}: {label[:60]}{'…' if label[60:] else ''}"
-    title = private(label, tr("Probe {number}", number=number))
-    ranks = Table(columns, rows, caption)
-    return Details(title, [Excerpt(records["key"][-1]), *_generations(run, records), ranks])
+def _probe(
+    run: ReportContext, number: int, records: pl.DataFrame, keys: Collection[str], steps: int
+) -> list[Block]:
+    """Show one probe. Only the first probe's generated text is unfolded."""
+    records = records[labels.evenly(range(records.height), _HISTORY_STEPS)]
+    ranks, name = rank_history(records), records["example_id"][0]
+    text = " ".join(run.dump.vocabulary.decode(ranks["label_id"].to_list()).split())
+    title = private(
+        f"{name}: {labels.shortened(text, 60)}" if text else name,
+        tr("Probe {number}", number=number),
+    )
+    latest, generated = Excerpt(records["key"][-1]), _generated(run, records, keys, steps)
+    rank_table = _rank_table(run, ranks, records["step"].to_list())
+    if number == 1 and generated:
+        folded = [Details(tr("The rank of each token of this probe"), rank_table)]
+        return [Paragraph(Strong(title)), latest, *generated, *(folded if rank_table else [])]
+    return [Details(title, [latest, *generated, *rank_table])]
 
 
-def _generations(run: ReportContext, records: pl.DataFrame) -> list[Table]:
-    """What the model wrote on its own, at each step where that changed."""
+def _generated(
+    run: ReportContext, records: pl.DataFrame, keys: Collection[str], steps: int
+) -> list[Table]:
+    """List the generated text whenever it changed. `steps` counts all the probes' steps."""
     rows: list[list[Cell]] = []
     previous = None
     for step, key, ids in records["step", "key", "generated_ids"].drop_nulls().rows():
-        text = run.dump.vocabulary.decode(ids).strip()
+        text, when = run.dump.vocabulary.decode(ids).strip(), format_number(step, "integer")
         if text != previous:
-            cut = text[:_GENERATED_CHARACTERS] + "…" * (len(text) > _GENERATED_CHARACTERS)
-            rows.append([ExampleLink(key, format_number(step, "integer")), cut])
+            rows.append([ExampleLink(key, when) if key in keys else when, labels.shortened(text)])
         previous = text
-    columns = [Column(labels.STEP), Column(tr("Generated"))]
-    title = tr("What it generated, at the steps where that changed")
+    title = tr("Generated text, at each step where it changed")
+    if records.height < steps:
+        title = tr(
+            "Generated text at {shown} evenly chosen steps, without repeats", shown=records.height
+        )
+    return [Table([Column(labels.STEP), Column(tr("Generated text"))], rows, title)] if rows else []
+
+
+def _rank_table(run: ReportContext, ranks: pl.DataFrame, steps: list[int]) -> list[Table]:
+    tokens = run.dump.vocabulary.tokens(ranks["label_id"].to_list())
+    shown = labels.evenly(steps, _TABLE_STEPS)
+    rows: list[list[Cell]] = []
+    for index, (seen, own) in enumerate(ranks["step", "rank"].head(_TABLE_TOKENS).rows()):
+        at = dict(zip(seen, own, strict=True))
+        token = Piece(private(tokens[index], Public(f"#{index + 1}")))
+        rows.append([token, Sparkline([*map(at.get, steps)]), *map(at.get, shown)])
+    columns = [Column(labels.TOKEN), Column(labels.RANK_HISTORY)]
+    columns += [Column(tr("Rank at step {step:,}", step=step), "integer") for step in shown]
+    title: Text = ""
+    if len(tokens) > len(rows):
+        title = tr(
+            "The first {shown} of {count:,} target tokens", shown=len(rows), count=len(tokens)
+        )
     return [Table(columns, rows, title)] if rows else []

@@ -1,4 +1,4 @@
-"""The report's section on suspects and spikes."""
+"""Training examples that look wrong, and the examples behind each loss spike."""
 
 import math
 from collections import Counter
@@ -8,35 +8,61 @@ from typing import Any
 import polars as pl
 
 from analyze.dump import Dump
+from analyze.dump.ragged import Ragged
+from analyze.objectives import learns_text
 from analyze.report.blocks import suspects as suspect_blocks
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
+from analyze.report.sections import objective_suspects
 from analyze.scan import Job
-from analyze.suspects import spikes, summary
+from analyze.scan.sampling import sampling_key
+from analyze.suspects import objectives, spikes, summary
 from analyze.suspects.ranking import with_text
 from analyze.suspects.reliability import Reliability
-from reports.document import Block, Callout, Code, Paragraph, Public, Section
-from reports.locale import Phrase, tr, trn
-from reports.text import format_number
+from reports.document import (
+    Block,
+    Callout,
+    Chart,
+    Code,
+    ExampleLink,
+    Excerpt,
+    Paragraph,
+    Piece,
+    Public,
+    Section,
+    Series,
+    Span,
+    private,
+)
+from reports.locale import Phrase, join_sentences, tr, trn
 
 _TITLE = tr("Suspects")
 _SHOWN, _SHOWN_IF_NONE = 20, 5
 _OF_EACH_GROUP, _SHOWN_OF_GROUPS = 5, 60
-_TOLD_SPIKES = 2
-_WORTH_A_LOOK = 0.005  # sound data stays below 0.002
+_TIMELINE_SPIKES = 2
+_NOTABLE_FRACTION = 0.005  # clean data stays below 0.002
+_MIN_MAPPED, _MAX_MAPPED = 20, 1_500
+_MAPPED_TOKENS = 40
+_METHOD = tr(
+    "An example with a score above 0 is a suspect. Each example is compared with others of a "
+    "similar length from the same stage of training, allowing for rare words."
+)
+_SCORE_ALL = tr("To check the examples that were not recorded, run "), Code(Public("analyze score"))
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
-    return summary.jobs(dump)
+    return summary.jobs(dump) if learns_text(dump) else objectives.jobs(dump)
 
 
 def section(run: ReportContext) -> SectionResult:
     dump = run.dump
+    if not learns_text(dump):
+        return objective_suspects.section(run)
     if dump.unmasked:
-        unfit = tr("The model saw every label (--mask none), so no example was judged.")
+        unfit = tr("No example was checked, because the model saw every label (--mask none).")
         return SectionResult(_TITLE, [Paragraph(unfit)])
     found = summary.summarize(dump)
     if found is None:
-        nothing = tr("No examples of the train or corpus split were recorded, so none were judged.")
+        nothing = tr("No example was checked, because the dump has no train or corpus split.")
         return SectionResult(_TITLE, [Paragraph(nothing)])
     reliability, examples, flagged = found.reliability, found.examples, found.flagged
     shown = examples.head(min(max(flagged, _SHOWN_IF_NONE), _SHOWN))
@@ -48,19 +74,20 @@ def section(run: ReportContext) -> SectionResult:
         Callout("warning", title, [Paragraph(text)]) for title, text in reliability.warnings()
     ]
     blocks += [
-        Paragraph((reliability.coverage(), " ", _outcome(flagged, examples.height, reliability))),
+        Paragraph((reliability.coverage(), " ", _count(flagged, examples.height, reliability))),
         *suspect_blocks.scope(reliability),
         *([suspect_blocks.suspects_table(dump, listed)] if flagged else []),
         *suspect_blocks.legend(listed),
         *suspect_blocks.notes(dump, Counter(examples["reason"]), examples),
-        Paragraph(_METHOD + _SCORE * reliability.partial, muted=True),
-        *suspect_blocks.data_map(dump, examples, set(listed["key"])),
+        Paragraph((_METHOD, " ", *suspect_blocks.RANK_ALL), muted=True),
+        *[Paragraph(_SCORE_ALL, muted=True)] * reliability.partial,
+        *_data_map(dump, examples, set(listed["key"])),
     ]
     if jumps:
-        callouts: list[Block] = [suspect_blocks.spike_callout(dump, s) for s in explained]
+        callouts: list[Block] = [_spike_callout(dump, s) for s in explained]
         if others := [step for step in jumps if step not in {s.step for s in explained}]:
             callouts.append(Paragraph(_other_spikes(others), muted=True))
-        blocks.append(Section(Public("spikes"), tr("Spikes in the loss"), callouts))
+        blocks.append(Section(Public("spikes"), tr("Loss spikes"), callouts))
     data = asdict(reliability) | {
         "judged": examples.height,
         "flagged": flagged,
@@ -68,80 +95,137 @@ def section(run: ReportContext) -> SectionResult:
         "spike_steps": sorted(jumps),
         "spikes": [_spike_data(spike) for spike in explained],
     }
-    moments = list(map(_moment, explained[:_TOLD_SPIKES]))
-    next_step = _pointer(flagged, examples.height, explained)
+    moments = list(map(_event, explained[:_TIMELINE_SPIKES]))
+    next_step = _next_step(flagged, examples.height, explained)
     return SectionResult(_TITLE, blocks, data=data, next_step=next_step, urgency=4, moments=moments)
 
 
 def _listed(flagged: pl.DataFrame) -> pl.DataFrame:
-    """The most suspect, and the first few of each group, so that the page's filter finds some."""
+    """Keep the top suspects, and a few of each group so that the page's filter finds some."""
     place, grouped = pl.int_range(pl.len()), pl.col("group").is_not_null()
     wanted = (place < _SHOWN) | (grouped & (place.over("group") < _OF_EACH_GROUP))
     return flagged.filter(wanted).head(_SHOWN_OF_GROUPS)
 
 
-def _moment(spike: spikes.Spike) -> TimelineEvent:
-    text = tr("The loss jumped.")
-    if spike.loss is not None and not math.isfinite(spike.loss):
-        text = tr("The loss was not finite.")
-    elif spike.loss is not None and spike.usual is not None:
-        text = tr(
-            "The loss jumped from about {usual:.3g} to {loss:.3g}.",
-            usual=spike.usual,
-            loss=spike.loss,
+def _count(flagged: int, checked: int, reliability: Reliability) -> Phrase:
+    among = tr("Of these,")
+    if checked < reliability.examples:
+        among = tr("In a random sample of {count:,},", count=checked)
+    if not flagged:
+        return tr("{among} no suspect example was found.", among=among)
+    return trn(
+        "{among} {n:,} ({fraction:.1%}) looks wrong.",
+        "{among} {n:,} ({fraction:.1%}) look wrong.",
+        flagged,
+        among=among,
+        fraction=flagged / checked,
+    )
+
+
+def _next_step(flagged: int, checked: int, explained: list[spikes.Spike]) -> Phrase | None:
+    if flagged >= max(3, _NOTABLE_FRACTION * checked):
+        return tr(
+            "{fraction:.1%} of the training examples that were checked look wrong.",
+            fraction=flagged / checked,
         )
+    for spike in explained:
+        if spike.carriers and not spike.widespread:
+            return tr("Read the examples behind the loss spike at step {step:,}.", step=spike.step)
+    return None
+
+
+def _data_map(dump: Dump, examples: pl.DataFrame, linked: set[str]) -> list[Block]:
+    recurring = examples.drop_nulls("variability")
+    if recurring.height < _MIN_MAPPED:
+        return []
+    # Sampled without regard to the score, so that suspects keep their proportion.
+    points = recurring.sort(sampling_key(recurring, ["example_id"]), "example_id").head(_MAX_MAPPED)
+    series = []
+    for name, suspect in ((tr("other examples"), False), (tr("suspects"), True)):
+        own = points.filter((pl.col("score") > 0) == suspect)
+        if own.height:
+            x, y = (own[column].round(3).to_list() for column in ("variability", "confidence"))
+            keys = [key if key in linked else "" for key in own["key"]]
+            ids, texts = own["example_id"].to_list(), _beginnings(dump, own["text_ids"])
+            series.append(Series(name, x, y, labels=ids, keys=keys, texts=texts))
+    caption = tr(
+        "Each point is one of {count:,} training examples that were recorded more than once. "
+        "Confidence is the mean probability of an example’s labels, and variability is how much "
+        "that changed between occurrences. Easy examples are at the top. Examples that were never "
+        "learned, often wrong ones, are at the bottom left. Of the tokens that were predicted "
+        "correctly at one occurrence, {forgetting:.0%} were wrong at the next.",
+        count=points.height,
+        forgetting=recurring["forgetting"].mean() or 0,
+    )
+    x_title, y_title = tr("variability"), tr("confidence")
+    return [Chart(tr("Data map"), series, "scatter", x_title, y_title, caption=caption, wide=True)]
+
+
+def _beginnings(dump: Dump, rows: pl.Series) -> list[str]:
+    texts = dump.vocabulary.decode_rows(Ragged.of(rows.list.head(_MAPPED_TOKENS)))
+    cut = rows.list.len() > _MAPPED_TOKENS
+    return [text.strip() + "…" * more for text, more in zip(texts, cut, strict=True)]
+
+
+def _event(spike: spikes.Spike) -> TimelineEvent:
     headline = tr("The loss spiked at step {step:,}", step=spike.step)
-    return TimelineEvent(spike.step, text, headline=headline, link=Public("spikes"))
+    return TimelineEvent(spike.step, _jump(spike), headline=headline, link=Public("spikes"))
 
 
-_METHOD = (
-    tr(
-        "An example with a score above 0 is a suspect. Each example is compared with others "
-        "of its length and stage of training, allowing for rare words. To rank them all, run "
-    ),
-    Code(Public("analyze suspects -o suspects.jsonl")),
-)
-_SCORE = (
-    tr(". To judge the data that was not recorded, run "),
-    Code(Public("analyze score")),
-)
+def _jump(spike: spikes.Spike) -> Phrase:
+    if spike.loss is not None and not math.isfinite(spike.loss):
+        return tr("The loss was NaN or infinite.")
+    if spike.loss is None or spike.usual is None:
+        return tr("The loss rose suddenly.")
+    return tr(
+        "The loss rose from about {usual:.3g} to {loss:.3g}.", usual=spike.usual, loss=spike.loss
+    )
+
+
+def _spike_callout(dump: Dump, spike: spikes.Spike) -> Callout:
+    blocks: list[Block] = [Paragraph(join_sentences([_jump(spike), _spike_cause(spike)]))]
+    for carrier in spike.carriers:
+        link = ExampleLink(carrier.key, carrier.example_id, carrier.positions)
+        line: list[Span] = [tr("Example "), link]
+        if carrier.share is not None:
+            line += [tr(" caused {fraction:.0%} of the extra loss", fraction=carrier.share)]
+        if carrier.tokens:
+            line += [private(tr(", mostly at these tokens:"))]
+            for token in dict.fromkeys(carrier.tokens):
+                line += [" ", Piece(private(dump.vocabulary.token(token)))]
+        blocks += [Paragraph(tuple(line)), Excerpt(carrier.key, carrier.positions)]
+    return Callout("note", tr("Loss spike at step {step:,}", step=spike.step), blocks)
+
+
+def _spike_cause(spike: spikes.Spike) -> Phrase:
+    if spike.basis == "text":
+        return tr(
+            "The {count:,} examples of this step were saved without ranks, so the cause is a guess "
+            "from their text.",
+            count=spike.examples,
+        )
+    if spike.basis == "non-finite":
+        return tr(
+            "The logits were NaN or infinite in {part} of this step’s {count:,} examples.",
+            part=tr("most") if spike.widespread else tr("some"),
+            count=spike.examples,
+        )
+    if spike.widespread:
+        return tr(
+            "The extra loss is spread over this step’s {count:,} examples: either the whole batch "
+            "is unusual, or an update damaged the model. These examples added the most:",
+            count=spike.examples,
+        )
+    return tr("A few of this step’s {count:,} examples caused it.", count=spike.examples)
 
 
 def _other_spikes(steps: list[int]) -> Phrase:
-    """`steps` has the largest first."""
+    """`steps` has the largest spike first."""
     listed = "; ".join(f"{step:,}" for step in sorted(steps[:_SHOWN]))
-    listed += "…" * (len(steps) > _SHOWN)
     return tr(
-        "Spikes that are smaller, or whose batches are not in the dump, by step: {listed}",
-        listed=Public(listed),
+        "Steps with a smaller spike, or whose batch was not saved: {steps}",
+        steps=Public(listed + "…" * (len(steps) > _SHOWN)),
     )
-
-
-def _outcome(flagged: int, judged: int, reliability: Reliability) -> Phrase:
-    among = tr("Of these,")
-    if judged < reliability.examples:
-        among = tr("In a random sample of {judged:,},", judged=judged)
-    if not flagged:
-        return tr("{among} none shows a fault of the kinds looked for.", among=among)
-    return trn(
-        "{among} {n:,} ({share:.1%}) looks wrong.",
-        "{among} {n:,} ({share:.1%}) look wrong.",
-        flagged,
-        among=among,
-        share=flagged / judged,
-    )
-
-
-def _pointer(flagged: int, judged: int, explained: list[spikes.Spike]) -> Phrase | None:
-    if flagged >= max(3, _WORTH_A_LOOK * judged):
-        share = format_number(flagged / judged, "percent")
-        return tr("{share} of the training examples look wrong.", share=share)
-    for spike in explained:
-        if spike.carriers and not spike.widespread:
-            return tr(
-                "The examples behind the spike in the loss at step {step:,}.", step=spike.step
-            )
-    return None
 
 
 def _spike_data(spike: spikes.Spike) -> dict[str, Any]:

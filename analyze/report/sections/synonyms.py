@@ -1,4 +1,4 @@
-"""The report's section, mined from the report's bounded sample."""
+"""Near-synonyms, found in the report's sample."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from analyze.dump import Dump
+from analyze.objectives import learns_text
 from analyze.report.section import ReportContext, ReportOptions, SectionResult
 from analyze.scan import Job
 from analyze.synonyms import mine
@@ -16,6 +17,7 @@ from reports.document import (
     Cell,
     Code,
     Column,
+    Details,
     ExampleLink,
     Level,
     Marked,
@@ -24,7 +26,7 @@ from reports.document import (
     Table,
     private,
 )
-from reports.locale import tr, trc
+from reports.locale import join_sentences, tr, trc
 
 _TITLE = tr("Synonyms")
 _SHOWN = 100
@@ -34,27 +36,31 @@ _CALLOUTS: dict[str, Level] = {"good": "ok", "fair": "note", "poor": "warning"}
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
-    return mine.sample_jobs(dump)
+    return mine.sample_jobs(dump) if learns_text(dump) else []
 
 
-def section(run: ReportContext) -> SectionResult:
+def section(run: ReportContext) -> SectionResult | None:
+    if not learns_text(run.dump):
+        return None
     try:
         thesaurus, mined = mine.mine_sample(run.dump, run.options.terms)
     except NothingToMineError as error:
-        why = tr("None were mined: {reason}.", reason=error.reason)
+        why = tr("No near-synonyms were searched for: {reason}.", reason=error.reason)
         return SectionResult(_TITLE, [Paragraph(why)], data={"pairs": []})
     trust = thesaurus.trust
     pairs = thesaurus.pairs.filter(pl.col("score") >= _LEAST_SCORE).head(_SHOWN)
     notes = [Paragraph(phrase) for phrase in (trust.basis, *trust.notes)]
     blocks: list[Block] = [Callout(_CALLOUTS[trust.level], trust.headline, notes)]
     if pairs.is_empty():
-        blocks.append(Paragraph(tr("No pair has enough support.")))
+        blocks.append(Paragraph(tr("No pair of near-synonyms was found.")))
     else:
         blocks.append(replace(pairs_table(pairs, linked=True), searchable=True))
     blocks.append(_small_print(mined, thesaurus.learning.targets))
+    if trust.level == "poor" or pairs.is_empty():
+        blocks = [Details(tr("No reliable near-synonyms were found. Details"), blocks)]
     trusted = int(pairs["trusted"].sum())
     next_step = tr(
-        "{trusted:,} pairs of near-synonyms are trusted enough for analyze augment.",
+        "{trusted:,} pairs of near-synonyms are reliable enough for analyze augment.",
         trusted=trusted,
     )
     return SectionResult(
@@ -66,10 +72,10 @@ def section(run: ReportContext) -> SectionResult:
 
 
 def pairs_table(pairs: pl.DataFrame, linked: bool = False) -> Table:
-    """With `linked`, each pair leads to its example."""
+    """Tabulate pairs of near-synonyms. With `linked`, each pair links to its example."""
     columns = [
         Column(tr("Word")),
-        Column(tr("Synonym")),
+        Column(tr("Near-synonym")),
         Column(trc("synonyms", "Score"), "number"),
         Column(trc("count", "Examples"), "integer"),
         Column(tr("Trusted")),
@@ -101,14 +107,10 @@ def _in_context(example: dict[str, Any], linked: bool) -> Cell:
 
 
 def _small_print(seen: int, targets: int) -> Paragraph:
-    source = tr("All those targets were mined.")
-    if seen < targets:
-        source = tr("This table comes from a sample of {seen:,} of those targets.", seen=seen)
-    score = tr(
-        " A score estimates the chance that a thesaurus would list the pair. For all pairs, from "
-        "the whole dump: "
-    )
-    said = private(source), private(score, tr("For the pairs: ")), Code(Public("analyze synonyms"))
+    score = tr("The score estimates the probability that a thesaurus would list the pair.")
+    sampled = tr("These pairs come from a sample of {count:,} target tokens.", count=seen)
+    notes = join_sentences([score, sampled if seen < targets else None])
+    said = private(notes), " ", tr("To get all pairs, run "), Code(Public("analyze synonyms"))
     return Paragraph(said, muted=True)
 
 

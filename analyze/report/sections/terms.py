@@ -1,77 +1,70 @@
-"""The ranks of the user's own terms, over every recorded step."""
+"""How well the model predicts the terms that the user listed with `--terms`."""
 
 import polars as pl
 
 from analyze.dump import Dump
 from analyze.examples.alignment import RecordDecoder
-from analyze.report.blocks import labels, token_table
+from analyze.objectives import learns_text
+from analyze.report.blocks import labels
 from analyze.report.blocks.charts import line
 from analyze.report.section import ReportContext, ReportOptions, SectionResult
-from analyze.stats.token_lists import follow_terms
-from analyze.stats.words import WordSums
+from analyze.report.sections.tokens import history_table, late_steps
+from analyze.stats.token_lists import WordSums, term_metrics
 from reports.document import Block, Chart, Paragraph, private
-from reports.locale import Phrase, join_list, join_sentences, tr, trn
+from reports.locale import join_sentences, tr, trn
 from reports.text import format_number
 
-_MAX_TERMS = 5_000
-_UNSEEN_NAMED = 10
+_MAX_TERMS, _MAX_MISSING = 5_000, 10
 _TITLE = tr("Terms")
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[WordSums]:
-    if not (options.terms and dump.vocabulary.known):
-        return []
-    return [WordSums(dump.first_step, RecordDecoder.of(dump), options.terms)]
+    # Terms are often rare, so they are counted in the whole dump and not in the sample.
+    if options.terms and dump.vocabulary.known and learns_text(dump):
+        return [WordSums(dump.first_step, RecordDecoder.of(dump), options.terms)]
+    return []
 
 
 def section(run: ReportContext) -> SectionResult | None:
     terms = run.options.terms
-    if not terms:
+    if not terms or not learns_text(run.dump):
         return None
     if not run.dump.vocabulary.known:
-        why = tr("Terms cannot be found without a vocabulary.")
+        why = tr("Terms cannot be found, because the run was recorded without a tokenizer.")
         return SectionResult(_TITLE, [Paragraph(why)])
-    followed = follow_terms(run, *jobs(run.dump, run.options))
-    table, curve, seen = followed.table, followed.curve, set(followed.table["text"])
-    unseen = [term for term in terms if term not in seen]
-    reliability = _standing(followed.late_top1)
+    metrics = term_metrics(run, *jobs(run.dump, run.options))
+    table, curve, seen = metrics.table, metrics.curve, set(metrics.table["text"])
+    missing = [term for term in terms if term not in seen]
     found = trn(
-        "The targets of “{split}” hold {count:,} of your {n:,} term.",
-        "The targets of “{split}” hold {count:,} of your {n:,} terms.",
+        "The recorded labels of “{split}” contain {count:,} of your {n:,} term.",
+        "The recorded labels of “{split}” contain {count:,} of your {n:,} terms.",
         len(terms),
         split=run.split,
         count=len(seen),
     )
-    blocks: list[Block] = [Paragraph(join_sentences([found, reliability]))]
+    accuracy = None
+    if metrics.late_top1 is not None:
+        accuracy = tr(
+            "At {when}, the model predicted every token of a term correctly {top1} of the time.",
+            when=late_steps(run),
+            top1=format_number(metrics.late_top1, "percent"),
+        )
+    blocks: list[Block] = [Paragraph(join_sentences([found, accuracy]))]
     if curve.height > 1:
         drawn = curve.with_columns(split=pl.lit(run.split))
-        accuracy = tr("Top-1 accuracy of the terms")
-        rank = tr("Mean rank of the terms")
-        blocks.append(Chart(accuracy, [line(drawn, "top1", labels.TOP1)], format="percent"))
-        blocks.append(Chart(rank, [line(drawn, "mean_rank", labels.MEAN_RANK)], log_y=True))
+        top1, rank = line(drawn, "top1", labels.TOP1), line(drawn, "mean_rank", labels.MEAN_RANK)
+        blocks.append(Chart(tr("Top-1 accuracy of the terms"), [top1], format="percent"))
+        blocks.append(Chart(tr("Mean rank of the terms"), [rank], log_y=True))
     if seen:
-        blocks.append(token_table.table(run, table.head(_MAX_TERMS), ""))
-    if unseen:
-        blocks.append(Paragraph(private(_unseen(unseen)), muted=True))
+        blocks.append(history_table(run, table.head(_MAX_TERMS), ""))
+    if missing:
+        note = tr("Terms that do not occur: {terms}.", terms=labels.quoted(missing, _MAX_MISSING))
+        blocks.append(Paragraph(private(note), muted=True))
     data = {
         "given": len(terms),
         "seen": len(seen),
         "curve": curve.to_dicts(),
         "table": table.to_dicts(),
-        "unseen": unseen,
+        "unseen": missing,
     }
-    return SectionResult(_TITLE, blocks, data=data, next_step=reliability or found, urgency=5)
-
-
-def _standing(top1: float | None) -> Phrase | None:
-    if top1 is None:
-        return None
-    share = format_number(top1, "percent")
-    return tr("The model now gets all the tokens of a term right {share} of the time.", share=share)
-
-
-def _unseen(terms: list[str]) -> Phrase:
-    named, more = join_list(terms[:_UNSEEN_NAMED]), len(terms) - _UNSEEN_NAMED
-    if more > 0:
-        return tr("Not seen: {terms} and {more:,} more.", terms=named, more=more)
-    return tr("Not seen: {terms}.", terms=named)
+    return SectionResult(_TITLE, blocks, data=data, next_step=accuracy or found, urgency=5)
