@@ -12,17 +12,19 @@ from analyze.dump import Dump, load
 from analyze.errors import RanklensError
 from analyze.output import check_output, output_format, write_atomic
 from analyze.progress import printable
-from analyze.report.objectives import sections_for
 from analyze.report.privacy import for_sharing
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, require_language
 from analyze.report.sections import (
     about,
+    classes,
     convergence,
     examples,
     findings,
     groups,
     optimizer,
+    preferences,
     probes,
+    rewards,
     suspects,
     synonyms,
     terms,
@@ -34,14 +36,10 @@ from analyze.scan.sampling import batch_index
 from analyze.stats import learning
 from reports.document import (
     Document,
-    Excerpt,
     Language,
     Public,
     Section,
-    linked_keys,
-    links,
     say,
-    walk,
 )
 from reports.files import SUFFIXES, is_report, render_files
 from reports.html.page import to_notebook
@@ -50,6 +48,9 @@ from reports.locale import tr
 # In the order of the page. A module's name is its section's id and its key in the JSON.
 SECTIONS = (
     findings,
+    preferences,
+    rewards,
+    classes,
     convergence,
     groups,
     optimizer,
@@ -170,31 +171,23 @@ def _listed(names: Iterable[str]) -> tuple[str, ...]:
 
 def _read(dump: Dump, options: ReportOptions) -> ReportContext:
     jobs = [*stats.jobs(dump), *learning.jobs(dump), batch_index(dump)]
-    for module in sections_for(dump, SECTIONS):
+    for module in SECTIONS:
         jobs += module.jobs(dump, options) if hasattr(module, "jobs") else []
     scan_many(dump, jobs)
     return ReportContext(dump, stats.statistics(dump, options.segment), options)
 
 
 def _document(run: ReportContext, language: Language) -> Document:
-    modules = sections_for(run.dump, SECTIONS)
-    made = ((module.__name__.rpartition(".")[2], module.section(run)) for module in modules)
+    made = ((module.__name__.rpartition(".")[2], module.section(run)) for module in SECTIONS)
     parts = {name: part for name, part in made if part}
     answers, summary = summarize(run, parts)
     sections = [Section(Public(name), part.title, part.blocks) for name, part in parts.items()]
-    # The page lists examples in this order, so the random sample comes before the suspects.
-    keys = dict.fromkeys(
-        key for part in parts.values() for key in (*linked_keys(part.blocks), *part.example_keys)
-    )
-    at_hand = [part.records for part in parts.values() if part.records is not None]
-    whole = [b.key for b in walk(sections) if isinstance(b, Excerpt) and b.role == "decoder_input"]
-    focus = {key: marks[0] for key, marks in reversed(links(sections)) if len(marks)}
     return Document(
         title=about.title(run),
         blocks=sections,
         subtitle=about.subtitle(run),
         answers=answers,
-        examples=examples.pool(run, list(keys), at_hand, whole, focus),
+        examples=examples.page_examples(run, parts.values()),
         language=language,
         data=_data(run, parts, summary),
     )

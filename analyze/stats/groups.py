@@ -21,20 +21,20 @@ class Group:
     """One of the groups that the user named with `groups=`."""
 
     name: str
-    courses: tuple[Trend[Window], ...]  # one for each split, the held-out splits first
+    trends: tuple[Trend[Window], ...]  # one for each split, the held-out splits first
     presence: Presence | None  # None if the model was never trained on the group
     untrained: bool  # the model was trained on other groups, but not on this one
 
     @property
     def decline(self) -> Trend[Window] | None:
         """The trend of the first split in which the group's loss has risen."""
-        return next((trend for trend in self.courses if trend.best), None)
+        return next((trend for trend in self.trends if trend.best), None)
 
     @property
     def status(self) -> GroupStatus:
         """A group is forgotten if its held-out loss rose while the model was not trained on it."""
         if not (decline := self.decline):
-            return "better" if any(trend.improved for trend in self.courses) else "unclear"
+            return "better" if any(trend.improved for trend in self.trends) else "unclear"
         own = self.presence
         gone = own.left and decline.end.step > own.last_step if own else self.untrained
         return "forgotten" if gone and decline.split != fmt.TRAIN else "worse"
@@ -58,7 +58,7 @@ class Groups:
 
     def trends_in(self, split: str) -> list[Trend[Window]]:
         """The trend of each group that `split` has."""
-        return [trend for group in self.each for trend in group.courses if trend.split == split]
+        return [trend for group in self.each for trend in group.trends if trend.split == split]
 
 
 def jobs(dump: Dump) -> list[Job]:

@@ -7,12 +7,11 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.objectives import answers, kind_of, wrong_labels
 from analyze.objectives.classes import ConfusionSums, confusions
-from analyze.objectives.curves import OutcomeCurves, OutcomeSums
-from analyze.objectives.progress import judge
 from analyze.scan import Job
+from analyze.stats import learning
 from dumper import format as fmt
 
-# A classifier must avoid this fraction of the mistakes of always predicting the most frequent class.
+# A classifier must make this much fewer mistakes than always predicting the most frequent class.
 _SKILL = 0.25
 
 
@@ -36,7 +35,7 @@ class ObjectiveSuspects:
 def jobs(dump: Dump) -> list[Job]:
     if dump.task in fmt.CLASS_TASKS:
         return [wrong_labels.Disagreements(), ConfusionSums(dump.first_step)]
-    return [answers.BestOutcomes.of(dump), OutcomeSums(dump.first_step)]
+    return [answers.BestOutcomes.of(dump), *learning.jobs(dump)]
 
 
 def find_objective_suspects(dump: Dump) -> ObjectiveSuspects:
@@ -45,7 +44,8 @@ def find_objective_suspects(dump: Dump) -> ObjectiveSuspects:
         return ObjectiveSuspects(dump, wrong_labels.rank_labels(dump), not _is_skilled(dump))
     if kind_of(dump) == fmt.REWARD:
         return ObjectiveSuspects(dump, answers.rank_unrewarded(dump), False)
-    learned = judge(OutcomeCurves.of(dump), "margin").status in ("learning", "overfitting")
+    trend = learning.assess_learning(dump).trend
+    learned = bool(trend and trend.improved)
     return ObjectiveSuspects(dump, answers.rank_reversed(dump), not learned)
 
 

@@ -1,6 +1,6 @@
 """The report's examples: a sample from all stages of the run, and those that sections link to."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 
 import polars as pl
 
@@ -119,28 +119,13 @@ def section(run: ReportContext) -> SectionResult:
     )
 
 
-def pool(
-    run: ReportContext,
-    keys: Sequence[str],
-    at_hand: Sequence[pl.DataFrame],
-    whole: Sequence[str],
-    focus: Mapping[str, int],
-) -> list[Example]:
-    return _examples(run, keys, whole, focus)
-
-
 def page_examples(run: ReportContext, results: Collection[SectionResult]) -> list[Example]:
     """Decode the examples that the sections show or link to, in order, while the page has room."""
-    keys = [key for r in results for key in (*linked_keys(r.blocks), *r.example_keys)]
+    wanted = (key for r in results for key in (*linked_keys(r.blocks), *r.example_keys))
+    keys = list(dict.fromkeys(wanted))
     blocks = [block for result in results for block in result.blocks]
     whole = [b.key for b in walk(blocks) if isinstance(b, Excerpt) and b.role == "decoder_input"]
     focus = {key: marks[0] for key, marks in reversed(links(blocks)) if len(marks)}
-    return _examples(run, list(dict.fromkeys(keys)), whole, focus)
-
-
-def _examples(
-    run: ReportContext, keys: Sequence[str], whole: Sequence[str], focus: Mapping[str, int]
-) -> list[Example]:
     found = run.sample.filter(key_column().is_in(keys))
     if missing := set(keys) - set(found.select(key_column())["key"]):
         found = pl.concat([found, fetch_keys(run.dump, missing).select(found.columns)])

@@ -102,15 +102,15 @@ def _loss_charts(run: ReportContext) -> list[Block]:
     charts = [_loss_chart(run, group) for group in moving[:_MAX_CHARTS]]
     notes = [
         tr(
-            "The small charts show each group’s loss (NLL). A point is the mean over the recorded "
-            "steps since the previous point."
+            "The small charts show each group’s loss (NLL). A point is the mean over the "
+            "recorded steps since the previous point."
         )
     ]
     if moving[_MAX_CHARTS:]:
         notes.append(
             tr(
-                "{drawn} of {count:,} groups are drawn: first those that got worse, were removed or "
-                "were added, then the largest.",
+                "{drawn} of {count:,} groups are drawn: first those that got worse, were removed "
+                "or were added, then the largest.",
                 drawn=_MAX_CHARTS,
                 count=len(moving),
             )

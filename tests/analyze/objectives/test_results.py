@@ -4,8 +4,7 @@ import pytest
 
 import analyze
 from analyze.objectives.classes import confusions
-from analyze.objectives.curves import OutcomeCurves
-from analyze.objectives.progress import judge
+from analyze.stats.learning import assess_learning
 from analyze.suspects.objectives import find_objective_suspects
 from tests.analyze.objectives import helpers as h
 
@@ -31,10 +30,13 @@ PROGRESS = {
 def test_the_margin_decides(tmp_path, status):
     chosen, rejected, held_out = PROGRESS[status]
     dump = analyze.load(h.preferences(tmp_path / "d", chosen, rejected, held_out=held_out))
-    found = judge(OutcomeCurves.of(dump), "margin")
+    found = assess_learning(dump)
     assert found.status == status
     late = sum(chosen(step / 30) - rejected(step / 30) for step in range(25, 31)) / 6
-    assert (found.end.first_step, found.end.value) == (25, pytest.approx(late, abs=0.04))
+    assert (found.trend.end.first_step, found.trend.end.value) == (
+        25,
+        pytest.approx(late, abs=0.04),
+    )
     assert find_objective_suspects(dump).weak == (status not in ("learning", "overfitting"))
 
 
@@ -51,14 +53,14 @@ def test_swapped_pairs_are_the_suspects_with_their_text_though_never_recorded(tm
 def test_unpaired_answers_are_no_suspects_for_sinking_with_all_others(tmp_path):
     sinking = (lambda done: -done), (lambda done: -3 * done)
     dump = analyze.load(h.preferences(tmp_path / "d", *sinking, swapped=[13], paired=False))
-    assert judge(OutcomeCurves.of(dump), "margin").status == "learning"
+    assert assess_learning(dump).status == "learning"
     found = find_objective_suspects(dump)
     assert found.first(found.flagged).select("example_id", "chosen").rows() == [("13", True)]
 
 
 def test_a_prompt_that_never_earns_anything_is_found_without_ids(tmp_path):
     dump = analyze.load(h.rewards(tmp_path / "d", lambda done: 0.1 + 0.7 * done, hopeless=[13]))
-    assert judge(OutcomeCurves.of(dump), "reward").status == "learning"
+    assert assess_learning(dump).status == "learning"
     found = find_objective_suspects(dump)
     assert found.ranked.height == 20
     assert found.first(found.flagged).select("source", "sightings").rows() == [("w6 w14 w21", 24)]
