@@ -87,9 +87,9 @@ def open_file(store: Store, file: DumpFile) -> tuple[pq.ParquetFile, fmt.Footer]
         parquet = pq.ParquetFile(
             pa.BufferReader(data), thrift_string_size_limit=2 * fmt.MAX_METADATA_BYTES
         )
-        footer = parquet.metadata
-        stamp = fmt.Footer.from_json((footer.metadata or {}).get(fmt.FOOTER_KEY.encode(), b""))
-        _check_size(footer, file.name.kind)
+        metadata = parquet.metadata
+        footer = fmt.Footer.from_json((metadata.metadata or {}).get(fmt.FOOTER_KEY.encode(), b""))
+        _check_size(metadata, file.name.kind)
     except fmt.NewerFormatError as error:
         raise RanklensError(
             tr("cannot read {path}: {error}", path=file.path, error=error)
@@ -98,12 +98,14 @@ def open_file(store: Store, file: DumpFile) -> tuple[pq.ParquetFile, fmt.Footer]
         raise DamagedFileError(str(error)) from error
     except (pa.ArrowException, OSError, ValueError) as error:
         raise DamagedFileError(tr("it is not Parquet that can be read")) from error
-    return parquet, stamp
+    return parquet, footer
 
 
 def _check_size(footer: pq.FileMetaData, kind: str) -> None:
     if kind == "vocabulary" and footer.num_rows > 2 * fmt.MAX_VOCABULARY:
-        raise fmt.FormatError(f"it is over the limit of {fmt.MAX_VOCABULARY:,} tokens")
+        raise DamagedFileError(
+            tr("it is over the limit of {limit:,} tokens", limit=fmt.MAX_VOCABULARY)
+        )
     # Do not ask for a group's columns: on a bad footer that aborts the process, inside pyarrow.
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
     size = sum(
@@ -112,7 +114,9 @@ def _check_size(footer: pq.FileMetaData, kind: str) -> None:
     )
     limit = 2 * fmt.MAX_METADATA_BYTES if kind == "header" else fmt.MAX_FILE_BYTES
     if size > limit:
-        raise fmt.FormatError(f"it unpacks to more than the limit of {limit:,} bytes")
+        raise DamagedFileError(
+            tr("it unpacks to more than the limit of {limit:,} bytes", limit=limit)
+        )
 
 
 def read_table(store: Store, file: DumpFile, columns: Sequence[str] | None = None) -> pa.Table:

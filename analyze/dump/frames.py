@@ -116,21 +116,21 @@ class TableReader:
         damaged: list[LostFile],
     ) -> pl.DataFrame:
         """Join and filter tables. Those that fail a check are added to `damaged`."""
-        sound: list[pa.Table] = []
+        intact: list[pa.Table] = []
         # Small files are checked together, which saves calls. Large ones are spared the copy.
         if len(tables) > _FEW_FILES:
             with suppress(DamagedFileError):
-                sound = [_derive(kind, pa.concat_tables(table for _, table in tables), wanted)]
-        for file, table in () if sound else tables:
+                intact = [_derive(kind, pa.concat_tables(table for _, table in tables), wanted)]
+        for file, table in () if intact else tables:
             try:
-                sound.append(_derive(kind, table, wanted))
+                intact.append(_derive(kind, table, wanted))
             except DamagedFileError as error:
                 damaged.append(LostFile.of(file, error))
-        if not sound:
+        if not intact:
             return empty_frame(kind, wanted)
         filtered = ("step", "split", "group")
-        kept = [name for name in sound[0].schema.names if name in wanted or name in filtered]
-        frame = pl.DataFrame(pa.concat_tables(sound).select(kept))
+        kept = [name for name in intact[0].schema.names if name in wanted or name in filtered]
+        frame = pl.DataFrame(pa.concat_tables(intact).select(kept))
         first, last = self.steps
         if first is not None:
             frame = frame.filter(pl.col("step") >= first)

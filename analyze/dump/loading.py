@@ -24,13 +24,22 @@ from reports.locale import Phrase, tr
 Steps = int | range | tuple[int | None, int | None]
 Names = str | Iterable[str]
 _NAMES_LISTED = 30
-# Each process saves the vocabulary. With many, one sound copy is enough to read.
+# Each process saves the vocabulary. With many, one intact copy is enough to read.
 _VOCABULARY_COPIES_CHECKED = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dump:
-    """One run, as it stood when it was loaded. Damaged files and repeated steps are left out."""
+    """One recorded run, as `analyze.load` found it.
+
+    `tokens`, `records`, `steps` and `scalars` are lazy Polars frames. Damaged files are left out,
+    and so are steps that a restart has run again.
+
+    Example:
+        dump = analyze.load("dumps")
+        first = dump.records.head(1).collect()
+        print(dump.vocabulary.decode(first["label_id"][0]))
+    """
 
     path: str
     runs: tuple[str, ...]  # all in the folder
@@ -39,7 +48,7 @@ class Dump:
     _run: Run
     _reader: TableReader
     _damage: dict[str, LostFile] = field(default_factory=dict)
-    _sound: set[str] = field(default_factory=set)
+    _intact: set[str] = field(default_factory=set)
     _scanned: dict[Any, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -48,6 +57,7 @@ class Dump:
 
     @property
     def run(self) -> str:
+        """The run's name."""
         return self._run.name
 
     @property
@@ -57,6 +67,7 @@ class Dump:
 
     @property
     def task(self) -> str:
+        """What the model does, such as "causal", "seq2seq" or "masked"."""
         return self.header.task
 
     @property
@@ -66,6 +77,7 @@ class Dump:
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
+        """The first start of the run, and each restart."""
         return self._run.attempts
 
     @property
@@ -99,6 +111,7 @@ class Dump:
 
     @property
     def vocabulary(self) -> Vocabulary:
+        """Turns the ids of labels and predictions into text."""
         return self._vocabularies[0]
 
     @property
@@ -111,7 +124,7 @@ class Dump:
         """Every file that is left out. Checks the files that nothing has read yet."""
         _ = self._vocabularies
         for kind in step_tables():
-            unread = [file for file in self.files(kind) if file.path not in self._sound]
+            unread = [file for file in self.files(kind) if file.path not in self._intact]
             deque(self.read(kind, ["step"], unread), maxlen=0)
         return tuple(sorted(self._damage.values()))
 
@@ -144,7 +157,13 @@ class Dump:
     def select(
         self, steps: Steps | None = None, splits: Names | None = None, groups: Names | None = None
     ) -> "Dump":
-        """A narrower view. Files outside `steps` are never opened."""
+        """A part of this run. Files outside `steps` are never opened.
+
+        Args:
+            steps: A step, a `range`, or `(first, last)`, as for `analyze.load`.
+            splits: A split's name, or several.
+            groups: A group's name, or several.
+        """
         return self._through(_narrow(self._reader, steps, splits, groups))
 
     def ungrouped(self) -> "Dump":
@@ -231,12 +250,12 @@ class Dump:
             if self._damage.setdefault(damage.path, damage) is damage:
                 warn(
                     tr(
-                        "left out {names}: {why}",
-                        names=os.path.join(self.path, damage.path),
+                        "left out {path}: {why}",
+                        path=os.path.join(self.path, damage.path),
                         why=damage.why,
                     )
                 )
-        self._sound.update(file.path for file in read if file.path not in self._damage)
+        self._intact.update(file.path for file in read if file.path not in self._damage)
 
     def _lazy(self, kind: str) -> pl.LazyFrame:
         # Not scan_parquet: polars would read the files again without their checksums.
@@ -266,17 +285,17 @@ class Dump:
         if not files and not is_reported and self.header.tokenizer.get("class"):
             self._report([LostFile(f"{self.run}/*/vocabulary-*.parquet", tr("it is missing"))])
         table = empty_frame("vocabulary")
-        sound: set[str] = set()
+        intact: set[str] = set()
         for file in sorted(files, key=lambda file: (-file.writer.attempt, file.writer.process)):
-            if file.name.checksum in sound and len(files) > _VOCABULARY_COPIES_CHECKED:
+            if file.name.checksum in intact and len(files) > _VOCABULARY_COPIES_CHECKED:
                 continue
             try:
                 found = check_vocabulary(pl.DataFrame(read_table(self._reader.store, file)))
             except DamagedFileError as error:
                 self._report([LostFile.of(file, error)])
                 continue
-            table = table if sound else found
-            sound.add(file.name.checksum)
+            table = table if intact else found
+            intact.add(file.name.checksum)
         target = Vocabulary(table.filter(side="target"), self.header.tokenizer)
         source = table.filter(side="source")
         return target, Vocabulary(source, self.header.source_tokenizer) if len(source) else target
@@ -319,10 +338,25 @@ def load(
     scheduler: str | None = None,
     cache: bool = True,
 ) -> Dump:
-    """Open the latest run, or `run`, in a folder or at a URL.
+    """Open one run of a dump. Nothing large is read until a table is used.
 
-    `steps` is a step, a range, or (first, last) with both ends included and None for open.
-    `scheduler` is the address of a Dask cluster that does the per-file work of statistics.
+    Args:
+        path: The dump's folder, one run's folder inside it, or a URL such as `s3://bucket/dumps`.
+        run: The run's name. The default is the run that started last.
+        steps: A step, a `range`, or `(first, last)` with both ends included and None for an open
+            end.
+        splits: Read only this split, or these, such as `"train"`.
+        groups: Read only the examples of this group, or these.
+        storage_options: Passed to fsspec when `path` is a URL.
+        scheduler: The address of a Dask cluster on which statistics are computed.
+        cache: Whether to keep sums and counts on disk between calls. No text is kept.
+
+    Raises:
+        RanklensError: The path holds no such run, or the run has none of these steps.
+
+    Example:
+        dump = analyze.load("dumps", steps=(100, None), splits="train")
+        print(dump.tokens.select("step", "label_rank").collect())
     """
     shown = os.fspath(path)
     store = open_store(shown, storage_options)

@@ -37,7 +37,7 @@ class Listing:
     unreadable: list[LostFile] = field(default_factory=list)
 
 
-class Stamps:
+class Footers:
     """The metadata in the files' footers. Each file is read once."""
 
     def __init__(self, store: Store) -> None:
@@ -54,11 +54,11 @@ class Stamps:
         return self._known[file.path]
 
     def ended(self, file: DumpFile) -> bool:
-        stamp = self.of(file)
-        return stamp is not None and stamp.ended
+        footer = self.of(file)
+        return footer is not None and footer.ended
 
 
-def find_missing(listing: Listing, stamps: Stamps) -> list[LostFile]:
+def find_missing(listing: Listing, footers: Footers) -> list[LostFile]:
     """The files and the writers' folders that `listing` should have and does not."""
     tables: dict[fmt.WriterName, dict[str, list[DumpFile]]] = defaultdict(dict)
     for file in sorted(listing.files, key=lambda file: file.name):
@@ -68,15 +68,15 @@ def find_missing(listing: Listing, stamps: Stamps) -> list[LostFile]:
     for writer, steps_files in listing.writers.items():
         own, folder = tables[writer], f"{listing.folder}{writer}"
         written = {"steps": steps_files}
-        for stamp in _newest_stamps(own, stamps):
+        for footer in _newest_footers(own, footers):
             # The values come from a file, which may hold anything.
             expected_writers |= {
-                fmt.WriterName(writer.attempt, n) for n in stamp.processes if isinstance(n, int)
+                fmt.WriterName(writer.attempt, n) for n in footer.processes if isinstance(n, int)
             }
-            for kind, count in stamp.written.items():
+            for kind, count in footer.written.items():
                 if isinstance(count, int):
                     written[kind] = max(count, written.get(kind, 0))
-        if "records" not in written and _has_unrecorded_step(own, stamps):
+        if "records" not in written and _has_unrecorded_step(own, footers):
             written["records"] = max(
                 (f.name.sequence + 2 for f in own.get("records", [])), default=1
             )
@@ -92,26 +92,26 @@ def find_missing(listing: Listing, stamps: Stamps) -> list[LostFile]:
     return missing
 
 
-def _newest_stamps(tables: dict[str, list[DumpFile]], stamps: Stamps) -> Iterator[fmt.Footer]:
+def _newest_footers(tables: dict[str, list[DumpFile]], footers: Footers) -> Iterator[fmt.Footer]:
     """A writer's newest file counts all the others. If the writer ended, that is a steps file."""
-    ended = "steps" in tables and stamps.ended(tables["steps"][-1])
+    ended = "steps" in tables and footers.ended(tables["steps"][-1])
     for kind in ["steps"] if ended else fmt.step_tables():
-        if kind in tables and (stamp := stamps.of(tables[kind][-1])):
-            yield stamp
+        if kind in tables and (footer := footers.of(tables[kind][-1])):
+            yield footer
 
 
-def _has_unrecorded_step(tables: dict[str, list[DumpFile]], stamps: Stamps) -> bool:
+def _has_unrecorded_step(tables: dict[str, list[DumpFile]], footers: Footers) -> bool:
     """Whether a writer that ended, and dropped no batch, ran a scheduled step after its records.
 
     This finds lost records in dumps whose footers do not count the files.
     """
-    if "header" not in tables or "steps" not in tables or not stamps.ended(tables["steps"][-1]):
+    if "header" not in tables or "steps" not in tables or not footers.ended(tables["steps"][-1]):
         return False
     last = max((file.name.last_step for file in tables.get("records", [])), default=-1)
     later = [file for file in tables["steps"] if file.name.last_step > last]
     try:
-        every = read_header(stamps.store, tables["header"][0]).every
-        parts = [read_table(stamps.store, f, ["step", "row_hashes", "scalars"]) for f in later]
+        every = read_header(footers.store, tables["header"][0]).every
+        parts = [read_table(footers.store, f, ["step", "row_hashes", "scalars"]) for f in later]
     except DamagedFileError:
         return False
     if not parts or not every:

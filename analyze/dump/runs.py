@@ -11,7 +11,7 @@ from analyze.dump.files import (
     open_file,
     read_header,
 )
-from analyze.dump.missing import Listing, Stamps, find_missing
+from analyze.dump.missing import Footers, Listing, find_missing
 from analyze.dump.storage import OUTSIDE, Entry, Store
 from analyze.errors import RanklensError
 from dumper import format as fmt
@@ -37,7 +37,7 @@ class Run:
     files: tuple[DumpFile, ...]
     damaged: tuple[LostFile, ...]
     ended: bool  # each process of the newest attempt has said that training is over
-    stamps: Stamps
+    footers: Footers
 
 
 def find_runs(store: Store, shown: str) -> dict[str, str]:
@@ -95,12 +95,12 @@ def read_run(store: Store, name: str, folder: str, earlier: Run | None = None) -
         folder: The run's folder in the dump, as `find_runs` gives it.
         earlier: An earlier result for the same run, so that no footer is read twice.
     """
-    stamps = earlier.stamps if earlier else Stamps(store)
+    footers = earlier.footers if earlier else Footers(store)
     listing = _list_files(store, folder)
-    if damaged := find_missing(listing, stamps):
+    if damaged := find_missing(listing, footers):
         # A listing can miss a file that was renamed while it was being made.
         listing = _list_files(store, folder)
-        damaged = find_missing(listing, stamps)
+        damaged = find_missing(listing, footers)
     files = listing.files
     damaged += listing.unreadable
     headers: dict[fmt.WriterName, fmt.Header] = {}
@@ -122,15 +122,15 @@ def read_run(store: Store, name: str, folder: str, earlier: Run | None = None) -
         attempts=attempts,
         files=tuple(_supersede(file, attempts) for file in files),
         damaged=tuple(damaged),
-        ended=_has_ended(files, attempts[-1].number, stamps),
-        stamps=stamps,
+        ended=_has_ended(files, attempts[-1].number, footers),
+        footers=footers,
     )
 
 
-def _has_ended(files: list[DumpFile], attempt: int, stamps: Stamps) -> bool:
+def _has_ended(files: list[DumpFile], attempt: int, footers: Footers) -> bool:
     files = sorted((f for f in files if f.writer.attempt == attempt), key=lambda f: f.name)
     last = {file.writer: file for file in files if file.name.kind == "steps"}
-    return all(file.writer in last for file in files) and all(map(stamps.ended, last.values()))
+    return all(file.writer in last for file in files) and all(map(footers.ended, last.values()))
 
 
 def _entries(store: Store, folder: str) -> list[Entry]:
@@ -205,17 +205,17 @@ def _supersede(file: DumpFile, attempts: tuple[Attempt, ...]) -> DumpFile:
 
 
 def _recover_header(store: Store, run: str, data: list[DumpFile]) -> fmt.Header:
-    """Stand in for lost headers with what every file's stamp says."""
+    """Stand in for lost headers with what every file's footer says."""
     for file in data:
         try:
-            _, stamp = open_file(store, file)
+            _, footer = open_file(store, file)
         except DamagedFileError as error:
             failure = f"{file.path}: {error}"
             continue
         return fmt.Header(
-            task=stamp.task,
-            shift=stamp.task == "causal",
-            ignore_index=stamp.ignore_index,
+            task=footer.task,
+            shift=footer.task == "causal",
+            ignore_index=footer.ignore_index,
             top_k=0,
             every=0,
             first_step=min(file.name.first_step for file in data),

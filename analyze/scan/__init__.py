@@ -1,4 +1,4 @@
-"""Passes over a whole dump, in bounded memory: jobs, their cache and workers, and samples."""
+"""Reading a whole dump in bounded memory: jobs, their cache and workers, and the sample."""
 
 from analyze.scan.passes import Frames, Job, scan, scan_many, stream, sum_by
 

@@ -102,7 +102,7 @@ class _Result:
 def _map(
     dump: Dump, jobs: Sequence[Job], files: Sequence[DumpFile], merged: bool = True
 ) -> Iterator[tuple[list[Frames], list[DumpFile]]]:
-    """Each batch's results, with those of its files that were sound."""
+    """Each batch's results, with those of its files that were intact."""
     groups = batches(files)
     # A cluster's workers merge several batches each, or this process would be the bottleneck.
     size = min(len(groups) // _LEAST_TASKS, _TASK_BATCHES) if merged and dump.scheduler else 1
@@ -110,7 +110,7 @@ def _map(
     tasks = [groups[start : start + size] for start in range(0, len(groups), size)]
     work = _Work(dump._reader, tuple(jobs), bool(dump.scheduler), merged)
     results = zip(tasks, run_tasks(work, tasks, dump.scheduler), strict=True)
-    for task, (parts, damaged) in track(results, tr("reading batches of files"), len(tasks)):
+    for task, (parts, damaged) in track(results, tr("reading the dump"), len(tasks)):
         group = [file for batch in task for file in batch]
         dump._report(damaged, group)
         lost = {damage.path for damage in damaged}

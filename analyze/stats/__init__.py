@@ -19,9 +19,20 @@ _DEFAULT_TOP_K = 10
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Scheduled steps only, with ties counted against the label. docs/python.md has the columns.
+    """The tables behind the report. Each has a `split` column; docs/python.md lists the others.
 
+    Only scheduled steps count, and a token that ties with the label counts as ranked above it.
     "Late" is about the second half of a split's steps.
+
+    Attributes:
+        curves: Metrics at each recorded step. `totals` and `late` pool all steps and late steps.
+        frequent: The ten most frequent labels.
+        bands: Metrics by token frequency and stage of the run. `late_bands` pools late steps.
+        positions: Late metrics by position in the target.
+        tokens: Metrics for each label. `hardest` has the worst of them.
+        confusions: The most frequent late errors, as pairs of a label and a prediction.
+        scalars: The loss, the learning rate and other logged values, by step.
+        events: Restarts, skipped updates, the end of warm-up and loss spikes.
     """
 
     curves: pl.DataFrame
@@ -42,7 +53,7 @@ class Statistics:
     _by_point: Frames = field(repr=False)
 
     def pooled(self, split: str, first_step: int, last_step: int) -> pl.DataFrame:
-        """One row like those of `curves`, over its points in a range."""
+        """The metrics of `curves` as one row, for `split` from `first_step` to `last_step`."""
         inside = pl.col("step").is_between(first_step, last_step)
         points = self._by_point["points"].filter(inside, split=split)
         return curves.pooled(self._by_point, self.frequent, points)
@@ -55,7 +66,16 @@ def jobs(dump: Dump) -> list[Job]:
 
 
 def statistics(dump: Dump, segment: bool = False) -> Statistics:
-    """`segment` counts Chinese BLEU in words, not characters."""
+    """Compute accuracy, loss, ranks and BLEU: by step, by position and by token.
+
+    Args:
+        dump: A run, from `analyze.load`.
+        segment: Whether BLEU counts Chinese in words instead of characters.
+
+    Example:
+        curves = analyze.statistics(analyze.load("dumps")).curves
+        print(curves.select("split", "step", "top1", "nll"))
+    """
     sums, sampled, scalar_sums = scan_many(dump, jobs(dump))
     stages = restage(sums["stages"], stage_widths(sums["stages"]))
     by_token = sums["tokens"].join(stages.drop("width", "first_step"), on=["split", "stage"])
@@ -74,8 +94,8 @@ def statistics(dump: Dump, segment: bool = False) -> Statistics:
         if dump.first_step <= attempt.first_step <= dump.last_step
     )
     return Statistics(
-        curves=curves.figures(by_point, frequent, ("split", "point")),
-        totals=curves.figures(by_point, frequent, ("split",)),
+        curves=curves.metrics(by_point, frequent, ("split", "point")),
+        totals=curves.metrics(by_point, frequent, ("split",)),
         late=curves.pooled(by_point, frequent, late_points),
         frequent=frequent,
         bands=tokens.bands(by_token, ("step",)),

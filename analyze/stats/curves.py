@@ -1,4 +1,4 @@
-"""Figures over steps, and over whole stretches of a run, from the merged sums."""
+"""Metrics over steps, and over whole stretches of a run, from the merged sums."""
 
 from collections.abc import Sequence
 
@@ -36,15 +36,15 @@ def text_counts(
     references, free_references = decode(texts, "label_id"), decode(free, "label_id")
     unit = choose_unit(references + free_references, segment) if vocabulary.known else "tokens"
     counts = [
-        rows.select("split", "point", figure=pl.lit(figure, pl.String)).hstack(
+        rows.select("split", "point", metric=pl.lit(metric, pl.String)).hstack(
             bleu_counts(labels, decode(rows, column), unit)
         )
-        for figure, rows, labels, column in (
+        for metric, rows, labels, column in (
             ("bleu", texts, references, "predicted_id"),
             ("generated_bleu", free, free_references, "generated_ids"),
         )
     ]
-    return pl.concat(counts).group_by("split", "point", "figure").sum(), unit
+    return pl.concat(counts).group_by("split", "point", "metric").sum(), unit
 
 
 def _echoing(texts: pl.DataFrame) -> pl.DataFrame:
@@ -64,13 +64,13 @@ def _echoing(texts: pl.DataFrame) -> pl.DataFrame:
 
 
 def pooled(sums: Frames, frequent: pl.DataFrame, points: pl.DataFrame) -> pl.DataFrame:
-    """`figures` for each split, over some of its points."""
+    """`metrics` for each split, over some of its points."""
     kept = {n: frame.join(points, on=["split", "point"], how="semi") for n, frame in sums.items()}
-    return figures(kept, frequent, ("split",))
+    return metrics(kept, frequent, ("split",))
 
 
-def figures(sums: Frames, frequent: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    """Every figure, pooled by `keys`. Shares and means are over the targets that have a rank."""
+def metrics(sums: Frames, frequent: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """Every metric, pooled by `keys`. Fractions and means are over the targets that have a rank."""
     frame = (
         sums["points"]
         .group_by(keys)
@@ -86,7 +86,7 @@ def figures(sums: Frames, frequent: pl.DataFrame, keys: Sequence[str]) -> pl.Dat
     for part in (
         _from_ranks(sums["ranks"], keys),
         common.group_by(keys).agg(frequent_share=pl.col("count").sum()),
-        *(_bleu(sums["bleu"], figure, keys) for figure in ("bleu", "generated_bleu")),
+        *(_bleu(sums["bleu"], metric, keys) for metric in ("bleu", "generated_bleu")),
     ):
         frame = frame.join(part, on=keys, how="left")
 
@@ -127,7 +127,7 @@ def _from_ranks(ranks: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     )
 
 
-def _bleu(counts: pl.DataFrame, figure: str, keys: Sequence[str]) -> pl.DataFrame:
-    summed = counts.filter(figure=figure).group_by(keys).agg(pl.col(COUNT_COLUMNS).sum())
+def _bleu(counts: pl.DataFrame, metric: str, keys: Sequence[str]) -> pl.DataFrame:
+    summed = counts.filter(metric=metric).group_by(keys).agg(pl.col(COUNT_COLUMNS).sum())
     scores = [bleu_from_counts(row) for row in summed.select(COUNT_COLUMNS).iter_rows()]
-    return summed.select(keys).with_columns(pl.Series(figure, scores, pl.Float64))
+    return summed.select(keys).with_columns(pl.Series(metric, scores, pl.Float64))

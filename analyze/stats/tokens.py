@@ -1,4 +1,4 @@
-"""Figures by token, by frequency and by position, from the merged sums."""
+"""Metrics by token, by frequency and by position, from the merged sums."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ def _means() -> list[pl.Expr]:
 
 
 def bands(tokens: pl.DataFrame, keys: Sequence[str], late_only: bool = False) -> pl.DataFrame:
-    """Figures by a token's place in its split's order of frequency."""
+    """Metrics by a token's place in its split's order of frequency."""
     counts = tokens.group_by(_TOKEN).agg(pl.col("count").sum())
     place = pl.int_range(1, pl.len() + 1).over("split")
     order = pl.sum_horizontal(place > edge for edge in BANDS)
