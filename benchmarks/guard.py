@@ -3,7 +3,7 @@
 python -m benchmarks.guard $DATA/dolly.jsonl
 
 The loop feeds real text and sleeps in place of a device's step, so that only the recorder and the
-judge use the CPU. On the last scheduled step the labels lose their EOS.
+monitor use the CPU. On the last scheduled step the labels lose their EOS.
 """
 
 import itertools
@@ -18,7 +18,6 @@ from transformers import AutoTokenizer, DataCollatorForSeq2Seq
 
 from analyze.corpus import read_corpus
 from dumper import Dumper, TrainingFault
-from dumper.guard import Guard
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 ROWS, LENGTH, EVERY = 8, 256, 100
@@ -34,15 +33,15 @@ def main(corpus: Path, steps: int, step_seconds: float) -> None:
     texts = (row.target for row in read_corpus(corpus, paired=True).rows if row.target)
     rows = ([*tokenizer.encode(text)[: LENGTH - 1], eos] for text in itertools.cycle(texts))
     scores = torch.randn(len(tokenizer), generator=torch.Generator().manual_seed(0))
-    on_thread, check = 0.0, Guard.on_record
+    on_thread, check = 0.0, Dumper._check_guard
 
-    def timed(guard: Guard, step: int, split: str) -> None:
+    def timed(dump: Dumper, step: int, split: str) -> None:
         nonlocal on_thread
         start = time.perf_counter()
-        check(guard, step, split)
+        check(dump, step, split)
         on_thread += time.perf_counter() - start
 
-    Guard.on_record = timed  # type: ignore[method-assign, assignment]
+    Dumper._check_guard = timed  # type: ignore[method-assign, assignment]
     faults: list[TrainingFault] = []
     marks = {}
     with (
@@ -56,17 +55,21 @@ def main(corpus: Path, steps: int, step_seconds: float) -> None:
             logits = scores.expand(*batch["labels"].shape, -1)
             dump.record(step, batch, logits, metrics={"learning_rate": 1e-4})
             if step in (EVERY, steps):
-                [judge] = psutil.Process().children()
-                marks[step] = time.monotonic(), sum(judge.cpu_times()[:2]), judge.memory_info().rss
+                [monitor] = psutil.Process().children()
+                marks[step] = (
+                    time.monotonic(),
+                    sum(monitor.cpu_times()[:2]),
+                    monitor.memory_info().rss,
+                )
             if any(fault.code == "eos-masked" for fault in faults):
                 break
             time.sleep(step_seconds)
         delay = time.monotonic() - marks[steps][0]
     (begun, opening, _), (ended, used, memory) = marks[EVERY], marks[steps]
     click.echo(f"training thread: {on_thread / step * 1e6:.0f} µs a step")
-    click.echo(f"judge: {opening:.1f} s of CPU until step {EVERY}")
+    click.echo(f"monitor: {opening:.1f} s of CPU until step {EVERY}")
     share = (used - opening) / (ended - begun)
-    click.echo(f"judge: then {share:.1%} of one core, and {memory / 1e6:.0f} MB")
+    click.echo(f"monitor: then {share:.1%} of one core, and {memory / 1e6:.0f} MB")
     click.echo(f"told {[fault.code for fault in faults]}, the last after {delay:.1f} s")
 
 

@@ -27,13 +27,13 @@ from transformers import PrinterCallback, ProgressCallback, TrainerCallback
 
 from benchmarks.clocks import writer_seconds
 from dumper import DumperCallback
-from dumper.adapters import ids, trainer
-from dumper.adapters.recording import Recording
-from dumper.adapters.tap import Tap
+from dumper.adapters import columns, trainer
+from dumper.adapters.base import HookedDumper
+from dumper.adapters.hooks import ForwardHooks
 from dumper.capture import gradient
-from dumper.capture.optimizer import OptimizerWatch
-from dumper.capture.tensors import TensorWatch
-from dumper.probes import ProbeRunner
+from dumper.capture.optimizer import OptimizerTracker
+from dumper.capture.parameters import ParameterTracker
+from dumper.probes.runner import ProbeRunner
 from examples import finetune_chat, finetune_mlm, finetune_t5
 
 RUNS = {
@@ -46,17 +46,17 @@ EVERY = 100
 LONG_RUN, RECORDED_IN_LONG_RUN = 1000, 17
 # Every way in which the training thread enters the recorder.
 ENTRIES = [
-    *((Recording, name) for name in ("begin", "finish", "log")),
-    (Tap, "keep_output"),
-    (OptimizerWatch, "_on_update"),
+    *((HookedDumper, name) for name in ("begin_batch", "end_batch", "log")),
+    (ForwardHooks, "keep_output"),
+    (OptimizerTracker, "_on_update"),
     (trainer, "take_names"),
-    (ids, "_encode"),
-    (TensorWatch, "_on_gradient"),
-    (TensorWatch, "_after_update"),
+    (columns, "_encode"),
+    (ParameterTracker, "_on_gradient"),
+    (ParameterTracker, "_after_update"),
     (gradient, "_by_logits"),
 ]
 # An inspection of the tensors begins on a recorded step, and ends two steps later.
-INSPECTION = [(TensorWatch, name) for name in ("_begin", "_on_gradient", "_after_update")]
+INSPECTION = [(ParameterTracker, name) for name in ("_begin", "_on_gradient", "_after_update")]
 # With one thread, its CPU time is the step's time, however busy the machine is.
 now = time.thread_time if torch.get_num_threads() == 1 else time.perf_counter
 

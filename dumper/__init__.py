@@ -1,6 +1,9 @@
-"""Record label ranks and top-k lists while a model trains.
+"""Record batches, label ranks and top-k predictions while a model trains.
 
-Exports are lazy, so that reading `dumper.format` loads no torch.
+Use `Dumper` in your own loop, `DumperCallback` with transformers' `Trainer` or TRL, and
+`LightningDumper` with Lightning. Then run `analyze report dumps`.
+
+The names are imported on first use, so that `dumper.format` can be read without torch.
 """
 
 from importlib import import_module
@@ -10,7 +13,7 @@ if TYPE_CHECKING:
     from dumper.adapters.lightning import LightningDumper
     from dumper.adapters.trainer import DumperCallback
     from dumper.errors import DumperWarning, TrainingFault
-    from dumper.probes import Probes
+    from dumper.probes.batches import Probes
     from dumper.recorder import Dumper
     from dumper.soft_labels import SoftLabelCollator, SoftLabels, soft_label_loss
 
@@ -31,7 +34,7 @@ _MODULES = {
     "DumperCallback": "adapters.trainer",
     "DumperWarning": "errors",
     "LightningDumper": "adapters.lightning",
-    "Probes": "probes",
+    "Probes": "probes.batches",
     "SoftLabelCollator": "soft_labels",
     "SoftLabels": "soft_labels",
     "TrainingFault": "errors",
@@ -43,3 +46,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'dumper' has no attribute {name!r}")
     return getattr(import_module(f"dumper.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,15 +1,42 @@
-"""What the recorder says when something is wrong."""
+"""The warnings and exceptions of `dumper`."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
 class DumperWarning(UserWarning):
-    """Something was not recorded, or may be recorded wrongly. Training goes on."""
+    """Warns that part of a run was not recorded, or that `on_fault=` has found a problem.
+
+    Example:
+        ```python
+        warnings.filterwarnings("error", category=DumperWarning)  # raise instead of warning
+        ```
+    """
 
 
 class TrainingFault(Exception):
-    """A fault that the guard found. `finding` has the keys that `analyze check --json` gives."""
+    """A problem that the checks of `on_fault=` found during training.
+
+    With `on_fault="stop"`, `Dumper` raises it. With `on_fault=function`, the function receives it.
+
+    Attributes:
+        code: The name of the check, such as "eos-masked".
+        severity: "error" or "warning".
+        message: What was found.
+        fix: What usually fixes the problem.
+        finding: A dict with all the keys of a finding in `analyze check --json`.
+
+    Example:
+        ```python
+        try:
+            with Dumper("dumps", tokenizer, model=model, on_fault="stop") as dump:
+                train(dump)
+        except TrainingFault as fault:
+            print(fault.code, fault.fix)
+        ```
+    """
 
     def __init__(self, finding: dict[str, Any]) -> None:
         super().__init__(finding)
@@ -20,25 +47,38 @@ class TrainingFault(Exception):
         self.fix: str = finding["fix"]
 
     def __str__(self) -> str:
-        return f"{self.severity} [{self.code}]: {self.message} Usual fix: {self.fix}"
+        return f"{self.severity} [{self.code}]: {self.message} How to fix: {self.fix}"
+
+
+class CannotCapture(Exception):
+    """The logits or the labels of a batch are not available. The message says what to change."""
 
 
 class Reporter:
-    """Says each kind of problem once."""
+    """Warns once about each kind of problem."""
 
     def __init__(self, strict: bool) -> None:
         self.strict = strict
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
 
     def warn(self, kind: str, message: str) -> None:
-        if kind not in self._said:
-            self._said.add(kind)
+        """Issue a `DumperWarning`, unless there has been one of this kind."""
+        if kind not in self._reported:
+            self._reported.add(kind)
             warnings.warn(f"ranklens: {message}", DumperWarning, stacklevel=4)
 
     def fail(self, kind: str, message: str, error: Exception) -> None:
-        """A fault that is not the caller's: it ends training only under `strict`."""
+        """Warn about a failure of the recorder, or raise it with `strict=True`."""
         if self.strict:
             error.add_note(f"ranklens: {message}")
             raise error
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        self.warn(kind, f"{message} ({cause}). Training goes on, and recording resumes if it can.")
+        cause = str(error).partition("\n")[0].removesuffix(".") or type(error).__name__
+        self.warn(kind, f"{message}: {cause}. Recording continues where possible.")
+
+    @contextmanager
+    def catching(self, kind: str, action: str) -> Iterator[None]:
+        """Report an exception in the block as "could not <action>", once for each of its types."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(f"{kind} {type(error)}", f"could not {action}", error)

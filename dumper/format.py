@@ -17,7 +17,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 import pyarrow as pa
 
 VERSION = 1
-# Every file's Parquet footer holds a Stamp, as JSON, under this key.
+# Every file's Parquet footer holds a `Footer`, as JSON, under this key.
 FOOTER_KEY = "ranklens"
 
 Kind = Literal[
@@ -30,7 +30,7 @@ TASKS: tuple[str, ...] = get_args(Task)
 CLASSIFICATION, TAGGING = CLASS_TASKS = "classification", "tagging"
 # Where the inputs and the labels are two texts.
 TWO_SIDED_TASKS = ("seq2seq", *CLASS_TASKS)
-# What the loss seeks: likely labels, chosen answers above rejected ones, or rewarded samples.
+# What the loss favours: likely labels, chosen answers above rejected ones, or rewarded samples.
 SUPERVISED, PREFERENCE, REWARD = "supervised", "preference", "reward"
 
 TRAIN, CORPUS, EVAL = "train", "corpus", "eval"
@@ -42,7 +42,7 @@ TRAINING_SPLITS = (TRAIN, CORPUS)
 SCHEDULED, SPIKE, INTERRUPTED = "scheduled", "spike", "interrupted"
 REJECTED = "rejected"  # a rejected answer has this reason in place of its batch's
 # A spike lies above the median of the recent losses by all three of: median deviations
-# (9 is about 6 sigma), a share of that median, and nats.
+# (9 is about 6 sigma), a fraction of that median, and nats.
 SPIKE_HISTORY, SPIKE_MIN_HISTORY = 32, 10
 SPIKE_DEVIATIONS, SPIKE_FRACTION, SPIKE_NATS = 9.0, 0.3, 0.2
 
@@ -74,11 +74,11 @@ EXPERIMENTS = (
     *("row-order", "padding-amount", "padding-side"),
 )
 AUDIT_OBSTACLES = {
-    "sharded": "the model is sharded, and running it would take collectives",
+    "sharded": "the model is sharded across processes",
     "no-ids": "the batch's token ids are not among the model's arguments",
-    "no-output": "the model gives neither logits nor hidden states for each position",
+    "no-output": "the model returns neither logits nor hidden states for each position",
     "flat": "the model's outputs are constant or not finite",
-    "ambiguous": "source and target have one length, so their masks cannot be told apart",
+    "ambiguous": "source and target have the same length, so their masks cannot be told apart",
     "failed": "the model raised an error",
 }
 
@@ -297,7 +297,7 @@ def step_tables() -> list[str]:
 
 
 class RecentLosses:
-    """What makes a spike, for the recorder that saves one and the reader that explains it."""
+    """The rule for a loss spike, which the recorder and the report share."""
 
     def __init__(self) -> None:
         self._losses: deque[float] = deque(maxlen=SPIKE_HISTORY)
@@ -335,7 +335,7 @@ class _Json:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Parse and type-check metadata, which may come from a stranger."""
+        """Parse and type-check metadata, which may come from an untrusted file."""
         what = cls.__name__.lower()
         if len(text) > MAX_METADATA_BYTES:
             raise FormatError(f"its {what} is over the limit of {MAX_METADATA_BYTES:,} bytes")
@@ -365,7 +365,7 @@ class _Json:
 
 @dataclass(frozen=True)
 class Footer(_Json):
-    """What it takes to read a file whose header is lost, and to notice other lost files."""
+    """Metadata in every file: enough to read it without its header, and to notice lost files."""
 
     task: str
     ignore_index: int

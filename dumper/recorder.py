@@ -1,4 +1,4 @@
-"""`Dumper`: the object in the training loop."""
+"""`Dumper`, which a training loop calls on every step."""
 
 import operator
 import os
@@ -13,46 +13,88 @@ import torch
 from torch import Tensor
 
 from dumper import format as fmt
-from dumper.capture import advice
 from dumper.capture import batch as batches
 from dumper.capture import model as models
 from dumper.capture.alignment import Alignment
-from dumper.capture.figures import Figures
-from dumper.capture.gradient import watch_gradient
-from dumper.capture.logits import LazyLogits
-from dumper.capture.names import Names, take_names
-from dumper.capture.optimizer import OptimizerWatch, fingerprint
-from dumper.capture.outcomes import objective_of, take_outcomes
-from dumper.capture.rows import IGNORE_INDEX, LabelSpec, Rows
-from dumper.capture.schedule import Schedule
+from dumper.capture.batch import Names, check_int
+from dumper.capture.logits import OVERWRITTEN, LazyLogits, Logits, MissingLogits, holds_gradients
+from dumper.capture.ranking import Targets, check_labels, score_targets
+from dumper.capture.rows import IGNORE_INDEX, HostBatch, LabelSpec
+from dumper.capture.schedule import Schedule, SpikeDetector
 from dumper.capture.snapshot import Measurement, Snapshot, take_scalars
-from dumper.capture.spikes import SpikeWatch
-from dumper.capture.targets import check_labels, score_targets
-from dumper.capture.tensors import TensorWatch
-from dumper.capture.unranked import OVERWRITTEN, Unranked, holds_gradients
-from dumper.capture.wrappers import is_partitioned
+from dumper.capture.training_state import TrainingState
 from dumper.errors import Reporter
 from dumper.guard import Guard, OnFault
-from dumper.probes import prepare
-from dumper.probes.audit import Audit, Tokens
+from dumper.probes.audit import Audit
+from dumper.probes.runner import ProbeRunner
 from dumper.vocabulary.table import SpecialIds, Vocabulary
-from dumper.writing.calls import Call
-from dumper.writing.header import make_header
-from dumper.writing.publisher import Destination
-from dumper.writing.runs import process_identity
-from dumper.writing.shutdown import ShutdownGuard
+from dumper.writing.publisher import make_header
 from dumper.writing.storage import open_storage
+from dumper.writing.tables import Call
 from dumper.writing.writer import Writer
-
-_GRADIENT_STEPS = 3
-_USUAL = fmt.TRAIN, fmt.SCHEDULED, fmt.SUPERVISED
 
 
 class Dumper:
-    """Records, on sampled steps, each label's rank and the model's top-k.
+    """Records the batches of a training loop, with each label's rank and the model's top-k.
 
-    docs/recording.md describes every option.
+    Call `record` after every forward pass, then read the dump with `analyze report dumps`.
+    Recording does not change training: the weights are bit-identical with and without it. For
+    transformers' `Trainer` use `DumperCallback`, and for Lightning use `LightningDumper`.
+
+    Args:
+        path: The folder to write to, or an fsspec URL such as "s3://bucket/dumps".
+        tokenizer: A transformers tokenizer or processor, a `tokenizers.Tokenizer`, a tiktoken
+            encoding, the path of a tokenizer.json, or a list of tokens in the order of their ids.
+            Without a tokenizer, reports show token ids instead of text.
+        model: The model that is trained. Needed for `probes`, `audit` and the checks of weights.
+        task: "seq2seq", "causal", "masked", "classification" or "tagging". Required unless `model`
+            is a transformers model.
+        shift: Whether `logits[t]` predicts `labels[t + 1]`. By default this is measured from the
+            loss of the first batch, which also overrules a wrong value.
+        every: Record every so many steps. The first step and the powers of two below `every` are
+            recorded too. The loss and the learning rate are saved on every step.
+        top_k: How many of the model's most likely tokens to keep for each target.
+        ignore_index: A label that the loss ignores, such as the pad token's id. By default this is
+            measured from the loss. Negative labels are always ignored.
+        source_tokenizer: The tokenizer of the source side, if that has its own vocabulary.
+        classes: A classifier's class names, in the order of its logits. By default `id2label`.
+        special_ids: Special tokens that the tokenizer does not declare, as in
+            `{"pad": 1, "eos": 2}`. Use "source_pad" and so on for the source side.
+        optimizer: Pass it to record learning rates, gradient norms and parameter updates.
+        scaler: A `GradScaler`. Pass it to record the loss scale and skipped steps.
+        probes: Fixed examples to score on every recorded step. See `Probes`.
+        audit: At the first step, change parts of a batch to test whether the model can see
+            future tokens, other examples or padding. This takes about 20 extra forward passes.
+        run: The name of this run's folder. By default "run-001", "run-002" and so on.
+        strict: Raise an exception if recording or writing fails. By default there is one
+            `DumperWarning`, and training continues.
+        on_fault: Run the checks of `analyze check` during training. "warn" warns about each
+            problem, "stop" also stops training on an error, and a function is called with each
+            `TrainingFault`.
+        max_examples: The most rows to record for each step, split and process.
+        max_bytes: The size of the run on disk at which recording stops.
+        spikes: How many batches with a loss spike to save, besides the recorded steps. One more
+            is allowed after every 1,000 steps. 0 saves none.
+        settings: Your own hyperparameters, which `analyze compare` shows.
+        storage_options: Passed to fsspec for a URL: the endpoint, keys and so on.
+
+    Attributes:
+        task: The task that was given, or inferred from the model.
+
+    Example:
+        ```python
+        with Dumper("dumps", tokenizer, model=model, optimizer=optimizer) as dump:
+            for step, batch in enumerate(loader, 1):
+                outputs = model(**batch)
+                dump.record(step, batch, outputs)
+                outputs.loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        ```
     """
+
+    # The options through which the user passes example ids and groups. Warnings name them.
+    _NAME_OPTIONS = ("example_ids", "groups")
 
     def __init__(
         self,
@@ -81,73 +123,47 @@ class Dumper:
         settings: Mapping[str, Any] | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
-        self.task, expected_shift = models.alignment(model, task, shift)
-        self._top_k = _whole("top_k", top_k, 1, fmt.MAX_TOP_K)
-        max_examples = max_examples and _whole("max_examples", max_examples, 1)
-        self._schedule = Schedule(_whole("every", every, 1), max_examples)
-        self._max_bytes = max_bytes and _whole("max_bytes", max_bytes, 1)
-        if run is not None and not fmt.RUN_NAME.fullmatch(run):
-            raise ValueError(
-                f"run={run!r} cannot name a folder: use up to 100 letters, digits and _ . + = @ , -"
-            )
-        self._run, self._model, self._settings = run, model, dict(settings or {})
-        self._storage = open_storage(path, storage_options)
+        self.task, expected_shift = models.task_and_shift(model, task, shift)
+        self._model, self._settings = model, dict(settings or {})
+        self._top_k = check_int("top_k", top_k, 1, fmt.MAX_TOP_K)
+        max_examples = max_examples and check_int("max_examples", max_examples, 1)
+        max_bytes = max_bytes and check_int("max_bytes", max_bytes, 1)
+        self._schedule = Schedule(check_int("every", every, 1), max_examples)
+        self._spikes = SpikeDetector(check_int("spikes", spikes, 0))
+        self._reporter = reporter = Reporter(strict)
+        self._objective = fmt.SUPERVISED
+        self._closed = False
+        self._logits_overwritten: bool | None = None
+
         model_ids = models.special_ids(model, all_roles=tokenizer is None)
         classes = models.classes_of(model, self.task, classes)
-        words = Vocabulary(tokenizer, source_tokenizer, special_ids, model_ids, classes)
-        self._vocabulary = words
-        ignore_index = operator.index(ignore_index)
-        self._reporter = Reporter(strict)
-        self._expected = LabelSpec(
-            self.task, expected_shift, ignore_index, words.pad, words.source_pad
-        )
-        self._alignment = Alignment(self._expected, shift, self._reporter)
-        self._guesses_shift = shift is None and not models.declares_shift(model)
-        self._faults = Guard(on_fault, path, storage_options, self._reporter)
-        self._spikes = SpikeWatch(_whole("spikes", spikes, 0))
-        self._writer: Writer | None = None
-        self._early: list[Call] = []
-        self._closed = False
-        self._overwritten: bool | None = None
-        self._fingerprinted: int | None = None
-        self._objective = fmt.SUPERVISED
-        self._figures = Figures()
-        self._prepare = partial(
-            prepare,
-            probes,
-            model=model,
-            tokenizer=tokenizer,
-            task=self.task,
-            special_ids=special_ids,
-        )
+        vocabulary = Vocabulary(tokenizer, source_tokenizer, special_ids, model_ids, classes)
+        self._vocabulary, pads = vocabulary, (vocabulary.pad, vocabulary.source_pad)
+        spec = LabelSpec(self.task, expected_shift, operator.index(ignore_index), *pads)
+        self._alignment = Alignment(spec, shift, reporter)
+        self._shift_is_guessed = shift is None and not models.declares_shift(model)
+
+        storage = open_storage(path, storage_options)
+        self._writer = Writer(storage, run, max_bytes, monitored=on_fault is not None)
+        self._guard = Guard(on_fault, self._writer, reporter)
         self._probes = None
         if probes is not None:
-            self._probes = self._prepare(shift=self.shift, ignore_index=ignore_index)
+            self._probes = ProbeRunner(probes, model, tokenizer, special_ids, spec, reporter)
         if audit and self.task in fmt.CLASS_TASKS:
-            self._reporter.warn("audit", "the audit is for language models, and is left out")
+            reporter.warn("audit", "audit=True is ignored, because it is for language models only")
             audit = False
-        self._watch = OptimizerWatch(optimizer, scaler, self._log, is_partitioned(model, optimizer))
-        self._dropouts = models.dropouts(model)
-        self._gradient_steps: set[int] = set()
-        self._reads_hidden = audit
-        self._audit = Audit(model, _audit_tokens(words)) if audit else None
-        self._tensors = TensorWatch(
-            model,
-            self._watch.optimizer,
-            self._schedule.every,
-            self._measured,
-            partial(self._reporter.fail, "tensors", "cannot follow the trainable tensors"),
-            self._watch.partitioned,
-        )
+        every = self._schedule.every
+        self._state = TrainingState(model, optimizer, scaler, every, audit, self._writer, reporter)
+        self._audit = Audit(model, vocabulary, reporter) if audit else None
 
     @property
     def shift(self) -> bool:
-        """Whether `logits[t]` is scored against `labels[t + 1]`. The first batch settles it."""
-        return self._layout.shift
+        """Whether `logits[t]` predicts `labels[t + 1]`. The first `record` call may change it."""
+        return self._spec.shift
 
     @property
-    def _layout(self) -> LabelSpec:
-        return self._alignment.layout
+    def _spec(self) -> LabelSpec:
+        return self._alignment.spec
 
     def __enter__(self) -> Self:
         return self
@@ -155,10 +171,24 @@ class Dumper:
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
-        self._close(abrupt=kind is not None)
+        if kind is None:
+            self.close()
+        else:
+            self._close(abrupt=True)
 
     def is_due(self, step: int, split: str = fmt.TRAIN) -> bool:
-        """Whether the schedule records this step. Every process gets the same answer."""
+        """Return whether this step is recorded. Every process gets the same answer.
+
+        Args:
+            step: The global optimizer step.
+            split: The split. Every batch of a split other than "train" is recorded.
+
+        Example:
+            ```python
+            logits = model.head(hidden) if dump.is_due(step) else None
+            dump.record(step, batch, logits, loss=loss)
+            ```
+        """
         return self._schedule.is_due(step, split)
 
     def record(
@@ -177,325 +207,268 @@ class Dumper:
         contrast_logprobs: Tensor | None = None,
         row_ids: Sequence[int | str | None] | None = None,
     ) -> None:
-        """Call on every step and micro-batch, after the forward pass."""
-        step = self._check_call(step, split)
+        """Record a batch. Call this for every micro-batch, between forward and `backward()`.
+
+        Args:
+            step: The global optimizer step. The micro-batches of one step share its number.
+            batch: A mapping of `[batch, length]` tensors: "labels", and optionally "input_ids",
+                "attention_mask", "decoder_input_ids", "position_ids", "shift_labels" and
+                "loss_mask". Or a pair `(input_ids, labels)`.
+            outputs: The model's output, or its `[batch, length, vocabulary]` logits. It may be
+                None if `is_due(step)` is False.
+            loss: The training loss, before it is divided for gradient accumulation. By default
+                `outputs.loss`.
+            example_ids: An int or string for each row, or for each example of a packed batch. By
+                default a hash of the example's tokens.
+            groups: A name for each row or packed example, such as its data source or language.
+                The report then shows metrics for each group.
+            outcomes: For preference or reward training, a value for each row under names such as
+                "chosen", "pair", "reward" and "advantage".
+            split: "train", or another name such as "eval". Other splits are recorded on any step.
+            metrics: Your own numbers or one-element tensors, by name.
+            generated_ids: The token ids that the model generated for each row.
+            contrast_logprobs: The log-probability of each label without its prompt or source, in
+                the shape of the labels.
+            row_ids: A second id for each row, which `analyze suspects` shows next to the first.
+
+        Raises:
+            ValueError: If the shapes do not match, or if `step` is lower than before.
+            TrainingFault: With `on_fault="stop"`, if a check has found an error.
+
+        Example:
+            ```python
+            logits = model(x)
+            loss = cross_entropy(logits.transpose(1, 2), y)
+            dump.record(step, (x, y), logits, loss=loss)
+            loss.backward()
+            ```
+        """
+        step = self._check_step(step)
+        self._schedule.check_order(step, split)
+        due = self.is_due(step, split)
         tensors = batches.read_batch(batch, self.task)
         labels = batches.labels_of(tensors)
-        logits, own_loss = batches.read_outputs(outputs)
+        logits, model_loss = batches.read_outputs(outputs)
         if batches.is_pair(batch) or self.task == fmt.CLASSIFICATION:
             logits = batches.unflattened(logits, labels)
-        due = self.is_due(step, split)
-        if logits is not None:
+        if due or logits is not None:
             batches.check_logits(logits, labels)
-        elif due:
-            raise ValueError(
-                "outputs hold no logits: pass the model's output or its logits; "
-                "for a trainer with a fused loss, use DumperCallback"
-            )
-        packed = "position_ids" in tensors
-        ids = take_names("example_ids", example_ids, len(labels), packed)
-        groups = take_names("groups", groups, len(labels), packed)
-        judged = take_outcomes(outcomes, len(labels))
-        if row_ids is not None and len(row_ids) != len(labels):
-            raise ValueError(f"row_ids must list one id for each of the {len(labels)} rows")
-        if contrast_logprobs is not None:
-            batches.check_contrast(contrast_logprobs, labels)
-        is_own_loss = own_loss is not None and (loss is None or loss is own_loss)
+        is_model_loss = model_loss is not None and (loss is None or loss is model_loss)
         if loss is None:
             # DataParallel returns a loss for each device.
-            many = isinstance(own_loss, Tensor) and own_loss.ndim > 0
-            loss = own_loss.detach().mean() if many else own_loss
-        scalars = self._scalars({**(metrics or {}), **({} if loss is None else {fmt.LOSS: loss})})
+            many = isinstance(model_loss, Tensor) and model_loss.ndim > 0
+            loss = model_loss.detach().mean() if many else model_loss
 
-        if self._writer is None:
-            self._settle(batch, outputs, objective_of(outcomes))
-        if not self._alignment.is_settled and self._objective == fmt.SUPERVISED:
-            self._align(tensors, logits, loss, is_own_loss)
-        writer = self._writer or self._start(step, split, logits)
-        call = Call(step, split, scalars, micro_batch=self._schedule.advance(step, split))
-        begins_step = split == fmt.TRAIN and call.micro_batch == 0
-        if begins_step:
-            self._watch.begin(step)
-        if split == fmt.TRAIN:
-            self._tensors.note(step, logits)
-        call.training = getattr(self._model, "training", None)
-        if due and isinstance(self._model, torch.nn.Module):
-            call.dropouts = len(self._dropouts), sum(part.training for part in self._dropouts)
-        call.example_ids, call.groups, call.outcomes = ids, groups, judged
-        if row_ids is not None:
-            call.row_ids = [None if name is None else str(name) for name in row_ids]
+        rows, packed = len(labels), "position_ids" in tensors
+        scalars = {**(metrics or {}), **({} if loss is None else {fmt.LOSS: loss})}
+        call = Call(step, split, self._take_scalars(scalars))
+        call.example_ids = batches.as_names("example_ids", example_ids, rows, packed)
+        call.groups = batches.as_names("groups", groups, rows, packed)
+        call.outcomes = batches.take_outcomes(outcomes, rows)
+        call.row_ids = batches.take_row_ids(row_ids, rows)
+        call.contrast = batches.take_contrast(contrast_logprobs, labels, due)
         if generated_ids is not None:
             call.generated_ids = [torch.as_tensor(ids).tolist() for ids in generated_ids]
-        if contrast_logprobs is not None and due:
-            call.contrast = Snapshot({"logprobs": contrast_logprobs})
-        call.kept_rows = self._schedule.take_rows(split, len(labels))
-        if due and call.kept_rows:
-            call.reason = fmt.SCHEDULED
-        self._capture(writer, call, tensors, logits, loss)
-        if self._audit and split == fmt.TRAIN:
-            self._run_audit(call, tensors)
-        if begins_step and due:
-            self._on_scheduled_step(step)
-        self._report()
-        self._faults.on_record(step, split)
+
+        if not self._writer.started:
+            self._objective = batches.objective_of(outcomes)
+            if self._shift_is_guessed and batches.is_pair(batch):  # y is x, already shifted
+                self._alignment.spec = replace(self._spec, shift=False)
+        if not self._alignment.is_measured and self._objective == fmt.SUPERVISED:
+            self._align(tensors, logits, loss, is_model_loss)
+        if not self._writer.started:
+            self._start(call, batch, outputs, logits)
+
+        call.micro_batch = self._schedule.advance(step, split)
+        call.kept_rows = self._schedule.take_rows(split, rows)
+        call.reason = fmt.SCHEDULED if due and call.kept_rows else None
+        call.training = getattr(self._model, "training", None)
+        call.dropouts = self._state.count_dropouts() if due else None
+        if split == fmt.TRAIN:
+            self._state.on_batch(step, call.micro_batch, logits)
+        self._capture(call, tensors, logits, loss)
+        if split == fmt.TRAIN:
+            self._run_extra_passes(call, tensors, due)
+        self._writer.report_to(self._reporter)
+        self._check_guard(step, split)
 
     def log(self, step: int, **scalars: Any) -> None:
-        """Add numbers that are known only after `record`, such as the unclipped `grad_norm`."""
-        self._check_open()
-        call = Call(_whole("step", step, 0), fmt.TRAIN, self._scalars(scalars))
-        if self._writer:
-            self._writer.submit(call)
-        else:
-            self._early = [*self._early[-999:], call]
-        self._report()
+        """Record numbers that are known only after `record`.
+
+        Args:
+            step: The global optimizer step that the numbers belong to.
+            **scalars: Numbers or one-element tensors. `grad_norm` is the norm before clipping.
+
+        Example:
+            ```python
+            dump.log(step, grad_norm=clip_grad_norm_(model.parameters(), 1.0))
+            ```
+        """
+        self._writer.submit(Call(self._check_step(step), fmt.TRAIN, self._take_scalars(scalars)))
+        self._writer.report_to(self._reporter)
 
     def flush(self) -> None:
-        """Write every complete step now, and wait for it."""
+        """Write all complete steps now, and wait until they are written."""
         self._flush(ended=False)
 
-    def _flush(self, ended: bool) -> None:
-        if self._writer and self._guard.in_owner:
-            self._tensors.flush()
-            self._writer.flush(ended=ended)
-            self._report()
-
     def close(self) -> None:
-        """Write all that is pending and let go of the optimizer. Closing twice is harmless."""
+        """Write everything and remove all hooks. A `with` block calls this when it ends.
+
+        Raises:
+            TrainingFault: With `on_fault="stop"`, if the final checks find an error.
+        """
         self._close(abrupt=False)
+        # A short loop ends before the checks do. Its script must not continue as if all were well.
+        if fault := self._guard.take_late_fault():
+            raise fault
+
+    def _flush(self, ended: bool) -> None:
+        if self._writer.started and not self._writer.is_forked_copy:
+            self._state.flush()
+            self._writer.flush(ended=ended)
+            self._writer.report_to(self._reporter)
 
     def _close(self, abrupt: bool) -> None:
-        if self._closed or (self._writer and not self._guard.in_owner):
+        if self._closed or self._writer.is_forked_copy:
             return
         self._closed = True
-        self._watch.close()
-        self._tensors.close(abrupt)
+        self._state.close(abrupt)
         if self._audit:
             self._audit.release()
-        last = self._schedule.cursors.get(fmt.TRAIN)
-        if last and last.step != self._fingerprinted and not abrupt:
-            self._fingerprint(last.step)
-        if self._writer:
-            self._writer.flush(stopping=True, abrupt=abrupt)
-            self._guard.remove()
-        # Nothing of ours should hide the exception that is ending the run.
+        self._writer.close(abrupt)
         if abrupt:
-            self._reporter.strict = False
-        elif not self._writer:
-            self._reporter.warn("empty", "nothing was recorded: call record() on every step")
-        self._faults.finish(wait=not abrupt)
-        self._report()
-        if not abrupt:
-            self._faults.raise_late_error()
+            self._reporter.strict = False  # do not hide the exception that is ending the run
+        elif not self._writer.started:
+            self._reporter.warn("empty", "nothing was recorded. Call record() on every step")
+        self._guard.finish(abrupt)
+        self._writer.report_to(self._reporter)
 
-    def _let_go_of_model(self) -> None:
-        """The batches that follow never reach the model, as in a rehearsal."""
-        self._tensors.close(abrupt=False)
-        self._model = None
-
-    def _check_open(self) -> None:
+    def _check_step(self, step: int) -> int:
         if self._closed:
-            raise ValueError("this Dumper is closed: record inside its `with` block")
+            raise ValueError("this Dumper is already closed. Use it inside its `with` block")
+        return check_int("step", step, 0)
 
-    def _check_call(self, step: int, split: str) -> int:
-        self._check_open()
-        step = _whole("step", step, 0)
-        if not isinstance(split, str) or not split:
-            raise TypeError(f'split={split!r}: pass a name such as "train" or "eval"')
-        self._schedule.check_order(step, split)
-        return step
-
-    def _settle(self, batch: Any, outputs: Any, objective: str) -> None:
-        """What only the first batch tells."""
-        # A callback's batch holds all of the model's arguments. A loop's may not.
-        arguments = batch if "trainer" in self._settings else None
-        self._keeps_cache = models.keeps_cache(self._model, outputs, arguments)
-        self._objective = objective
-        if objective != fmt.SUPERVISED:
-            self._spikes = SpikeWatch(0)  # such a loss is no NLL, and jumps all the time
-        if self._guesses_shift and batches.is_pair(batch):
-            self._alignment.layout = replace(self._layout, shift=False)
+    def _take_scalars(self, values: Mapping[str, Any]) -> Snapshot:
+        if values.get(fmt.GRAD_NORM) is not None:
+            # The caller's norm is from before clipping, and costs nothing extra.
+            self._state.optimizer.measures_norm = False
+        return take_scalars(values)
 
     def _align(
         self,
         tensors: dict[str, Tensor],
         logits: Any,
         loss: Any,
-        is_own_loss: bool,
+        is_model_loss: bool,
         divisors: Sequence[float] = (),
     ) -> None:
-        is_models_loss = is_own_loss and models.declares_shift(self._model)
+        trusts_model = is_model_loss and models.declares_shift(self._model)
         loss = loss if self._can_rank(logits) else None
-        self._alignment.settle(tensors, logits, loss, is_models_loss, divisors)
-        if self._probes and self._layout != self._expected:
-            self._probes = self._prepare(shift=self.shift, ignore_index=self._layout.ignore_index)
+        self._alignment.measure(tensors, logits, loss, trusts_model, divisors)
+        if self._probes:
+            self._probes.use(self._spec)
 
-    def _scalars(self, values: Mapping[str, Any]) -> Snapshot:
-        if values.get(fmt.GRAD_NORM) is not None:
-            # The caller's norm is unclipped and already paid for.
-            self._watch.measures_norm = False
-        return take_scalars(values)
-
-    def _log(self, step: int, scalars: dict[str, Any], ends_step: bool = False) -> None:
-        if self._writer:
-            self._writer.submit(Call(step, fmt.TRAIN, take_scalars(scalars), ends_step=ends_step))
-
-    def _measured(self, measurement: Measurement) -> None:
-        if self._writer:
-            self._writer.measured(measurement)
-
-    def _run_audit(self, call: Call, tensors: dict[str, Tensor]) -> None:
-        audit, self._audit = self._audit, None
-        assert audit
-        rows = Rows(Snapshot(tensors).read(), self._layout)
-        results = audit.run(tensors, rows, partial(self._reporter.warn, "audit"))
-        self._measured(Measurement("audit", call.step, call.micro_batch, lambda: results))
-
-    def _read_gradient(self, call: Call, rows: Rows, logits: Any) -> None:
-        """On the first recorded steps, and through a head only for an audit, as that is slow."""
-        steps = self._gradient_steps
-        if len(steps) < _GRADIENT_STEPS:
-            steps.add(call.step)
-        slow = isinstance(logits, LazyLogits) and not self._reads_hidden
-        if call.step in steps and call.targets and not slow and self.task in fmt.TASKS:
-            watch_gradient(
-                rows,
-                logits,
-                call.targets,
-                call.kept_rows,
-                lambda table: self._measured(
-                    Measurement("gradients", call.step, call.micro_batch, table)
-                ),
-                partial(self._reporter.fail, "gradient", "cannot read the loss's gradient"),
-            )
-
-    def _capture(
-        self, writer: Writer, call: Call, tensors: dict[str, Tensor], logits: Any, loss: Any
-    ) -> None:
-        try:
-            call.batch = Snapshot(self._alignment.without_padding(tensors))
-        except (RuntimeError, MemoryError) as error:
-            return self._lose(writer, call, error)
-        is_usual = (call.split, call.reason, self._objective) == _USUAL
-        if call.reason:
-            rows = Rows(call.batch.read(), self._layout)
-            if is_usual and self._alignment.finds_ignored_padding(rows, logits, loss):
-                return self._capture(writer, call, tensors, logits, loss)
-            check_labels(rows, *logits.shape[1:])
-            advice.on_layout(self._reporter, rows, models.takes_ids(self._model), not call.outcomes)
-            advice.on_packed_names(self._reporter, rows, call.example_ids, call.groups)
-        if self._is_spike(call):
-            call.reason = fmt.SPIKE
-            rows = Rows(call.batch.read(), self._layout)
-            # One process alone must not run a head that may be sharded.
-            logits = None if isinstance(logits, LazyLogits) else logits
-        if call.reason and logits is not None and self._can_rank(logits):
-            try:
-                call.targets = score_targets(rows, logits, call.kept_rows, self._top_k)
-                if is_usual:
-                    self._figures.add(call.step, call.targets)
-                    self._read_gradient(call, rows, logits)
-            except Exception as error:
-                return self._lose(writer, call, error)
-        writer.submit(call)
-
-    def _can_rank(self, logits: Tensor | LazyLogits) -> bool:
-        if isinstance(logits, Tensor) and self._overwritten is None:
-            self._overwritten = holds_gradients(logits)
-        if isinstance(logits, Tensor) and self._overwritten:
-            self._reporter.warn("overwritten", OVERWRITTEN)
-            return False
-        return not isinstance(logits, Unranked)
-
-    def _is_spike(self, call: Call) -> bool:
-        """Judge a loss that is already on the host, while its logits are at hand."""
-        if call.split != fmt.TRAIN or not call.scalars.on_host:
-            return False
-        loss = call.scalars.read().get(fmt.LOSS)
-        call.judged = loss is not None
-        unsaveable = self.is_due(call.step) or not call.kept_rows
-        return loss is not None and self._spikes.should_save(call.step, float(loss), unsaveable)
-
-    def _lose(self, writer: Writer, call: Call, error: Exception) -> None:
-        writer.drop(call.step, call.split)
-        call.reason = None
-        writer.submit(call)
-        self._reporter.fail("capture", f"cannot record step {call.step}", error)
-
-    def _fingerprint(self, step: int) -> None:
-        has_weights = isinstance(self._model, torch.nn.Module)
-        try:
-            value = fingerprint(
-                self._model.parameters() if has_weights else self._watch.parameters()
-            )
-            if value is not None:
-                self._log(step, {fmt.WEIGHTS: value})
-                self._fingerprinted = step
-        except Exception as error:
-            self._reporter.fail("weights", "cannot fingerprint the weights", error)
-
-    def _on_scheduled_step(self, step: int) -> None:
-        if self._schedule.wants_fingerprint(self._fingerprinted):
-            self._fingerprint(step)
-        try:
-            if self._probes:
-                self._probes.run(partial(self.record, step))
-        except Exception as error:
-            self._reporter.fail("probes", f"cannot score the probes at step {step}", error)
-
-    def _start(self, step: int, split: str, logits: Any) -> Writer:
-        process, world_size, launch = process_identity()
-        words, model = self._vocabulary, models.describe(self._model)
-        if model and self._watch.partitioned:
-            model["parallel"] = model["parallel"] or "data"
+    def _start(self, call: Call, batch: Any, outputs: Any, logits: Any) -> None:
+        """Start writing, with a header of what the first batch shows."""
+        if self._objective != fmt.SUPERVISED:
+            self._spikes = SpikeDetector(0)  # such a loss is not an NLL, and jumps all the time
+        optimizer = self._state.optimizer
+        # A callback's batch holds all of the model's arguments. A loop's batch may not.
+        arguments = batch if "trainer" in self._settings else None
         header = make_header(
-            self._layout,
-            words,
-            model and model | {"cache": self._keeps_cache},
+            self._spec,
+            self._vocabulary,
+            models.describe(self._model, outputs, arguments, optimizer.partitioned),
             objective=self._objective,
             top_k=self._top_k,
             every=self._schedule.every,
-            first_step=step,
-            first_split=split,
-            launch=launch,
-            world_size=world_size,
-            logit_width=None if isinstance(logits, Unranked) else int(logits.shape[2]),
-            optimizer=self._watch.describe(),
+            first_step=call.step,
+            first_split=call.split,
+            logit_width=None if isinstance(logits, MissingLogits) else int(logits.shape[2]),
+            optimizer=optimizer.describe(),
             settings=self._settings,
         )
-        limit, judged = self._max_bytes, self._faults.is_on
-        to = Destination(self._storage, header, words.table, process, self._run, limit, judged)
-        has_optimizer = self._watch.optimizer is not None
-        self._writer = writer = Writer(to, self._layout, self._spikes, has_optimizer)
-        self._guard = ShutdownGuard(writer)
-        self._faults.start(writer, process)
-        weakref.finalize(self, writer.flush, stopping=True, wait=False).atexit = False
-        while self._early:
-            writer.submit(self._early.pop(0))
-        return writer
+        self._writer.start(header, self._vocabulary.table, self._spec, self._spikes)
+        self._guard.start()
+        weakref.finalize(self, self._writer.flush, stopping=True, wait=False).atexit = False
 
-    def _report(self) -> None:
-        """Warn or raise on the training thread, where the user can catch it."""
-        while self._writer and self._writer.problems:
-            problem = self._writer.problems.popleft()
-            if problem.error:
-                self._reporter.fail(problem.kind, problem.message, problem.error)
-            else:
-                self._reporter.warn(problem.kind, problem.message)
+    def _capture(self, call: Call, tensors: dict[str, Tensor], logits: Any, loss: Any) -> None:
+        """Copy the batch, rank its labels if the step is due or a loss spike, and queue both."""
+        try:
+            call.batch = Snapshot(self._alignment.without_padding(tensors))
+        except (RuntimeError, MemoryError) as error:
+            return self._drop(call, error)
+        is_scheduled = (call.split, call.reason) == (fmt.TRAIN, fmt.SCHEDULED)
+        is_supervised = is_scheduled and self._objective == fmt.SUPERVISED
+        if call.reason:
+            batch = HostBatch(call.batch.read(), self._spec)
+            if is_supervised and self._alignment.finds_ignored_padding(batch, logits, loss):
+                return self._capture(call, tensors, logits, loss)
+            check_labels(batch, *logits.shape[1:])
+            names = dict(zip(self._NAME_OPTIONS, (call.example_ids, call.groups), strict=True))
+            batches.warn_about(batch, self._model, names, bool(call.outcomes), self._reporter)
+        if self._is_spike(call):
+            call.reason = fmt.SPIKE
+            batch = HostBatch(call.batch.read(), self._spec)
+            # The output head may be sharded, and then one process cannot run it alone.
+            logits = None if isinstance(logits, LazyLogits) else logits
+        if call.reason and logits is not None and self._can_rank(logits):
+            try:
+                call.targets = score_targets(batch, logits, call.kept_rows, self._top_k)
+                if is_supervised:
+                    self._on_ranked(call, batch, logits, call.targets)
+            except Exception as error:
+                return self._drop(call, error)
+        self._writer.submit(call)
+        if is_scheduled:
+            self._guard.note_step(call.step, recorded=True)
 
+    def _on_ranked(self, call: Call, batch: HostBatch, logits: Logits, targets: Targets) -> None:
+        """Called for each scheduled training batch of a supervised run."""
+        self._state.read_gradient(
+            call.step, call.micro_batch, batch, logits, targets, call.kept_rows
+        )
 
-def _audit_tokens(words: Vocabulary) -> Tokens:
-    sides = [side for side in (words.target, words.source) if side]
-    roles = (ids for side in sides for ids in (side.special, *side.roles.values()))
-    stops = words.target.roles.get("eos", [])
-    return Tokens(frozenset().union(*roles), frozenset(stops), words.pad)
+    def _can_rank(self, logits: Logits) -> bool:
+        if isinstance(logits, Tensor) and self._logits_overwritten is None:
+            self._logits_overwritten = holds_gradients(logits)
+        if isinstance(logits, Tensor) and self._logits_overwritten:
+            self._reporter.warn("overwritten", OVERWRITTEN)
+            return False
+        return not isinstance(logits, MissingLogits)
 
+    def _is_spike(self, call: Call) -> bool:
+        """Test a loss that is already on the CPU. The writer thread tests any other loss later."""
+        if call.split != fmt.TRAIN or not call.scalars.on_host:
+            return False
+        loss = call.scalars.read().get(fmt.LOSS)
+        call.tested_for_spike = loss is not None
+        skip = self.is_due(call.step) or not call.kept_rows
+        return loss is not None and self._spikes.should_save(call.step, float(loss), skip)
 
-def _whole(name: str, value: Any, low: int, high: int = 10**18 - 1) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name}={value!r}: pass a whole number") from None
-    if not low <= number <= high:
-        limit = f"at least {low}" if number < low else f"at most {high:,}"
-        raise ValueError(f"{name}={number}: it must be {limit}")
-    return number
+    def _drop(self, call: Call, error: Exception) -> None:
+        if (call.split, call.reason) == (fmt.TRAIN, fmt.SCHEDULED):
+            self._guard.note_step(call.step, recorded=False)
+        self._writer.drop(call.step, call.split)
+        call.reason = None
+        self._writer.submit(call)
+        self._reporter.fail("capture", f"could not record step {call.step}", error)
+
+    def _run_extra_passes(self, call: Call, tensors: dict[str, Tensor], due: bool) -> None:
+        audit, self._audit = self._audit, None
+        if audit:
+            results = audit.run(tensors, self._spec)
+            self._writer.add(Measurement("audit", call.step, call.micro_batch, lambda: results))
+        if due and call.micro_batch == 0:
+            self._state.on_recorded_step()
+            if self._probes:
+                with self._reporter.catching("probes", f"score the probes at step {call.step}"):
+                    self._probes.run(partial(self.record, call.step))
+
+    def _check_guard(self, step: int, split: str) -> None:
+        if split == fmt.TRAIN:
+            if fault := self._guard.fault_to_stop_for(step):
+                raise fault
+        # Probes are recorded inside a training batch's call, where an exception would be caught.
+        elif split not in (fmt.PROBE, fmt.PROBE_TRAIN_MODE):
+            self._guard.poll()

@@ -1,1 +1,1 @@
-"""Recording from inside a training framework. Each adapter imports its own framework alone."""
+"""Record from inside a training framework. Each callback imports only its own framework."""

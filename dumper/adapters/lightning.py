@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from dumper.adapters.agreement import Loss
-from dumper.adapters.ids import COLUMNS
-from dumper.adapters.recording import Recording, check_options
-from dumper.capture.head import CannotCapture
-from dumper.capture.line_up import Batch
-from dumper.capture.model import unwrap
-from dumper.capture.wrappers import is_sharded, local_model
+from dumper.adapters.base import HookedDumper, check_options
+from dumper.adapters.columns import COLUMNS
+from dumper.adapters.loss_scaling import TrainerLoss
+from dumper.capture.logits import Batch
+from dumper.capture.model import is_sharded, local_model, unwrap
+from dumper.errors import CannotCapture
 from dumper.format import EVAL, GRAD_NORM, TRAIN
 
 if TYPE_CHECKING:
@@ -30,17 +29,31 @@ _BASES: Any = [import_module(name).Callback for name in _INSTALLED or _PACKAGES]
 
 
 class LightningDumper(*_BASES):  # type: ignore[misc]
-    """Records a `Trainer.fit` run.
+    """Records a run of Lightning's `Trainer.fit`, including its validation.
+
+    The callback does not change training. Read the dump with `analyze report dumps`.
 
     Args:
-        path: The dump's folder or URL.
-        tokenizer: By default the `tokenizer` attribute of the module or of its data module.
-        to_batch: Maps what the data loader yields to the mapping that `Dumper.record` takes.
-        id_column: The key of the batch that holds example ids.
-        group_column: The one that holds each example's group, such as its source or language.
+        path: The folder to write to, or an fsspec URL such as "s3://bucket/dumps".
+        tokenizer: A tokenizer of any kind that `Dumper` takes, or a list of tokens. By default the
+            `tokenizer` attribute of the LightningModule or of its data module.
+        to_batch: A function from your batch to `{"input_ids": ..., "labels": ...}`. Needed if your
+            batches are not mappings with "labels".
+        id_column: The key of the batch with each example's id, which reports then show. By default
+            an id is a hash of the example's tokens.
+        group_column: The key of the batch with each example's group, such as its data source or
+            language. The report then shows metrics for each group.
         eval_examples: How many examples of each validation run to record, in each process.
-        **options: Those of `Dumper`. `model` is the submodule that gives the logits: by default
-            the only transformers model, or else the only child with weights.
+        **options: Any option of `Dumper`, such as `every=100`, `probes` or `on_fault="stop"`.
+            `model` is the submodule that returns the logits: by default the only transformers
+            model, or else the only child with trainable parameters. A model that is not from
+            transformers needs `task`: "causal", "seq2seq", "masked", "classification" or "tagging".
+
+    Example:
+        ```python
+        callback = LightningDumper("dumps", tokenizer, every=500)
+        lightning.Trainer(callbacks=[callback]).fit(module, loader)
+        ```
     """
 
     def __init__(
@@ -60,12 +73,13 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         self._to_batch = to_batch
         self._columns = {"id_column": id_column, "group_column": group_column}
         self._eval_examples = eval_examples
-        self._recording: Recording | None = None
+        self._dumper: HookedDumper | None = None
         self._batch: Any = None
         self._sharded = False
         self._logged = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Start recording."""
         self._close()
         holders = (pl_module, getattr(trainer, "datamodule", None))
         tokenizers = (getattr(holder, "tokenizer", None) for holder in holders)
@@ -83,19 +97,21 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         }
         options = self._options
         model = local_model(options["model"] if "model" in options else _network(pl_module))
-        self._recording = Recording(self._path, model, self._eval_examples, options, found)
-        self._recording.hook()
+        self._dumper = HookedDumper.create(self._path, model, self._eval_examples, options, found)
+        self._dumper.add_hooks()
         self._logged = trainer.global_step
         self._sharded = is_sharded(trainer.strategy.model)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
+        """Capture the coming forward pass."""
         self._begin(trainer.global_step + 1, TRAIN, batch)
 
     def on_before_backward(
         self, trainer: Trainer, pl_module: LightningModule, loss: Tensor
     ) -> None:
+        """Record the batch."""
         # By now the loss has been divided for accumulation, and scaled for float16.
         loss = loss.float() * trainer.accumulate_grad_batches
         scaler = _scaler(trainer)
@@ -104,29 +120,30 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         self._finish(loss)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
-        if self._recording:
-            self._recording.abandon()  # a batch that training_step passed over
-            if self._recording.must_stop(trainer.global_step):
+        """Log metrics, and stop training if `on_fault="stop"` has found an error."""
+        if self._dumper:
+            self._dumper.discard_batch()  # a batch that training_step skipped
+            if self._dumper.should_stop(trainer.global_step):
                 trainer.should_stop = True
                 # Lightning would train on until both minimums are met.
                 trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = None
-            self._log_figures(trainer, self._recording)
+            self._log_metrics(trainer, self._dumper)
         self._batch = None
 
     def on_before_optimizer_step(
         self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
     ) -> None:
-        """Gradients are unscaled here, and not yet clipped. A sharded norm needs a collective."""
-        if self._recording is None or self._sharded or not pl_module.automatic_optimization:
+        """Record the gradient norm before clipping, unless that would need a collective."""
+        if self._dumper is None or self._sharded or not pl_module.automatic_optimization:
             return
         scaler = _scaler(trainer)
         if scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False):
             return  # a fused optimizer unscales as it steps
-        with self._recording.guard(GRAD_NORM):
+        with self._dumper.reporter.catching(GRAD_NORM, "record the gradient norm"):
             weights = (weight for group in optimizer.param_groups for weight in group["params"])
             gradients = [weight.grad for weight in weights if weight.grad is not None]
             norm = torch.nn.utils.get_total_norm(gradients)
-            self._recording.log(trainer.global_step + 1, **{GRAD_NORM: norm})
+            self._dumper.log(trainer.global_step + 1, **{GRAD_NORM: norm})
 
     def on_validation_batch_start(
         self,
@@ -136,46 +153,50 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
+        """Capture the coming forward pass."""
         split = f"{EVAL}_{dataloader_idx}" if dataloader_idx else EVAL
-        if self._recording and batch_idx == 0:
-            self._recording.begin_evaluation(trainer.global_step, split)
+        if self._dumper and batch_idx == 0:
+            self._dumper.begin_evaluation(trainer.global_step, split)
         self._begin(trainer.global_step, split, batch)
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any, **kwargs: Any
     ) -> None:
+        """Record the batch."""
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         self._finish(loss if isinstance(loss, Tensor) and loss.ndim == 0 else None)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._recording:
-            self._recording.end()
+        """Write everything and stop recording."""
+        if self._dumper:
+            self._dumper.end_training()
         self._close()
 
     def on_exception(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        """Write everything and stop recording."""
         self._close(abrupt=True)
 
-    def _log_figures(self, trainer: Trainer, recording: Recording) -> None:
-        """Straight to the loggers: `self.log` would send the numbers to the device and back."""
+    def _log_metrics(self, trainer: Trainer, dumper: HookedDumper) -> None:
+        """Call the loggers directly: `self.log` would send the numbers to the device and back."""
         step = trainer.global_step
-        if step == self._logged or not recording.dumper.is_due(step):
+        if step == self._logged or not dumper.is_due(step):
             return
         self._logged = step
-        with recording.guard("the figures for the logger"):
-            figures = recording.figures(step)
-            for logger in trainer.loggers if figures else ():
-                logger.log_metrics(figures, step=step - 1)  # Lightning's own count from 0
+        with dumper.reporter.catching("metrics", "send metrics to the logger"):
+            metrics = dumper.take_metrics(step)
+            for logger in trainer.loggers if metrics else ():
+                logger.log_metrics(metrics, step=step - 1)  # Lightning's own count from 0
 
     def _begin(self, step: int, split: str, batch: Any) -> None:
-        if self._recording:
+        if self._dumper:
             # A training_step may take keys out of its batch.
             self._batch = dict(batch) if isinstance(batch, Mapping) else batch
-            self._recording.begin(step, split)
+            self._dumper.begin_batch(step, split)
 
     def _finish(self, loss: Tensor | None) -> None:
-        recording, given = self._recording, self._batch
+        dumper, given = self._dumper, self._batch
         self._batch = None
-        if recording is None or given is None:
+        if dumper is None or given is None:
             return
 
         def batch(fed: Batch) -> Mapping[str, Any]:
@@ -184,7 +205,7 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
             whole = {**given, **fed} if isinstance(given, Mapping) else fed
             if "labels" not in whole and "shift_labels" not in whole:
                 raise CannotCapture(
-                    "no 'labels' were found. Pass to_batch=, a function from your batch to "
+                    "the batch has no 'labels'. Pass to_batch=, a function from your batch to "
                     '{"input_ids": ..., "labels": ...}'
                 )
             return whole
@@ -193,14 +214,19 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         for option, key in self._columns.items():
             names[option] = given.get(key) if isinstance(given, Mapping) else None
             if key is not None and names[option] is None:
-                message = f"a batch has no {key!r}, so {COLUMNS[option].loss}: collate it too"
-                recording.reporter.warn(option, message)
-        recording.finish(batch, lambda _: None if loss is None else Loss(loss), *names.values())
+                dumper.reporter.warn(
+                    option,
+                    f"a batch has no key {key!r}, so {COLUMNS[option]}. Make your collate_fn "
+                    "return that key",
+                )
+        dumper.end_batch(
+            batch, lambda _: None if loss is None else TrainerLoss(loss), *names.values()
+        )
 
     def _close(self, abrupt: bool = False) -> None:
-        recording, self._recording = self._recording, None
-        if recording:
-            recording.close(abrupt)
+        dumper, self._dumper = self._dumper, None
+        if dumper:
+            dumper.close(abrupt)
 
 
 def _scaler(trainer: Trainer) -> Any:
@@ -225,6 +251,6 @@ def _network(module: LightningModule) -> nn.Module:
     if not type(module).forward.__module__.startswith(_PACKAGES):
         return module
     raise ValueError(
-        f"cannot tell which of {', '.join(children) or 'its parts'} gives "
-        f"{type(module).__name__}'s logits: pass it as LightningDumper(model=...)"
+        f"cannot tell which submodule of {type(module).__name__} returns the logits "
+        f"({', '.join(children) or 'none is trainable'}). Pass it as LightningDumper(model=...)"
     )

@@ -1,4 +1,4 @@
-"""What TRL's preference and reward trainers know of each row, and no callback is told.
+"""Read the rewards and preferences that TRL's trainers do not pass to callbacks.
 
 Subclasses are recognised too. Nothing here waits for a device.
 """
@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dumper.adapters.ids import name_of
-from dumper.capture.line_up import Batch
+from dumper.adapters.columns import name_of
+from dumper.capture.logits import Batch
 from dumper.errors import Reporter
 
 Method = Callable[..., Any]
@@ -22,8 +22,8 @@ _CARRIED = "ranklens/"
 
 
 @dataclass
-class Reading:
-    """One batch: what its trainer gets, and what `record` gets besides."""
+class BatchInfo:
+    """The inputs of one batch for the trainer, and the extra arguments for `record`."""
 
     inputs: Any
     names: dict[str, Any]  # by the callback's option
@@ -34,7 +34,7 @@ class Reading:
 
 
 class Objective:
-    """Supervised training, where the batch says it all."""
+    """Supervised training, which needs nothing besides the batch."""
 
     is_supervised = True
     collates = True  # whether the data loader's batches are those that are trained on
@@ -50,17 +50,17 @@ class Objective:
         return inputs.get("labels") is not None or "shift_labels" in inputs
 
     @contextmanager
-    def reading(self, inputs: Any, names: dict[str, Any]) -> Iterator[Reading]:
-        """Around the computation of a batch's loss."""
-        yield Reading(inputs, names)
+    def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
+        """A context around the trainer's `compute_loss`."""
+        yield BatchInfo(inputs, names)
 
-    def arguments(self, reading: Reading, output: Any) -> dict[str, Any]:
-        """For `Dumper.record`, once the loss is computed."""
-        self.complete(reading, output)
-        return {"outcomes": reading.outcomes, "metrics": reading.metrics}
+    def arguments(self, info: BatchInfo, output: Any) -> dict[str, Any]:
+        """The extra arguments of `Dumper.record`, once the loss is computed."""
+        self.complete(info, output)
+        return {"outcomes": info.outcomes, "metrics": info.metrics}
 
-    def complete(self, reading: Reading, output: Any) -> None:
-        """Add what the model's output tells. It may raise."""
+    def complete(self, info: BatchInfo, output: Any) -> None:
+        """Add the values that come from the model's output."""
 
 
 class Preference(Objective):
@@ -73,7 +73,7 @@ class Preference(Objective):
         return True
 
     @contextmanager
-    def reading(self, inputs: Any, names: dict[str, Any]) -> Iterator[Reading]:
+    def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
         trainer = self._trainer
 
         # The reference comes last. Under PEFT it is the model itself, without its adapter.
@@ -85,32 +85,32 @@ class Preference(Objective):
         if "label" not in inputs:
             names = {option: given.repeated(2) for option, given in names.items()}
         try:
-            yield Reading(inputs, names, int(getattr(trainer, "calculate_KL", False)))
+            yield BatchInfo(inputs, names, int(getattr(trainer, "calculate_KL", False)))
         finally:
             handle.remove()
             self._reference = None
 
-    def complete(self, reading: Reading, output: Any) -> None:
-        inputs = reading.inputs
+    def complete(self, info: BatchInfo, output: Any) -> None:
+        inputs = info.inputs
         if "label" in inputs:
-            reading.outcomes = {"chosen": inputs["label"]}
+            info.outcomes = {"chosen": inputs["label"]}
         else:
             rows = torch.arange(count := len(inputs["input_ids"]))
-            reading.outcomes = {"chosen": rows < count // 2, "pair": rows % (count // 2)}
+            info.outcomes = {"chosen": rows < count // 2, "pair": rows % (count // 2)}
         own, reference = getattr(output, "log_probs", None), self._reference
         stored = [inputs[key] for key in _STORED_REFERENCES if key in inputs]
         if own is None or not (stored or (reference is not None and reference is not own)):
             self._reporter.warn(
                 "rewards",
-                "this trainer's model gives no log_probs, as TRL's does, so the answers are "
-                "recorded without rewards. Pass them to Dumper.record as outcomes=",
+                "the answers are recorded without rewards, because the model's output has no "
+                "log_probs. DPOTrainer and KTOTrainer of TRL 1.20 provide them",
             )
             return
         logprob = own.detach().float().sum(1)
         before = torch.cat(stored) if reference is None or stored else reference.float().sum(1)
         before = before.detach().to(logprob.device)
         reward = self._trainer.beta * (logprob - before)
-        reading.outcomes |= {"reward": reward, "logprob": logprob, "reference_logprob": before}
+        info.outcomes |= {"reward": reward, "logprob": logprob, "reference_logprob": before}
 
 
 _STORED_REFERENCES = ("ref_chosen_logps", "ref_rejected_logps", "ref_logps")
@@ -142,7 +142,7 @@ class Reward(Objective):
         try:
             batch |= {_CARRIED + name: value for name, value in self._columns_of(rows).items()}
         except Exception as error:
-            self._reporter.fail("rewards", "cannot read the trainer's rewards", error)
+            self._reporter.fail("rewards", "could not read the trainer's rewards", error)
         self._scored = None
         return batch
 
@@ -173,25 +173,25 @@ class Reward(Objective):
         }
 
     @contextmanager
-    def reading(self, inputs: Any, names: dict[str, Any]) -> Iterator[Reading]:
+    def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
         """The trainer keeps `inputs` for its next iteration, so they stay whole."""
         ours = {k.removeprefix(_CARRIED): v for k, v in inputs.items() if k.startswith(_CARRIED)}
         names = {option: ours.pop(option) for option in self._columns if option in ours}
-        yield Reading(
+        yield BatchInfo(
             {k: v for k, v in inputs.items() if not k.startswith(_CARRIED)}, names, 0, ours
         )
 
-    def complete(self, reading: Reading, output: Any) -> None:
-        inputs, outcomes = reading.inputs, reading.outcomes
+    def complete(self, info: BatchInfo, output: Any) -> None:
+        inputs, outcomes = info.inputs, info.outcomes
         assert outcomes is not None
         parts, functions = outcomes.pop("parts", None), self._trainer.reward_func_names
         if parts is not None and len(functions) > 1:
             means = zip(functions, parts.nanmean(0), strict=True)
-            reading.metrics = {f"reward/{name}": mean for name, mean in means}
+            info.metrics = {f"reward/{name}": mean for name, mean in means}
         mask = inputs["completion_mask"]
         if "tool_mask" in inputs:
             mask = mask * inputs["tool_mask"]
-            reading.masks = {"loss_mask": pad(mask, (inputs["prompt_ids"].shape[1], 0))}
+            info.masks = {"loss_mask": pad(mask, (inputs["prompt_ids"].shape[1], 0))}
         advantages = inputs["advantages"]
         outcomes["advantage"] = advantages if advantages.ndim == 1 else _mean(advantages, mask)
         if (entropy := getattr(output, "entropy", None)) is not None:
@@ -202,7 +202,8 @@ def _mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values.float() * mask).sum(1) / mask.sum(1)
 
 
-def objective_of(trainer: Any) -> type[Objective]:
+def objective_class(trainer: Any) -> type[Objective]:
+    """The class that reads this trainer's batches."""
     if {"DPOTrainer", "KTOTrainer"} & {kind.__name__ for kind in type(trainer).__mro__}:
         return Preference
     return Reward if hasattr(trainer, "_generate_and_score_completions") else Objective

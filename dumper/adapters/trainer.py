@@ -1,42 +1,127 @@
 """`DumperCallback`, for transformers' Trainer and the trainers built on it.
 
-Callbacks see neither batch nor loss, so this one wraps a few methods of its own trainer.
+Callbacks receive neither the batch nor the loss, so this one wraps a few methods of its trainer.
 """
 
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from torch import nn
-from transformers import Trainer, TrainerCallback
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
 
-from dumper.adapters import trainer_state
-from dumper.adapters.agreement import Loss
-from dumper.adapters.ids import COLUMNS, loader_with_names, take_names, why_missing
-from dumper.adapters.objectives import Objective, objective_of
-from dumper.adapters.recording import Recording, check_options
-from dumper.capture.names import Names
-from dumper.capture.wrappers import is_shard, local_model
+from dumper.adapters.base import HookedDumper, check_options
+from dumper.adapters.columns import COLUMNS, class_names, loader_with_names, take_names, why_missing
+from dumper.adapters.loss_scaling import TrainerLoss
+from dumper.adapters.objectives import Objective, objective_class
+from dumper.capture import model as models
+from dumper.capture.batch import Names
+from dumper.capture.model import is_shard, local_model
 from dumper.errors import Reporter
 from dumper.format import GRAD_NORM, TRAIN
 
 Method = Callable[..., Any]
 
+_SETTINGS = (
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate"),
+    *("lr_scheduler_type", "weight_decay", "max_grad_norm", "label_smoothing_factor"),
+    *("bf16", "fp16", "seed", "max_length", "packing", "padding_free", "loss_type"),
+    *("assistant_only_loss", "completion_only_loss"),
+    *("beta", "num_generations", "max_completion_length", "temperature"),
+)
+
+
+def _calling_trainer() -> Trainer | None:
+    """The trainer whose event is being handled."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, Trainer):
+                return owner
+        frame = frame.f_back
+    return None
+
+
+def tokenizer_of(trainer: Trainer) -> Any:
+    """The tokenizer of the trainer, of its processor, or else of its collator."""
+    collator = trainer.data_collator
+    for holder in (trainer.processing_class, collator, getattr(collator, "processor", None)):
+        for found in (holder, getattr(holder, "tokenizer", None)):
+            if isinstance(found, PreTrainedTokenizerBase):
+                return found
+    return None
+
+
+def _classes_of(trainer: Trainer, model: Any, options: Mapping[str, Any]) -> list[str] | None:
+    """The dataset's names for the classes of a model that has none of its own."""
+    if not models.is_classifier(model, options.get("task")) or models.class_names(model):
+        return None
+    return class_names(trainer, "labels") or class_names(trainer, "label")
+
+
+def settings_of(trainer: Trainer) -> dict[str, Any]:
+    """The training arguments that are saved in the dump."""
+    args, steps = trainer.args, trainer.state.max_steps
+    given = {name: getattr(args, name) for name in _SETTINGS if hasattr(args, name)}
+    return {
+        "trainer": type(trainer).__name__,
+        "max_steps": steps,
+        "warmup_steps": args.get_warmup_steps(steps),
+        **{name: getattr(value, "value", value) for name, value in given.items()},
+    }
+
+
+def _loss_of(trainer: Trainer, value: Tensor, items: Any, targets: Tensor) -> TrainerLoss:
+    """A micro-batch's loss, with the factors that may turn it into the micro-batch's mean.
+
+    Given `items`, the step's count of targets, Trainer expects a sum divided by it, times the
+    number of processes. Many models, and many a `compute_loss`, ignore one or both.
+    """
+    args = trainer.args
+    if items is None:
+        return TrainerLoss(value)
+    # Under DataParallel each device has a copy of the count.
+    fraction = torch.as_tensor(items).flatten()[0].to(value.device) / targets.to(value.device)
+    if args.average_tokens_across_devices:
+        sharing = trainer.get_tp_size() if hasattr(trainer, "get_tp_size") else 1  # not in 4.46
+        scale = 1 / (trainer.accelerator.num_processes // sharing)
+    else:
+        scale = max(1, args.n_gpu)
+    if scale == 1:
+        return TrainerLoss(value, (fraction, 1.0))
+    return TrainerLoss(value, (fraction * scale, scale, fraction, 1.0))
+
 
 class DumperCallback(TrainerCallback):
-    """Records a `Trainer` or `Seq2SeqTrainer` run, or one of TRL's for SFT, DPO, KTO or GRPO.
+    """Records a run of `Trainer`, `Seq2SeqTrainer`, or TRL's SFT, DPO, KTO or GRPO trainer.
+
+    The callback takes the model, tokenizer and optimizer from the trainer, and does not change
+    training. Read the dump with `analyze report dumps`.
 
     Args:
-        path: The dump's folder or URL.
-        tokenizer: By default the trainer's, or its collator's.
-        id_column: The dataset column that holds example ids.
-        group_column: The one that holds each example's group, such as its source or language.
+        path: The folder to write to, or an fsspec URL such as "s3://bucket/dumps".
+        tokenizer: By default the tokenizer of the trainer or of its collator.
+        id_column: The dataset column with each example's id, which reports then show. Keep the
+            column when you tokenize. By default an id is a hash of the example's tokens.
+        group_column: The dataset column with each example's group, such as its data source or
+            language. The report then shows metrics for each group.
         eval_examples: How many examples of each evaluation to record, in each process.
-        **options: Those of `Dumper`. The model, optimizer and scaler are the trainer's.
+        **options: Any option of `Dumper`. The most useful ones are `every=100` (record every so
+            many steps), `top_k=10`, `run` (the run's name), `probes` (see `Probes`), `audit=True`
+            (test what the model can see) and `on_fault="warn"` or `"stop"` (check the run while
+            it trains).
+
+    Example:
+        ```python
+        callback = DumperCallback("dumps", id_column="id", every=500)
+        Trainer(model, args, train_dataset=dataset, callbacks=[callback]).train()
+        ```
     """
 
     def __init__(
@@ -58,21 +143,34 @@ class DumperCallback(TrainerCallback):
         self._reporter = Reporter(options.get("strict", False))
         self._attached: WeakKeyDictionary[Trainer, Objective] = WeakKeyDictionary()
         self._trainer: Any = None
-        self._recording: Recording | None = None
+        self._dumper: HookedDumper | None = None
         self._split: str | None = None  # of the batch that the trainer is working on
         self._eval_split: str | None = None
         self._names: dict[str, Names] = {}
         self._norm_step = 0
 
     def attach(self, trainer: Trainer) -> None:
-        """Add this callback to a trainer that already exists."""
+        """Add this callback to an existing trainer.
+
+        Use this instead of `trainer.add_callback`, which takes effect too late for `id_column` and
+        `group_column`.
+
+        Args:
+            trainer: A `Trainer` that has not started to train.
+
+        Example:
+            ```python
+            DumperCallback("dumps", id_column="id").attach(trainer)
+            trainer.train()
+            ```
+        """
         if self not in trainer.callback_handler.callbacks:
             trainer.add_callback(self)
         self._trainer = trainer
         if trainer in self._attached:
             self._objective = self._attached[trainer]
             return
-        objective = objective_of(trainer)(trainer, self._columns, self._reporter)
+        objective = objective_class(trainer)(trainer, self._columns, self._reporter)
         self._objective = self._attached[trainer] = objective
         for name, around in objective.wrappers().items():
             _wrap(trainer, name, around)
@@ -88,62 +186,69 @@ class DumperCallback(TrainerCallback):
                 _wrap(trainer, f"get_{kind}_dataloader", load)
 
     def close(self) -> None:
-        """Stop recording. Optional: all is on disk when training or an evaluation ends."""
-        recording, self._recording = self._recording, None
-        if recording:
-            recording.close()
+        """Stop recording. This is optional: the dump is complete when `train()` returns."""
+        dumper, self._dumper = self._dumper, None
+        if dumper:
+            dumper.close()
 
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # The data loader is built before on_train_begin, and has to carry the ids.
-        trainer = trainer_state.calling_trainer()
+        """Attach to the trainer before it builds the data loader, which has to carry the ids."""
+        trainer = _calling_trainer()
         if trainer is not None:
             self.attach(trainer)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Start recording."""
         self.close()
-        trainer = trainer_state.calling_trainer() or self._trainer
+        trainer = _calling_trainer() or self._trainer
         if trainer is None:
-            message = "nothing will be recorded: call attach(trainer) before training"
-            return self._reporter.fail("trainer", message, LookupError("no trainer was found"))
+            error = LookupError("no trainer was found. Call callback.attach(trainer) first")
+            return self._reporter.fail("trainer", "nothing will be recorded", error)
         for option in () if trainer in self._attached else self._columns:
             self._reporter.warn(
                 option,
-                f"{option} came too late for the data loader, so {COLUMNS[option].loss}: use "
-                "Trainer(callbacks=[callback]) or callback.attach(trainer), not add_callback",
+                f"{option} is not used, so {COLUMNS[option]}. trainer.add_callback() takes effect "
+                "after the data loader is built. Use Trainer(callbacks=[callback]) or "
+                "callback.attach(trainer) instead",
             )
         self.attach(trainer)
         found = {
-            "tokenizer": trainer_state.tokenizer_of(trainer),
+            "tokenizer": tokenizer_of(trainer),
             "optimizer": trainer.optimizer,
             "scaler": trainer.accelerator.scaler,
-            "settings": trainer_state.settings_of(trainer),
+            "settings": settings_of(trainer),
         }
         model = local_model(self._options.get("model", trainer.model))
-        found["classes"] = trainer_state.classes_of(trainer, model, self._options)
-        self._recording = Recording(self._path, model, self._eval_examples, self._options, found)
-        self._recording.hook()
+        found["classes"] = _classes_of(trainer, model, self._options)
+        self._dumper = HookedDumper.create(
+            self._path, model, self._eval_examples, self._options, found
+        )
+        self._dumper.add_hooks()
         self._norm_step = state.global_step
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._recording and self._recording.must_stop(state.global_step):
+        """Stop training if `on_fault="stop"` has found an error."""
+        if self._dumper and self._dumper.should_stop(state.global_step):
             control.should_training_stop = True
             control.should_save |= args.save_strategy == "steps"  # as at the last step
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Record the logged gradient norm."""
         norm = (kwargs.get("logs") or {}).get(GRAD_NORM)
         if norm is not None:
             self._log_norm(state.global_step, norm)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._recording:
-            self._recording.end()
+        """Write everything that was recorded."""
+        if self._dumper:
+            self._dumper.end_training()
         if args.load_best_model_at_end:  # the weights are no longer those of the last step
             self.close()
 
     def _log(self, log: Method, logs: Any, *args: Any, **kw: Any) -> Any:
         """The trackers' callbacks come before this one, so `on_log` would be too late."""
-        if self._recording and "loss" in logs:
-            logs.update(self._recording.figures(self._trainer.state.global_step))
+        if self._dumper and "loss" in logs:
+            logs.update(self._dumper.take_metrics(self._trainer.state.global_step))
         return log(logs, *args, **kw)
 
     def _training_step(self, step: Method, model: Any, inputs: Any, *args: Any, **kw: Any) -> Any:
@@ -151,32 +256,32 @@ class DumperCallback(TrainerCallback):
             return step(model, inputs, *args, **kw)
 
     def _compute_loss(self, compute: Method, model: Any, inputs: Any, *args: Any, **kw: Any) -> Any:
-        recording, split, trainer = self._recording, self._split, self._trainer
+        dumper, split, trainer = self._dumper, self._split, self._trainer
         take_names(inputs)
-        if recording is None or split is None:
+        if dumper is None or split is None:
             return compute(model, inputs, *args, **kw)
         self._split = None  # one record for each batch, however often the loss is computed
         given = dict(inputs)  # label smoothing and compute_loss_func take the labels out
         step, objective = trainer.state.global_step + (split == TRAIN), self._objective
         items = kw.get("num_items_in_batch", args[1] if len(args) > 1 else None)
         with (
-            objective.reading(inputs, self._names) as reading,
-            _watching(recording, model, step, split, skip=reading.skipped_passes),
+            objective.around_loss(inputs, self._names) as info,
+            _capturing(dumper, model, step, split, skip=info.skipped_passes),
         ):
-            result = compute(model, reading.inputs, *args, **kw)
+            result = compute(model, info.inputs, *args, **kw)
             loss = result[0] if isinstance(result, tuple) else result
-            recording.finish(
-                lambda fed: given | fed | reading.masks,
+            dumper.end_batch(
+                lambda fed: given | fed | info.masks,
                 functools.partial(
-                    trainer_state.loss_of, trainer, loss, items if objective.is_supervised else None
+                    _loss_of, trainer, loss, items if objective.is_supervised else None
                 ),
-                *map(reading.names.get, COLUMNS),
-                more=functools.partial(objective.arguments, reading),
+                *map(info.names.get, COLUMNS),
+                extras=functools.partial(objective.arguments, info),
             )
         for option, column in self._columns.items():
-            if split == TRAIN and option not in reading.names:
+            if split == TRAIN and option not in info.names:
                 self._reporter.warn(option, why_missing(trainer, option, column))
-        if recording.agreement.reading % 2:  # the loss did not depend on `items`
+        if dumper.loss_scaling.factor_index % 2:  # the loss did not depend on `items`
             self._warn_of_summed_gradients()
         return result
 
@@ -185,46 +290,50 @@ class DumperCallback(TrainerCallback):
         if steps > 1 and getattr(self._trainer, "loss_is_scaled_for_ga", None) is not False:
             self._reporter.warn(
                 "accumulation",
-                f"the loss ignores num_items_in_batch, so Trainer adds up {steps} means: its "
-                f"logged loss and its gradients are {steps} times too large. The dump has the true "
-                "loss. To mend it, set trainer.model_accepts_loss_kwargs = False, or divide a "
-                "summed loss of your own by num_items_in_batch",
+                f"the logged loss and the gradients are {steps} times too large. The loss ignores "
+                f"num_items_in_batch, so Trainer adds up the mean losses of {steps} micro-batches. "
+                "The dump has the correct loss. To fix training, set "
+                "trainer.model_accepts_loss_kwargs = False, or divide your own summed loss by "
+                "num_items_in_batch",
             )
 
     def _evaluation_loop(self, loop: Method, *args: Any, **kw: Any) -> Any:
-        recording = self._recording
-        if recording is None:
+        dumper = self._dumper
+        if dumper is None:
             if self._eval_examples and self._trainer.state.global_step == 0:
-                message = "an evaluation before train() is not recorded: use eval_on_start=True"
-                self._reporter.warn("early", message)
+                self._reporter.warn(
+                    "early",
+                    "an evaluation before train() is not recorded. To record one, set "
+                    "eval_on_start=True in the training arguments",
+                )
             return loop(*args, **kw)
         prefix = kw.get("metric_key_prefix", "eval")
-        # Training and corpus rows are mined and drawn as training: no evaluation may join them.
+        # A prefix such as "train" must not put an evaluation among the training batches.
         self._eval_split = prefix if prefix.startswith(("eval", "test")) else f"eval_{prefix}"
-        recording.begin_evaluation(self._trainer.state.global_step, self._eval_split)
-        after_training = recording.tap is None
+        dumper.begin_evaluation(self._trainer.state.global_step, self._eval_split)
+        after_training = dumper.hooks is None
         if after_training:
-            recording.hook()
+            dumper.add_hooks()
         try:
             return loop(*args, **kw)
         finally:
             self._eval_split = None
             if after_training:
-                recording.end()
+                dumper.end_training()
 
     def _prediction_step(self, step: Method, model: Any, inputs: Any, *args: Any, **kw: Any) -> Any:
-        recording, trainer = self._recording, self._trainer
+        dumper, trainer = self._dumper, self._trainer
         split = self._eval_split if self._objective.has_targets(inputs) else None
         loss_only = kw.get("prediction_loss_only", args[0] if args else False)
         generates = getattr(trainer.args, "predict_with_generate", False) and not loss_only
         with self._working_on(None if generates else split, inputs):
-            if recording is None or split is None or not generates:
+            if dumper is None or split is None or not generates:
                 return step(model, inputs, *args, **kw)
             # Seq2SeqTrainer generates, and then calls the model without compute_loss.
-            with _watching(recording, model, trainer.state.global_step, split, needs_labels=True):
+            with _capturing(dumper, model, trainer.state.global_step, split, needs_labels=True):
                 result = step(model, inputs, *args, **kw)
                 names = map(self._names.get, COLUMNS)
-                recording.finish(lambda fed: fed, lambda targets: Loss(result[0]), *names)
+                dumper.end_batch(lambda fed: fed, lambda targets: TrainerLoss(result[0]), *names)
             return result
 
     def _clip_grad_norm(self, clip: Method, *args: Any, **kw: Any) -> Any:
@@ -235,37 +344,38 @@ class DumperCallback(TrainerCallback):
         return norm
 
     def _log_norm(self, step: int, norm: Any) -> None:
-        if self._recording and step > self._norm_step:
+        if self._dumper and step > self._norm_step:
             self._norm_step = step
-            self._recording.log(step, **{GRAD_NORM: norm})
+            self._dumper.log(step, **{GRAD_NORM: norm})
 
     @contextmanager
     def _working_on(self, split: str | None, inputs: Any) -> Iterator[None]:
         self._split, self._names = split, take_names(inputs)
         try:
             yield
-            if self._recording and self._split:
+            if self._dumper and self._split:
                 self._reporter.warn(
                     f"bypassed {split == TRAIN}",
-                    f"{split} batches are not recorded, as this trainer's step never calls "
-                    "self.compute_loss: call it there, or call Dumper.record yourself",
+                    f"{split} batches are not recorded, because this trainer's step never calls "
+                    "self.compute_loss. Compute the loss in compute_loss, and call that from "
+                    "training_step and prediction_step",
                 )
         finally:
             self._split, self._names = None, {}
 
 
 @contextmanager
-def _watching(
-    recording: Recording, model: Any, step: int, split: str, **choice: Any
+def _capturing(
+    dumper: HookedDumper, model: Any, step: int, split: str, **choice: Any
 ) -> Iterator[None]:
-    recording.begin(step, split, **choice)
+    dumper.begin_batch(step, split, **choice)
     handle = None
-    if isinstance(model, nn.DataParallel) and recording.tap:  # replicas see part of a batch each
-        handle = model.register_forward_hook(recording.tap.keep_output, with_kwargs=True)
+    if isinstance(model, nn.DataParallel) and dumper.hooks:  # replicas see part of a batch each
+        handle = model.register_forward_hook(dumper.hooks.keep_output, with_kwargs=True)
     try:
         yield
     finally:
-        recording.abandon()
+        dumper.discard_batch()
         if handle:
             handle.remove()
 

@@ -1,1 +1,1 @@
-"""A batch, its logits and the optimizer to numbers."""
+"""Measure a batch, its logits, the optimizer and the parameters."""

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node
 
-from dumper.capture.logits import LazyLogits, score
-from dumper.capture.rows import IGNORE_INDEX, LabelSpec, Rows
-from dumper.capture.snapshot import Snapshot, local
-from dumper.capture.unranked import Unranked
+from dumper.capture.logits import LazyLogits, MissingLogits
+from dumper.capture.ranking import score
+from dumper.capture.rows import IGNORE_INDEX, HostBatch, LabelSpec
+from dumper.capture.snapshot import Snapshot, local_shard
 from dumper.errors import Reporter
 from dumper.format import TASKS
 
@@ -28,21 +28,21 @@ _PADDING_TRIES = 3
 
 
 class Alignment:
-    """A run's layout: the expected one until `settle`, and then the one that its loss uses."""
+    """Holds a run's `LabelSpec`: the expected one until `measure`, then the one its loss uses."""
 
     def __init__(self, expected: LabelSpec, given_shift: bool | None, reporter: Reporter) -> None:
-        self.layout = expected
-        self.is_settled = False
+        self.spec = expected
+        self.is_measured = False
         self._given_shift, self._reporter = given_shift, reporter
         self._tried_padding: set[int | None] = {None}
         self._ignored_padding: int | None = None
 
-    def settle(
+    def measure(
         self,
         tensors: dict[str, Tensor],
         logits: Tensor | LazyLogits,
         loss: Tensor | float | None,
-        is_models_loss: bool,
+        is_model_loss: bool,
         divisors: Sequence[float] = (),
     ) -> None:
         """Take the shift and the ignored label from the first batch.
@@ -51,34 +51,38 @@ class Alignment:
             tensors: The batch.
             logits: Its logits.
             loss: Its loss, with the graph if there still is one.
-            is_models_loss: Whether a transformers model computed the loss. That loss shifts as the
+            is_model_loss: Whether a transformers model computed the loss. That loss shifts as the
                 model's class does, whatever the labels are.
             divisors: What a trainer may have divided the summed loss by, besides the usual counts.
         """
-        self.is_settled = True
-        rows = Rows(Snapshot(tensors).read(), self.layout)
-        if self.layout.ignore_index == IGNORE_INDEX and (lowest := rows.labels.min(initial=0)) < 0:
-            rows = rows.under(replace(rows.layout, ignore_index=int(lowest)))
-        if self._given_shift is None and not is_models_loss and not isinstance(logits, Unranked):
+        self.is_measured = True
+        rows = HostBatch(Snapshot(tensors).read(), self.spec)
+        if self.spec.ignore_index == IGNORE_INDEX and (lowest := rows.labels.min(initial=0)) < 0:
+            rows = rows.under(replace(rows.spec, ignore_index=int(lowest)))
+        if (
+            self._given_shift is None
+            and not is_model_loss
+            and not isinstance(logits, MissingLogits)
+        ):
             rows = rows.under(_with_shift_of_inputs(rows))
-        self.layout = self._measure(rows, logits, loss, divisors)
-        if self._given_shift not in (None, self.layout.shift):
+        self.spec = self._spec_of_loss(rows, logits, loss, divisors)
+        if self._given_shift not in (None, self.spec.shift):
             self._reporter.warn(
                 "shift",
                 f"shift={self._given_shift} was passed, but the loss is computed with "
-                f"shift={self.layout.shift}. The ranks follow the loss, and `analyze check` says "
-                "whether the loss is right",
+                f"shift={self.spec.shift}. The recorded ranks follow the loss. Run `analyze check` "
+                "to see whether the loss is correct",
             )
 
     def finds_ignored_padding(
-        self, rows: Rows, logits: Tensor | LazyLogits, loss: Tensor | float | None
+        self, rows: HostBatch, logits: Tensor | LazyLogits, loss: Tensor | float | None
     ) -> bool:
         """Whether this later batch is the first to show padding that the loss ignores."""
         tried = self._tried_padding
         is_open = self._ignored_padding is None and len(tried) <= _PADDING_TRIES
         if not is_open or _padding_label(rows) in tried:
             return False
-        self._measure(rows, logits, loss)
+        self._spec_of_loss(rows, logits, loss)
         return self._ignored_padding is not None
 
     def without_padding(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -93,44 +97,44 @@ class Alignment:
         labels = tensors[key].long()
         return tensors | {key: labels.masked_fill(labels == self._ignored_padding, IGNORE_INDEX)}
 
-    def _measure(
+    def _spec_of_loss(
         self,
-        rows: Rows,
+        rows: HostBatch,
         logits: Tensor | LazyLogits,
         loss: Tensor | float | None,
         divisors: Sequence[float] = (),
     ) -> LabelSpec:
-        if loss is None or isinstance(logits, Unranked):
-            return rows.layout
+        if loss is None or isinstance(logits, MissingLogits):
+            return rows.spec
         self._tried_padding.add(_padding_label(rows))
         try:
-            found = _find_layout(rows, logits, loss, divisors) or rows.layout
+            found = _find_spec(rows, logits, loss, divisors) or rows.spec
         except Exception as error:
-            self._reporter.fail("alignment", "cannot compare the loss with the logits", error)
-            return rows.layout
-        if found.ignore_index >= 0 and found.ignore_index != self.layout.ignore_index:
+            self._reporter.fail("alignment", "could not compare the loss with the logits", error)
+            return rows.spec
+        if found.ignore_index >= 0 and found.ignore_index != self.spec.ignore_index:
             self._ignored_padding = found.ignore_index
         return found
 
 
-def _with_shift_of_inputs(rows: Rows) -> LabelSpec:
-    """The layout under which the labels are the next tokens of the inputs, if there is one."""
-    layout = rows.layout
-    inputs = rows.arrays.get("decoder_input_ids" if layout.task == "seq2seq" else "input_ids")
-    if layout.task not in ("causal", "seq2seq") or inputs is None or rows.moved:
-        return layout
+def _with_shift_of_inputs(rows: HostBatch) -> LabelSpec:
+    """The spec under which the labels are the next tokens of the inputs, if there is one."""
+    spec = rows.spec
+    inputs = rows.arrays.get("decoder_input_ids" if spec.task == "seq2seq" else "input_ids")
+    if spec.task not in ("causal", "seq2seq") or inputs is None or rows.moved:
+        return spec
     following = inputs[:, 1:]
     matches = {}
     for shift in (False, True):
         labels, counts = rows.aligned(shift, following.shape[1])
         counts &= following != inputs[:, :-1]  # a run of padding matches under any shift
         matches[shift] = counts.any() and (labels == following)[counts].mean() > 0.75
-    return layout if matches[False] == matches[True] else replace(layout, shift=bool(matches[True]))
+    return spec if matches[False] == matches[True] else replace(spec, shift=bool(matches[True]))
 
 
-def _padding_label(rows: Rows) -> int | None:
+def _padding_label(rows: HostBatch) -> int | None:
     """The token id that pads the labels, which the loss may or may not ignore."""
-    labels, pad = rows.labels, rows.layout.pad
+    labels, pad = rows.labels, rows.spec.pad
     if pad is not None and (labels == pad).any():
         return pad
     if labels.shape[1] < 2:
@@ -139,14 +143,14 @@ def _padding_label(rows: Rows) -> int | None:
     return int(np.bincount(repeated).argmax()) if len(repeated) else None
 
 
-def _find_layout(
-    rows: Rows, logits: Tensor | LazyLogits, loss: Tensor | float, divisors: Sequence[float]
+def _find_spec(
+    rows: HostBatch, logits: Tensor | LazyLogits, loss: Tensor | float, divisors: Sequence[float]
 ) -> LabelSpec | None:
-    """The layout that the loss uses, or None if it does not tell. That of `rows` wins a tie."""
+    """The spec that the loss uses, or None if that is unclear. The spec of `rows` wins a tie."""
     candidates = _candidates(rows, logits.shape[2])
     if len(candidates) == 1:
-        return candidates[0].layout
-    value = float(local(loss) if isinstance(loss, Tensor) else loss)
+        return candidates[0].spec
+    value = float(local_shard(loss) if isinstance(loss, Tensor) else loss)
     if not math.isfinite(value) or value <= 0:
         return None
     logprobs, uniform = _label_logprobs(rows, logits)
@@ -157,38 +161,38 @@ def _find_layout(
         errors.append(_error(value, nll, -uniform[counts].sum(), counts, divisors))
     tolerance, best = _tolerance(value), int(np.argmin(errors))
     if errors[0] <= tolerance < min(errors[1:]):
-        return candidates[0].layout
+        return candidates[0].spec
     trained = _trained_labels(loss, logits)
     if trained is not None and (found := _by_gradient(candidates, trained, logprobs)):
         return found
     if errors[best] > tolerance:
         return None
-    return candidates[best if errors[0] > 3 * tolerance else 0].layout
+    return candidates[best if errors[0] > 3 * tolerance else 0].spec
 
 
-def _candidates(rows: Rows, width: int) -> list[Rows]:
-    """The batch under each layout that gives it other targets, with the expected layout first."""
-    layout, lowest = rows.layout, int(rows.labels.min(initial=0))
-    shifts = [layout.shift]
-    if layout.task in TASKS and not rows.moved:
-        shifts.append(not layout.shift)
-    ignored = [layout.ignore_index]
-    if layout.ignore_index >= 0 and (rows.labels == layout.ignore_index).any():
+def _candidates(rows: HostBatch, width: int) -> list[HostBatch]:
+    """The batch under each spec that gives it other targets, with the expected spec first."""
+    spec, lowest = rows.spec, int(rows.labels.min(initial=0))
+    shifts = [spec.shift]
+    if spec.task in TASKS and not rows.moved:
+        shifts.append(not spec.shift)
+    ignored = [spec.ignore_index]
+    if spec.ignore_index >= 0 and (rows.labels == spec.ignore_index).any():
         ignored.append(lowest if lowest < 0 else IGNORE_INDEX)
-    if (padding := _padding_label(rows)) not in (None, layout.ignore_index):
+    if (padding := _padding_label(rows)) not in (None, spec.ignore_index):
         ignored.append(padding)
     found = [
-        rows.under(replace(layout, shift=shift, ignore_index=label))
+        rows.under(replace(spec, shift=shift, ignore_index=label))
         for shift in shifts
         for label in ignored
     ]
     return [item for item in found if not (item.labels[item.supervised] >= width).any()] or [rows]
 
 
-def _label_logprobs(rows: Rows, logits: Tensor | LazyLogits) -> tuple[np.ndarray, np.ndarray]:
+def _label_logprobs(rows: HostBatch, logits: Tensor | LazyLogits) -> tuple[np.ndarray, np.ndarray]:
     """At each position: `[2, B, T]` for its label without and with a shift, and the mean of all."""
     size, length, width = logits.shape
-    everything = rows.under(replace(rows.layout, ignore_index=IGNORE_INDEX))
+    everything = rows.under(replace(rows.spec, ignore_index=IGNORE_INDEX))
     labels, counts = np.stack([everything.aligned(shift, length) for shift in (False, True)], 1)
     where = counts.any(0).nonzero()
     scores = score(
@@ -269,9 +273,9 @@ def _has_saved_tensor_hooks(node: Node) -> bool:
 
 
 def _by_gradient(
-    candidates: list[Rows], trained: np.ndarray, logprobs: np.ndarray
+    candidates: list[HostBatch], trained: np.ndarray, logprobs: np.ndarray
 ) -> LabelSpec | None:
-    """The one layout whose targets are the tokens that the gradient raises."""
+    """The one spec whose targets are the tokens that the gradient raises."""
     mistakes = []
     for candidate in candidates:
         labels, counts = candidate.aligned(candidate.shift, trained.shape[1])
@@ -281,4 +285,4 @@ def _by_gradient(
         mistakes.append(int(missed.sum() + (~counts & (trained >= 0) & (trained == labels)).sum()))
     best = int(np.argmin(mistakes))
     is_clear = mistakes.count(mistakes[best]) == 1 and 2 * mistakes[best] < (trained >= 0).sum()
-    return candidates[best].layout if is_clear else None
+    return candidates[best].spec if is_clear else None

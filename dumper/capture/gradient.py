@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dumper.capture.logits import LazyLogits, head_rows, upload
-from dumper.capture.rows import Rows
+from dumper.capture.logits import LazyLogits
+from dumper.capture.ranking import Targets, head_rows, upload
+from dumper.capture.rows import HostBatch
 from dumper.capture.snapshot import Snapshot
-from dumper.capture.targets import Targets
 
 _POSITIONS = 2_048
 _POSITIONS_BY_HEAD = 192  # each costs four products with the head's weight
@@ -26,7 +26,7 @@ Table = Callable[[], list[dict[str, Any]]]
 
 
 def watch_gradient(
-    batch: Rows,
+    batch: HostBatch,
     logits: Tensor | LazyLogits,
     targets: Targets,
     kept_rows: int | None,
@@ -61,7 +61,7 @@ def watch_gradient(
 
 
 def _declared(
-    batch: Rows, targets: Targets, length: int, kept_rows: int | None, by_head: bool
+    batch: HostBatch, targets: Targets, length: int, kept_rows: int | None, by_head: bool
 ) -> dict[str, Any]:
     """The positions to read, and what the batch says of them."""
     labels, counts = batch.aligned(batch.shift, length)

@@ -1,7 +1,7 @@
 """Logits from hidden states, for trainers whose loss never builds them.
 
 Multiplying by the head's weight is wrong wherever a model caps or scales its logits (Gemma,
-Granite, Cohere). So the model class's own `forward` runs, on a stand-in whose backbone only hands
+Granite, Cohere). So the model class's own `forward` runs, on a copy whose backbone only gives
 back the given states. The real model is not touched, and none of its hooks fire.
 """
 
@@ -13,21 +13,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dumper.capture.wrappers import is_shard
-
-
-class CannotCapture(Exception):
-    """A set-up whose logits are out of reach. The message gives the remedy."""
+from dumper.capture.model import is_shard
+from dumper.errors import CannotCapture
 
 
 class ShardedHead(CannotCapture):
-    """Using it would take a collective."""
+    """The output head is sharded, so running it would need a collective."""
 
 
 def catch_gathered(model: Any, caught: Callable[[Tensor], None]) -> Callable[[], None]:
-    """Call `caught` just before ZeRO-3 lets go of a gathered weight of the head. Returns an undo.
+    """Call `caught` just before ZeRO-3 frees a gathered weight of the head.
 
-    A fused loss gathers the head for its own use alone, and no hook of torch fires meanwhile.
+    A fused loss gathers the head itself, and no torch hook fires meanwhile. The returned function
+    removes the patch.
     """
     layer = model.get_output_embeddings() if backbones(model) else None
     weights = [] if layer is None else [w for w in layer.parameters() if hasattr(w, "ds_id")]
@@ -75,7 +73,7 @@ class _States:
         return None
 
 
-class Head:
+class OutputHead:
     """Everything in a model after its backbone.
 
     `copy_weights` is for FSDP, which frees the gathered weights when the forward pass ends.
@@ -93,7 +91,7 @@ class Head:
         self._states = _States()
         self._backbones = backbones(model)
         self._copy_weights = copy_weights
-        self._model = self._stand_in(model)
+        self._model = self._without_backbone(model)
 
     def __call__(self, hidden: Tensor, autocast: torch.dtype | None) -> Tensor:
         """[n, hidden] to [n, vocabulary]."""
@@ -106,7 +104,7 @@ class Head:
         with torch.no_grad(), precision:
             return type(self._model).forward(self._model, input_ids=ids).logits[0]
 
-    def _stand_in(self, module: nn.Module) -> nn.Module:
+    def _without_backbone(self, module: nn.Module) -> nn.Module:
         twin = object.__new__(type(module))
         state = vars(twin)
         state.update(vars(module), training=False, _compiled_call_impl=None)
@@ -115,7 +113,7 @@ class Head:
         state["_modules"] = {
             name: child
             if child is None or (is_backbone and child not in self._backbones)
-            else self._stand_in(child)
+            else self._without_backbone(child)
             for name, child in module._modules.items()
         }
         if is_backbone:
@@ -133,8 +131,8 @@ class Head:
             return self._gathered[id(weight)]
         if is_shard(weight) and not _is_gathered(weight):
             raise ShardedHead(
-                "the trainer makes no logits and the output head is sharded, so batches are "
-                "recorded without ranks. Use a loss that builds logits or, under FSDP, leave the "
-                "head to the root's fully_shard call"
+                "batches are recorded without ranks, because the trainer computes no logits and "
+                "the output head is sharded. Use a loss that computes logits or, with FSDP, do not "
+                "call fully_shard on the output head separately"
             )
         return weight.detach().clone() if self._copy_weights else weight

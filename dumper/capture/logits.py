@@ -1,31 +1,21 @@
-"""Logits to ranks, log-probabilities, top-k and entropy, a cache-sized chunk at a time."""
+"""Find the logits in a model's output, and match their positions to those of the labels."""
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from dumper.capture.snapshot import Snapshot
-
-# Logits per chunk. On a CPU both buffers stay in cache; a GPU wants few kernel launches.
-CPU_CHUNK = 1 << 21
-DEVICE_CHUNK = 1 << 23
-# Logits per call of a head, whose weights are read once for each call.
-HEAD_CHUNK = 1 << 22
-DEVICE_HEAD_CHUNK = 1 << 25
-_BITS_PER_NAT = math.log2(math.e)
-# exp2() below this is denormal, which is slow, and -inf would make 0 * inf in the entropy.
-_FLOOR = -115.0
+from dumper.capture.rows import LabelSpec
+from dumper.errors import CannotCapture
+from dumper.format import MAX_VOCABULARY
 
 
 @dataclass(frozen=True)
 class LazyLogits:
-    """Logits that are never held whole: `compute(rows, positions)` gives `[n, V]` of them."""
+    """Logits that are computed on demand: `compute(rows, positions)` returns `[n, vocabulary]`."""
 
     shape: tuple[int, int, int]
     compute: Callable[[Tensor, Tensor], Tensor]
@@ -36,170 +26,163 @@ class LazyLogits:
     device: torch.device | None = None
 
 
-@dataclass(frozen=True)
-class Scores:
-    """An item per position, on the host. `rank` is 0 where the logits held NaN or +inf."""
+Batch = dict[str, Any]
+Logits = Tensor | LazyLogits
 
-    rank: np.ndarray
-    ties: np.ndarray
-    logprob: np.ndarray
-    other_logprob: np.ndarray
-    uniform_logprob: np.ndarray
-    entropy: np.ndarray
-    topk_ids: np.ndarray
-    topk_logprobs: np.ndarray
+_LABELS = ("labels", "shift_labels")
 
 
-def score(
-    logits: Tensor | LazyLogits,
-    rows: np.ndarray,
-    positions: np.ndarray,
-    labels: np.ndarray,
-    top_k: int,
-) -> Scores:
-    """Score `logits[rows, positions]`. `labels` is `[n, 2]`: the label, and another to look up."""
-    k = min(top_k, logits.shape[2])
-    if len(rows) == 0:
-        whole, real = np.empty(0, np.int32), np.empty(0, np.float32)
-        return Scores(whole, whole, real, real, real, real, whole.reshape(0, k), real.reshape(0, k))
-    with torch.no_grad():
-        parts = [
-            _score_chunk(values, spare, wanted[chunk], k)
-            for table, lines, wanted in _tables(logits, rows, positions, labels)
-            for chunk, values, spare in _chunks(table, lines)
-        ]
-        sums = [torch.cat(column) for column in zip(*parts, strict=True)]
-        names = (item.name for item in fields(Scores))
-        columns = dict(zip(names, _finish(logits.shape[2], k, *sums), strict=True))
-        return Scores(**Snapshot(columns).read())
-
-
-def upload(device: torch.device | None, *arrays: np.ndarray) -> tuple[Tensor, ...]:
-    """Integer arrays of one length, in a single copy, since each copy waits for the device."""
-    return torch.from_numpy(np.stack(arrays).astype(np.int64)).to(device).unbind()
-
-
-def head_rows(width: int, device: torch.device | None) -> int:
-    """How many lines of logits to make at a time."""
-    on_host = device is None or device.type == "cpu"
-    return max(1, (HEAD_CHUNK if on_host else DEVICE_HEAD_CHUNK) // width // 32) * 32
-
-
-def _tables(
-    logits: Tensor | LazyLogits, rows: np.ndarray, positions: np.ndarray, labels: np.ndarray
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Yield `[m, V]` tables, the lines of each to score, and their labels."""
-    width = logits.shape[2]
-    if isinstance(logits, LazyLogits):
-        size = head_rows(width, logits.device)
-        at_rows, at_positions, *pair = upload(logits.device, rows, positions, *labels.T)
-        parts = (part.split(size) for part in (at_rows, at_positions, torch.stack(pair, 1)))
-        for *where, wanted in zip(*parts, strict=True):
-            table = logits.compute(*where).detach()
-            yield table, torch.arange(len(table), device=table.device), wanted.to(table.device)
-        return
-    # reshape() would copy a sliced or transposed tensor whole. Any [B, T, V] view is a subset
-    # of the lines of a 2-D view whose line stride divides both of its leading strides.
-    by_row, by_position, by_id = logits.stride()
-    stride = math.gcd(by_row, by_position) or 1
-    lines = (rows * by_row + positions * by_position) // stride
-    table = logits.detach().as_strided((int(lines.max()) + 1, width), (stride, by_id))
-    index, *pair = upload(table.device, lines, *labels.T)
-    yield table, index, torch.stack(pair, 1)
-
-
-def _chunks(table: Tensor, lines: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Copy a few lines at a time into a reused buffer, and yield it with a spare one."""
-    budget = CPU_CHUNK if table.device.type == "cpu" else DEVICE_CHUNK
-    # An even count shares out evenly between threads.
-    size = min(len(lines), max(2, budget // table.shape[1] // 2 * 2))
-    # float32 would make ties of distinct float64 logits.
-    dtype = torch.promote_types(table.dtype, torch.float32)
-    buffers = table.new_empty((2, size, table.shape[1]), dtype=dtype)
-    for start in range(0, len(lines), size):
-        chunk = slice(start, start + size)
-        values, spare = buffers[:, : len(lines[chunk])]
-        if table.dtype == dtype:
-            torch.index_select(table, 0, lines[chunk], out=values)
-        else:
-            narrow = spare.view(-1).view(table.dtype)[: values.numel()].view_as(values)
-            values.copy_(torch.index_select(table, 0, lines[chunk], out=narrow))
-        yield chunk, values, spare
-
-
-def _score_chunk(values: Tensor, spare: Tensor, labels: Tensor, k: int) -> tuple[Tensor, ...]:
-    """All that needs the whole of each `[n, V]` line. Sums are in bits: exp2 is twice as fast."""
-    # One more than k shows whether a tie reaches past the list.
-    best, ids = _top(values, min(k + 1, values.shape[1]))
-    picked = values.gather(1, labels)
-    above, reached = _count(values, spare, best, picked[:, :1])
-    bits = values.sub_(best[:, :1]).mul_(_BITS_PER_NAT)
-    total = bits.sum(1)
-    mass = torch.exp2(bits.clamp_(min=_FLOOR), out=spare).sum(1)
-    return best, ids, picked, above, reached, total, mass, spare.mul_(bits).sum(1)
-
-
-def _count(values: Tensor, spare: Tensor, best: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
-    """How many logits are above the label's, and how many at least equal it."""
-    above, reached = (best > label).sum(1), (best >= label).sum(1)
-    # The list already holds everything above most labels. Only the rest are counted in full,
-    # unless finding them would wait for a device.
-    on_host = values.device.type == "cpu"
-    deep: Any = (label[:, 0] <= best[:, -1]).nonzero()[:, 0] if on_host else values
-    count = len(deep)
-    if count == 0:
-        return above, reached
-    if 2 * count <= len(values):
-        values = torch.index_select(values, 0, deep, out=spare[:count])
-        spare = spare[count : 2 * count]
+def logits_of(output: Any) -> Tensor | None:
+    """The logits in a model's output. Fused losses leave None or a placeholder there."""
+    if isinstance(output, Mapping):
+        found = [output.get("logits")]
+    elif isinstance(output, tuple | list):
+        found = list(output[:2])  # the loss may come first
     else:
-        deep = slice(None)
-    # Comparing into floats is vectorised; summing bools is not. Exact up to 2**24 ids.
-    above[deep] = torch.gt(values, label[deep], out=spare).sum(1).long()
-    reached[deep] = torch.ge(values, label[deep], out=spare).sum(1).long()
-    return above, reached
+        found = [getattr(output, "logits", output)]
+    return next((item for item in found if isinstance(item, Tensor) and item.ndim > 1), None)
 
 
-def _finish(width: int, k: int, *sums: Tensor) -> tuple[Tensor, ...]:
-    """The fields of `Scores`."""
-    best, ids, picked, above, reached, total, mass, weighted = sums
-    peak, log_mass = best[:, :1], mass.log()
-    valid = peak[:, 0] < math.inf  # NaN sorts first, and fails this too
-    logprobs = (picked - peak - log_mass[:, None]).float()
-    return (
-        ((above + 1) * valid).int(),
-        ((reached - above - 1) * valid).int(),
-        logprobs[:, 0],
-        logprobs[:, 1],
-        (total / (width * _BITS_PER_NAT) - log_mass).float(),
-        (log_mass - weighted / (mass * _BITS_PER_NAT)).float(),
-        ids[:, :k].int(),
-        (best[:, :k] - peak - log_mass[:, None]).float(),
+def match_positions(
+    batch: Batch, logits: Logits, spec: LabelSpec, virtual: int, pad_id: int
+) -> tuple[Batch, Logits]:
+    """Give the batch and the logits the same length.
+
+    They differ with `logits_to_keep`, and with prompt tuning, which adds `virtual` tokens.
+    """
+    shift, ignore_index = spec.shift, spec.ignore_index
+    keep = batch.get("logits_to_keep", 0)
+    if isinstance(keep, Tensor) or keep:
+        return _spread(batch, logits, keep, shift, ignore_index)
+    labels = batch.get("labels")
+    if not virtual or labels is None or logits.shape[1] != labels.shape[1] + virtual:
+        return batch, logits
+    if shift:
+        # The prompt's last token predicts the first label, so it stays, as a column of padding.
+        batch, virtual = _with_leading_padding(batch, ignore_index, pad_id), virtual - 1
+    if isinstance(logits, Tensor):
+        return batch, logits[:, virtual:]
+    size, length, width = logits.shape
+    compute = logits.compute
+    return batch, LazyLogits(
+        (size, length - virtual, width),
+        lambda rows, positions: compute(rows, positions + virtual),
+        device=logits.device,
     )
 
 
-def _top(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`values.topk(k)`, for little more than one vectorised maximum.
+def _with_leading_padding(batch: Batch, ignore_index: int, pad_id: int) -> Batch:
+    fill = {"input_ids": pad_id, "attention_mask": 0, "labels": ignore_index, "loss_mask": 0}
+    batch = {"attention_mask": torch.ones_like(batch["labels"]), **batch}
+    return {key: pad(batch[key], (1, 0), value=fill[key]) for key in fill if key in batch}
 
-    Fold each line into a grid. Its k largest values lie in the k columns with the largest
-    maxima, or in the remainder that did not fit.
+
+def _spread(
+    batch: Batch, logits: Logits, keep: int | Tensor, shift: bool, ignore_index: int
+) -> tuple[Batch, Logits]:
+    """Put the logits of `logits_to_keep` back at their positions. Only those are targets."""
+    inputs = batch["input_ids"] if "input_ids" in batch else batch["inputs_embeds"]
+    size, length = inputs.shape[:2]
+    slots = _slots(keep, size, length, inputs.device)  # [B, T]: an index into the kept, or -1
+    kept = slots >= 0
+    batch = dict(batch)
+    is_cut = "shift_labels" not in batch and batch["labels"].shape != slots.shape
+    if is_cut and shift and isinstance(keep, Tensor):
+        batch["shift_labels"] = _place_cut_labels(batch, slots, ignore_index)
+        del batch["labels"]
+    for key in (*_LABELS, "loss_mask"):
+        if key not in batch or batch[key].shape == slots.shape:
+            continue
+        fill = ignore_index if key in _LABELS else 0
+        batch[key] = batch[key].flatten()[slots.clamp(min=0)].masked_fill(~kept, fill)
+    scored = pad(kept[:, :-1], (1, 0)) if shift and "shift_labels" not in batch else kept
+    if "shift_labels" in batch:
+        batch["shift_labels"] = batch["shift_labels"].masked_fill(~scored, ignore_index)
+    else:
+        batch["loss_mask"] = scored & batch["loss_mask"].bool() if "loss_mask" in batch else scored
+    if isinstance(logits, LazyLogits):
+        return batch, logits  # hidden states are never cut
+    reader = _reader(logits.detach(), slots)
+    return batch, LazyLogits((size, length, logits.shape[-1]), reader, device=slots.device)
+
+
+def _place_cut_labels(batch: Batch, slots: Tensor, ignore_index: int) -> Tensor:
+    """Each position's next label, where the labels were cut to a tensor of kept positions.
+
+    ms-swift leaves the shift to the loss, and others make it first. The inputs tell which.
     """
-    lines, width = values.shape
-    columns = _grid_columns(width, k)
-    if not columns:
-        return values.topk(k)
-    depth = width // columns
-    folded = depth * columns
-    chosen = values[:, :folded].view(lines, depth, columns).amax(1).topk(k, sorted=False).indices
-    starts = torch.arange(0, folded, columns, device=values.device)
-    remainder = torch.arange(folded, width, device=values.device).expand(lines, -1)
-    ids = torch.cat([(chosen[:, :, None] + starts).flatten(1), remainder], 1)
-    best, where = values.gather(1, ids).topk(k)
-    return best, ids.gather(1, where)
+    labels, kept = batch["labels"], slots >= 0
+    if "input_ids" in batch and labels.numel() == int(slots.max()) + 1:
+        following = pad(batch["input_ids"][:, 1:], (0, 1), value=ignore_index)
+        for cut in (pad(labels[..., 1:], (0, 1), value=ignore_index), labels):
+            placed = cut.flatten()[slots.clamp(min=0)].masked_fill(~kept, ignore_index)
+            if ((placed == following) | (placed == ignore_index)).all():
+                return placed
+    raise CannotCapture(
+        "the labels were sliced to a tensor of logits_to_keep and do not match input_ids at those "
+        "positions, so their positions are unknown. Put unsliced labels or shift_labels in the "
+        "batch"
+    )
 
 
-@cache
-def _grid_columns(width: int, k: int) -> int:
-    """The whole number of vectors that leaves `topk` the fewest values to look at, or 0."""
-    options = range(-(-k // 32) * 32, width // 4, 32)
-    return min(options, key=lambda n: n + k * (width // n) + width % n, default=0)
+def _slots(keep: int | Tensor, size: int, length: int, device: torch.device) -> Tensor:
+    slots = torch.full((size, length), -1, device=device)
+    if not isinstance(keep, Tensor):
+        keep = torch.arange(max(length - keep, 0), length, device=device)
+    keep = keep.to(device)
+    if keep.dtype == torch.bool:
+        mask = keep.expand(size, length)
+        return torch.where(mask, mask.flatten().cumsum(0).view(size, length) - 1, slots)
+    places = keep.expand(size, -1).long() % length
+    return slots.scatter(1, places, torch.arange(places.numel(), device=device).view(size, -1))
+
+
+def _reader(logits: Tensor, slots: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    def read(rows: Tensor, positions: Tensor) -> Tensor:
+        slot = slots[rows, positions].to(logits.device)
+        index = slot.clamp(min=0)
+        if logits.ndim == 2:
+            chunk = logits[index]
+        else:
+            chunk = logits[index // logits.shape[1], index % logits.shape[1]]
+        return chunk.masked_fill_(slot[:, None] < 0, torch.nan)
+
+    return read
+
+
+OVERWRITTEN = (
+    "batches are recorded without ranks, because the loss writes its gradients over the logits, "
+    "as Liger's cross_entropy=True does. Turn that option off to record ranks"
+)
+_POSITIONS = 16
+
+
+class MissingLogits(LazyLogits):
+    """A placeholder for a batch that is recorded without ranks. `why` is the warning to give."""
+
+    def __init__(self, shape: Sequence[int], why: str = OVERWRITTEN) -> None:
+        super().__init__((shape[0], shape[1], MAX_VOCABULARY), _refuse)
+        self.why = why
+
+
+def _refuse(rows: Tensor, positions: Tensor) -> Tensor:
+    raise CannotCapture("this batch has no logits")
+
+
+def holds_gradients(logits: Tensor) -> bool:
+    """Whether a fused cross-entropy has overwritten these logits with their gradients.
+
+    A kernel's write does not change the tensor's version, so the values have to show it. A softmax
+    minus its one-hot label sums to 0, and its absolute values sum to at most 2. Positions without
+    a target are skipped.
+    """
+    logits = logits.detach()
+    column = logits[..., 0].abs()
+    column = column.masked_fill(column == 0, torch.inf).flatten()
+    smallest = column.topk(min(_POSITIONS, len(column)), largest=False).indices
+    rows = logits[torch.unravel_index(smallest, logits.shape[:-1])].float()
+    size = rows.abs().sum(-1)
+    alike = (size > 0) & (size < 2.1) & (rows.sum(-1).abs() < size / 100)
+    # Centred logits near 0 sum alike, but no one entry outweighs the others of its sign.
+    alike &= rows.amin(-1) < -size / 3
+    return bool(2 * alike.sum() > (size > 0).sum()) and logits.shape[-1] > 4

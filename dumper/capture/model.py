@@ -1,10 +1,10 @@
-"""What a model says of itself: its task, its alignment, its size."""
+"""Read a model's task, size and parallelism through its wrappers, without importing frameworks."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
 
@@ -33,18 +33,20 @@ def unwrap(model: Any) -> Any:
     return model
 
 
-def alignment(model: Any, task: str | None, shift: bool | None) -> tuple[str, bool]:
-    """The task, and whether logits[t] is expected to be scored against labels[t + 1]."""
+def task_and_shift(model: Any, task: str | None, shift: bool | None) -> tuple[str, bool]:
+    """The task, and whether `logits[t]` is expected to predict `labels[t + 1]`."""
     tasks = (*TASKS, *CLASS_TASKS)
     if task is not None and task not in tasks:
-        raise ValueError(f"task={task!r} is unknown: pass one of {', '.join(map(repr, tasks))}")
+        raise ValueError(f"task={task!r} is not valid. Pass one of {', '.join(map(repr, tasks))}")
     own_task, own_shift = _declared(unwrap(model))
     task = task or own_task or ("causal" if shift else None)
     if task is None:
-        source = "no model was given" if model is None else f"{type(model).__name__} does not say"
+        why = "no model was given"
+        if model is not None:
+            why = f"{type(model).__name__} is not a transformers language model or classifier"
         raise ValueError(
-            f"cannot tell the task, as {source}: pass a transformers "
-            'model as model=, or task="seq2seq", "causal", "masked", "classification" or "tagging"'
+            f"cannot infer the task, because {why}. Pass "
+            'task="seq2seq", "causal", "masked", "classification" or "tagging"'
         )
     if shift is None:
         shift = own_shift if task == own_task else task == "causal"
@@ -69,24 +71,26 @@ def _declared(model: Any) -> tuple[str | None, bool]:
 
 
 def is_classifier(model: Any, task: str | None) -> bool:
+    """Whether the given task, or else the model's own, is classification or tagging."""
     return (task or _declared(unwrap(model))[0]) in CLASS_TASKS
 
 
 def declares_shift(model: Any) -> bool:
+    """Whether this is a transformers model whose class is known to shift the labels, or not to."""
     return _declared(unwrap(model))[0] is not None
 
 
 def classes_of(model: Any, task: str, given: Sequence[str] | None) -> Sequence[str] | None:
-    """The classes' names: none if they are unknown, and None for a language model."""
+    """The class names. They are empty if unknown, and None for a language model."""
     if task in CLASS_TASKS:
         return (class_names(model) or []) if given is None else given
     if given is not None:
-        raise ValueError(f'classes= is for task="classification" and "tagging", not {task!r}')
+        raise ValueError(f'classes= needs task="classification" or "tagging", not {task!r}')
     return None
 
 
 def class_names(model: Any) -> list[str] | None:
-    """None where they are missing, or are transformers' stand-ins."""
+    """The names in `id2label`, or None if there are only defaults such as LABEL_0."""
     names = getattr(getattr(unwrap(model), "config", None), "id2label", None) or {}
     names = {int(number): str(name) for number, name in names.items()}
     if all(name == f"LABEL_{number}" for number, name in names.items()):
@@ -95,10 +99,19 @@ def class_names(model: Any) -> list[str] | None:
 
 
 def takes_ids(model: Any) -> bool:
+    """Whether the model's input is token ids, rather than audio or images."""
     return getattr(unwrap(model), "main_input_name", "input_ids") == "input_ids"
 
 
-def describe(model: Any) -> dict[str, Any]:
+def describe(model: Any, outputs: Any, arguments: Any, partitioned: bool) -> dict[str, Any]:
+    """The header's description of a model.
+
+    Args:
+        model: The model, or None.
+        outputs: The output of its first forward pass.
+        arguments: All arguments of that pass, or None if they are not known.
+        partitioned: Whether DeepSpeed partitions its optimizer.
+    """
     if not isinstance(model, nn.Module):
         return {}
     inner, parameters = unwrap(model), list(model.parameters())
@@ -109,16 +122,17 @@ def describe(model: Any) -> dict[str, Any]:
         "parameters": sum(map(_size, parameters)),
         "trainable_parameters": sum(_size(p) for p in parameters if p.requires_grad),
         "dtype": str(parameters[0].dtype).removeprefix("torch.") if parameters else None,
-        "parallel": _parallelism(model, inner, parameters),
+        "parallel": _parallelism(model, inner, parameters) or ("data" if partitioned else None),
         "attention": getattr(getattr(inner, "config", None), "_attn_implementation", None),
         "position_table": _counts_padding(inner),
         "experts": any(_EXPERTS.search(type(module).__name__) for module in model.modules()),
         "batch_norm": any(isinstance(module, _BatchNorm) for module in model.modules()),
+        "cache": _keeps_cache(inner, outputs, arguments),
     }
 
 
 def _counts_padding(model: nn.Module) -> bool:
-    """Whether it looks positions up in a table, by their index in the padded row.
+    """Whether the model looks positions up in a table, by their index in the padded row.
 
     RoBERTa's table has a padding index and OPT's is a subclass: both skip the padding.
     """
@@ -131,11 +145,10 @@ def _counts_padding(model: nn.Module) -> bool:
     )
 
 
-def keeps_cache(model: Any, outputs: Any, arguments: Any) -> bool | None:
+def _keeps_cache(inner: Any, outputs: Any, arguments: Any) -> bool | None:
     """Whether a transformers model builds a cache of keys and values while it trains."""
     if hasattr(outputs, "past_key_values"):
         return outputs.past_key_values is not None
-    inner = unwrap(model)
     if arguments is None or not hasattr(inner, "can_generate"):
         return None
     if any(getattr(module, "gradient_checkpointing", False) for module in inner.modules()):
@@ -149,7 +162,7 @@ def _size(parameter: Any) -> int:
 
 
 def dropouts(model: Any) -> list[nn.Module]:
-    """The modules that drop something in train mode. Many hold a rate and no `nn.Dropout`."""
+    """The modules that use dropout in train mode. Many hold only a rate, not an `nn.Dropout`."""
 
     def drops(module: nn.Module) -> bool:
         if isinstance(module, _DropoutNd):
@@ -176,7 +189,7 @@ def _parallelism(model: nn.Module, inner: nn.Module, parameters: list[Any]) -> s
 
 
 def special_ids(model: Any, all_roles: bool) -> dict[str, list[int]]:
-    """Roles that only the model knows, and with `all_roles` those a tokenizer would give."""
+    """The special token ids that only the model knows, and with `all_roles` PAD, BOS and EOS."""
     model = unwrap(model)
     config, generation = getattr(model, "config", None), getattr(model, "generation_config", None)
     found = {"stop": getattr(generation, "eos_token_id", None)}
@@ -190,3 +203,49 @@ def special_ids(model: Any, all_roles: bool) -> dict[str, list[int]]:
         role: [i for i in ids if isinstance(i, int) and 0 <= i < size]
         for role, ids in lists.items()
     }
+
+
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+}
+_SHARDERS = {"FSDPModule", "FullyShardedDataParallel", "DeepSpeedEngine"}
+
+
+def _class_names(thing: object) -> list[str]:
+    return [kind.__name__ for kind in type(thing).__mro__]
+
+
+def local_model(model: nn.Module) -> nn.Module:
+    """The module inside torch.compile and data parallelism. PEFT stays: it is part of the model."""
+    for name in _class_names(model):
+        if name in _WRAPPERS:
+            return local_model(getattr(model, _WRAPPERS[name]))
+    return model
+
+
+def virtual_tokens(model: Any) -> int:
+    """How many positions PEFT's prompt learning may put before the real ones."""
+    config = model.active_peft_config if "PeftModel" in _class_names(model) else None
+    return getattr(config, "num_virtual_tokens", None) or 0
+
+
+def is_shard(tensor: Tensor) -> bool:
+    """Whether using this weight would take a collective. `ds_id` marks DeepSpeed's ZeRO-3."""
+    return "DTensor" in _class_names(tensor) or hasattr(tensor, "ds_id")
+
+
+def is_partitioned(model: Any, optimizer: Any) -> bool:
+    """Whether DeepSpeed runs the optimizer on flat partitions of the weights."""
+    chain = [model, optimizer, getattr(optimizer, "optimizer", None)]
+    return any(name.startswith("DeepSpeed") for item in chain for name in _class_names(item))
+
+
+def is_sharded(model: nn.Module) -> bool:
+    """Whether FSDP, DeepSpeed or tensor parallelism may spread the model over processes."""
+    return any(
+        _SHARDERS.intersection(_class_names(module))
+        or getattr(module, "_is_fsdp_managed_module", False)
+        for module in model.modules()
+    ) or any(is_shard(parameter) for parameter in model.parameters())

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dumper import format as fmt
-from dumper.capture.snapshot import local
+from dumper.capture.snapshot import local_shard
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -18,12 +18,12 @@ def unwrap_optimizer(optimizer: Any) -> Any:
     while hasattr(getattr(optimizer, "optimizer", None), "param_groups"):
         optimizer = optimizer.optimizer
     if not hasattr(optimizer, "register_step_post_hook"):
-        raise TypeError(f"optimizer is a {type(optimizer).__name__}: pass a torch optimizer")
+        raise TypeError(f"optimizer must be a torch optimizer, not a {type(optimizer).__name__}")
     return optimizer
 
 
-class OptimizerWatch:
-    """Calls `emit(step, scalars, stepped)` once for each step.
+class OptimizerTracker:
+    """Calls `emit(step, scalars, stepped)` with each step's learning rates and gradient norm.
 
     A `partitioned` optimizer holds parts of the weights, so its norms and sizes are not recorded.
     """
@@ -36,7 +36,7 @@ class OptimizerWatch:
         partitioned: bool = False,
     ) -> None:
         self.partitioned = partitioned
-        self.optimizer = None if optimizer is None else unwrap_optimizer(optimizer)
+        self.inner = None if optimizer is None else unwrap_optimizer(optimizer)
         self._scaler = scaler if scaler is not None and scaler.is_enabled() else None
         self._emit = emit
         self._step: int | None = None
@@ -45,9 +45,10 @@ class OptimizerWatch:
         self._records_late = False
         self._update: dict[str, Any] | None = None
         self.measures_norm = not partitioned
-        self._hook = self.optimizer and self.optimizer.register_step_post_hook(self._on_update)
+        self._hook = self.inner and self.inner.register_step_post_hook(self._on_update)
 
     def begin(self, step: int) -> None:
+        """Call this at the first micro-batch of each step."""
         self._end_step()
         self._step = step
         self._pending = self._rates()
@@ -87,12 +88,12 @@ class OptimizerWatch:
         scalars, self._pending = self._pending, None
         if self._step is None or not scalars:
             return
-        if update is None and self._scaler is not None and self.optimizer is not None:
+        if update is None and self._scaler is not None and self.inner is not None:
             scalars[fmt.SKIPPED] = 1
         self._emit(self._step, scalars | (update or {}), update is not None)
 
     def _groups(self) -> list[dict[str, Any]]:
-        return [] if self.optimizer is None else self.optimizer.param_groups
+        return [] if self.inner is None else self.inner.param_groups
 
     def _rates(self) -> dict[str, Any]:
         rates = [group.get("lr") for group in self._groups()]
@@ -107,7 +108,8 @@ class OptimizerWatch:
         return [parameter for group in self._groups() for parameter in group["params"]]
 
     def describe(self) -> dict[str, Any]:
-        if self.optimizer is None:
+        """The header's description of the optimizer."""
+        if self.inner is None:
             return {}
         plain = bool | int | float | str | tuple | None
         groups = [
@@ -115,18 +117,18 @@ class OptimizerWatch:
             | ({} if self.partitioned else {"parameters": sum(map(torch.numel, group["params"]))})
             for group in self._groups()
         ]
-        return {"class": type(self.optimizer).__name__, "groups": groups}
+        return {"class": type(self.inner).__name__, "groups": groups}
 
 
 def _gradient_norm(gradients: Iterable[Tensor]) -> dict[str, Tensor]:
     by_device, sharded = defaultdict(list), False
     for gradient in gradients:
         sharded |= hasattr(gradient, "to_local")
-        part = gradient.coalesce().values() if gradient.is_sparse else local(gradient)
+        part = gradient.coalesce().values() if gradient.is_sparse else local_shard(gradient)
         by_device[part.device].append(part)
     if not by_device:
         return {}
-    first = _meeting_place(by_device)
+    first = _common_device(by_device)
     norms = [
         torch.stack([norm.float() for norm in torch._foreach_norm(parts)])
         for parts in by_device.values()
@@ -135,14 +137,14 @@ def _gradient_norm(gradients: Iterable[Tensor]) -> dict[str, Tensor]:
     return {fmt.GRAD_NORM_LOCAL if sharded else fmt.GRAD_NORM_CLIPPED: torch.cat(norms).norm()}
 
 
-def _meeting_place(devices: Iterable[torch.device]) -> torch.device:
+def _common_device(devices: Iterable[torch.device]) -> torch.device:
     """An accelerator, if there is one: a copy to the host would have to be waited for."""
     return min(devices, key=lambda device: device.type == "cpu")
 
 
 def bit_sum(tensor: Tensor) -> Tensor | None:
     """A sum of the bits: a float sum would round a small update away. None if it is empty."""
-    values = local(tensor)
+    values = local_shard(tensor)
     if not values.numel() or values.element_size() not in _INTEGERS:
         return None
     bits = values.view(_INTEGERS[values.element_size()])
@@ -150,9 +152,10 @@ def bit_sum(tensor: Tensor) -> Tensor | None:
 
 
 def fingerprint(parameters: Iterable[Tensor]) -> Tensor | None:
+    """One number that changes when any trainable parameter does."""
     found = (bit_sum(parameter) for parameter in parameters if parameter.requires_grad)
     sums = [item for item in found if item is not None]
     if not sums:
         return None
-    device = _meeting_place(item.device for item in sums)
+    device = _common_device(item.device for item in sums)
     return torch.stack([item.to(device, non_blocking=True) for item in sums]).sum()

@@ -1,4 +1,4 @@
-"""A batch on the host: where its targets are, where its examples start, and their hashes."""
+"""A batch as NumPy arrays: where its targets are, where its examples start, and their hashes."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from dumper.format import TWO_SIDED_TASKS
 
-IGNORE_INDEX = -100  # torch's default. Any other negative label is no target either
+IGNORE_INDEX = -100  # torch's default. Other negative labels are ignored too
 
 
 @dataclass(frozen=True)
 class LabelSpec:
-    """How to read a run's batches."""
+    """How to read the labels of a run: its task, its shift, and the ids that are not targets."""
 
     task: str
     shift: bool
@@ -20,33 +20,33 @@ class LabelSpec:
     source_pad: int | None
 
 
-class Rows:
-    """`arrays` holds the `[B, T]` columns of the records table, under their names."""
+class HostBatch:
+    """A batch on the CPU. `arrays` holds its `[batch, length]` columns of the records table."""
 
-    def __init__(self, arrays: dict[str, np.ndarray], layout: LabelSpec) -> None:
-        self.layout, self.shift = layout, layout.shift
+    def __init__(self, arrays: dict[str, np.ndarray], spec: LabelSpec) -> None:
+        self.spec, self.shift = spec, spec.shift
         self._given = arrays
         self.arrays = arrays = dict(arrays)
-        self.moved = int("shift_labels" in arrays and layout.task == "causal")
+        self.moved = int("shift_labels" in arrays and spec.task == "causal")
         for key in ("attention_mask", "loss_mask"):
             if key in arrays:
                 arrays[key] = arrays[key] != 0
         if "shift_labels" in arrays:
             self._unshift(arrays.pop("shift_labels"))
         self.labels = arrays["labels"] = arrays["labels"].astype(np.int64, copy=False)
-        self._labelled = (self.labels >= 0) & (self.labels != layout.ignore_index)
+        self._labelled = (self.labels >= 0) & (self.labels != spec.ignore_index)
         self.supervised = self._labelled.copy()
         if "loss_mask" in arrays:
             self.supervised &= arrays["loss_mask"]
 
-    def under(self, layout: LabelSpec) -> "Rows":
-        """The same batch, read in another way."""
-        return Rows(self._given, layout)
+    def under(self, spec: LabelSpec) -> "HostBatch":
+        """The same batch, read with another spec."""
+        return HostBatch(self._given, spec)
 
     def _unshift(self, shifted: np.ndarray) -> None:
         """Store `shift_labels` as the labels that they stand for."""
-        arrays, ignore = self.arrays, self.layout.ignore_index
-        if self.layout.task != "causal":
+        arrays, ignore = self.arrays, self.spec.ignore_index
+        if self.spec.task != "causal":
             arrays["labels"], self.shift = shifted, False
             return
         labels = np.pad(shifted.astype(np.int64), ((0, 0), (1, 0)), constant_values=ignore)
@@ -68,20 +68,20 @@ class Rows:
 
     def sides(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each side's tokens as they were before masking, and which of them are not padding."""
-        layout, inputs = self.layout, self.arrays.get("input_ids")
+        spec, inputs = self.spec, self.arrays.get("input_ids")
         labelled = self._labelled
-        target = self.labels, labelled & (self.labels != layout.pad)
+        target = self.labels, labelled & (self.labels != spec.pad)
         if inputs is None:
             return [target]
-        if layout.task == "masked":
+        if spec.task == "masked":
             inputs = np.where(labelled, self.labels, inputs)
-        real = self.arrays.get("attention_mask", True) & (inputs != layout.source_pad)
-        return [(inputs, real), target] if layout.task in TWO_SIDED_TASKS else [(inputs, real)]
+        real = self.arrays.get("attention_mask", True) & (inputs != spec.source_pad)
+        return [(inputs, real), target] if spec.task in TWO_SIDED_TASKS else [(inputs, real)]
 
     def examples(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and offset of each example. Packed ones start where positions count from 0."""
         positions = self.arrays.get("position_ids")
-        if positions is None or self.layout.task in TWO_SIDED_TASKS or positions.size == 0:
+        if positions is None or self.spec.task in TWO_SIDED_TASKS or positions.size == 0:
             return np.arange(len(self.labels)), np.zeros(len(self.labels), np.int64)
         attended = self.arrays.get("attention_mask", True)
         counting = (positions > 0) & attended
@@ -120,6 +120,7 @@ class Rows:
         return total
 
     def row_hashes(self) -> np.ndarray:
+        """An int64 hash for each whole row."""
         count = len(self.labels)
         return self.hashes(np.arange(count), np.zeros(count, np.int64)).view(np.int64)
 

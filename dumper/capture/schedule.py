@@ -1,15 +1,12 @@
-"""Which steps are recorded, and where each split stands."""
+"""Decide which batches are recorded: those of scheduled steps, and loss spikes."""
 
 from dataclasses import dataclass
 
-from dumper.format import TRAIN
-
-# A fingerprint reads every weight, so the gap between two doubles until it is this long.
-_FINGERPRINT_GAP = 100
+from dumper.format import TRAIN, RecentLosses
 
 
 @dataclass
-class Cursor:
+class _Cursor:
     first: int
     step: int
     calls: int = 0  # within this step
@@ -17,39 +14,66 @@ class Cursor:
 
 
 class Schedule:
+    """Tracks the current step of each split."""
+
     def __init__(self, every: int, max_examples: int | None) -> None:
         self.every, self._max_examples = every, max_examples
-        self.cursors: dict[str, Cursor] = {}
+        self._cursors: dict[str, _Cursor] = {}
 
     def is_due(self, step: int, split: str = TRAIN) -> bool:
-        cursor = self.cursors.get(TRAIN)
+        """Whether this step is recorded."""
+        cursor = self._cursors.get(TRAIN)
         if split != TRAIN or cursor is None or step == cursor.first:
             return True
         return step % self.every == 0 or (step < self.every and step & (step - 1) == 0)
 
     def check_order(self, step: int, split: str) -> None:
-        if (cursor := self.cursors.get(split)) and step < cursor.step:
+        """Raise if the split is not a name, or if its step goes back."""
+        if not isinstance(split, str) or not split:
+            raise TypeError(f'split must be a name such as "train" or "eval", not {split!r}')
+        if (cursor := self._cursors.get(split)) and step < cursor.step:
             raise ValueError(
-                f"step went back from {cursor.step} to {step}: pass the global optimizer step, "
+                f"step went back from {cursor.step} to {step}. Pass the global optimizer step, "
                 "not a counter that restarts with each epoch"
             )
 
     def advance(self, step: int, split: str) -> int:
         """Count a call, and return its micro-batch number."""
-        cursor = self.cursors.get(split)
+        cursor = self._cursors.get(split)
         if cursor is None or step > cursor.step:
-            cursor = self.cursors[split] = Cursor(cursor.first if cursor else step, step)
+            cursor = self._cursors[split] = _Cursor(cursor.first if cursor else step, step)
         cursor.calls += 1
         return cursor.calls - 1
 
     def take_rows(self, split: str, rows: int) -> int:
-        """How many of a batch's rows still fit under the step's cap."""
-        cursor = self.cursors[split]
+        """How many of a batch's rows can be recorded without exceeding `max_examples`."""
+        cursor = self._cursors[split]
         if self._max_examples:
             rows = min(rows, self._max_examples - cursor.rows)
         cursor.rows += rows
         return rows
 
-    def wants_fingerprint(self, last: int | None) -> bool:
-        cursor = self.cursors[TRAIN]
-        return last is None or cursor.step - last >= min(last - cursor.first + 1, _FINGERPRINT_GAP)
+
+_MAX_IN_A_ROW = 3
+_STEPS_PER_REFILL = 1000
+
+
+class SpikeDetector:
+    """Finds loss spikes. Saves up to `budget` of them, and one more every thousand steps."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._left = float(budget)
+        self._recent = RecentLosses()
+        self._in_a_row = 0
+        self._step = 0
+
+    def should_save(self, step: int, loss: float, skip: bool) -> bool:
+        """Take the next loss. With `skip`, it only joins the history."""
+        self._left = min(self._budget, self._left + max(0, step - self._step) / _STEPS_PER_REFILL)
+        self._step = step
+        self._in_a_row = self._in_a_row + 1 if self._recent.add(loss) else 0
+        if skip or self._left < 1 or not 0 < self._in_a_row <= _MAX_IN_A_ROW:
+            return False
+        self._left -= 1
+        return True

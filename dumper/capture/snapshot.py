@@ -1,4 +1,4 @@
-"""Copies of tensors on their way to the host. Taking one never waits for a device."""
+"""Copy tensors to the CPU without waiting for their device."""
 
 import threading
 import time
@@ -13,6 +13,8 @@ from torch import Tensor
 
 
 class Snapshot:
+    """Starts to copy some tensors. Only `read` waits for the copy."""
+
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._copies = {
             key: tensor.detach().to("cpu", non_blocking=True, copy=True)
@@ -47,7 +49,7 @@ class Snapshot:
         }
 
 
-class Gathered:
+class PackedSnapshot:
     """Many small tensors of one type, in one copy for each device. None stays None."""
 
     def __init__(self, tensors: Iterable[Tensor | None]) -> None:
@@ -91,18 +93,20 @@ def take_scalars(values: Mapping[str, Any]) -> Snapshot:
             continue
         if isinstance(value, Tensor):
             # Gathering a sharded tensor would be a collective.
-            tensor = local(value)
+            tensor = local_shard(value)
         elif isinstance(value, int | float | np.number | np.bool_ | np.ndarray):
             tensor = torch.as_tensor(value, dtype=torch.float64, device="cpu")
         else:
-            raise TypeError(f"{name!r} is a {type(value).__name__}: pass a number")
+            raise TypeError(f"{name!r} must be a number or a tensor, not a {type(value).__name__}")
         if tensor.numel() != 1:
-            raise ValueError(f"{name!r} has shape {list(tensor.shape)}: pass one number")
+            raise ValueError(
+                f"{name!r} must be a single number, but has shape {list(tensor.shape)}"
+            )
         tensors[str(name)] = tensor.detach().reshape(())
     return Snapshot(tensors)
 
 
-def local(tensor: Any) -> Tensor:
+def local_shard(tensor: Any) -> Tensor:
     """This process's part of a tensor."""
     # Outside a forward pass a ZeRO-3 parameter is empty, and `ds_tensor` holds its shard.
     shard = getattr(tensor, "ds_tensor", None)

@@ -1,4 +1,4 @@
-"""A dump of a run that has not begun, made without leaving a trace. `preflight` judges it."""
+"""Record a dump before training starts, without affecting training. `preflight` checks it."""
 
 from dumper.dry_run.run import DryRun, record_dry_run
 

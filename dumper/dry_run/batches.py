@@ -1,4 +1,4 @@
-"""The first batches of a loader, read so that the loader can still give them to training."""
+"""Read the first batches of a loader, so that training still gets them afterwards."""
 
 import io
 import time
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from dumper.adapters.ids import take_ids
+from dumper.adapters.columns import take_ids
 from dumper.capture.batch import labels_of, read_batch
 from dumper.dry_run.state import reachable
 
@@ -20,6 +20,8 @@ _SECONDS, _LEAST_BATCHES = 5.0, 8  # for a loader that is slow
 
 @dataclass(frozen=True)
 class LoadedBatch:
+    """A batch from the loader, and the ids of its examples."""
+
     arguments: dict[str, Any]
     ids: list[str] | None = None
 
@@ -29,7 +31,7 @@ class LoadedBatch:
 
 
 def read_batches(loader: Any, rows: int, name: str) -> tuple[list[LoadedBatch], bool]:
-    """About so many rows, and whether those are all. Call it within `preserved(loader)`."""
+    """Read about `rows` rows, and say whether those are all. Use it inside `preserved(loader)`."""
     _refuse_one_shot(loader, name)
     inner = getattr(loader, "base_dataloader", loader)
     if isinstance(inner, DataLoader):
@@ -74,14 +76,14 @@ def _refuse_one_shot(loader: Any, name: str) -> None:
         hidden = not hasattr(part, "__dict__") or isinstance(part, io.IOBase)
         if isinstance(part, Iterator) and hidden and not getattr(part, "writable", bool)():
             raise ValueError(
-                f"{name} draws on a {type(part).__name__}, which can be read only once, so "
-                "training would miss the batches that are checked. Pass a second one made the "
-                "same way, as list(itertools.islice(batches, 100))"
+                f"{name} reads from a {type(part).__name__}, which can be read only once, so "
+                "training would miss the checked batches. Create a second one in the same way, "
+                "and pass list(itertools.islice(second, 100))"
             )
 
 
 def guess_task(batches: list[LoadedBatch], mask_id: int | None, ignore_index: int) -> str:
-    """From how the labels stand to the inputs, for when there is no model to ask."""
+    """Infer the task from how the labels relate to the inputs, when there is no model."""
     pairs: list[tuple[Any, Tensor]] = [
         (batch.arguments.get("input_ids"), batch.labels) for batch in batches
     ]
@@ -93,10 +95,10 @@ def guess_task(batches: list[LoadedBatch], mask_id: int | None, ignore_index: in
     wanted = labels != ignore_index
     if mask_id is not None and (fed == mask_id).any():
         return "masked"
-    shares = [(fed.roll(-lag) == labels)[wanted].float().mean() for lag in (0, 1)]
-    if not wanted.any() or max(shares) > 0.8:
+    matches = [(fed.roll(-lag) == labels)[wanted].float().mean() for lag in (0, 1)]
+    if not wanted.any() or max(matches) > 0.8:
         return "causal"
     raise ValueError(
-        "cannot tell the task from the batches, whose labels are neither their inputs nor the "
-        'next ones: pass model=, or task="seq2seq", "causal" or "masked"'
+        "cannot infer the task, because the labels are neither the inputs nor the inputs shifted "
+        'by one. Pass model=, or task="seq2seq", "causal" or "masked"'
     )

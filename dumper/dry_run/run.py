@@ -1,41 +1,116 @@
-"""Each step is a batch. The first few try the model, with the audit, and the rest have no ranks."""
+"""Record a loader's first batches, one in each step.
 
+The model is run and audited on the first few. The rest are recorded without ranks.
+"""
+
+import inspect
 import os
 import shutil
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from dumper.adapters.agreement import Loss
-from dumper.adapters.objectives import objective_of
-from dumper.adapters.recording import Recording
-from dumper.capture.model import alignment, is_classifier
+from dumper.adapters.base import HookedDumper
+from dumper.adapters.loss_scaling import TrainerLoss
+from dumper.adapters.objectives import objective_class
+from dumper.capture.logits import MissingLogits
+from dumper.capture.model import is_classifier, is_sharded, local_model, task_and_shift
 from dumper.capture.rows import LabelSpec
-from dumper.capture.unranked import Unranked
-from dumper.capture.wrappers import is_sharded, local_model
-from dumper.dry_run import model_batches as trials
-from dumper.dry_run import stage as stages
+from dumper.dry_run import model_batches
 from dumper.dry_run.batches import LoadedBatch, guess_task, read_batches
 from dumper.dry_run.state import preserved
 from dumper.errors import DumperWarning
-from dumper.format import TRAIN
-from dumper.probes.isolation import untouched
-from dumper.recorder import Dumper
+from dumper.format import EVAL, TRAIN
+from dumper.probes.isolation import isolated
+
+# The options of Dumper that say how to read a batch.
+_OPTIONS = ("task", "shift", "ignore_index", "source_tokenizer", "special_ids")
+LossFunction = Callable[[dict[str, Any]], Tensor | None]
+
+
+@dataclass(frozen=True)
+class _Setup:
+    loader: Any
+    evaluations: dict[str, Any]  # loaders, by split
+    tokenizer: Any
+    model: nn.Module | None
+    loss: LossFunction  # calls the model
+    options: dict[str, Any]
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def _call(model: Any, batch: dict[str, Any]) -> Tensor | None:
+    names = inspect.signature(model.forward).parameters
+    takes_all = any(item.kind is item.VAR_KEYWORD for item in names.values())
+    if "input_ids" not in names and not takes_all:
+        output = model(batch["input_ids"])
+    else:
+        tensors = {key: value for key, value in batch.items() if isinstance(value, Tensor)}
+        output = model(**tensors if takes_all else {k: batch[k] for k in batch if k in names})
+    return output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+
+
+def _from_trainer(trainer: Any, options: dict[str, Any]) -> _Setup:
+    """Set the trainer up as `train()` would. Call it within `preserved(trainer)`."""
+    from transformers import PreTrainedTokenizerBase, ProcessorMixin
+    from transformers.trainer import align_special_tokens
+
+    from dumper.adapters.trainer import DumperCallback, settings_of, tokenizer_of
+
+    given = {"tokenizer": tokenizer_of(trainer)}
+    for callback in trainer.callback_handler.callbacks:
+        if isinstance(callback, DumperCallback):
+            given |= {k: v for k, v in callback._options.items() if k in (*_OPTIONS, "tokenizer")}
+    given |= options
+    args, model = trainer.args, trainer.model
+    if getattr(args, "activation_checkpointing", False):
+        # With the reentrant kind, gradients may stop short of the adapters.
+        settings = dict(args.activation_checkpointing_kwargs or {})
+        own = {key: settings.pop(key) for key in ("every_n_layers", "offload") if key in settings}
+        model.activation_checkpointing_enable(settings or None, **own)
+    has_tokens = isinstance(trainer.processing_class, PreTrainedTokenizerBase | ProcessorMixin)
+    if has_tokens and hasattr(model, "config"):
+        align_special_tokens(model, trainer.processing_class)
+    trainer.current_gradient_accumulation_steps = 1
+
+    def loss(batch: dict[str, Any]) -> Tensor:
+        with trainer.accelerator.autocast(), trainer.compute_loss_context_manager():
+            return trainer.compute_loss(model, trainer._prepare_inputs(batch))
+
+    sets = trainer.eval_dataset
+    if isinstance(sets, dict):
+        evaluations = {f"{EVAL}_{name}": trainer.get_eval_dataloader(name) for name in sets}
+    else:
+        evaluations = {} if sets is None else {EVAL: trainer.get_eval_dataloader()}
+    return _Setup(
+        trainer.get_train_dataloader(),
+        evaluations,
+        given.pop("tokenizer"),
+        model,
+        loss,
+        given,
+        settings_of(trainer),
+    )
+
 
 _ROWS, _EVAL_ROWS = 2_048, 512
 
 
 @dataclass(frozen=True)
 class DryRun:
-    rows: dict[str, int]  # read of each split
+    """What a dry run covered."""
+
+    rows: dict[str, int]  # how many were read, by split
     whole: bool  # whether those are all the training rows
-    model_rows: int = 0  # that went through the model
-    shortened: bool = False  # whether those are an extract, which comes as a step of its own
-    backward: bool = False
+    model_rows: int = 0  # how many rows the model was run on
+    shortened: bool = False  # whether those were shortened. They are then an extra first step
+    backward: bool = False  # whether there was a backward pass
     remarks: tuple[str, ...] = ()  # the recorder's warnings, and why the model was not run
 
 
@@ -45,22 +120,32 @@ def record_dry_run(
     tokenizer: Any = None,
     model: nn.Module | None = None,
     eval_loader: Any = None,
-    loss: stages.LossFunction | None = None,
+    loss: LossFunction | None = None,
     **options: Any,
 ) -> DryRun:
-    """Write the dump into an empty folder. A wrong call raises ValueError or TypeError."""
-    if unknown := sorted(set(options) - set(stages.OPTIONS)):
-        raise TypeError(f"there is no option {unknown[0]!r}: it takes {', '.join(stages.OPTIONS)}")
+    """Record a dry run. A wrong call raises ValueError or TypeError.
+
+    Args:
+        folder: An empty folder for the dump.
+        source: A transformers `Trainer`, or a data loader.
+        tokenizer: The tokenizer. By default the trainer's.
+        model: With a data loader, the model to run on a few batches.
+        eval_loader: With a data loader, the one for evaluation.
+        loss: With a data loader, a function that runs the model on a batch and returns the loss.
+        **options: The options of `Dumper` that say how to read a batch.
+    """
+    if unknown := sorted(set(options) - set(_OPTIONS)):
+        raise TypeError(f"there is no option {unknown[0]!r}. Use {', '.join(_OPTIONS)}")
     is_trainer = hasattr(source, "get_train_dataloader")
     if is_trainer and any(part is not None for part in (model, eval_loader, loss)):
-        raise TypeError("a trainer has its own model, loss and evaluation set: pass it alone")
+        raise TypeError("with a trainer, do not pass a model, loss or evaluation loader")
     if not is_trainer and not hasattr(source, "__iter__"):
         raise TypeError(
-            f"cannot read batches from a {type(source).__name__}: pass a transformers Trainer, or "
+            f"cannot read batches from a {type(source).__name__}. Pass a transformers Trainer, or "
             "a data loader and its tokenizer"
         )
     model = source.model if is_trainer else model
-    if not objective_of(source).is_supervised or is_classifier(model, options.get("task")):
+    if not objective_class(source).is_supervised or is_classifier(model, options.get("task")):
         raise ValueError(
             "only a language model's labels can be checked before training. For preferences, "
             'rewards or classes, train a few steps with on_fault="warn"'
@@ -69,95 +154,98 @@ def record_dry_run(
     # Callbacks hold trackers' clients, whose threads go on. No event of theirs is fired.
     apart = [source.callback_handler] if is_trainer else []
     with (
-        warnings.catch_warnings(record=True) as said,
+        warnings.catch_warnings(record=True) as caught,
         preserved(source, tokenizer, model, eval_loader, loss, apart=apart),
-        untouched(nn.Module() if model is None else model, dropout=True),
+        isolated(nn.Module() if model is None else model, dropout=True),
     ):
         warnings.simplefilter("always", DumperWarning)
         if is_trainer:
             given = options if tokenizer is None else options | {"tokenizer": tokenizer}
-            stage = stages.of_trainer(source, given)
+            setup = _from_trainer(source, given)
         else:
             inner = None if model is None else local_model(model)
-            stage = stages.of_loader(source, tokenizer, inner, eval_loader, loss, options)
-        done = _rehearse(folder, stage, wrapped)
-    ours = (str(item.message) for item in said if item.category is DumperWarning)
+            evaluations = {} if eval_loader is None else {EVAL: eval_loader}
+            loss = loss or partial(_call, inner)
+            setup = _Setup(source, evaluations, tokenizer, inner, loss, options)
+        done = _record(folder, setup, wrapped)
+    ours = (str(item.message) for item in caught if item.category is DumperWarning)
     return replace(done, remarks=(*done.remarks, *(s.removeprefix("ranklens: ") for s in ours)))
 
 
-def _rehearse(folder: str | os.PathLike[str], stage: stages.Stage, wrapped: Any) -> DryRun:
-    batches, whole = read_batches(stage.loader, _ROWS, "the loader")
+def _record(folder: str | os.PathLike[str], setup: _Setup, wrapped: Any) -> DryRun:
+    batches, whole = read_batches(setup.loader, _ROWS, "the loader")
     if not batches:
-        raise ValueError("the loader gives no batch")
+        raise ValueError("the data loader is empty")
     others = {
         split: read_batches(loader, _EVAL_ROWS, "the evaluation loader")[0]
-        for split, loader in stage.evaluations.items()
+        for split, loader in setup.evaluations.items()
     }
     counts = {k: sum(len(b.labels) for b in v) for k, v in {TRAIN: batches, **others}.items()}
     done = DryRun(counts, whole)
-    ignore_index, task = stage.options.get("ignore_index", -100), stage.options.get("task")
-    if stage.model is None and task is None:
-        task = guess_task(batches, getattr(stage.tokenizer, "mask_token_id", None), ignore_index)
-    task, shift = alignment(stage.model, task, stage.options.get("shift"))
-    options: dict[str, Any] = stage.options | {"task": task, "every": 1, "spikes": 0}
-    found: dict[str, Any] = {"tokenizer": stage.tokenizer, "settings": stage.settings}
+    ignore_index, task = setup.options.get("ignore_index", -100), setup.options.get("task")
+    if setup.model is None and task is None:
+        task = guess_task(batches, getattr(setup.tokenizer, "mask_token_id", None), ignore_index)
+    task, shift = task_and_shift(setup.model, task, setup.options.get("shift"))
+    options: dict[str, Any] = setup.options | {"task": task, "every": 1, "spikes": 0}
+    found: dict[str, Any] = {"tokenizer": setup.tokenizer, "settings": setup.settings}
 
     dumper, first = None, 1
-    if stage.model is not None and is_sharded(wrapped):
+    if setup.model is not None and is_sharded(wrapped):
         done = replace(done, remarks=("the model is sharded, so it was not run",))
-    elif stage.model is not None:
-        layout, room = (
-            LabelSpec(task, shift, ignore_index, None, None),
-            trials.token_budget(stage.model),
-        )
-        fitting = trials.whole_batches(batches, room)
-        tried = fitting or [trials.shortened(batches, layout, room)]
-        recording = Recording(folder, stage.model, 0, options | {"audit": True}, found)
+    elif setup.model is not None:
+        spec = LabelSpec(task, shift, ignore_index, None, None)
+        budget = model_batches.token_budget(setup.model)
+        fitting = model_batches.whole_batches(batches, budget)
+        tried = fitting or [model_batches.shortened(batches, spec, budget)]
+        dumper = HookedDumper.create(folder, setup.model, 0, options | {"audit": True}, found)
         try:
             # DDP's reducer would count the backward pass.
             backward = not any(isinstance(m, DistributedDataParallel) for m in wrapped.modules())
-            for step, trial in enumerate(tried, 1):
-                backward = _try(recording, stage, step, trial, backward)
+            for step, batch in enumerate(tried, 1):
+                backward = _run_model(dumper, setup, step, batch, backward)
         except Exception as error:
-            recording.close(abrupt=True)
+            dumper.close(abrupt=True)
+            dumper = None
             shutil.rmtree(folder, ignore_errors=True)
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
             done = replace(done, remarks=(f"the model failed on a real batch ({cause})",))
         else:
-            dumper, batches, first = recording.dumper, batches[len(fitting) :], len(tried) + 1
-            rows = sum(len(trial.labels) for trial in tried)
+            batches, first = batches[len(fitting) :], len(tried) + 1
+            rows = sum(len(batch.labels) for batch in tried)
             done = replace(done, model_rows=rows, shortened=not fitting, backward=backward)
     if dumper is None:
-        dumper = Dumper(folder, model=stage.model, **found | options)
+        dumper = HookedDumper(folder, 0, model=setup.model, **found | options)
     with dumper:
-        dumper._let_go_of_model()
+        dumper.detach_model()
         steps = [(step, TRAIN, batch) for step, batch in enumerate(batches, first)]
         last = first + len(batches) - 1
         steps += [(last, split, batch) for split in others for batch in others[split]]
         for step, split, batch in steps:
-            logits = Unranked(batch.labels.shape)
+            logits = MissingLogits(batch.labels.shape)
             dumper.record(step, batch.arguments, logits, example_ids=batch.ids, split=split)
     return done
 
 
-def _try(
-    recording: Recording, stage: stages.Stage, step: int, trial: LoadedBatch, backward: bool
+def _run_model(
+    dumper: HookedDumper, setup: _Setup, step: int, batch: LoadedBatch, backward: bool
 ) -> bool:
-    """One forward pass and, if there is a loss to follow, one backward pass. Whether there was."""
-    assert stage.model is not None
-    for module in stage.model.modules():
+    """Record one forward pass and, if possible, a backward pass. Return whether there was one."""
+    assert setup.model is not None
+    for module in setup.model.modules():
         module.training = True  # not train(): an override may unmerge weights
-    device = next(stage.model.parameters()).device
-    given = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in trial.arguments.items()}
-    recording.reporter.strict = True
-    recording.hook()
+    device = next(setup.model.parameters()).device
+    given = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in batch.arguments.items()}
+    dumper.reporter.strict = True
+    dumper.add_hooks()
     with torch.enable_grad():
-        recording.begin(step, TRAIN)
-        loss = stage.loss(dict(given))
-        recording.finish(
-            lambda fed: given | fed, lambda _: None if loss is None else Loss(loss), trial.ids
+        dumper.begin_batch(step, TRAIN)
+        loss = setup.loss(dict(given))
+        dumper.end_batch(
+            lambda fed: given | fed,
+            lambda _: None if loss is None else TrainerLoss(loss),
+            batch.ids,
         )
-        recording.unhook()
+        dumper.remove_hooks()
         if loss is None or not backward:
             return False
         loss.mean().backward()

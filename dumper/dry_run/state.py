@@ -1,7 +1,7 @@
-"""Putting back all that reading a loader and calling a trainer change in the objects behind them.
+"""Restore all state that changes when a dry run reads a loader and calls a trainer.
 
-Nobody can list that state: a collator counts, a sampler holds a generator, TRL sums its tokens.
-So everything within reach is noted, and what differs afterwards is restored in place.
+That state cannot be listed: a collator may count, a sampler holds a generator, TRL sums its tokens.
+So every reachable object is saved, and whatever differs afterwards is restored in place.
 """
 
 import functools
@@ -26,15 +26,19 @@ _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.
 
 @contextmanager
 def preserved(*roots: Any, apart: Iterable[Any] = ()) -> Iterator[None]:
-    """Meanwhile, each weight within reach has no gradient and no hook that would step it."""
+    """A context that restores all objects reachable from `roots`, except those in `apart`.
+
+    Inside it, each parameter has no gradient, and no hook that would update it.
+    """
     with ExitStack() as stack:
         for thing in reachable(roots, apart):
-            if restore := _note(thing):
+            if restore := _save(thing):
                 stack.callback(restore)
         yield
 
 
 def reachable(roots: Iterable[Any], apart: Iterable[Any] = ()) -> Iterator[Any]:
+    """Yield each object that `roots` refer to, directly or not, except those in `apart`."""
     seen, waiting = {id(thing): thing for thing in apart}, list(roots)
     modules: set[str] = set()
     while waiting:
@@ -71,19 +75,19 @@ def _parts(thing: Any) -> list[Any]:
         parts = list(dict.values(thing) if isinstance(thing, dict) else thing)
         if not isinstance(thing, dict) and parts and isinstance(parts[0], int):
             parts = []
-    # Threads, queues and loggers go on living meanwhile, and must not be turned back.
+    # Threads, queues and loggers keep running meanwhile, and must not be restored.
     is_standard = type(thing).__module__.partition(".")[0] in sys.stdlib_module_names
     if not is_standard or isinstance(thing, SimpleNamespace):
         parts.append(getattr(thing, "__dict__", None))
     return parts
 
 
-def _note(thing: Any) -> Callable[[], object] | None:
-    """What restores this one object."""
+def _save(thing: Any) -> Callable[[], object] | None:
+    """Save one object's state, and return a function that restores it."""
     if _is_generator(thing):
-        return _note_generator(thing)
+        return _save_generator(thing)
     if isinstance(thing, Tensor):
-        return _note_tensor(thing)
+        return _save_tensor(thing)
     if type(thing) is np.ndarray and thing.flags.writeable and thing.size <= _ELEMENTS:
         return functools.partial(np.copyto, thing, thing.copy())
     if isinstance(thing, CellType):
@@ -96,7 +100,7 @@ def _note(thing: Any) -> Callable[[], object] | None:
     return None
 
 
-def _note_generator(thing: Any) -> Callable[[], object]:
+def _save_generator(thing: Any) -> Callable[[], object]:
     if isinstance(thing, random.Random):
         return functools.partial(thing.setstate, thing.getstate())
     if isinstance(thing, np.random.Generator):
@@ -104,7 +108,7 @@ def _note_generator(thing: Any) -> Callable[[], object]:
     return functools.partial(thing.set_state, thing.get_state())
 
 
-def _note_tensor(tensor: Tensor) -> Callable[[], object] | None:
+def _save_tensor(tensor: Tensor) -> Callable[[], object] | None:
     if tensor.requires_grad and tensor.is_leaf:
         gradient, hooks = tensor.grad, tensor._post_accumulate_grad_hooks or {}
         held, tensor.grad = dict(hooks), None
@@ -123,7 +127,7 @@ def _note_tensor(tensor: Tensor) -> Callable[[], object] | None:
 
 
 def _items(mapping: dict[Any, Any]) -> Any:
-    """Past a subclass's own methods, but in the order that hooks are called in."""
+    """The items without a subclass's overrides, in the order that hooks are called in."""
     return OrderedDict.items(mapping) if isinstance(mapping, OrderedDict) else dict.items(mapping)
 
 

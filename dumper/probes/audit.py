@@ -1,6 +1,6 @@
-"""The audit: on a few rows of a real batch, change one thing and see which logits move."""
+"""`audit=True`: change one thing in a few rows of a real batch, and measure which logits change."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dumper.capture.model import unwrap
-from dumper.capture.rows import Rows
-from dumper.capture.wrappers import is_sharded, local_model
+from dumper.capture.model import is_sharded, local_model, unwrap
+from dumper.capture.rows import HostBatch, LabelSpec
+from dumper.capture.snapshot import Snapshot
+from dumper.errors import Reporter
 from dumper.format import AUDIT_OBSTACLES, EXPERIMENTS
-from dumper.probes.calls import Caller, CannotAudit, Key, ModelCall
+from dumper.probes.replay import CannotAudit, Key, ModelCall, Replayer
+from dumper.vocabulary.table import Vocabulary
 
 _ROWS, _TOKENS = 4, 4_096  # at most, though never fewer than two rows
 _ADDED_PADDING = 8
@@ -21,42 +23,33 @@ _TF32 = 2.0**-10
 Result = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """The ids that mean something to the audit."""
-
-    specials: frozenset[int]  # never edited: a model may build its masks from them
-    stops: frozenset[int]
-    pad: int | None
-
-
 class Audit:
-    """Watches the model from now on, and runs once."""
+    """Captures the model's next forward pass, and then runs the experiments once."""
 
-    def __init__(self, model: Any, tokens: Tokens) -> None:
+    def __init__(self, model: Any, vocabulary: Vocabulary, reporter: Reporter) -> None:
         if not isinstance(model, nn.Module) or next(model.parameters(), None) is None:
-            raise ValueError("audit=True runs the model: pass model= as well")
-        self._whole, self._tokens = model, tokens
-        self._caller = Caller(local_model(model))
+            raise ValueError("audit=True needs to run the model. Pass model= as well")
+        self._model, self._vocabulary, self._reporter = model, vocabulary, reporter
+        self._replayer = Replayer(local_model(model))
 
     def release(self) -> None:
-        self._caller.release()
+        """Remove the hook from the model."""
+        self._replayer.release()
 
-    def run(
-        self, batch: Mapping[str, Tensor], rows: Rows, warn: Callable[[str], None]
-    ) -> list[Result]:
-        """A row of the audit table for each experiment."""
+    def run(self, batch: Mapping[str, Tensor], spec: LabelSpec) -> list[Result]:
+        """Return a row of the audit table for each experiment."""
+        rows = HostBatch(Snapshot(batch).read(), spec)
         results, obstacles = [], {}
         try:
-            if is_sharded(self._whole):
+            if is_sharded(self._model):
                 raise CannotAudit("sharded")
-            lab = _Lab(self._caller, batch, rows, self._tokens)
+            experiments = _Experiments(self._replayer, batch, rows, self._vocabulary)
         except Exception as error:
             obstacles = dict.fromkeys(EXPERIMENTS, error)
         else:
             for name in EXPERIMENTS:
                 try:
-                    found = getattr(lab, name.replace("-", "_"))()
+                    found = getattr(experiments, name.replace("-", "_"))()
                 except Exception as error:
                     obstacles[name] = error
                 else:
@@ -67,8 +60,8 @@ class Audit:
             obstacle = cause.args[0] if isinstance(cause, CannotAudit) else "failed"
             results.append({"experiment": name, "obstacle": obstacle})
         if obstacles:
-            warn(_why(obstacles))
-        return [result | {"passes": self._caller.passes} for result in results]
+            self._reporter.warn("audit", _why(obstacles))
+        return [result | {"passes": self._replayer.passes} for result in results]
 
 
 def _why(obstacles: dict[str, Exception]) -> str:
@@ -76,8 +69,8 @@ def _why(obstacles: dict[str, Exception]) -> str:
     cause = f"{AUDIT_OBSTACLES['failed']} ({str(error).partition(chr(10))[0] or repr(error)})"
     if isinstance(error, CannotAudit):
         cause = AUDIT_OBSTACLES[error.args[0]]
-    what = "run" if len(obstacles) == len(EXPERIMENTS) else f"try {', '.join(obstacles)}"
-    return f"the audit cannot {what}: {cause}"
+    what = "run" if len(obstacles) == len(EXPERIMENTS) else f"test {', '.join(obstacles)}"
+    return f"the audit cannot {what}, because {cause}"
 
 
 @dataclass(frozen=True)
@@ -90,25 +83,34 @@ class _Side:
     time_major: bool
 
 
-class _Lab:
-    """Each experiment is a method. It returns None where the batch gives it no meaning."""
+class _Experiments:
+    """Each experiment is a method. It returns None if it does not apply to the batch."""
 
     def __init__(
-        self, caller: Caller, batch: Mapping[str, Tensor], rows: Rows, tokens: Tokens
+        self,
+        replayer: Replayer,
+        batch: Mapping[str, Tensor],
+        rows: HostBatch,
+        vocabulary: Vocabulary,
     ) -> None:
-        self._caller, self._tokens, self._task = caller, tokens, rows.layout.task
-        config = getattr(unwrap(caller.model), "config", None)
+        self._replayer, self._task = replayer, rows.spec.task
+        self._pad, self._stops = vocabulary.pad, vocabulary.target.roles.get("eos", [])
+        config = getattr(unwrap(replayer.model), "config", None)
         named = (v for k, v in getattr(config, "__dict__", {}).items() if "_token_i" in k)
-        self._specials = [*tokens.specials, *(id_ for id_ in named if isinstance(id_, int))]
+        # Special tokens are never edited, because a model may build its masks from them.
+        self._specials = [
+            *vocabulary.special_ids(),
+            *(id_ for id_ in named if isinstance(id_, int)),
+        ]
         seq2seq = self._task == "seq2seq"
-        call = caller.real_call(batch, keeps_labels=seq2seq and "decoder_input_ids" not in batch)
+        call = replayer.real_call(batch, keeps_labels=seq2seq and "decoder_input_ids" not in batch)
         given = {name: tensor.cpu().long() for name, tensor in batch.items()}
         size, length = given["shift_labels" if "shift_labels" in given else "labels"].shape
-        self._inputs = self._side(call, given, "input_ids", rows.layout.source_pad)
+        self._inputs = self._side(call, given, "input_ids", rows.spec.source_pad)
         # A decoder that is given only labels is fed each of them one place later.
         self._delay = int(seq2seq and "decoder_input_ids" not in given)
         name = "labels" if self._delay else "decoder_input_ids"
-        self._fed = self._side(call, given, name, tokens.pad) if seq2seq else self._inputs
+        self._fed = self._side(call, given, name, self._pad) if seq2seq else self._inputs
         if self._fed is None and self._inputs is None:
             raise CannotAudit("no-ids")
         self._targets = rows.aligned(rows.shift, length)[1]
@@ -166,12 +168,15 @@ class _Lab:
         return call.changed(take)
 
     def _run(self, call: ModelCall, training: bool, shape: tuple[int, ...] | None = None) -> Tensor:
-        output, (size, length) = self._caller(call, training=training), shape or self._targets.shape
+        output, (size, length) = (
+            self._replayer(call, training=training),
+            shape or self._targets.shape,
+        )
         side = self._fed or self._inputs
         time_major = side is not None and side.time_major
         if output.shape[:2] == (length, size) and (size != length or time_major):
             output = output.transpose(0, 1)
-        if len(output) != size or output.shape[1] not in (length, length + self._caller.virtual):
+        if len(output) != size or output.shape[1] not in (length, length + self._replayer.virtual):
             raise CannotAudit("no-output")
         return output[:, -length:]
 
@@ -233,11 +238,11 @@ class _Lab:
 
     def _epsilon(self) -> float:
         weights = [
-            weight for weight in self._caller.model.parameters() if weight.is_floating_point()
+            weight for weight in self._replayer.model.parameters() if weight.is_floating_point()
         ]
         # Accelerate hides its autocast inside forward(), and hands out float32.
-        hidden = [torch.bfloat16] * hasattr(self._caller.model, "_original_forward")
-        kinds = {self._caller.dtype, *hidden, *(weight.dtype for weight in weights)}
+        hidden = [torch.bfloat16] * hasattr(self._replayer.model, "_original_forward")
+        kinds = {self._replayer.dtype, *hidden, *(weight.dtype for weight in weights)}
         rounds = weights[0].is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
         return max(_TF32 * rounds, *(torch.finfo(kind).eps for kind in kinds))
 
@@ -268,7 +273,7 @@ class _Lab:
         """Documents that only a stop token divides."""
         if self._task == "seq2seq" or self._fed is None or self._examples.any():
             return None
-        stops = np.isin(self._fed.ids, list(self._tokens.stops)) & self._fed.real
+        stops = np.isin(self._fed.ids, self._stops) & self._fed.real
         return self._edit_parts(stops.cumsum(1) - stops)
 
     def _edit_parts(self, parts: np.ndarray) -> Result | None:
@@ -314,7 +319,7 @@ class _Lab:
         real, padding = np.flatnonzero(side.real[0]), np.flatnonzero(~side.real[0])
         if not side.real[0, 0]:
             return self._rearranged(side, np.append(real, padding))
-        if self._task == "causal" and self._has_plain_mask() and self._caller.takes_positions:
+        if self._task == "causal" and self._has_plain_mask() and self._replayer.takes_positions:
             return self._rearranged(side, np.append(padding, real), count_positions=True)
         return None
 
@@ -339,7 +344,7 @@ class _Lab:
         alone = self._rows(self._call, [0], size)
         places = torch.from_numpy(order % length)
         call = alone.columns(places, length)
-        fill = {"attention_mask": 0, side.key: self._tokens.pad or 0}
+        fill = {"attention_mask": 0, side.key: self._pad or 0}
         added = torch.from_numpy(order < 0)
         if added.any():
             call = call.changed(
@@ -370,7 +375,7 @@ def _is_triangular(mask: Tensor) -> bool:
     return len(mask) > 1 and all(len(mask[part].unique()) == 1 for part in (above, ~above))
 
 
-def _number_examples(rows: Rows, call: ModelCall, shape: tuple[int, int]) -> np.ndarray:
+def _number_examples(rows: HostBatch, call: ModelCall, shape: tuple[int, int]) -> np.ndarray:
     """Each position's example within its row, by whatever the batch marks its examples with."""
     starts = np.zeros(shape, bool)
     row, offset = rows.examples()

@@ -1,4 +1,4 @@
-"""Running a model between its forward and backward passes without leaving a trace."""
+"""Run a model between its forward and backward passes without affecting training."""
 
 import random
 import sys
@@ -14,8 +14,11 @@ _LARGE = 1 << 16
 
 
 @contextmanager
-def untouched(model: nn.Module, *, dropout: bool) -> Iterator[None]:
-    """Run `model` in eval mode, or with `dropout` in the modes that it trains in."""
+def isolated(model: nn.Module, *, dropout: bool) -> Iterator[None]:
+    """A context without gradients that restores the model's state and the random state.
+
+    The model is in eval mode, or with `dropout` in its current mode.
+    """
     with ExitStack() as stack:
         stack.enter_context(_random_state(model))
         stack.enter_context(_module_state(model, dropout))

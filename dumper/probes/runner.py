@@ -1,92 +1,136 @@
-"""Scoring the probes in the middle of a training step."""
+"""Score the probes, and generate from them, in the middle of a training step."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
-from dumper.capture.line_up import line_up, logits_of
-from dumper.capture.model import unwrap
+from dumper.capture.logits import logits_of, match_positions
+from dumper.capture.model import is_sharded, local_model, unwrap, virtual_tokens
 from dumper.capture.rows import LabelSpec
-from dumper.capture.wrappers import is_sharded, local_model, virtual_tokens
-from dumper.errors import DumperWarning
+from dumper.errors import Reporter
 from dumper.format import CLASS_TASKS, PROBE, PROBE_TRAIN_MODE
 from dumper.probes.batches import Batch, Probes, as_batches
-from dumper.probes.generation import generate
-from dumper.probes.isolation import untouched
+from dumper.probes.isolation import isolated
+
+_UNANSWERED_TOKENS = 64
+_NOT_INPUTS = (
+    "labels",
+    "shift_labels",
+    "loss_mask",
+    "decoder_input_ids",
+    "decoder_attention_mask",
+)
 
 
-def prepare(
-    probes: Any,
-    *,
-    model: nn.Module | None,
-    tokenizer: Any,
-    task: str,
-    ignore_index: int,
-    special_ids: Mapping[str, Any] | None = None,
-    shift: bool | None = None,
-) -> "ProbeRunner":
-    """Check and encode what `Dumper` was given as `probes`."""
-    if not isinstance(probes, Probes):
-        probes = Probes(probes)
-    if model is None:
-        raise ValueError("probes are scored by the model: pass model= as well")
-    model = local_model(model)
-    if probes.generate and task in ("masked", *CLASS_TASKS):
-        raise ValueError(f"a {task} model cannot generate: leave generate out of Probes")
-    if probes.generate is True and not hasattr(model, "generate"):
-        raise ValueError(
-            f"{type(model).__name__} has no generate method: pass Probes(generate=function), "
-            "where the function maps a batch to each row's new token ids"
-        )
-    tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
-    pad_id = (special_ids or {}).get("pad", getattr(tokenizer, "pad_token_id", None))
-    shift = task == "causal" if shift is None else shift
-    batches = as_batches(probes, tokenizer, task, shift, ignore_index)
-    return ProbeRunner(probes, batches, model, LabelSpec(task, shift, ignore_index, pad_id, pad_id))
+def _greedy_decode(
+    model: Any, batch: Batch, *, task: str, targets: Tensor, pad_id: int, limit: int | None
+) -> list[list[int]]:
+    """Generate each row's tokens up to its first stop token. `targets` marks the scored labels."""
+    if task == "seq2seq":
+        inputs = {key: value for key, value in batch.items() if key not in _NOT_INPUTS}
+    else:
+        inputs = _prompts(batch, targets, pad_id)
+    lengths = targets.sum(1)
+    usual = max(2 * int(lengths.max()) + 8, 0 if lengths.all() else _UNANSWERED_TOKENS)
+    output = model.generate(
+        **inputs,
+        max_new_tokens=limit or usual,
+        max_length=None,
+        do_sample=False,
+        num_beams=1,
+        num_return_sequences=1,
+        use_cache=True,
+        pad_token_id=pad_id,
+        return_dict_in_generate=True,
+    )
+    given = 1 if task == "seq2seq" else inputs["input_ids"].shape[1]
+    stop = model.generation_config.eos_token_id
+    stops = set(stop) if isinstance(stop, list | tuple) else {stop}
+    return [_through_stop(row, stops) for row in output.sequences[:, given:].tolist()]
+
+
+def _prompts(batch: Batch, targets: Tensor, pad_id: int) -> Batch:
+    """What comes before each row's first target, padded on the left."""
+    ids = batch["input_ids"]
+    attended = batch.get("attention_mask", torch.ones_like(ids)).bool()
+    prompts = []
+    firsts = targets.int().argmax(1).where(targets.any(1), ids.shape[1])
+    for row, mask, first in zip(ids, attended, firsts.tolist(), strict=True):
+        prompts.append(row[mask][: max(1, int(mask[:first].sum()))])
+    masks = [torch.ones_like(prompt) for prompt in prompts]
+    return {
+        "input_ids": pad_sequence(prompts, True, pad_id, padding_side="left"),
+        "attention_mask": pad_sequence(masks, True, 0, padding_side="left"),
+    }
+
+
+def _through_stop(row: list[int], stops: set[Any]) -> list[int]:
+    return row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))]
 
 
 class ProbeRunner:
+    """Checks and encodes the option `probes=` of `Dumper`, and runs the probes on request."""
+
     def __init__(
         self,
-        probes: Probes,
-        batches: list[Batch],
-        model: nn.Module,
-        layout: LabelSpec,
+        probes: Any,
+        model: nn.Module | None,
+        tokenizer: Any,
+        special_ids: Mapping[str, Any] | None,
+        spec: LabelSpec,
+        reporter: Reporter,
     ) -> None:
-        self._probes = probes
-        self._model = model
-        self._task, self._shift, self._ignore_index = layout.task, layout.shift, layout.ignore_index
-        self._pad_id = layout.pad or 0
+        if model is None:
+            raise ValueError("probes= needs the model to score them. Pass model= as well")
+        self._probes = probes = probes if isinstance(probes, Probes) else Probes(probes)
+        self._model, self._reporter = local_model(model), reporter
+        if probes.generate and spec.task in ("masked", *CLASS_TASKS):
+            raise ValueError(f"a {spec.task} model cannot generate. Use Probes(generate=False)")
+        if probes.generate is True and not hasattr(self._model, "generate"):
+            raise ValueError(
+                f"{type(self._model).__name__} has no generate method. Pass "
+                "Probes(generate=function), where the function maps a batch to each row's new "
+                "token ids"
+            )
+        self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
+        own_pad_id = getattr(self._tokenizer, "pad_token_id", None)
+        self._pad_id = (special_ids or {}).get("pad", own_pad_id) or 0
+        self._encode(spec)
+
+    def use(self, spec: LabelSpec) -> None:
+        """Encode the probes again if the loss reads labels differently than expected."""
+        if spec != self._spec:
+            self._encode(spec)
+
+    def _encode(self, spec: LabelSpec) -> None:
+        self._spec = spec
         self._batches: list[tuple[Batch, list[Any]]] = []
         count = 0
-        for batch in batches:
+        for batch in as_batches(self._probes, self._tokenizer, spec):
             rows = len(_labels(batch))
             ids = batch.pop("example_ids", [f"probe-{count + row + 1}" for row in range(rows)])
             self._batches.append((batch, ids))
             count += rows
-        if probes.forward is None:
-            self._check_call(batches[0])
+        if self._probes.forward is None:
+            self._check_call(self._batches[0][0])
 
     def run(self, record: Callable[..., None]) -> None:
-        """Score every probe in eval mode, then with dropout."""
-        if self._batches and is_sharded(self._model):
-            # Running it takes collectives, and any process may have stopped recording.
-            self._batches = []
-            warnings.warn(
-                "ranklens: probes are skipped, as the model is sharded. Follow them as an "
-                "evaluation set, or run `analyze score` on checkpoints",
-                DumperWarning,
-                stacklevel=2,
+        """Score every probe in eval mode, then with dropout, and pass each batch to `record`."""
+        # A sharded model needs collectives, and another process may have stopped recording.
+        if is_sharded(self._model):
+            return self._reporter.warn(
+                "sharded probes",
+                "probes are skipped, because the model is sharded. Use them as an evaluation set "
+                "instead, or run `analyze score` on checkpoints",
             )
-        if not self._batches:
-            return
         device = next(self._model.parameters()).device
         for split, dropout in ((PROBE, False), (PROBE_TRAIN_MODE, True)):
-            with untouched(self._model, dropout=dropout):
+            with isolated(self._model, dropout=dropout):
                 for stored, ids in self._batches:
                     batch = {
                         key: value.to(device, copy=True) if isinstance(value, Tensor) else value
@@ -102,22 +146,15 @@ class ProbeRunner:
         output = forward(batch) if forward else self._model(**self._arguments(batch))
         logits = logits_of(output)
         if logits is None:
-            raise ValueError("the model gave no logits for the probes: pass Probes(forward=...)")
-        return line_up(
-            batch,
-            logits,
-            shift=self._shift,
-            ignore_index=self._ignore_index,
-            virtual=virtual_tokens(self._model),
-            pad_id=self._pad_id,
-        )
+            raise ValueError("the model returned no logits. Pass Probes(forward=function)")
+        return match_positions(batch, logits, self._spec, virtual_tokens(self._model), self._pad_id)
 
     def _arguments(self, batch: Batch) -> Batch:
         inner = unwrap(self._model)
         parameters = inspect.signature(inner.forward).parameters
         if hasattr(inner, "can_generate"):
             # Without labels there is no loss to pay for, and fused losses leave the logits alone.
-            needs_labels = self._task == "seq2seq" and "decoder_input_ids" not in batch
+            needs_labels = self._spec.task == "seq2seq" and "decoder_input_ids" not in batch
             unused = {"loss_mask", "shift_labels", *(() if needs_labels else ("labels",))}
             cache = {"use_cache": False} if "use_cache" in parameters else {}
             return {**{key: batch[key] for key in batch if key not in unused}, **cache}
@@ -136,8 +173,8 @@ class ProbeRunner:
             inspect.signature(self._model.forward).bind(**self._arguments(batch))
         except TypeError as error:
             raise ValueError(
-                f"{type(self._model).__name__} cannot be called with the probes' keys ({error}): "
-                "pass Probes(batch, forward=function), where the function maps a batch to logits"
+                f"{type(self._model).__name__} cannot be called with the probes' keys ({error}). "
+                "Pass Probes(batch, forward=function), where the function maps a batch to logits"
             ) from error
 
     def _generate(self, batch: Batch) -> list[list[int]] | None:
@@ -146,15 +183,15 @@ class ProbeRunner:
             return [[int(token) for token in row] for row in method(batch)]
         if not method:
             return None
-        targets = _labels(batch) != self._ignore_index
+        targets = _labels(batch) != self._spec.ignore_index
         if "labels" in batch and "loss_mask" in batch:
             targets &= batch["loss_mask"].bool()
-        if self._task == "causal" and not ("labels" in batch and self._shift):
+        if self._spec.task == "causal" and not ("labels" in batch and self._spec.shift):
             targets = pad(targets, (1, 0))  # such labels stand one place before their tokens
-        return generate(
+        return _greedy_decode(
             self._model,
             batch,
-            task=self._task,
+            task=self._spec.task,
             targets=targets,
             pad_id=self._pad_id,
             limit=self._probes.max_new_tokens,

@@ -1,1 +1,1 @@
-"""Any tokenizer to a table of pieces."""
+"""Turn any tokenizer into the vocabulary table of a dump."""

@@ -1,4 +1,4 @@
-"""The vocabulary that a dump carries, so that it is read without a tokenizer."""
+"""The vocabulary table of a dump, which lets reports show text without the tokenizer."""
 
 import hashlib
 import operator
@@ -15,6 +15,16 @@ SpecialIds = Mapping[str, int | Iterable[int] | None]
 
 
 class Vocabulary:
+    """The target side's tokens, and the source side's if it has its own.
+
+    Args:
+        tokenizer: As for `Dumper`.
+        source_tokenizer: As for `Dumper`.
+        special_ids: As for `Dumper`.
+        model_ids: The special token ids of the model's config, by role.
+        classes: A classifier's classes. They are the target side, and the tokens are the source.
+    """
+
     def __init__(
         self,
         tokenizer: Any,
@@ -23,7 +33,6 @@ class Vocabulary:
         model_ids: Mapping[str, list[int]],
         classes: Sequence[str] | None = None,
     ) -> None:
-        """With `classes`, those are the target side, and the tokenizer's is the source."""
         target, source = read_sides(tokenizer, source_tokenizer)
         given = _read_special_ids(special_ids or {})
         target.roles |= model_ids
@@ -45,12 +54,17 @@ class Vocabulary:
         pieces = "\0".join(f"{row[1]} {row[2]}" for row in rows if row[2] is not None)
         self.digest = hashlib.sha256(pieces.encode()).hexdigest()
 
+    def special_ids(self) -> set[int]:
+        """The ids of all special tokens, on both sides."""
+        sides = [side for side in (self.target, self.source) if side]
+        return {i for side in sides for ids in (side.special, *side.roles.values()) for i in ids}
+
 
 def _read_special_ids(special_ids: SpecialIds) -> dict[str, list[int]]:
     found = {}
     for key, value in special_ids.items():
         if key.removeprefix("source_") not in ROLES:
-            raise ValueError(f"special_ids has the unknown role {key!r}: use {', '.join(ROLES)}")
+            raise ValueError(f"special_ids has the unknown role {key!r}. Use {', '.join(ROLES)}")
         if value is not None:
             ids = value if isinstance(value, Iterable) else [value]
             found[key] = [operator.index(index) for index in ids]
@@ -77,5 +91,5 @@ def _rows(name: str, side: Side) -> Iterator[tuple[Any, ...]]:
         else:
             spelling = (side.scheme.literal if special or added else side.scheme.spell)(piece)
         if len(spelling[0]) > MAX_PIECE_BYTES:
-            raise ValueError(f"piece {index} is over the limit of {MAX_PIECE_BYTES:,} bytes")
+            raise ValueError(f"token {index} is longer than the limit of {MAX_PIECE_BYTES:,} bytes")
         yield name, index, piece, *spelling, special, added, own_roles

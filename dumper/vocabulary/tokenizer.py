@@ -1,4 +1,4 @@
-"""Read the pieces, roles and habits of any kind of tokenizer, without importing transformers."""
+"""Read the tokens, special ids and settings of any tokenizer, without importing transformers."""
 
 import json
 import os
@@ -65,9 +65,9 @@ def _read(tokenizer: Any, is_target: bool) -> Side:
     if isinstance(tokenizer, Sequence):
         return _from_pieces(dict(enumerate(tokenizer)))
     raise TypeError(
-        f"cannot read a vocabulary from a {type(tokenizer).__name__}: pass a transformers "
+        f"cannot read a vocabulary from a {type(tokenizer).__name__}. Pass a transformers "
         "tokenizer, a tokenizers.Tokenizer, a tiktoken encoding, the path of a tokenizer.json, "
-        "or a list of pieces"
+        "or a list of tokens"
     )
 
 
@@ -76,11 +76,13 @@ def _load(path: Path) -> Any:
 
     path = path / "tokenizer.json" if path.is_dir() else path
     if not path.is_file():
-        raise FileNotFoundError(f"no tokenizer file at {path}: pass a tokenizer.json's path")
+        raise FileNotFoundError(
+            f"{path} does not exist. Pass a tokenizer, or a tokenizer.json's path"
+        )
     try:
         return Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
     except Exception as error:  # the library raises no narrower type
-        raise ValueError(f"{path} is not a tokenizer.json: {error}") from error
+        raise ValueError(f"{path} is not a valid tokenizer.json: {error}") from error
 
 
 def _from_pieces(pieces: dict[int, str]) -> Side:
@@ -92,8 +94,9 @@ def _from_pieces(pieces: dict[int, str]) -> Side:
 
 
 def of_classes(names: Sequence[str]) -> Side:
+    """A vocabulary whose tokens are class names."""
     if isinstance(names, str) or not isinstance(names, Sequence):
-        raise TypeError(f"classes is a {type(names).__name__}: pass their names in a list")
+        raise TypeError(f"classes must be a list of names, not a {type(names).__name__}")
     return Side(
         dict(enumerate(map(str, names))), WORDS, facts={"class": "classes"} if names else {}
     )
@@ -128,7 +131,7 @@ def _from_backend(backend: Any) -> Side:
     if (unknown := getattr(backend.model, "unk_token", None)) in pieces.values():
         side.roles["unk"] = [backend.token_to_id(unknown)]
     side.facts = {"class": type(backend).__name__, "scheme": side.scheme.name}
-    with suppress(Exception):  # a vocabulary without an unknown token may not encode the probe
+    with suppress(Exception):  # a vocabulary without an unknown token may fail to encode this
         attended = [_attended(backend.encode("a", add_special_tokens=x)) for x in (False, True)]
         side.facts |= _affixes(*attended)
     return side
@@ -173,11 +176,11 @@ def _from_transformers(tokenizer: Any, vocabulary: dict[str, int], is_target: bo
         side.roles[role] = [ids[token]] if token in ids else []
     tag = _WHISPER_LANGUAGE if name.startswith("Whisper") else _LANGUAGE
     side.roles["language"] = [index for index, piece in pieces.items() if tag.fullmatch(piece)]
-    side.facts = {"class": name, "scheme": scheme.name} | _habits(tokenizer, is_target)
+    side.facts = {"class": name, "scheme": scheme.name} | _settings(tokenizer, is_target)
     return side
 
 
-def _habits(tokenizer: Any, is_target: bool) -> dict[str, Any]:
+def _settings(tokenizer: Any, is_target: bool) -> dict[str, Any]:
     facts = {
         "name": str(tokenizer.name_or_path),
         "max_length": tokenizer.model_max_length if tokenizer.model_max_length < 1e9 else None,

@@ -1,1 +1,1 @@
-"""From the training thread to files: the queue, storage, runs and shutdown."""
+"""Write the dump in a background thread: buffers, tables, storage, runs and shutdown."""

@@ -7,17 +7,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from dumper.format import DROPPED, INTERRUPTED, PROBE, PROBE_TRAIN_MODE, RECORDS, SCHEDULED, TRAIN
-from dumper.writing.calls import Call
-from dumper.writing.tables import steps_table
+from dumper.format import (
+    DROPPED,
+    INTERRUPTED,
+    PROBE,
+    PROBE_TRAIN_MODE,
+    RECORDS,
+    SCHEDULED,
+    STEPS,
+    TRAIN,
+)
+from dumper.writing.tables import Call
 
-# A complete step waits this long for company, which leaves time to write it within ten seconds.
+# A complete step waits this long for others to share its file, and is written within ten seconds.
 RECORD_SECONDS = 7.0
 IDLE_SECONDS = 5.0
 # Scalars wait a quarter of the run's age, within these bounds: few files, but an early first one.
 SCALAR_SECONDS = (30.0, 240.0)
-# While a judge reads the dump, process 0 writes them this often.
-JUDGED_SECONDS = 10.0
+# While a monitor reads the dump, process 0 writes the scalars this often.
+MONITORED_SECONDS = 10.0
 FILE_BYTES = 24 << 20
 _STEP_ROW_BYTES, _GROUP_BYTES, _TABLE_BYTES = 1024, 128, 16_384
 
@@ -35,23 +43,25 @@ class _Step:
 
 
 class RecordBuffer:
-    """Only the next step proves that no micro-batch is still to come.
+    """Holds the records of each step until the step is complete.
 
-    A loop that pauses is taken to have finished its step if its optimizer has stepped, or if
-    the step has as many micro-batches as the one before.
+    Only the next step proves that no more micro-batches will come. If the loop pauses, its step
+    counts as complete if the optimizer has stepped, or if the step has as many micro-batches as
+    the one before.
     """
 
-    def __init__(self, has_optimizer: bool) -> None:
-        self._has_optimizer = has_optimizer
+    def __init__(self) -> None:
+        self.has_optimizer = False
         self._open: dict[str, _Step] = {}
         self._usual_calls: int | None = None
         self._ready: list[pa.RecordBatch] = []
         self._ready_bytes = 0
         self._oldest = 0.0
         # Steps that lost a micro-batch. The training thread appends to it.
-        self.broken: deque[tuple[int, str]] = deque(maxlen=1024)
+        self.incomplete: deque[tuple[int, str]] = deque(maxlen=1024)
 
     def note(self, call: Call) -> None:
+        """Release the steps that this call shows to be complete."""
         for split, step in list(self._open.items()):
             if call.micro_batch is None:
                 step.ended |= call.ends_step and call.step == step.number
@@ -74,7 +84,9 @@ class RecordBuffer:
         if step.nbytes > (FILE_BYTES * 8 if split == TRAIN else FILE_BYTES):
             self._release(split)
 
-    def settle(self, pausing: bool = False, stopping: bool = False, abrupt: bool = False) -> None:
+    def release_complete(
+        self, pausing: bool = False, stopping: bool = False, abrupt: bool = False
+    ) -> None:
         """Release the steps that look complete after a pause, or all if nothing more will come."""
         for split, step in self._open.items():
             paused = pausing or time.monotonic() - step.touched > IDLE_SECONDS
@@ -86,14 +98,14 @@ class RecordBuffer:
 
     def _looks_complete(self, step: _Step) -> bool:
         if self._usual_calls is None:
-            return step.ended or not self._has_optimizer
+            return step.ended or not self.has_optimizer
         return step.ended or step.calls >= self._usual_calls
 
     def _release(self, split: str, cut: bool = False) -> None:
         step = self._open[split]
         if not step.batches:
             return
-        if cut or (step.number, split) in self.broken.copy():
+        if cut or (step.number, split) in self.incomplete.copy():
             step.batches = [_interrupted(batch) for batch in step.batches]
         self._oldest = min(self._oldest, step.touched) if self._ready else step.touched
         self._ready += step.batches
@@ -116,7 +128,7 @@ def _interrupted(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 class MeasurementBuffer:
-    """Rows of the tensors, gradients and audit tables. They are rare, so few wait long."""
+    """Rows of the tensors, gradients and audit tables. They are written like the records."""
 
     def __init__(self) -> None:
         self._tables: dict[str, list[pa.Table]] = {}
@@ -137,8 +149,8 @@ class MeasurementBuffer:
 class StepBuffer:
     """Rows of the steps table, and of the outcomes, which also come on every step."""
 
-    def __init__(self, prompt: bool) -> None:
-        self._prompt = prompt
+    def __init__(self, monitored: bool) -> None:
+        self._bounds = (MONITORED_SECONDS, MONITORED_SECONDS) if monitored else SCALAR_SECONDS
         self._rows: list[dict[str, Any]] = []
         self._outcomes: list[pa.Table] = []
         self._nbytes = 0
@@ -160,7 +172,7 @@ class StepBuffer:
         return pa.concat_tables(tables).combine_chunks() if tables else None
 
     def is_due(self) -> bool:
-        shortest, longest = (JUDGED_SECONDS,) * 2 if self._prompt else SCALAR_SECONDS
+        shortest, longest = self._bounds
         wait = min(max((self._taken - self._born) / 4, shortest), longest)
         return self._nbytes > FILE_BYTES or time.monotonic() - self._taken > wait
 
@@ -170,4 +182,4 @@ class StepBuffer:
             note = {"micro_batch": None, "row_hashes": None, "groups": None, "scalars": scalars}
             self.add({**self._last, "split": TRAIN, **note})
         rows, self._rows, self._nbytes, self._taken = self._rows, [], 0, time.monotonic()
-        return steps_table(rows) if rows else None
+        return pa.Table.from_pylist(rows, STEPS) if rows else None

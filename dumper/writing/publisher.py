@@ -1,28 +1,50 @@
-"""Name a writer's files and put them in storage, retrying within a bounded backlog."""
+"""Name one process's files and write them to storage. Failed writes wait in a bounded backlog."""
 
+import hashlib
+import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib import metadata
+from typing import Any
 
 import pyarrow as pa
+import torch
 
+from dumper.capture.rows import LabelSpec
 from dumper.format import END_MARKER, SUPERVISED, FileName, Footer, Header, checksum
-from dumper.writing.runs import JobStart, Place, claim_place, processes_of
-from dumper.writing.storage import Storage
+from dumper.vocabulary.table import Vocabulary
+from dumper.writing.runs import JobStart, WriterFolder, claim_folder, process_identity, processes_of
+from dumper.writing.storage import FsspecStorage
 from dumper.writing.tables import encode, encode_header
 
 BACKLOG_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
-class Destination:
-    storage: Storage
-    header: Header
-    vocabulary: pa.Table
-    process: int
-    run: str | None
-    max_bytes: int | None
-    judged: bool = False  # another process reads the files as they come
+def make_header(
+    spec: LabelSpec, vocabulary: Vocabulary, model: dict[str, Any], **fields: Any
+) -> Header:
+    """The header of this process. `model` describes the model, and `fields` are the other ones."""
+    identity = f"{vocabulary.digest} {spec.task} {model.get('class')}"
+    _, world_size, launch = process_identity()
+    try:
+        version = metadata.version("ranklens")
+    except metadata.PackageNotFoundError:
+        version = "unknown"
+    return Header(
+        task=spec.task,
+        shift=spec.shift,
+        ignore_index=spec.ignore_index,
+        started=time.time(),
+        signature=hashlib.sha256(identity.encode()).hexdigest()[:16],
+        launch=launch,
+        world_size=world_size,
+        model=model,
+        tokenizer=vocabulary.target.facts,
+        source_tokenizer=vocabulary.source.facts if vocabulary.source else {},
+        versions={"ranklens": version, "torch": str(torch.__version__)},
+        **fields,
+    )
 
 
 @dataclass(frozen=True)
@@ -34,27 +56,39 @@ class _Pending:
 
 
 class Publisher:
-    def __init__(self, destination: Destination, warn: Callable[[str, str], None]) -> None:
-        self._to, self._warn = destination, warn
-        self._header = replace(destination.header, name=destination.run or "")
-        self._stamp = Footer(self._header.task, self._header.ignore_index)
-        self.place: Place | None = None
+    """Writes tables as numbered files, after the header and the vocabulary."""
+
+    def __init__(
+        self,
+        storage: FsspecStorage,
+        header: Header,
+        vocabulary: pa.Table,
+        process: int,
+        max_bytes: int | None,
+        warn: Callable[[str, str], None],
+    ) -> None:
+        self._storage, self._header, self._vocabulary = storage, header, vocabulary
+        self._process, self._max_bytes, self._warn = process, max_bytes, warn
+        self._footer = Footer(header.task, header.ignore_index)
+        self.folder: WriterFolder | None = None
         self.start = JobStart()
+        self.is_full = False  # whether the run has reached max_bytes
+        self.dropped = 0  # batches
         self._header_path: str | None = None
         self._sequence: Counter[str] = Counter()
         self._backlog: deque[_Pending] = deque()
-        self._room: float = float("inf")
+        self._room = float("inf")  # bytes
         self._published = 0
-        self.dropped = 0
 
     @property
     def waiting(self) -> bool:
+        """Whether there is anything to write."""
         return self._header_path is None or bool(self._backlog)
 
     @property
     def needs_second_step(self) -> bool:
         """A job that first records step 50 may be a resume, or may record every 50th step."""
-        undecided = self.place is None and self._header.first_step > 1 and len(self.start.steps) < 2
+        undecided = not self.folder and self._header.first_step > 1 and len(self.start.steps) < 2
         return undecided and sum(item.table.nbytes for item in self._backlog) < BACKLOG_BYTES // 4
 
     def add(self, kind: str, table: pa.Table, batches: int, ended: bool = False) -> None:
@@ -62,71 +96,69 @@ class Publisher:
         self._backlog.append(_Pending(kind, table, batches, ended))
         excess = sum(item.table.nbytes for item in self._backlog) - BACKLOG_BYTES
         # This round's records and steps, and any outcomes, have not been tried yet.
-        untried = 2 + (self._to.header.objective != SUPERVISED)
+        untried = 2 + (self._header.objective != SUPERVISED)
         while excess > 0 and len(self._backlog) > untried:
             oldest = self._backlog.popleft()
             excess -= oldest.table.nbytes
             self.dropped += oldest.batches
 
     def publish(self) -> None:
-        """Write all that is queued. What an error leaves stays queued."""
-        place = self._open()
+        """Write all queued tables. After an error, the rest stay queued."""
+        folder = self._open()
         while self._backlog:
             item = self._backlog[0]
             table, steps = item.table, item.table["step"].to_numpy()
             for index, name in enumerate(("attempt", "process")):
-                value = pa.scalar(getattr(place.writer, name), pa.int32())
+                value = pa.scalar(getattr(folder.writer, name), pa.int32())
                 table = table.set_column(index, name, pa.repeat(value, len(table)))
-            data = encode(table, self._stamp_for(item, place)) if self._room > 0 else b""
-            fits = len(data) < self._room
-            if fits:
+            data = b"" if self.is_full else encode(table, self._footer_for(item, folder))
+            self.is_full |= len(data) >= self._room
+            if self.is_full:
+                message = f"recording stops at step {steps[0]}, because the run reached max_bytes"
+                self._warn("size", message)
+            else:
                 span = int(steps.min()), int(steps.max())
-                self._write(place, item.kind, data, self._sequence[item.kind], *span)
+                self._write(item.kind, data, self._sequence[item.kind], *span)
                 self._sequence[item.kind] += 1
                 self._published += item.batches
-            else:
-                self._room = 0
-                self._warn(
-                    "size", f"the run has reached max_bytes at step {steps[0]}, so recording ends"
-                )
             self._backlog.popleft()
-            if fits and item.ended:
+            if item.ended and not self.is_full:
                 marker = END_MARKER.format(steps_files=self._sequence["steps"])
-                self._to.storage.write(f"{place.folder}/{marker}", b"")
+                self._storage.write(f"{folder}/{marker}", b"")
 
-    def _stamp_for(self, item: _Pending, place: Place) -> Footer:
+    def _footer_for(self, item: _Pending, folder: WriterFolder) -> Footer:
         has_siblings = item.kind == "steps" and self._header.world_size > 1
-        processes = processes_of(self._to.storage, place) if has_siblings else []
+        processes = processes_of(self._storage, folder) if has_siblings else []
         written = dict(self._sequence)
-        return replace(self._stamp, ended=item.ended, written=written, processes=processes)
+        return replace(self._footer, ended=item.ended, written=written, processes=processes)
 
-    def _open(self) -> Place:
-        """Claim a folder and write its header, again if the folder has vanished."""
-        to = self._to
-        if self.place is None:
-            self.place = claim_place(to.storage, self._header, to.process, self.start)
-            if self.place.warning:
-                self._warn("run", self.place.warning)
-        place, step = self.place, to.header.first_step
-        if self._header_path and not to.storage.exists(self._header_path):
-            self._warn("storage", f"the folder {place.folder} has vanished, and is made again")
+    def _open(self) -> WriterFolder:
+        """Claim a folder and write its header, again if the folder was deleted."""
+        storage, header, process = self._storage, self._header, self._process
+        if self.folder is None:
+            self.folder = claim_folder(storage, header, process, self.start)
+            if self.folder.warning:
+                self._warn("run", self.folder.warning)
+        folder, step = self.folder, header.first_step
+        if self._header_path and not storage.exists(self._header_path):
+            message = f"the folder {folder} was deleted. It is created again for the next steps"
+            self._warn("storage", message)
             self.dropped += self._published
             self._header_path, self._published = None, 0
         if self._header_path is None:
-            path = self._write(place, "header", encode_header(self._header), 0, step, step)
-            # One copy serves an attempt. A process that is alone in its folder is also first.
-            if to.process == 0 or processes_of(to.storage, place)[0] == to.process:
-                self._write(place, "vocabulary", encode(to.vocabulary, self._stamp), 0, step, step)
+            path = self._write("header", encode_header(header), 0, step, step)
+            # An attempt needs one vocabulary. A process that is alone in its folder writes its own.
+            if process == 0 or processes_of(storage, folder)[0] == process:
+                self._write("vocabulary", encode(self._vocabulary, self._footer), 0, step, step)
                 self._sequence["vocabulary"] = 1
-            if to.max_bytes is not None:
-                self._room = (to.max_bytes - to.storage.size(place.run)) / to.header.world_size
+            if self._max_bytes is not None:
+                self._room = (self._max_bytes - storage.size(folder.run)) / header.world_size
+                self.is_full = False
             self._header_path = path
-        return place
+        return folder
 
-    def _write(
-        self, place: Place, kind: str, data: bytes, sequence: int, first: int, last: int
-    ) -> str:
-        path = f"{place.folder}/{FileName(kind, sequence, first, last, checksum(data))}"
-        self._to.storage.write(path, data)
+    def _write(self, kind: str, data: bytes, sequence: int, first: int, last: int) -> str:
+        path = f"{self.folder}/{FileName(kind, sequence, first, last, checksum(data))}"
+        self._storage.write(path, data)
         self._room -= len(data)
         return path

@@ -1,18 +1,25 @@
-"""Choose a writer's run and attempt from what the folder holds, with no collective.
+"""Decide whether a job starts a new run or resumes one, from the files that are in the dump.
 
-Processes that start together either see no trace of each other, and so work out the same next
-name, or see a sibling's header and join it.
+No collective is needed. Processes that start together either see nothing of each other, and so
+choose the same next name, or see the header of another process and join it.
 """
 
 import hashlib
 import itertools
+import json
+import math
 import os
 import re
 import time
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import torch.distributed
 
 from dumper.format import (
@@ -24,9 +31,92 @@ from dumper.format import (
     WriterName,
     checksum,
 )
-from dumper.writing.lineage import own_run, read_table
-from dumper.writing.storage import Storage
+from dumper.writing.storage import FsspecStorage
 from dumper.writing.tables import encode_header
+
+# How many times nearer the weights must lie to one run's than to any other's.
+_MARGIN = 2
+
+Files = list[tuple[str, FileName]]
+
+
+def _resumed_run(
+    storage: FsspecStorage,
+    runs: Mapping[str, Header],
+    header: Header,
+    process: int,
+    weights: pa.Table | None,
+) -> str | None:
+    """Which of `runs` (latest first) the job resumes, or None if that cannot be told.
+
+    There are several when the jobs of a sweep share a folder. `weights` are the job's first rows of
+    the tensors table.
+    """
+    settings = _fixed_settings(header)
+    names = [name for name in runs if _fixed_settings(runs[name]) == settings] or list(runs)
+    if len(names) == 1:
+        return names[0]
+    files, step = {name: _files(storage, name, process) for name in names}, header.first_step
+    # A crash loses a run's last steps, but not half of them.
+    names = [n for n in names if any(2 * f.last_step >= step - 1 for _, f in files[n])] or names
+    if weights is not None and len(names) > 1:
+        far = {name: _distance(storage, files[name], step, weights) for name in names}
+        names = [name for name in names if far[name] <= _MARGIN * min(far.values())]
+    # If one script was started twice, the job resumes the later start.
+    starts = {(_fixed_settings(runs[name]), _first_batch(storage, files[name])) for name in names}
+    return names[0] if len(starts) == 1 else None
+
+
+def _fixed_settings(header: Header) -> str:
+    """The settings that a resume keeps. A scheduler changes `lr`, but not `initial_lr`."""
+    groups = [
+        group | {"lr": group.get("initial_lr", group.get("lr"))}
+        for group in header.optimizer.get("groups", [])
+    ]
+    return json.dumps([header.settings, groups, header.model.get("parameters")], default=str)
+
+
+def _files(storage: FsspecStorage, run: str, process: int) -> Files:
+    """The files of one process, in all attempts. Another process may hold another shard."""
+    own = (writer for writer in _writers(storage, run) if writer.process == process)
+    return [file for writer in own for file in _files_in(storage, f"{run}/{writer}")]
+
+
+def _files_in(storage: FsspecStorage, folder: str) -> Files:
+    names = ((item, FileName.parse(item)) for item in storage.list(folder))
+    return [(f"{folder}/{item}", name) for item, name in names if name]
+
+
+def _rows(storage: FsspecStorage, files: Files) -> list[dict[str, Any]]:
+    """The rows of those files that are not damaged."""
+    rows = []
+    for path, name in files:
+        if checksum(data := storage.read(path)) == name.checksum:
+            with suppress(pa.ArrowException):
+                rows += pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).to_pylist()
+    return rows
+
+
+def _distance(storage: FsspecStorage, files: Files, step: int, weights: pa.Table) -> float:
+    """The distance from these weights to the nearest that the run measured around that step."""
+    measured = [file for file in files if file[1].kind == "tensors"]
+    measured.sort(key=lambda file: max(file[1].first_step - step, step - file[1].last_step))
+    own = {row["name"]: row["sketch"] for row in weights.to_pylist() if row["sketch"]}
+    gaps: dict[tuple[int, int, str], list[float]] = defaultdict(list)
+    for row in _rows(storage, measured[:3]):
+        if row["sketch"] and row["name"] in own:
+            gap = math.dist(row["sketch"], own[row["name"]])
+            gaps[row["attempt"], row["step"], row["moment"]].append(gap)
+    means = (float(np.mean(values)) for values in gaps.values())
+    return min(filter(math.isfinite, means), default=math.inf)
+
+
+def _first_batch(storage: FsspecStorage, files: Files) -> str:
+    """The run's first batch and its loss."""
+    rows = _rows(storage, [file for file in files if file[1].kind == "steps"][:1])
+    first = next((row for row in rows if row.get("row_hashes")), {})
+    return repr((first.get("row_hashes"), first.get("scalars")))
+
 
 # Siblings reach their first step within this many seconds of each other.
 _JOIN_SECONDS = 1800
@@ -38,7 +128,7 @@ _NUMBERED = re.compile(r"run-(\d+)")
 
 
 def process_identity() -> tuple[int, int, str]:
-    """This process's rank, the number of processes, and a token that they share."""
+    """This process's rank, the number of processes, and an id of their common launch."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         rank, world = torch.distributed.get_rank(), torch.distributed.get_world_size()
     else:
@@ -48,13 +138,14 @@ def process_identity() -> tuple[int, int, str]:
 
 
 @dataclass(frozen=True)
-class Place:
+class WriterFolder:
+    """The folder that one process writes to, and any warning about how it was chosen."""
+
     run: str
     writer: WriterName
     warning: str | None = None
 
-    @property
-    def folder(self) -> str:
+    def __str__(self) -> str:
         return f"{self.run}/{self.writer}"
 
 
@@ -76,7 +167,9 @@ class _Run:
     processes: frozenset[int]
 
 
-def claim_place(storage: Storage, header: Header, process: int, start: JobStart) -> Place:
+def claim_folder(
+    storage: FsspecStorage, header: Header, process: int, start: JobStart
+) -> WriterFolder:
     """Create the folder that one process of a job writes to.
 
     Args:
@@ -87,20 +180,20 @@ def claim_place(storage: Storage, header: Header, process: int, start: JobStart)
     """
     taken: set[str] = set()
     while True:
-        place = _choose(storage, header, process, start, taken)
-        if storage.claim(place.folder):
-            return place
-        taken.add(place.folder)
-        # Whoever took it is about to write the header that says what it is.
+        folder = _choose(storage, header, process, start, taken)
+        if storage.claim(str(folder)):
+            return folder
+        taken.add(str(folder))
+        # The process that took the folder is about to write its header.
         time.sleep(0.05)
 
 
-def latest_headers(storage: Storage) -> dict[str, Header]:
+def latest_headers(storage: FsspecStorage) -> dict[str, Header]:
     """The newest header of each run in `storage`, with the latest run first."""
     return {run.name: run.header for run in _read_runs(storage)}
 
 
-def make_latest(storage: Storage, name: str) -> None:
+def make_latest(storage: FsspecStorage, name: str) -> None:
     """Make the run `name` the latest in `storage`, by adding an attempt with only a header."""
     runs = _read_runs(storage)
     run = next(run for run in runs if run.name == name)
@@ -113,25 +206,25 @@ def make_latest(storage: Storage, name: str) -> None:
 
 
 def _choose(
-    storage: Storage, header: Header, process: int, start: JobStart, taken: set[str]
-) -> Place:
+    storage: FsspecStorage, header: Header, process: int, start: JobStart, taken: set[str]
+) -> WriterFolder:
     runs, name = _read_runs(storage), header.name
     family = {run.name: run for run in runs if not name or _has_name(run, name)}
     for run in family.values():
-        place = Place(run.name, WriterName(run.attempt, process))
-        if _is_sibling(run, header, process) and place.folder not in taken:
-            return place
+        folder = WriterFolder(run.name, WriterName(run.attempt, process))
+        if _is_sibling(run, header, process) and str(folder) not in taken:
+            return folder
 
     resumable = {
         run.name: run.header for run in family.values() if _can_resume(storage, run, header, start)
     }
     if resumable:
-        own = own_run(storage, resumable, header, process, start.weights)
+        own = _resumed_run(storage, resumable, header, process, start.weights)
         if own or name:
             run = family[own or next(iter(resumable))]
             attempts = itertools.count(run.attempt + 1)
-            places = (Place(run.name, WriterName(n, process)) for n in attempts)
-            return next(place for place in places if place.folder not in taken)
+            folders = (WriterFolder(run.name, WriterName(n, process)) for n in attempts)
+            return next(folder for folder in folders if str(folder) not in taken)
 
     used = {run.name for run in runs}
     if name:
@@ -142,12 +235,18 @@ def _choose(
     writer = WriterName(1, process)
     fresh = next(n for n in names if n not in used and f"{n}/{writer}" not in taken)
     if resumable:
-        why = f"nothing tells which of {', '.join(map(repr, resumable))} this job resumes"
-        return Place(fresh, writer, f"{why}, so a new run, {fresh!r}, begins: name it with run=")
+        warning = (
+            f"cannot tell which of the runs {', '.join(map(repr, resumable))} this job resumes, "
+            f"so it is recorded as a new run, {fresh!r}. Pass run= to choose one"
+        )
+        return WriterFolder(fresh, writer, warning)
     if not family or fresh == name:
-        return Place(fresh, writer)
-    why = f"this job does not resume the run {next(iter(family))!r}"
-    return Place(fresh, writer, f"{why}, so it is recorded as a new run, {fresh!r}")
+        return WriterFolder(fresh, writer)
+    warning = (
+        f"this job does not resume the run {next(iter(family))!r}, so it is recorded as a new run, "
+        f"{fresh!r}"
+    )
+    return WriterFolder(fresh, writer, warning)
 
 
 def _has_name(run: _Run, name: str) -> bool:
@@ -156,7 +255,7 @@ def _has_name(run: _Run, name: str) -> bool:
     return run.name == name or (numbered and run.header.name in ("", name))
 
 
-def _can_resume(storage: Storage, run: _Run, header: Header, start: JobStart) -> bool:
+def _can_resume(storage: FsspecStorage, run: _Run, header: Header, start: JobStart) -> bool:
     """Whether the job is the same kind of work as the run, and starts later than the run did."""
     if header.first_step <= 1 or run.header.signature != header.signature:
         return False
@@ -187,22 +286,22 @@ def _is_sibling(run: _Run, header: Header, process: int) -> bool:
     )
 
 
-def _writers(storage: Storage, run: str) -> list[WriterName]:
+def _writers(storage: FsspecStorage, run: str) -> list[WriterName]:
     return sorted(filter(None, map(WriterName.parse, storage.list(run))))
 
 
-def processes_of(storage: Storage, place: Place) -> list[int]:
-    """The processes that have a folder in the same run and attempt as `place`."""
-    return [w.process for w in _writers(storage, place.run) if w.attempt == place.writer.attempt]
+def processes_of(storage: FsspecStorage, folder: WriterFolder) -> list[int]:
+    """The processes that have a folder in the same run and attempt as `folder`."""
+    return [w.process for w in _writers(storage, folder.run) if w.attempt == folder.writer.attempt]
 
 
-def _read_runs(storage: Storage) -> list[_Run]:
+def _read_runs(storage: FsspecStorage) -> list[_Run]:
     """The latest comes first."""
     runs = (_read_run(storage, name) for name in storage.list())
     return sorted(filter(None, runs), key=lambda run: (run.header.started, run.name), reverse=True)
 
 
-def _read_run(storage: Storage, name: str) -> _Run | None:
+def _read_run(storage: FsspecStorage, name: str) -> _Run | None:
     writers = _writers(storage, name)
     for writer in sorted(writers, key=lambda writer: (-writer.attempt, writer.process)):
         if header := _read_header(storage, f"{name}/{writer}"):
@@ -211,13 +310,9 @@ def _read_run(storage: Storage, name: str) -> _Run | None:
     return None
 
 
-def _read_header(storage: Storage, folder: str) -> Header | None:
-    for item in storage.list(folder):
-        name = FileName.parse(item)
-        if name is None or name.kind != "header":
-            continue
-        table = read_table(storage, f"{folder}/{item}", name)
-        if table is not None:
-            with suppress(FormatError, LookupError, TypeError):
-                return Header.from_json(table["json"][0].as_py())
+def _read_header(storage: FsspecStorage, folder: str) -> Header | None:
+    headers = [file for file in _files_in(storage, folder) if file[1].kind == "header"]
+    for row in _rows(storage, headers):
+        with suppress(FormatError, LookupError, TypeError):
+            return Header.from_json(row["json"])
     return None

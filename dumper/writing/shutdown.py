@@ -1,21 +1,20 @@
-"""Write what is pending when the process exits or is told to."""
+"""Write the pending records when the process exits or receives SIGTERM or SIGHUP."""
 
 import os
 import signal
 import threading
+from collections.abc import Callable
 from functools import cache
 from multiprocessing.util import Finalize
 from types import FrameType
 from typing import Any
-
-from dumper.writing.writer import Writer
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @cache
 def _hold_signals_across_forks() -> None:
-    """Python drops a handled signal that reaches a child mid-fork, so terminate() would miss."""
+    """Python loses a handled signal that reaches a child during fork, such as `terminate()`."""
     masks = threading.local()
 
     def hold() -> None:
@@ -26,7 +25,7 @@ def _hold_signals_across_forks() -> None:
 
     def release_in_child() -> None:
         for number in _SIGNALS:
-            while isinstance(handler := signal.getsignal(number), ShutdownGuard):
+            while isinstance(handler := signal.getsignal(number), ExitHandler):
                 signal.signal(number, handler._previous[number])
         release()
 
@@ -34,12 +33,15 @@ def _hold_signals_across_forks() -> None:
         os.register_at_fork(before=hold, after_in_parent=release, after_in_child=release_in_child)
 
 
-class ShutdownGuard:
-    def __init__(self, writer: Writer) -> None:
-        self._writer: Writer | None = writer
+class ExitHandler:
+    """Calls `flush(stopping=..., abrupt=True)` at exit, and before the previous signal handler."""
+
+    def __init__(self, flush: Callable[..., None]) -> None:
+        self._flush: Callable[..., None] | None = flush
         self._pid = os.getpid()
         # Unlike atexit, this also runs in a multiprocessing child, and never in a forked one.
-        self._at_exit = Finalize(None, writer.flush, (True, True), exitpriority=10)
+        arguments = {"stopping": True, "abrupt": True}
+        self._at_exit = Finalize(None, flush, kwargs=arguments, exitpriority=10)
         self._previous: dict[int, Any] = {}
         if threading.current_thread() is threading.main_thread():
             _hold_signals_across_forks()
@@ -56,14 +58,14 @@ class ShutdownGuard:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         # A later handler that calls this one has taken over the decision to exit.
         handler = signal.getsignal(number)
-        while isinstance(handler, ShutdownGuard) and handler is not self:
+        while isinstance(handler, ExitHandler) and handler is not self:
             handler = handler._previous[number]
         last = self._previous[number]
-        while isinstance(last, ShutdownGuard):
+        while isinstance(last, ExitHandler):
             last = last._previous[number]
         fatal = handler is self and last is signal.SIG_DFL
-        if self._writer and self.in_owner:
-            self._writer.flush(stopping=fatal, abrupt=True)
+        if self._flush and self.in_owner:
+            self._flush(stopping=fatal, abrupt=True)
         previous = self._previous[number]
         if callable(previous):
             previous(number, frame)
@@ -74,11 +76,12 @@ class ShutdownGuard:
             raise SystemExit(128 + number)
 
     def remove(self) -> None:
-        self._writer = None
+        """Restore the previous signal handlers."""
+        self._flush = None
         self._at_exit.cancel()
         if threading.current_thread() is threading.main_thread():
             for number in self._previous:
                 handler = signal.getsignal(number)
-                while isinstance(handler, ShutdownGuard) and handler._writer is None:
+                while isinstance(handler, ExitHandler) and handler._flush is None:
                     handler = handler._previous[number]
                     signal.signal(number, handler)

@@ -1,29 +1,66 @@
-"""Calls to Arrow tables, and tables to compact Parquet."""
+"""Turn calls of `record` into Arrow tables, and tables into compact Parquet."""
 
-from collections import Counter
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dumper.capture.rows import Rows
-from dumper.capture.snapshot import Measurement
-from dumper.capture.targets import Targets
+from dumper.capture.batch import Names
+from dumper.capture.ranking import Targets
+from dumper.capture.rows import HostBatch
+from dumper.capture.snapshot import Measurement, Snapshot
 from dumper.format import (
+    EXCERPT_TOKENS,
     FOOTER_KEY,
     HEADER,
     LOSS,
+    OUTCOMES,
     OUTPUT_COLUMNS,
     RECORDS,
     REJECTED,
     SCHEMAS,
-    STEPS,
     TRAIN,
     Footer,
     Header,
 )
-from dumper.writing.calls import Call
+
+# Python objects around the tensors, so that a flood of tiny calls is bounded too.
+_OVERHEAD = 4096
+
+
+@dataclass
+class Call:
+    """One call of `record`, or of `log` where there is no batch."""
+
+    step: int
+    split: str
+    scalars: Snapshot
+    batch: Snapshot | None = None
+    micro_batch: int | None = None
+    training: bool | None = None
+    dropouts: tuple[int, int] | None = None  # how many there are, and how many are on
+    example_ids: Names | None = None
+    groups: Names | None = None
+    row_ids: list[str | None] | None = None
+    generated_ids: list[list[int]] | None = None
+    contrast: Snapshot | None = None
+    outcomes: Snapshot | None = None
+    reason: str | None = None  # why it is recorded. With None, only scalars and hashes are kept
+    kept_rows: int | None = None
+    targets: Targets | None = None
+    tested_for_spike: bool = False
+    ends_step: bool = False  # the optimizer has stepped
+    time: float = field(default_factory=time.time)
+
+    @property
+    def nbytes(self) -> int:
+        parts = (self.batch, self.targets, self.contrast)
+        return _OVERHEAD + sum(part.nbytes for part in parts if part)
+
 
 _SUMMARIES = ("nll", "other_nll", "uniform_nll", *OUTPUT_COLUMNS)
 _SPLIT_BYTES = [
@@ -32,10 +69,10 @@ _SPLIT_BYTES = [
 ]
 
 
-def records_batch(call: Call, batch: Rows) -> pa.RecordBatch:
+def records_batch(call: Call, batch: HostBatch) -> pa.RecordBatch:
     """A row for each example of a recorded call."""
     rows, offsets = batch.examples()
-    ids, groups = example_ids(call, batch, rows, offsets), groups_of(call, batch, rows)
+    ids, groups = _example_ids(call, batch, rows, offsets), _groups(call, batch, rows)
     count = len(rows) if call.kept_rows is None else int(np.searchsorted(rows, call.kept_rows))
     rows, offsets = rows[:count], offsets[:count]
     kept_rows = int(rows[-1]) + 1 if count else 0
@@ -82,7 +119,7 @@ def records_batch(call: Call, batch: Rows) -> pa.RecordBatch:
     return pa.record_batch(arrays, schema=RECORDS)
 
 
-def example_ids(call: Call, batch: Rows, rows: np.ndarray, offsets: np.ndarray) -> list[str]:
+def _example_ids(call: Call, batch: HostBatch, rows: np.ndarray, offsets: np.ndarray) -> list[str]:
     given = [str(name) for name in call.example_ids.read()] if call.example_ids else None
     if given is not None and len(given) == len(rows):
         return given
@@ -94,7 +131,7 @@ def example_ids(call: Call, batch: Rows, rows: np.ndarray, offsets: np.ndarray) 
     return [f"{value:016x}" for value in batch.hashes(rows, offsets, not sampled).tolist()]
 
 
-def groups_of(call: Call, batch: Rows, rows: np.ndarray) -> list[str | None]:
+def _groups(call: Call, batch: HostBatch, rows: np.ndarray) -> list[str | None]:
     """Each example's group. A packed row may have one for all of its examples."""
     given = call.groups.read() if call.groups else []
     if len(given) == len(rows):
@@ -102,10 +139,10 @@ def groups_of(call: Call, batch: Rows, rows: np.ndarray) -> list[str | None]:
     return [given[row] if len(given) == len(batch.labels) else None for row in rows]
 
 
-def _mix(call: Call, batch: Rows) -> list[tuple[str | None, int, int]]:
+def _group_counts(call: Call, batch: HostBatch) -> list[tuple[str | None, int, int]]:
     """Each group's examples and targets."""
     rows, offsets = batch.examples()
-    groups = groups_of(call, batch, rows)
+    groups = _groups(call, batch, rows)
     targets: Counter[str | None] = Counter()
     for group, count in zip(groups, batch.target_counts(rows, offsets).tolist(), strict=True):
         targets[group] += count
@@ -143,34 +180,33 @@ def _lists(bounds: np.ndarray, values: Any) -> pa.ListArray:
     return pa.ListArray.from_arrays(bounds.astype(np.int32), values)
 
 
-def steps_row(call: Call, batch: Rows | None) -> dict[str, Any]:
+def steps_row(call: Call, batch: HostBatch | None) -> dict[str, Any]:
+    """A call's row of the steps table."""
     return {
         "step": call.step,
         "split": call.split,
         "micro_batch": call.micro_batch,
         "time": call.time,
         "row_hashes": None if batch is None else batch.row_hashes(),
-        "groups": _mix(call, batch) if batch and call.groups else None,
+        "groups": _group_counts(call, batch) if batch and call.groups else None,
         "scalars": [(name, float(value)) for name, value in call.scalars.read().items()],
     }
 
 
-def steps_table(rows: list[dict[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(rows, schema=STEPS)
-
-
 def measured_table(measured: Measurement) -> pa.Table:
+    """The rows of a measurement, as part of the tensors, gradients or audit table."""
     call = {"step": measured.step, "split": TRAIN, "micro_batch": measured.micro_batch}
     return pa.Table.from_pylist([call | row for row in measured.rows()], SCHEMAS[measured.kind])
 
 
 def encode_header(header: Header) -> bytes:
+    """Encode a header as a Parquet file with one row."""
     table = pa.table([[header.to_json()]], schema=HEADER)
     return encode(table, Footer(header.task, header.ignore_index))
 
 
-def encode(table: pa.Table, stamp: Footer) -> bytes:
-    """Files are small and many, so the footer holds no statistics and no second schema."""
+def encode(table: pa.Table, footer: Footer) -> bytes:
+    """Encode a table as Parquet, without statistics or an Arrow schema, as the files are small."""
     sink, is_records = pa.BufferOutputStream(), "topk_ids" in table.column_names
     with pq.ParquetWriter(
         sink,
@@ -185,5 +221,74 @@ def encode(table: pa.Table, stamp: Footer) -> bytes:
         store_schema=False,
     ) as writer:
         writer.write_table(table)
-        writer.add_key_value_metadata({FOOTER_KEY: stamp.to_json()})
+        writer.add_key_value_metadata({FOOTER_KEY: footer.to_json()})
     return bytes(sink.getvalue())
+
+
+def outcomes_table(call: Call, batch: HostBatch) -> pa.Table:
+    """A call's rows of the outcomes table."""
+    assert call.outcomes
+    given = call.outcomes.read()
+    count = len(batch.labels)
+    rows, offsets = np.arange(count), np.zeros(count, np.int64)
+    columns: dict[str, Any] = {
+        name: values.astype(OUTCOMES.field(name).type.to_pandas_dtype()).tolist()
+        for name, values in given.items()
+    }
+    columns |= {name: [getattr(call, name)] * count for name in ("step", "split", "micro_batch")}
+    recorded = rows < (call.kept_rows or 0 if call.reason else 0)
+    columns |= {
+        "row": rows,
+        "example_id": _example_ids(call, batch, rows, offsets),
+        "group": _groups(call, batch, rows),
+        "recorded": recorded,
+        "targets": batch.target_counts(rows, offsets),
+    }
+    if "pair" in columns:
+        columns |= _compared(columns, batch.row_hashes())
+    shown = recorded | _is_reversed(columns, count)
+    # Of completions that tie, the prompt alone is of interest.
+    tied = np.array(columns.get("spread", columns.get("advantage", np.ones(count)))) == 0
+    excerpts = [
+        _excerpts(batch, row) if shown[row] or tied[row] else (None, None) for row in range(count)
+    ]
+    columns["prompt_ids"] = [prompt for prompt, _ in excerpts]
+    columns["answer_ids"] = [excerpts[row][1] if shown[row] else None for row in rows]
+    absent = [None] * count
+    return pa.table([pa.array(columns.get(f.name, absent), f.type) for f in OUTCOMES], OUTCOMES)
+
+
+def _compared(columns: dict[str, Any], hashes: np.ndarray) -> dict[str, list[Any]]:
+    """What both rows of a pair share. A pair is one chosen row and one rejected."""
+    members = defaultdict(list)
+    for row, pair in enumerate(columns["pair"]):
+        members[pair].append(row)
+    found: dict[str, list[Any]] = {name: [None] * len(hashes) for name in ("margin", "identical")}
+    chosen, rewards = columns["chosen"], columns.get("reward")
+    for rows in members.values():
+        if sorted(chosen[row] for row in rows) != [False, True]:
+            continue
+        loser, winner = sorted(rows, key=chosen.__getitem__)
+        for row in rows:
+            found["identical"][row] = bool(hashes[winner] == hashes[loser])
+            found["margin"][row] = rewards[winner] - rewards[loser] if rewards else None
+    return found
+
+
+def _is_reversed(columns: dict[str, Any], count: int) -> np.ndarray:
+    if "margin" in columns:
+        return np.array(columns["margin"], float) < 0
+    if "chosen" in columns and "reward" in columns:
+        return np.where(columns["chosen"], 1, -1) * np.array(columns["reward"]) < 0
+    return np.zeros(count, bool)
+
+
+def _excerpts(batch: HostBatch, row: int) -> tuple[list[int], list[int]]:
+    """The prompt's end and the answer's start."""
+    targets = np.flatnonzero(batch.supervised[row])
+    ids, real = batch.sides()[0]
+    prompt = ids[row][real[row]]
+    if batch.spec.task == "causal" and len(targets):
+        end = targets[0] + (not batch.shift)
+        prompt = ids[row, :end][batch.arrays.get("attention_mask", real)[row, :end]]
+    return prompt[-EXCERPT_TOKENS:].tolist(), batch.labels[row, targets[:EXCERPT_TOKENS]].tolist()

@@ -5,31 +5,28 @@ import queue
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from dumper.capture.rows import LabelSpec, Rows
-from dumper.capture.snapshot import Measurement
-from dumper.capture.spikes import SpikeWatch
-from dumper.format import LOSS, SPIKE, TRAIN, TRAINING_SPLITS
+import pyarrow as pa
+
+from dumper.capture.rows import HostBatch, LabelSpec
+from dumper.capture.schedule import SpikeDetector
+from dumper.capture.snapshot import Measurement, take_scalars
+from dumper.errors import Reporter
+from dumper.format import LOSS, RUN_NAME, SPIKE, TRAIN, TRAINING_SPLITS, Header
 from dumper.writing.buffers import MeasurementBuffer, RecordBuffer, StepBuffer
-from dumper.writing.calls import Call
-from dumper.writing.outcomes import outcomes_table
-from dumper.writing.publisher import Destination, Publisher
-from dumper.writing.runs import Place
-from dumper.writing.tables import measured_table, records_batch, steps_row
+from dumper.writing.publisher import Publisher
+from dumper.writing.runs import WriterFolder, process_identity
+from dumper.writing.shutdown import ExitHandler
+from dumper.writing.storage import FsspecStorage
+from dumper.writing.tables import Call, measured_table, outcomes_table, records_batch, steps_row
 
 QUEUE_BYTES = 128 << 20
 # How long `flush`, `close` and a signal wait for storage that has stopped answering.
 WAIT_SECONDS = 60.0
 _TICK_SECONDS = 0.25
 _RETRY_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class Problem:
-    kind: str
-    message: str
-    error: Exception | None = None
 
 
 @dataclass(frozen=True)
@@ -41,58 +38,104 @@ class _Flush:
 
 
 class Writer:
+    """Takes calls from the training thread without blocking. They wait in a queue until `start`.
+
+    Args:
+        storage: The dump's folder.
+        run: The name that the user gave to the run, if any.
+        max_bytes: The size of the run at which writing stops.
+        monitored: Whether another process reads the files as soon as they are written.
+    """
+
     def __init__(
-        self, destination: Destination, layout: LabelSpec, spikes: SpikeWatch, has_optimizer: bool
+        self, storage: FsspecStorage, run: str | None, max_bytes: int | None, monitored: bool
     ) -> None:
-        self._layout, self._spikes = layout, spikes
-        self._publisher = Publisher(destination, self._tell)
-        self._records = RecordBuffer(has_optimizer)
-        self._steps = StepBuffer(prompt=destination.judged and destination.process == 0)
-        self._judged = destination.judged
-        self._marked = False  # whether the last steps file says that training is over
+        if run is not None and not RUN_NAME.fullmatch(run):
+            raise ValueError(
+                f"run={run!r} cannot name a folder. Use up to 100 letters, digits and _ . + = @ , -"
+            )
+        self.storage, self.started = storage, False
+        self._run, self._max_bytes, self._monitored = run, max_bytes, monitored
+        self._records = RecordBuffer()
         self._measurements = MeasurementBuffer()
-        self._unjudged: deque[Call] = deque(maxlen=8)
+        self._marked_ended = False  # whether the last steps file says that training is over
+        self._awaiting_loss: deque[Call] = deque(maxlen=8)
         # The run is chosen at the first batch, which comes after the weights' first measurement.
         self._retry_at = math.inf
+        self._unwritten_since: float | None = None
+        self._write_error = ""
         # A SimpleQueue can be used from a signal handler. Each counter has one writing thread.
         self._queue: queue.SimpleQueue[Call | Measurement | _Flush] = queue.SimpleQueue()
         self._bytes_in = self._bytes_out = 0
         self._refused = self._failed = self._counted = 0
-        self.problems: deque[Problem] = deque(maxlen=16)
+        self._problems: deque[tuple[str, str, Exception | None]] = deque(maxlen=16)
+
+    def start(
+        self, header: Header, vocabulary: pa.Table, spec: LabelSpec, spikes: SpikeDetector
+    ) -> None:
+        """Start the thread."""
+        self._spec, self._spikes, process = spec, spikes, process_identity()[0]
+        header = replace(header, name=self._run or "")
+        self._publisher = Publisher(
+            self.storage, header, vocabulary, process, self._max_bytes, self._note_problem
+        )
+        self._records.has_optimizer = bool(header.optimizer)
+        self._steps = StepBuffer(monitored=self._monitored and process == 0)
         self._thread = threading.Thread(target=self._work, name="ranklens-writer", daemon=True)
         self._thread.start()
+        self._exit_handler = ExitHandler(self.flush)
+        self.started = True
 
     @property
-    def place(self) -> Place | None:
-        """The run and attempt, once the thread has claimed them."""
-        return self._publisher.place
+    def folder(self) -> WriterFolder | None:
+        """The run and attempt, once the thread has chosen them."""
+        return self._publisher.folder if self.started else None
+
+    @property
+    def is_forked_copy(self) -> bool:
+        """True in a forked child, such as a data loader's worker, which has no writer thread."""
+        return self.started and not self._exit_handler.in_owner
+
+    def outage(self, seconds: float) -> str | None:
+        """Why nothing is written, if writing has ended or has been failing for this long."""
+        if self.started and self._publisher.is_full:
+            return "the run has reached max_bytes"
+        since = self._unwritten_since
+        if since is not None and time.monotonic() - since >= seconds:
+            return f"the dump cannot be written ({self._write_error or 'storage does not answer'})"
+        return None
 
     def submit(self, call: Call) -> None:
-        """Queue a call, or drop it if the queue is full. Never blocks."""
-        if self._bytes_in - self._bytes_out > QUEUE_BYTES:
-            self.drop(call.step, call.split, is_batch=call.batch is not None)
-            self._tell("storage", "batches are dropped", TimeoutError("storage is too slow"))
-            return
-        self._bytes_in += call.nbytes
-        self._queue.put(call)
+        """Queue a call, or drop it if the queue is full."""
+        if not self._enqueue(call):
+            if call.batch is not None:
+                self.drop(call.step, call.split)
+            error = TimeoutError("storage is too slow")
+            self._note_problem("storage", "some batches are dropped", error)
 
-    def measured(self, measurement: Measurement) -> None:
-        """Queue rows of another table, unless the queue is full."""
-        if self._bytes_in - self._bytes_out <= QUEUE_BYTES:
-            self._bytes_in += measurement.nbytes
-            self._queue.put(measurement)
+    def log(self, step: int, scalars: dict[str, Any], ends_step: bool = False) -> None:
+        """Queue numbers about a training step. `ends_step` says that the optimizer has stepped."""
+        self.submit(Call(step, TRAIN, take_scalars(scalars), ends_step=ends_step))
 
-    def drop(self, step: int, split: str, is_batch: bool = True) -> None:
-        if is_batch:
-            self._refused += 1
-            self._records.broken.append((step, split))
+    def add(self, measurement: Measurement) -> None:
+        """Queue rows of the tensors, gradients or audit table, unless the queue is full."""
+        self._enqueue(measurement)
+
+    def drop(self, step: int, split: str) -> None:
+        """Count a batch as lost, and mark its step as incomplete."""
+        self._refused += 1
+        self._records.incomplete.append((step, split))
 
     def flush(
         self, stopping: bool = False, abrupt: bool = False, wait: bool = True, ended: bool = False
     ) -> None:
-        """Write the complete steps. With `stopping`, write everything and end the thread.
+        """Write the complete steps.
 
-        That, or `ended`, tells those who follow the run that training is over.
+        Args:
+            stopping: Write everything, and end the thread. This implies `ended`.
+            abrupt: An exception or a signal is ending the run, so the last step may be incomplete.
+            wait: Wait until the files are written.
+            ended: Mark in the dump that training is over.
         """
         if not self._thread.is_alive():
             return
@@ -101,12 +144,33 @@ class Writer:
         deadline = time.monotonic() + WAIT_SECONDS
         while wait and not request.done.wait(_TICK_SECONDS) and self._thread.is_alive():
             if time.monotonic() > deadline:
-                error = TimeoutError(f"no answer in {WAIT_SECONDS:.0f} s")
-                self._tell("storage", "the last records may not be written", error)
+                error = TimeoutError(f"storage did not answer in {WAIT_SECONDS:.0f} seconds")
+                self._note_problem("storage", "the last records may not be written", error)
                 return
 
-    def _tell(self, kind: str, message: str, error: Exception | None = None) -> None:
-        self.problems.append(Problem(kind, message, error))
+    def close(self, abrupt: bool) -> None:
+        """Write everything, end the thread, and restore the signal handlers."""
+        if self.started:
+            self.flush(stopping=True, abrupt=abrupt)
+            self._exit_handler.remove()
+
+    def report_to(self, reporter: Reporter) -> None:
+        """Warn or raise for the thread's problems on the calling thread, where the user sees it."""
+        while self._problems:
+            kind, message, error = self._problems.popleft()
+            if error:
+                reporter.fail(kind, message, error)
+            else:
+                reporter.warn(kind, message)
+
+    def _enqueue(self, item: Call | Measurement) -> bool:
+        if has_room := self._bytes_in - self._bytes_out <= QUEUE_BYTES:
+            self._bytes_in += item.nbytes
+            self._queue.put(item)
+        return has_room
+
+    def _note_problem(self, kind: str, message: str, error: Exception | None = None) -> None:
+        self._problems.append((kind, message, error))
 
     def _work(self) -> None:
         while True:
@@ -123,7 +187,9 @@ class Writer:
                 self._write(request)
             except Exception as error:
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
-                self._tell("storage", "cannot write the dump", error.with_traceback(None))
+                self._write_error = str(error) or type(error).__name__
+                error = error.with_traceback(None)  # a traceback would keep the tables alive
+                self._note_problem("storage", "could not write the dump", error)
             if request:
                 request.done.set()
                 if request.stopping:
@@ -138,18 +204,18 @@ class Writer:
             first_steps.append(call.step)
         try:
             self._records.note(call)
-            batch = Rows(call.batch.read(), self._layout) if call.batch else None
+            batch = HostBatch(call.batch.read(), self._spec) if call.batch else None
             self._steps.add(steps_row(call, batch))
             if call.outcomes and batch and len(batch.labels):
                 self._steps.add_outcomes(outcomes_table(call, batch))
             if call.reason and batch:
                 self._keep(call, batch)
-            if call.split == TRAIN and not call.judged:
-                self._judge(call)
+            if call.split == TRAIN and not call.tested_for_spike:
+                self._test_for_spike(call)
         except Exception as error:
             self._failed += 1
-            self._records.broken.append((call.step, call.split))
-            self._tell("capture", f"cannot record step {call.step}", error)
+            self._records.incomplete.append((call.step, call.split))
+            self._note_problem("capture", f"could not record step {call.step}", error)
         finally:
             self._bytes_out += call.nbytes
 
@@ -160,48 +226,51 @@ class Writer:
             if item.kind == "tensors" and self._publisher.start.weights is None:
                 self._publisher.start.weights = table
         except Exception as error:
-            self._tell(item.kind, f"cannot record the {item.kind} of step {item.step}", error)
+            message = f"could not record the {item.kind} table at step {item.step}"
+            self._note_problem(item.kind, message, error)
         finally:
             self._bytes_out += item.nbytes
 
-    def _keep(self, call: Call, batch: Rows) -> None:
+    def _keep(self, call: Call, batch: HostBatch) -> None:
         if call.kept_rows:
             self._records.add(call.split, records_batch(call, batch))
 
-    def _judge(self, call: Call) -> None:
-        """A loss from a device, or from `log`, comes when the logits are gone."""
+    def _test_for_spike(self, call: Call) -> None:
+        """A loss from a GPU, or from `log`, arrives too late to rank the spike's labels."""
         if call.batch:
-            self._unjudged.append(call)
+            self._awaiting_loss.append(call)
         loss = call.scalars.read().get(LOSS)
         if loss is None:
             return
-        calls = [other for other in self._unjudged if other.step == call.step]
-        self._unjudged.clear()
+        calls = [other for other in self._awaiting_loss if other.step == call.step]
+        self._awaiting_loss.clear()
         if calls and self._spikes.should_save(call.step, float(loss), bool(calls[0].reason)):
             for spike in calls:
                 assert spike.batch
                 spike.reason = SPIKE
-                self._keep(spike, Rows(spike.batch.read(), self._layout))
+                self._keep(spike, HostBatch(spike.batch.read(), self._spec))
 
     def _write(self, request: _Flush | None) -> None:
         if request:
-            self._records.settle(True, request.stopping, request.abrupt)
+            self._records.release_complete(True, request.stopping, request.abrupt)
         elif self._queue.empty():
-            self._records.settle()
+            self._records.release_complete()
         for kind, table in self._measurements.take(force=bool(request)).items():
             self._publisher.add(kind, table, 0)
         if records := self._records.take(force=bool(request)):
             self._publisher.add("records", *records)
         ended = bool(request and request.ended)
-        if request or self._steps.is_due() or (records and self._judged):
+        if request or self._steps.is_due() or (records and self._monitored):
             self._queue_steps(ended)
         is_due = time.monotonic() >= self._retry_at and not self._publisher.needs_second_step
         if self._publisher.waiting and (request or is_due):
+            self._unwritten_since = self._unwritten_since or time.monotonic()
             self._publisher.publish()
-            # Making room or remaking the folder may itself have lost files.
+            # Making room or recreating the folder may itself have lost files.
             if request and self._uncounted():
                 self._queue_steps(ended)
                 self._publisher.publish()
+            self._unwritten_since, self._write_error = None, ""
 
     def _uncounted(self) -> int:
         return self._refused + self._failed + self._publisher.dropped - self._counted
@@ -210,8 +279,8 @@ class Writer:
         if (outcomes := self._steps.take_outcomes()) is not None:
             self._publisher.add("outcomes", outcomes, 0)
         dropped = self._uncounted()
-        if (table := self._steps.take(dropped, ended and not self._marked)) is not None:
-            self._marked = ended
+        if (table := self._steps.take(dropped, ended and not self._marked_ended)) is not None:
+            self._marked_ended = ended
             self._counted += dropped
-            # If this table is lost in turn, its count is owed again.
+            # If this table is dropped too, its count has to be written again.
             self._publisher.add("steps", table, dropped, ended)

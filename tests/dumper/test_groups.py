@@ -34,7 +34,7 @@ def test_packed_rows_take_a_group_for_each_example_or_for_each_row(tmp_path):
     with Dumper(tmp_path, task="causal", every=1) as dump:
         dump.record(1, batch, logits, groups=["a", "b", "a"])
         dump.record(2, batch, logits, groups=["a", "b"])
-        with pytest.warns(DumperWarning, match="groups has 4 items, but position_ids mark 3"):
+        with pytest.warns(DumperWarning, match=r"groups is not used.* 4 values.* mark 3"):
             dump.record(3, batch, logits, groups=list("abcd"))
     assert table(tmp_path)["group"].to_list() == [*"abaaab", None, None, None]
     assert mix(tmp_path)[1] == [("a", 2, 6), ("b", 1, 2)]
@@ -42,5 +42,5 @@ def test_packed_rows_take_a_group_for_each_example_or_for_each_row(tmp_path):
 
 @pytest.mark.parametrize("groups", ["abc", ["a"]])
 def test_groups_that_do_not_fit_are_refused(tmp_path, groups):
-    with pytest.raises(ValueError, match=r"groups must list one .* each of the 3 rows"):
+    with pytest.raises(ValueError, match=r"groups must give one .* each of the 3 rows"):
         Dumper(tmp_path, task="causal").record(1, *random_batch(), groups=groups)

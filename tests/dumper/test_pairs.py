@@ -100,7 +100,7 @@ def test_a_classifier_of_features_has_named_classes(tmp_path):
     with Dumper(tmp_path, task="classification", classes=["cat", "dog", "guinea pig"]) as dump:
         with pytest.warns(DumperWarning, match="no 'input_ids'"):
             dump.record(1, (torch.zeros(2, 5), torch.tensor([2, 1])), logits)
-        with pytest.raises(ValueError, match="Regression, soft labels and several labels a row"):
+        with pytest.raises(ValueError, match="one integer class for each row"):
             dump.record(2, {"labels": logits.softmax(1)}, logits)
     loaded = analyze.load(tmp_path)
     tokens = loaded.tokens.collect()
@@ -111,7 +111,7 @@ def test_a_classifier_of_features_has_named_classes(tmp_path):
 @pytest.mark.parametrize(
     ("outcomes", "cause"),
     [
-        ({"rewards": [1, 2, 3]}, "no 'rewards': use chosen"),
+        ({"rewards": [1, 2, 3]}, "unknown key 'rewards'. Use chosen"),
         ({"reward": [1, 2]}, "one value for each of the 3 rows"),
         ({"pair": [0, 0, 1], "reward": [1, 2, 3]}, 'without "chosen"'),
         ({"cut": [True] * 3}, 'needs "chosen", "reward" or "advantage"'),

@@ -158,7 +158,7 @@ def test_three_libraries_read_every_file(tmp_path):
     ("change", "fix"),
     [
         (lambda b, x: ({"input_ids": b["input_ids"]}, x), "no 'labels'"),
-        (lambda b, x: (b, x[:, :-1]), "slice both alike"),
+        (lambda b, x: (b, x[:, :-1]), "slice the other too"),
         (lambda b, x: (b, x.transpose(0, 1)), "time-major"),
         (lambda b, x: (b, x.flatten(0, 1)), "batch, length, vocabulary"),
         (lambda b, x: (b, x[..., :3]), "resize"),
@@ -183,7 +183,7 @@ def test_a_step_that_goes_back_raises(tmp_path):
     ("options", "fix"),
     [
         ({}, "task="),
-        ({"model": torch.nn.Linear(1, 1)}, "Linear does not say"),
+        ({"model": torch.nn.Linear(1, 1)}, "Linear is not a transformers"),
         ({"task": "causal", "every": 0}, "at least 1"),
         ({"task": "causal", "top_k": 10**6}, "at most"),
         ({"task": "causal", "run": "../x"}, "cannot name a folder"),

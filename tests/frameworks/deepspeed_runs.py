@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from dumper import Dumper, DumperCallback, DumperWarning
-from dumper.capture.snapshot import local
+from dumper.capture.snapshot import local_shard
 from tests.dumper.adapters import helpers as h
 
 STEPS = 6
@@ -74,7 +74,7 @@ def run(scenario, folder, path):
     model, losses = scenario(folder, path)
     # Trainer leaves this set, and under ZeRO-3 the next model would be built without its weights.
     h.tf.integrations.deepspeed.unset_hf_deepspeed_config()
-    return [local(weight).clone() for weight in model.parameters()], losses
+    return [local_shard(weight).clone() for weight in model.parameters()], losses
 
 
 def main(folder):

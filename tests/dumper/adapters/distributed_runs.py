@@ -11,7 +11,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 from dumper import Dumper, DumperCallback, DumperWarning, Probes
-from dumper.capture.snapshot import local
+from dumper.capture.snapshot import local_shard
 from tests.dumper.adapters import helpers as h
 
 PROBES = Probes([("w1 w2", " w3")], generate=True, max_new_tokens=2)
@@ -105,7 +105,7 @@ def main(folder):
             recorded, _ = scenario(folder, folder / scenario.__name__)
         pairs = zip(plain.parameters(), recorded.parameters(), strict=True)
         results[scenario.__name__] = {
-            "identical": all(torch.equal(local(a), local(b)) for a, b in pairs),
+            "identical": all(torch.equal(local_shard(a), local_shard(b)) for a, b in pairs),
             "losses": losses,
             "warnings": [str(item.message) for item in said if item.category is DumperWarning],
         }

@@ -7,7 +7,7 @@ from accelerate import Accelerator
 from torch.nn.functional import cross_entropy, pad
 
 from dumper import Dumper, DumperCallback, DumperWarning
-from dumper.capture.unranked import holds_gradients
+from dumper.capture.logits import holds_gradients
 from tests.dumper.adapters import helpers as h
 
 
@@ -93,7 +93,7 @@ def test_a_boolean_logits_to_keep_with_labels_cut_to_match(tmp_path, dump, offse
     callback = DumperCallback(dump, every=1, strict=True)
     trainer = h.trainer(tmp_path, [callback], kind=Cutting, per_device_train_batch_size=1)
     if offset:
-        with pytest.raises(Exception, match="do not follow the inputs"):
+        with pytest.raises(Exception, match="do not match input_ids"):
             trainer.train()
         return
     trainer.train()
@@ -105,7 +105,7 @@ def test_ids_that_do_not_fit_the_batch_are_left_out_with_the_cause(tmp_path, dum
         def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
             return model(**{key: torch.cat([value] * 2) for key, value in inputs.items()}).loss
 
-    with pytest.warns(DumperWarning, match="8 rows, but it has 4: if each example became 2 rows"):
+    with pytest.warns(DumperWarning, match=r"id_column .* gives 4. If each example became 2 rows"):
         h.trained(h.trainer(tmp_path, [DumperCallback(dump, id_column="uid")], kind=Doubling))
     assert len(h.records(dump)) == 16
 
@@ -114,7 +114,7 @@ def test_ids_that_do_not_fit_a_pack_are_named(dump):
     ids, positions = torch.arange(2, 8)[None], torch.tensor([[0, 1, 2, 0, 1, 2]])
     batch = {"input_ids": ids, "labels": ids, "position_ids": positions}
     with (
-        pytest.warns(DumperWarning, match="has 3 items, but position_ids mark 2 examples"),
+        pytest.warns(DumperWarning, match=r"id_column is not used.* 3 values.* mark 2 packed"),
         Dumper(dump, task="causal") as dumper,
     ):
         dumper.record(1, batch, torch.zeros(1, 6, 9), example_ids=["a", "b", "c"])

@@ -1,5 +1,6 @@
 """`on_fault=` under the real trainers."""
 
+import sys
 import time
 
 import lightning
@@ -7,9 +8,10 @@ import pytest
 import transformers as tf
 
 import analyze
-from dumper import DumperCallback, DumperWarning, LightningDumper
+from dumper import DumperCallback, DumperWarning, LightningDumper, guard
 from tests.dumper.adapters import helpers as h
 from tests.dumper.adapters.test_lightning import fit
+from tests.dumper.guard.test_guard import READY
 
 LAST = 2000
 
@@ -28,9 +30,9 @@ def broken_trainer(folder, callbacks, **settings):
 
 
 def dawdle(callback, step):
-    """Give the judge its evidence at once, and then time."""
+    """Give the monitor its evidence at once, and then time."""
     if step == 9:
-        callback._recording.dumper.flush()
+        callback._dumper.flush()
     time.sleep(0.1 * (step > 9))
 
 
@@ -53,7 +55,21 @@ def test_a_trainer_stops_and_saves(tmp_path, dump):
     assert (told[0], told[-1]) == (0, 1)
 
 
-def test_a_short_run_has_its_verdict_when_train_returns_and_the_same_weights(tmp_path, dump):
+def test_a_trainer_stops_when_its_batches_can_no_longer_be_recorded(tmp_path, dump, monkeypatch):
+    class BypassesHooksLater(tf.Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            return (model.forward if self.state.global_step else model)(**inputs).loss
+
+    monkeypatch.setattr(guard, "COMMAND", [sys.executable, "-c", f"{READY}input(); input()"])
+    callback = DumperCallback(dump, on_fault="stop", every=1)
+    trainer = h.trainer(tmp_path, [callback], kind=BypassesHooksLater, max_steps=20)
+    with pytest.warns(DumperWarning) as said:
+        trainer.train()
+    assert trainer.state.global_step == 4
+    assert "because of the error [guard-failed]" in str(said[-1].message)
+
+
+def test_a_short_run_has_its_final_check_when_train_returns_and_the_same_weights(tmp_path, dump):
     faults = []
     plain = h.trained(broken_trainer(tmp_path, []))
     guarded = h.trained(broken_trainer(tmp_path, [DumperCallback(dump, on_fault=faults.append)]))

@@ -7,7 +7,7 @@ import transformers as tf
 
 import analyze
 from dumper import DumperCallback, DumperWarning
-from dumper.capture.names import Names
+from dumper.capture.batch import Names
 from tests.dumper.adapters import helpers as h
 
 EVALUATING = {"eval_strategy": "steps", "eval_steps": 2, "max_steps": 4}

@@ -16,7 +16,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 import analyze
 from dumper import Dumper
-from dumper.capture import logits as capture
+from dumper.capture import ranking as capture
 
 aten = torch.ops.aten
 _setup_privateuseone_for_python_backend("sim")
@@ -148,8 +148,8 @@ class Backbone(torch.nn.Embedding):
 
 def run(folder, rows, width, kind, place=OnDevice):
     """The waits of step 19, which is not recorded, and of step 20; and the ranks."""
-    from dumper.adapters.agreement import Loss
-    from dumper.adapters.recording import Recording
+    from dumper.adapters.base import HookedDumper
+    from dumper.adapters.loss_scaling import TrainerLoss
 
     torch.manual_seed(0)
     model = Model(width)
@@ -166,8 +166,8 @@ def run(folder, rows, width, kind, place=OnDevice):
         dump = Dumper(folder, model=model, optimizer=optimizer, **options)
     else:
         found = {"settings": {}, "optimizer": optimizer}
-        dump = Recording(folder, model, 0, options, found)
-        dump.hook()
+        dump = HookedDumper.create(folder, model, 0, options, found)
+        dump.add_hooks()
     counted = {}
     for step in range(1, 21):
         ids = place(torch.randint(width, (rows, 12)))
@@ -178,9 +178,9 @@ def run(folder, rows, width, kind, place=OnDevice):
             output = model(**batch)
             dump.record(step, batch, output, example_ids=ids[:, 0])
         else:
-            dump.begin(step, "train")
+            dump.begin_batch(step, "train")
             output = model(**batch)
-            dump.finish(lambda fed: fed, lambda targets, output=output: Loss(output.loss))
+            dump.end_batch(lambda fed: fed, lambda targets, output=output: TrainerLoss(output.loss))
         for weight in model.parameters():
             weight.grad = torch.ones_like(weight)
         optimizer.step()

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dumper.capture import logits as capture
-from dumper.capture.logits import LazyLogits, score
+from dumper.capture import ranking as capture
+from dumper.capture.logits import LazyLogits
+from dumper.capture.ranking import score
 from dumper.writing.tables import rounded
 
 DEVICE = os.environ.get("RANKLENS_TEST_DEVICE", "cpu")

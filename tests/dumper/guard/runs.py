@@ -9,10 +9,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from dumper import Dumper, TrainingFault
-from dumper.guard import watch
-from dumper.guard.judge import Judge
-from dumper.guard.stopping import SharedStop
+from dumper import Dumper, TrainingFault, guard
+from dumper.guard import Monitor, SharedStop
 from tests.analyze.checks import helpers as made
 
 PATIENCE = 200  # seconds, after which a run that nothing has stopped ends by itself
@@ -40,13 +38,13 @@ def feed(dump, step, broken=True, seed=0):
 
 
 def with_a_forked_worker(folder):
-    """The worker keeps the judge's pipe open, as a data loader's does."""
+    """The worker keeps the monitor's pipe open, as a data loader's does."""
     dump = dumper(folder, on_fault="warn")
     feed(dump, 1)
     if not (worker := os.fork()):
         time.sleep(PATIENCE)
         os._exit(0)
-    print(dump._faults._judge._process.pid, worker, flush=True)
+    print(dump._guard._monitor._process.pid, worker, flush=True)
     time.sleep(PATIENCE)
 
 
@@ -68,7 +66,7 @@ def _until_stopped(path, rank):
 
 
 def _alone(path):
-    watch.START_SECONDS, Judge.wait_until_ready = 0.1, lambda self, seconds: True
+    guard.START_SECONDS, Monitor.wait_until_ready = 0.1, lambda self, seconds: True
     try:
         with dumper(path, on_fault="stop") as dump:
             feed(dump, 1)

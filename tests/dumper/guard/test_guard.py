@@ -1,6 +1,7 @@
-"""`on_fault=`, with the real judge. The runs flush, so that no test waits for a file's turn."""
+"""`on_fault=`, with the real monitor. The runs flush, so that no test waits for a file's turn."""
 
 import contextlib
+import errno
 import json
 import os
 import pickle
@@ -13,8 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dumper import DumperCallback, DumperWarning, TrainingFault
-from dumper.guard import judge, watch
+from dumper import DumperCallback, DumperWarning, TrainingFault, guard
+from dumper.capture.logits import LazyLogits
+from dumper.writing.storage import LocalStorage
 from tests.dumper.guard import runs
 
 
@@ -57,7 +59,8 @@ def test_stop_raises_at_the_start_of_a_step_and_tells_once(tmp_path, said):
     fault = pickle.loads(pickle.dumps(raised.value))
     assert (fault.code, fault.severity, fault.finding["first_step"]) == ("eos-masked", "error", 1)
     [warning] = said
-    assert all(part in str(warning.message) for part in ("[eos-masked]", "Usual fix"))
+    assert "[eos-masked]" in str(warning.message)
+    assert fault.fix.split()[0] in str(warning.message)
     assert fault.finding["example"] is None and "⟦" not in str(warning.message)
 
 
@@ -69,7 +72,7 @@ def test_stop_raises_when_a_short_loop_closes(tmp_path, said):
         runs.feed(dump, 1)
 
 
-def test_a_short_run_gets_its_verdict_and_a_mended_resume_is_left_alone(
+def test_a_short_run_gets_its_final_check_and_a_fixed_resume_is_left_alone(
     tmp_path, said, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
@@ -89,7 +92,7 @@ READY = """print('{"ready": true}', flush=True); """
 
 
 def imitate(monkeypatch, code):
-    monkeypatch.setattr(judge, "COMMAND", [sys.executable, "-c", code])
+    monkeypatch.setattr(guard, "COMMAND", [sys.executable, "-c", code])
 
 
 def test_a_warning_never_stops(tmp_path, said, monkeypatch):
@@ -114,15 +117,15 @@ def test_a_warning_never_stops(tmp_path, said, monkeypatch):
         ("import time; time.sleep(600)", "no answer"),
     ],
 )
-def test_a_failed_judge_costs_one_warning(tmp_path, said, monkeypatch, code, cause):
+def test_a_failed_monitor_costs_one_warning(tmp_path, said, monkeypatch, code, cause):
     imitate(monkeypatch, code)
     if cause == "no answer":
-        monkeypatch.setattr(watch, "VERDICT_SECONDS", 0.1)
+        monkeypatch.setattr(guard, "FINAL_CHECK_SECONDS", 0.1)
     with runs.dumper(tmp_path, on_fault="warn", strict=True) as dump:
         for step in range(1, 20):
             runs.feed(dump, step)
     [warning] = said
-    assert cause in str(warning.message) and "no verdict" in str(warning.message)
+    assert cause in str(warning.message) and "no longer checked" in str(warning.message)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +143,7 @@ def test_stop_raises_at_the_first_step_if_it_cannot_guard(tmp_path, said, monkey
         runs.feed(dump, 1)
 
 
-def test_stop_does_not_train_on_without_a_judge(tmp_path, said, monkeypatch):
+def test_stop_does_not_train_on_without_a_monitor(tmp_path, said, monkeypatch):
     imitate(monkeypatch, f"{READY}raise MemoryError")
     with (
         pytest.raises(TrainingFault, match="guard-failed"),
@@ -150,26 +153,69 @@ def test_stop_does_not_train_on_without_a_judge(tmp_path, said, monkeypatch):
             runs.feed(dump, step, broken=False)
 
 
+def fill_the_disk(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(LocalStorage, "write", refuse)
+
+
+@pytest.mark.parametrize("cause", ["No space left", "max_bytes", "could not be recorded"])
+def test_stop_does_not_train_on_when_recording_has_stopped(tmp_path, said, monkeypatch, cause):
+    imitate(monkeypatch, f"{READY}input(); input()")
+    monkeypatch.setattr(guard, "OUTAGE_SECONDS", 0)
+    options = {"max_bytes": 40_000} if cause == "max_bytes" else {}
+    labels = {"input_ids": [[1, 2]], "labels": [[1, 2]]}
+    with (
+        pytest.raises(TrainingFault, match=f"guard-failed.*{cause}"),
+        runs.dumper(tmp_path, on_fault="stop", every=1, **options) as dump,
+    ):
+        for step in range(1, 30):
+            if step == 3 and cause == "No space left":
+                fill_the_disk(monkeypatch)
+            if step >= 3 and cause == "could not be recorded":
+                dump.record(step, labels, LazyLogits((1, 2, 5), lambda *_: 1 / 0))
+            else:
+                runs.feed(dump, step, broken=False)
+            dump.flush()
+    assert 1 < step < 29
+
+
+def test_stop_survives_a_short_outage_unless_the_run_ends_in_it(tmp_path, said, monkeypatch):
+    imitate(monkeypatch, f"{READY}input(); input()")
+    dump = runs.dumper(tmp_path, on_fault="stop", every=1)
+    for step in range(1, 6):
+        with monkeypatch.context() as outage:
+            if step == 3:
+                fill_the_disk(outage)
+            runs.feed(dump, step, broken=False)
+            dump.flush()
+    assert not any("guard-failed" in str(warning.message) for warning in said)
+    fill_the_disk(monkeypatch)
+    with pytest.raises(TrainingFault, match="No space left"):
+        dump.close()
+
+
 def test_a_wrong_option_is_refused_where_it_is_given(tmp_path):
     for make in (runs.dumper, DumperCallback):
         with pytest.raises(ValueError, match="on_fault='halt'"):
             make(tmp_path, on_fault="halt")
 
 
-def test_the_judge_ends_with_a_killed_run(tmp_path):
+def test_the_monitor_ends_with_a_killed_run(tmp_path):
     with job("with_a_forked_worker", tmp_path) as process:
-        judging, worker = (psutil.Process(int(pid)) for pid in process.stdout.readline().split())
+        monitor, worker = (psutil.Process(int(pid)) for pid in process.stdout.readline().split())
         try:
-            assert judging.nice() > psutil.Process(process.pid).nice() or judging.nice() == 19
+            assert monitor.nice() > psutil.Process(process.pid).nice() or monitor.nice() == 19
             process.kill()
             with contextlib.suppress(psutil.NoSuchProcess):
-                assert any(judging.status() == psutil.STATUS_ZOMBIE for _ in runs.steps())
+                assert any(monitor.status() == psutil.STATUS_ZOMBIE for _ in runs.steps())
             assert worker.status() != psutil.STATUS_ZOMBIE
         finally:
             worker.kill()
 
 
-def test_a_loop_that_never_closes_gets_its_verdict_at_exit(tmp_path):
+def test_a_loop_that_never_closes_gets_its_final_check_at_exit(tmp_path):
     with job("never_closed", tmp_path) as process:
         assert process.communicate()[1].count("[eos-masked]") == 1
         assert process.returncode == 0

@@ -73,8 +73,8 @@ def test_the_shift_is_never_guessed(options):
     ("change", "message"),
     [
         (lambda a, b, c, d: (a[:, 1:], b, c, d), "a position for each label"),
-        (lambda a, b, c, d: (a, b, c[:, 1:], d[:, 1:]), "do not fit"),
-        (lambda a, b, c, d: (a, b, c[0, :4], d[0, :4]), "4 lists for 5 targets"),
+        (lambda a, b, c, d: (a, b, c[:, 1:], d[:, 1:]), "do not match"),
+        (lambda a, b, c, d: (a, b, c[0, :4], d[0, :4]), "4 top-k lists for 5 targets"),
         (lambda a, b, c, d: (a, b, c + WIDTH, d), "same vocabulary"),
         (lambda a, b, c, d: (a, b, c.tolist(), d), "topk_ids is a list"),
     ],
@@ -100,7 +100,7 @@ def test_the_collator_puts_each_list_beside_its_label():
         "topk_ids": [[[0, 0], [6, 9], [0, 0]], [[0, 0]] * 3],
         "topk_logprobs": [[none, [-1, -2], none], [none] * 3],
     }
-    with pytest.raises(ValueError, match="2 lists for 1 labels"):
+    with pytest.raises(ValueError, match="2 top-k lists for 1 labels"):
         SoftLabelCollator(1)([rows[1] | listed])
     with pytest.raises(ValueError, match="remove_unused_columns"):
         SoftLabelCollator(1)(rows[1:])

@@ -134,7 +134,7 @@ def test_a_long_outage_is_bounded_and_counted(tmp_path, monkeypatch):
 def test_a_folder_that_vanishes_is_made_again(tmp_path):
     folder = tmp_path / "dump"
     with (
-        pytest.warns(DumperWarning, match="vanished"),
+        pytest.warns(DumperWarning, match="was deleted"),
         Dumper(folder, list("abc"), task="causal", every=1) as dump,
     ):
         dump.record(1, *random_batch())

@@ -101,7 +101,7 @@ def test_a_job_of_a_sweep_resumes_its_own_run(tmp_path, differs, resumed):
 def test_a_resume_that_cannot_be_placed_begins_a_run_and_says_why(tmp_path):
     for seed in range(2):
         train(tmp_path, [1, 2], seed)
-    with pytest.warns(DumperWarning, match="nothing tells which of 'run-002', 'run-001'"):
+    with pytest.warns(DumperWarning, match="which of the runs 'run-002', 'run-001'"):
         train(tmp_path, [3, 4])
     assert writers(tmp_path)[-1] == "run-003/attempt001-process000"
 

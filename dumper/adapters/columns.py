@@ -1,28 +1,22 @@
-"""Carrying a dataset's ids and groups through Trainer's loader, unseen by collator and model."""
+"""Carry `id_column` and `group_column` through Trainer's data loader, hidden from the model."""
 
 import json
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from dumper.capture.names import Names
+from dumper.capture.batch import Names
 
-
-class Column(NamedTuple):
-    argument: str  # of `Dumper.record`
-    loss: str  # what it means to be without it
-
-
-# By the callbacks' options.
+# The callbacks' options, and what happens if their column cannot be used.
 COLUMNS = {
-    "id_column": Column("example_ids", "ids are hashes"),
-    "group_column": Column("groups", "examples have no group"),
+    "id_column": "examples are identified by a hash of their tokens",
+    "group_column": "examples have no group",
 }
-_KEYS = {option: f"ranklens_{column.argument}" for option, column in COLUMNS.items()}
+_KEYS = {option: f"ranklens_{option}" for option in COLUMNS}
 # Accelerate joins the batches of an iterable dataset, so their widths have to agree.
 _WIDTH = 512
 
@@ -40,7 +34,7 @@ def loader_with_names(
         _check_column(trainer, option, column)
     trainer._set_signature_columns_if_needed()
     collator, fed = trainer.data_collator, trainer._signature_columns
-    # A collator of the user's own may be reading the column; the libraries' would choke on it.
+    # A collator of the user's own may be reading the column; the libraries' would fail on it.
     is_stock = getattr(collator, "__module__", "").startswith(("transformers.", "trl."))
     hides = trainer.args.remove_unused_columns or is_stock
     hidden = frozenset(columns.values()).difference(fed) if hides else frozenset()
@@ -54,12 +48,13 @@ def loader_with_names(
 
 
 def class_names(trainer: Any, column: str | None) -> list[str] | None:
-    """Those of a `ClassLabel` column of the training set, or of a column of lists of them."""
+    """The names of a `ClassLabel` column of the training set, or of a column of lists of them."""
     feature = (getattr(trainer.train_dataset, "features", None) or {}).get(column)
     return getattr(getattr(feature, "feature", feature), "names", None)
 
 
 def name_of(trainer: Any, option: str, column: str, value: Any) -> Any:
+    """A column's value, or its class name if the groups are a `ClassLabel` column."""
     names = class_names(trainer, column) if option == "group_column" else None
     return dict(enumerate(names)).get(value, value) if names else value
 
@@ -70,8 +65,8 @@ def _check_column(trainer: Any, option: str, column: str) -> None:
         return
     if getattr(trainer.train_dataset, "format", {}).get("type") != "custom":  # a transform's own
         raise ValueError(
-            f"{option}={column!r} is not in the training set, whose columns are {names}: "
-            "keep it out of remove_columns when you tokenize"
+            f"{option}={column!r} is not in the training set, whose columns are {names}. "
+            "Do not list it in remove_columns when you tokenize"
         )
 
 
@@ -131,19 +126,19 @@ def take_names(batch: Any) -> dict[str, Names]:
 
 
 def take_ids(batch: Any) -> list[str] | None:
-    """The same for a caller that wants the ids now."""
+    """Remove the names from a batch, and return the ids. This waits for the device."""
     ids = take_names(batch).get("id_column")
     return None if ids is None else [str(name) for name in ids.read()]
 
 
 def why_missing(trainer: Any, option: str, column: str) -> str:
-    loss = COLUMNS[option].loss
+    """The warning for training batches that lack this option's column."""
     if getattr(trainer.args, "packing", False):
         return (
-            f"packing drops the column {column!r}, so {loss}: "
-            "padding_free=True without packing keeps it"
+            f"packing drops the column {column!r}, so {COLUMNS[option]}. To keep the column, use "
+            "padding_free=True without packing"
         )
     return (
-        f"the training batches came without {column!r}, so {loss}: every row of the "
-        "dataset must be a mapping with that key, and the collator must return a mapping"
+        f"the training batches have no column {column!r}, so {COLUMNS[option]}. Every row of the "
+        "dataset must be a dict with that key, and the collator must return a dict"
     )

@@ -1,4 +1,4 @@
-"""The model's real call, kept so that it can be made again with one thing changed."""
+"""Keep the arguments of the model's forward pass, so that the audit can repeat it with changes."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from dumper.capture.head import backbones
-from dumper.capture.line_up import logits_of
-from dumper.capture.model import unwrap
-from dumper.capture.wrappers import virtual_tokens
-from dumper.probes.isolation import untouched
+from dumper.capture.logits import logits_of
+from dumper.capture.model import unwrap, virtual_tokens
+from dumper.probes.isolation import isolated
 
 _FEATURES = 512  # of each position's logits, evenly spaced
 # Arguments of transformers' models that only serve the loss.
@@ -32,6 +31,8 @@ class CannotAudit(Exception):
 
 @dataclass(frozen=True)
 class ModelCall:
+    """The arguments of one forward pass."""
+
     arguments: dict[Key, Any]
     autocast: torch.dtype | None
     learns: bool = True  # made with gradients on
@@ -81,8 +82,8 @@ class ModelCall:
         return replace(self, fixed=(*_TARGET_SIDE, *keys))
 
 
-class Caller:
-    """Notes how the loop calls its model, and repeats such calls without leaving a trace."""
+class Replayer:
+    """Notes how the loop calls its model, and repeats such calls without affecting training."""
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model
@@ -141,7 +142,7 @@ class Caller:
             device, call.autocast, enabled=call.autocast is not None, cache_enabled=False
         )
         try:
-            with untouched(self.model, dropout=training), precision:
+            with isolated(self.model, dropout=training), precision:
                 output = logits_of(self.model(*args, **kwargs))
         finally:
             for hook in hooks:

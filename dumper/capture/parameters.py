@@ -1,6 +1,6 @@
-"""Follow each trainable tensor through an update: its gradient, its optimizer, its change.
+"""Track each trainable parameter through an update: its gradient, optimizer state and change.
 
-Nothing here waits for a device. Samples go to the host, and the writer's thread reads them.
+Nothing here waits for a device. Samples are copied to the CPU, and the writer thread reads them.
 """
 
 from collections import Counter
@@ -15,14 +15,14 @@ import torch
 from torch import Tensor, nn
 
 from dumper import format as fmt
+from dumper.capture.model import is_shard, is_sharded
 from dumper.capture.optimizer import bit_sum
-from dumper.capture.snapshot import Gathered, Measurement, local
-from dumper.capture.wrappers import is_shard, is_sharded
+from dumper.capture.snapshot import Measurement, PackedSnapshot, local_shard
 
 _SAMPLE = 256  # values of each tensor
 _SKETCH = 4
-_MOST_TENSORS = 2_000
-_OPENING_STEPS = 64  # until then, the gap between two inspections doubles
+_MAX_TENSORS = 2_000
+_EARLY_STEPS = 64  # until then, the gap between two inspections doubles
 _PERIOD = 100
 _PATIENCE = 64  # steps that an inspection waits for an update
 
@@ -34,11 +34,11 @@ class _Inspection:
     step: int
     tensors: dict[str, Tensor]
     held: Counter[int]
-    before: Gathered
+    before: PackedSnapshot
     steps: int = 0
     micro_batches: int = 1
     updates: int = 0
-    norms: Gathered | None = None
+    norms: PackedSnapshot | None = None
     backwards: Counter[str] = field(default_factory=Counter)
     # At a tensor's last gradient: the micro-batch, and a number that changes with each update.
     last: dict[str, tuple[int, int]] = field(default_factory=dict)
@@ -48,12 +48,12 @@ class _Inspection:
     state: "_State | None" = None  # set once the update is over
 
 
-class TensorWatch:
-    """Emits rows of the tensors table. `fail` is told of an error, which ends the watch."""
+class ParameterTracker:
+    """Emits rows of the tensors table. After an error, it calls `fail` and stops tracking."""
 
     def __init__(
         self,
-        model: Any,
+        model: nn.Module | None,
         optimizer: Any,
         every: int,
         emit: Callable[[Measurement], None],
@@ -61,7 +61,7 @@ class TensorWatch:
         partitioned: bool = False,
     ) -> None:
         self._partitioned = partitioned
-        self._model = model if isinstance(model, nn.Module) else None
+        self._model = model
         self._optimizer, self._emit, self._fail = optimizer, emit, fail
         self._period = max(every, _PERIOD)
         self._on = self._model is not None or optimizer is not None
@@ -79,26 +79,26 @@ class TensorWatch:
                 optimizer.register_step_post_hook(self._after_update),
             ]
 
-    def note(self, step: int, logits: Any) -> None:
-        """Call for each training micro-batch."""
+    def on_batch(self, step: int, logits: Any) -> None:
+        """Call this for each training micro-batch."""
         if not self._on:
             return
         if step == self._step:
             for inspection in self._open:
                 inspection.micro_batches += inspection.state is None
             return
-        with self._contained():
+        with self._catching_errors():
             self._begin(step, logits)
 
     def flush(self) -> None:
         """Emit an update that is over, without waiting to see its gradients cleared."""
-        with self._contained():
+        with self._catching_errors():
             for inspection in [item for item in self._open if item.updates or item.state]:
                 self._finish(inspection)
 
     def close(self, abrupt: bool) -> None:
         if not abrupt and self._on and self._step is not None:
-            with self._contained():
+            with self._catching_errors():
                 for inspection in list(self._open):
                     if inspection.updates or inspection.backwards or inspection.state:
                         self._finish(inspection)
@@ -122,7 +122,7 @@ class TensorWatch:
                 inspection.state = self._state(inspection.tensors)
             else:
                 inspection.micro_batches += 1
-        young = self._age <= _OPENING_STEPS and self._age & (self._age - 1) == 0
+        young = self._age <= _EARLY_STEPS and self._age & (self._age - 1) == 0
         self._wanted |= young or step // self._period != (last or 0) // self._period
         # A loop may number its micro-batches as steps. Then wait for the first of an update.
         midway = 0 < self._updates == self._updates_at_begin
@@ -134,7 +134,9 @@ class TensorWatch:
     def _inspect(self, step: int) -> None:
         tensors = self._tensors()
         held = Counter(id(tensor) for tensor, _ in self._held())
-        inspection = _Inspection(step, tensors, held, Gathered(map(_sample, tensors.values())))
+        inspection = _Inspection(
+            step, tensors, held, PackedSnapshot(map(_sample, tensors.values()))
+        )
         self._open.append(inspection)
         # A sharder moves gradients elsewhere between two backward passes.
         if not self._is_sharded():
@@ -148,7 +150,7 @@ class TensorWatch:
         """Runs before the gradient is added to `.grad`, wherever the loop clears that."""
         if gradient is None:
             return
-        with self._contained():
+        with self._catching_errors():
             tensor = inspection.tensors[name]
             is_held = id(tensor) in inspection.held
             now = inspection.micro_batches, self._updates if is_held else tensor._version
@@ -173,8 +175,8 @@ class TensorWatch:
             if inspection.state is None:
                 inspection.updates += 1
                 if inspection.norms is None:
-                    with self._contained():
-                        inspection.norms = Gathered(map(_norm, inspection.tensors.values()))
+                    with self._catching_errors():
+                        inspection.norms = PackedSnapshot(map(_norm, inspection.tensors.values()))
 
     def _finish(self, inspection: _Inspection) -> None:
         self._open.remove(inspection)
@@ -186,9 +188,9 @@ class TensorWatch:
             inspection.micro_batches,
             [inspection.backwards[name] if inspection.hooks else None for name in names],
             inspection.before,
-            inspection.norms or Gathered([None] * len(names)),
-            Gathered(map(inspection.leftover.get, names)),
-            Gathered(map(inspection.accumulated.get, names)),
+            inspection.norms or PackedSnapshot([None] * len(names)),
+            PackedSnapshot(map(inspection.leftover.get, names)),
+            PackedSnapshot(map(inspection.accumulated.get, names)),
         )
         state = inspection.state or self._state(inspection.tensors)
         self._report(fmt.UPDATE, inspection.step, state, update)
@@ -218,8 +220,8 @@ class TensorWatch:
             for name, tensor in (named | self._unregistered).items()
             if tensor.requires_grad and tensor.is_floating_point() and not tensor.is_meta
         ]
-        if len(trainable) > _MOST_TENSORS:
-            chosen = np.linspace(0, len(trainable) - 1, _MOST_TENSORS).astype(int)
+        if len(trainable) > _MAX_TENSORS:
+            chosen = np.linspace(0, len(trainable) - 1, _MAX_TENSORS).astype(int)
             trainable = [trainable[at] for at in chosen]
         return dict(trainable)
 
@@ -268,10 +270,10 @@ class TensorWatch:
             moments.append(_sample(buffers[0]) if buffers else None)
         values = tensors.values()
         parts = map(bit_sum, values), map(_sample, values), rates, steps, moments
-        return _State(facts, *map(Gathered, parts))
+        return _State(facts, *map(PackedSnapshot, parts))
 
     @contextmanager
-    def _contained(self) -> Iterator[None]:
+    def _catching_errors(self) -> Iterator[None]:
         """Hooks run inside the user's backward() and step(), which must not fail."""
         try:
             with torch.no_grad():
@@ -290,14 +292,14 @@ class TensorWatch:
 
 def _sample(tensor: Tensor) -> Tensor | None:
     """Evenly spaced values. An odd stride does not stay in one column."""
-    flat = local(tensor.coalesce().values() if tensor.is_sparse else tensor).reshape(-1)
+    flat = local_shard(tensor.coalesce().values() if tensor.is_sparse else tensor).reshape(-1)
     return flat[:: len(flat) // _SAMPLE | 1][:_SAMPLE].float() if len(flat) else None
 
 
 def _norm(tensor: Tensor) -> Tensor | None:
     if (gradient := tensor.grad) is None:
         return None
-    part = local(gradient.coalesce().values() if gradient.is_sparse else gradient)
+    part = local_shard(gradient.coalesce().values() if gradient.is_sparse else gradient)
     return torch.linalg.vector_norm(part).float()
 
 
@@ -308,18 +310,18 @@ def _holds_gradient(tensor: Tensor) -> Tensor:
 
 def _number(value: Any) -> Tensor | None:
     if isinstance(value, Tensor):
-        return local(value).float()
+        return local_shard(value).float()
     return torch.tensor(float(value), device="cpu") if isinstance(value, int | float) else None
 
 
 @dataclass(frozen=True)
 class _State:
     facts: list[dict[str, Any]]
-    fingerprints: Gathered
-    samples: Gathered
-    rates: Gathered
-    steps: Gathered
-    moments: Gathered
+    fingerprints: PackedSnapshot
+    samples: PackedSnapshot
+    rates: PackedSnapshot
+    steps: PackedSnapshot
+    moments: PackedSnapshot
 
 
 @dataclass(frozen=True)
@@ -327,10 +329,10 @@ class _Update:
     updates: int | None
     micro_batches: int
     backwards: list[int | None]
-    before: Gathered
-    norms: Gathered
-    leftover: Gathered
-    accumulated: Gathered
+    before: PackedSnapshot
+    norms: PackedSnapshot
+    leftover: PackedSnapshot
+    accumulated: PackedSnapshot
 
 
 def _rows(

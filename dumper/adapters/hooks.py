@@ -1,4 +1,4 @@
-"""Forward hooks that catch what a trainer feeds its model, and what comes out."""
+"""Forward hooks that capture the inputs and the logits of a trainer's model."""
 
 import inspect
 from typing import Any
@@ -6,16 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dumper.capture.head import CannotCapture, Head, ShardedHead, backbones, catch_gathered
-from dumper.capture.line_up import Batch, Logits, logits_of
-from dumper.capture.logits import LazyLogits
-from dumper.capture.model import unwrap
-from dumper.capture.unranked import Unranked, holds_gradients
-from dumper.capture.wrappers import is_sharded
+from dumper.capture.head import OutputHead, ShardedHead, backbones, catch_gathered
+from dumper.capture.logits import (
+    Batch,
+    LazyLogits,
+    Logits,
+    MissingLogits,
+    holds_gradients,
+    logits_of,
+)
+from dumper.capture.model import is_sharded, unwrap
+from dumper.errors import CannotCapture
 
 
-class Tap:
-    """Keeps the first forward pass after `arm`: later ones serve metrics or a teacher.
+class ForwardHooks:
+    """Keeps the first forward pass after `arm`. Later passes are for metrics or a teacher.
 
     The hooks only assign, so torch.compile traces them without a graph break. They must be in
     place before the first compiled call.
@@ -23,7 +28,7 @@ class Tap:
 
     _hidden: Tensor | None
     _autocast: torch.dtype | None
-    _head: Head | Exception | None
+    _head: OutputHead | Exception | None
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
@@ -32,7 +37,7 @@ class Tap:
         self._overwritten: bool | None = None  # within the forward pass; None until one is due
         self.release()
 
-        # Closures, so that a deep copy of the model does not copy the tap.
+        # Closures, so that a deep copy of the model does not copy this object.
         def on_model(module: nn.Module, args: Any, kwargs: Batch, output: Any) -> None:
             if module is model:
                 self.keep_output(module, args, kwargs, output)
@@ -48,7 +53,7 @@ class Tap:
         def before_reshard(module: nn.Module, args: Any, output: Any) -> None:
             if self._armed and self._due and self._hidden is not None and logits_of(output) is None:
                 try:
-                    self._head = Head(self._inner, copy_weights=True, gathered=self._gathered)
+                    self._head = OutputHead(self._inner, copy_weights=True, gathered=self._gathered)
                 except Exception as error:  # raised later, outside the model's forward
                     self._head = error
 
@@ -56,7 +61,7 @@ class Tap:
             if self._armed and self._due and self._hidden is not None:
                 self._gathered[id(weight)] = weight.detach()
 
-        self._let_go = catch_gathered(self._inner, on_gathered)
+        self._unpatch = catch_gathered(self._inner, on_gathered)
         self._handles = [model.register_forward_hook(on_model, with_kwargs=True)]
         self._handles += [
             part.register_forward_hook(on_backbone) for part in backbones(self._inner)
@@ -66,12 +71,19 @@ class Tap:
             self._handles.append(model.register_forward_hook(hook, prepend=True))
 
     def arm(self, *, due: bool, needs_labels: bool = False, skip: int = 0) -> None:
-        """`needs_labels` passes over the calls that generation makes, and `skip` the first ones."""
+        """Keep the next forward pass.
+
+        Args:
+            due: Whether the step is recorded, so that its logits are needed.
+            needs_labels: Skip passes without labels, such as those of generation.
+            skip: Skip so many passes first.
+        """
         self.release()
         self._armed, self._due, self._needs_labels = True, due, needs_labels
         self._skip = skip
 
     def release(self) -> None:
+        """Free the tensors of the kept pass."""
         self._armed = self._due = self._needs_labels = False
         self._skip = 0
         self.output: Any = None
@@ -83,7 +95,7 @@ class Tap:
 
     def remove(self) -> None:
         self.release()
-        self._let_go()
+        self._unpatch()
         for handle in self._handles:
             handle.remove()
 
@@ -99,7 +111,7 @@ class Tap:
             logits = logits_of(output)
             self._column = None if logits is None else logits.detach()[..., 0].clone()
 
-    def fed(self) -> Batch:
+    def inputs(self) -> Batch:
         """The arguments of the forward pass, by name."""
         names = inspect.signature(self._model.forward).parameters if self._args else ()
         given = {**dict(zip(names, self._args, strict=False)), **self._kwargs}
@@ -118,29 +130,29 @@ class Tap:
         return logits if column.allclose(self._column, rtol=0, atol=0, equal_nan=True) else None
 
     def logits(self) -> Logits:
-        """The real logits, or a way to compute them from the hidden states, or else `Unranked`."""
+        """The model's logits, or `LazyLogits` from its hidden states, or else `MissingLogits`."""
         if self.output is None:
             raise CannotCapture(
-                f"{type(self._model).__name__} was never called. Call it as model(...), not "
-                "through its forward or its parts, or call Dumper.record yourself"
+                f"{type(self._model).__name__} was never called in this step. Call it as "
+                "model(...), because model.forward(...) and calls to its submodules bypass hooks"
             )
         logits = self._intact_logits()
         if logits is not None:
             return logits
         hidden, autocast = self._hidden, self._autocast
-        if hidden is None and (spoiled := logits_of(self.output)) is not None:
-            return Unranked(spoiled.shape)
+        if hidden is None and (overwritten := logits_of(self.output)) is not None:
+            return MissingLogits(overwritten.shape)
         if hidden is None:
             raise CannotCapture(
-                "the model left neither logits nor hidden states. Turn its fused loss off; "
-                "or, if it was compiled before, call torch.compiler.reset() before training"
+                "the model returned neither logits nor hidden states. Turn off its fused loss or, "
+                "if it was compiled earlier, call torch.compiler.reset() before training"
             )
         hidden, (size, length) = hidden.detach(), hidden.shape[:2]
         if not self._due:
             return LazyLogits((size, length, self._width or 1), _not_due)
-        head = self._head or Head(self._inner)
+        head = self._head or OutputHead(self._inner)
         if isinstance(head, ShardedHead):
-            return Unranked((size, length), str(head))
+            return MissingLogits((size, length), str(head))
         if isinstance(head, Exception):
             raise head
         self._width = self._width or head(hidden[0, :1], autocast).shape[-1]
@@ -157,4 +169,4 @@ class Tap:
 
 
 def _not_due(rows: Tensor, positions: Tensor) -> Tensor:
-    raise CannotCapture("the head runs on scheduled steps only")
+    raise CannotCapture("the output head is run only on recorded steps")
