@@ -1,4 +1,4 @@
-"""What the guard costs, and how soon it tells of a fault.
+"""What the guard costs, and how soon it reports a problem.
 
 python -m benchmarks.guard $DATA/dolly.jsonl
 
@@ -56,11 +56,8 @@ def main(corpus: Path, steps: int, step_seconds: float) -> None:
             dump.record(step, batch, logits, metrics={"learning_rate": 1e-4})
             if step in (EVERY, steps):
                 [monitor] = psutil.Process().children()
-                marks[step] = (
-                    time.monotonic(),
-                    sum(monitor.cpu_times()[:2]),
-                    monitor.memory_info().rss,
-                )
+                seconds = sum(monitor.cpu_times()[:2])
+                marks[step] = time.monotonic(), seconds, monitor.memory_info().rss
             if any(fault.code == "eos-masked" for fault in faults):
                 break
             time.sleep(step_seconds)
@@ -70,7 +67,7 @@ def main(corpus: Path, steps: int, step_seconds: float) -> None:
     click.echo(f"monitor: {opening:.1f} s of CPU until step {EVERY}")
     share = (used - opening) / (ended - begun)
     click.echo(f"monitor: then {share:.1%} of one core, and {memory / 1e6:.0f} MB")
-    click.echo(f"told {[fault.code for fault in faults]}, the last after {delay:.1f} s")
+    click.echo(f"reported {[fault.code for fault in faults]}, the last after {delay:.1f} s")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Use `Dumper` in your own loop, `DumperCallback` with transformers' `Trainer` or 
 The names are imported on first use, so that `dumper.format` can be read without torch.
 """
 
+# ruff: noqa: F401  (the imports are for type checkers and editors)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,18 +17,6 @@ if TYPE_CHECKING:
     from dumper.probes.batches import Probes
     from dumper.recorder import Dumper
     from dumper.soft_labels import SoftLabelCollator, SoftLabels, soft_label_loss
-
-__all__ = [
-    "Dumper",
-    "DumperCallback",
-    "DumperWarning",
-    "LightningDumper",
-    "Probes",
-    "SoftLabelCollator",
-    "SoftLabels",
-    "TrainingFault",
-    "soft_label_loss",
-]
 
 _MODULES = {
     "Dumper": "recorder",
@@ -40,13 +29,10 @@ _MODULES = {
     "TrainingFault": "errors",
     "soft_label_loss": "soft_labels",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'dumper' has no attribute {name!r}")
     return getattr(import_module(f"dumper.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -20,7 +20,7 @@ from examples import finetuning
 
 def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = finetuning.parser(__doc__, model="distilbert/distilgpt2", batch_size=4, rate=5e-5)
-    parser.add_argument("--accumulate", type=int, default=2, help="micro-batches a step")
+    parser.add_argument("--accumulate", type=int, default=2, help="micro-batches per step")
     return parser.parse_args(arguments)
 
 

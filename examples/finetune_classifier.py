@@ -22,7 +22,7 @@ from examples import finetuning
 def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     model = "sentence-transformers/all-MiniLM-L6-v2"
     parser = finetuning.parser(__doc__, model=model, batch_size=32, rate=1e-4)
-    # A classifier's logits are few, and a label can be judged only on a recorded step.
+    # A classifier's logits are few, and a label can be checked only on a recorded step.
     parser.set_defaults(every=1, held_out=256, columns="1,2")
     return parser.parse_args(arguments)
 

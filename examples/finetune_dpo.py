@@ -24,8 +24,8 @@ from examples import finetuning
 def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     parser = finetuning.parser(__doc__, model=model, batch_size=4, rate=5e-4)
-    parser.add_argument("--pairs", type=int, default=1000, help="how many to train on, at most")
-    parser.add_argument("--swapped", type=float, default=0.05, help="the share that is wrong")
+    parser.add_argument("--pairs", type=int, default=1000, help="the most pairs to train on")
+    parser.add_argument("--swapped", type=float, default=0.05, help="fraction of swapped pairs")
     return parser.parse_args(arguments)
 
 

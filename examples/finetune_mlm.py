@@ -1,4 +1,4 @@
-"""Go on training distilroberta-base as a masked language model with Trainer.
+"""Continue training distilroberta-base as a masked language model with Trainer.
 
 Run it from the repository's root: python -m examples.finetune_mlm CORPUS
 """

@@ -58,14 +58,14 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("file", help="from analyze soft-labels")
+    add("file", help="the file that `analyze soft-labels` wrote")
     add("model", help="the student, with the teacher's vocabulary: a hub name or a folder")
-    add("--output", default="student", help="where the trained model goes")
-    add("--weight", type=float, default=0.5, help="of the lists; the labels have the rest")
+    add("--output", default="student", help="where to save the trained model")
+    add("--weight", type=float, default=0.5, help="the weight of the soft labels, from 0 to 1")
     add("--steps", type=int, default=500, help="optimizer steps")
-    add("--batch-size", type=int, default=16, help="examples a micro-batch")
-    add("--accumulate", type=int, default=1, help="micro-batches a step")
-    add("--learning-rate", type=float, default=1e-4, help="the peak rate")
+    add("--batch-size", type=int, default=16, help="examples per micro-batch")
+    add("--accumulate", type=int, default=1, help="micro-batches per step")
+    add("--learning-rate", type=float, default=1e-4, help="the peak learning rate")
     return parser.parse_args(arguments)
 
 

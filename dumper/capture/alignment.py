@@ -1,7 +1,8 @@
 """Find which labels the loss scores: whether it shifts them, and which label it ignores.
 
-The loss's value usually tells, as it equals the NLL of one alignment. A loss with an added term
-equals none, and half precision can make it equal several. Then its gradient at the logits tells.
+The loss's value usually shows this, because it equals the NLL of exactly one alignment. A loss with
+an added term equals none, and in half precision it can equal several. Then its gradient at the
+logits decides.
 """
 
 import math

@@ -109,7 +109,7 @@ def _spread(
 def _place_cut_labels(batch: Batch, slots: Tensor, ignore_index: int) -> Tensor:
     """Each position's next label, where the labels were cut to a tensor of kept positions.
 
-    ms-swift leaves the shift to the loss, and others make it first. The inputs tell which.
+    ms-swift leaves the shift to the loss, and others make it first. The inputs show which.
     """
     labels, kept = batch["labels"], slots >= 0
     if "input_ids" in batch and labels.numel() == int(slots.max()) + 1:

@@ -81,7 +81,7 @@ class Optimization:
         return cls(**data)
 
     def rate_factor(self, step: int, steps: int) -> float:
-        """The share of `learning_rate` that update number `step`, from 1, gets."""
+        """The fraction of `learning_rate` that update number `step`, from 1, gets."""
         warmup, last = self.warmup_steps, self.max_train_steps or steps
         if step <= warmup:
             return step / warmup

@@ -145,7 +145,7 @@ def test_the_cap_on_examples_spans_micro_batches(tmp_path):
 
 def test_three_libraries_read_every_file(tmp_path):
     rows = record_one(tmp_path, *random_batch(), tokenizer=list("abcdefghijklmnopqrst"))
-    files = sorted(tmp_path.glob("*/*/*"))
+    files = sorted(tmp_path.glob("*/*/*.parquet"))
     assert len(files) == 4
     for file in files:
         theirs = duckdb.execute("select * from read_parquet(?)", [str(file)]).fetchall()
