@@ -45,7 +45,7 @@ def task_and_shift(model: Any, task: str | None, shift: bool | None) -> tuple[st
         if model is not None:
             why = f"{type(model).__name__} is not a transformers language model or classifier"
         raise ValueError(
-            f"cannot infer the task, because {why}. Pass "
+            f"cannot tell the task, because {why}. Pass "
             'task="seq2seq", "causal", "masked", "classification" or "tagging"'
         )
     if shift is None:

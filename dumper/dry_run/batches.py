@@ -99,6 +99,6 @@ def guess_task(batches: list[LoadedBatch], mask_id: int | None, ignore_index: in
     if not wanted.any() or max(matches) > 0.8:
         return "causal"
     raise ValueError(
-        "cannot infer the task, because the labels are neither the inputs nor the inputs shifted "
+        "cannot tell the task, because the labels are neither the inputs nor the inputs shifted "
         'by one. Pass model=, or task="seq2seq", "causal" or "masked"'
     )

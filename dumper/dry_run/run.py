@@ -175,7 +175,7 @@ def record_dry_run(
 def _record(folder: str | os.PathLike[str], setup: _Setup, wrapped: Any) -> DryRun:
     batches, whole = read_batches(setup.loader, _ROWS, "the loader")
     if not batches:
-        raise ValueError("the data loader is empty")
+        raise ValueError("the data loader yields no batches")
     others = {
         split: read_batches(loader, _EVAL_ROWS, "the evaluation loader")[0]
         for split, loader in setup.evaluations.items()

@@ -11,7 +11,7 @@ import analyze
 from dumper import DumperCallback, DumperWarning, LightningDumper, guard
 from tests.dumper.adapters import helpers as h
 from tests.dumper.adapters.test_lightning import fit
-from tests.dumper.guard.test_guard import READY
+from tests.dumper.guard.runs import READY
 
 LAST = 2000
 

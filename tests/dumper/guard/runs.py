@@ -14,6 +14,8 @@ from dumper.guard import Monitor, SharedStop
 from tests.analyze.checks import helpers as made
 
 PATIENCE = 200  # seconds, after which a run that nothing has stopped ends by itself
+# The start of a program that stands in for the monitor.
+READY = """print('{"ready": true}', flush=True); """
 
 
 def steps():
@@ -65,6 +67,19 @@ def _until_stopped(path, rank):
         return {"step": step, "code": fault.code}
 
 
+def _until_one_is_full(path, rank):
+    """Only process 1 stops recording, and it has no monitor."""
+    guard.COMMAND = [sys.executable, "-c", f"{READY}input(); input()"]
+    try:
+        with dumper(path, on_fault="stop", max_bytes=1 if rank else None) as dump:
+            for step in steps():
+                feed(dump, step, broken=False)
+                dump.flush()
+                dist.all_reduce(torch.zeros(1))
+    except TrainingFault as fault:
+        return {"step": step, "code": fault.code}
+
+
 def _alone(path):
     guard.START_SECONDS, Monitor.wait_until_ready = 0.1, lambda self, seconds: True
     try:
@@ -92,6 +107,7 @@ def two_processes(folder):
     dist.init_process_group("gloo")
     results = {"out of step": _out_of_step(rank)}
     results["together"] = _until_stopped(folder / "together", rank)
+    results["full"] = _until_one_is_full(folder / "full", rank)
     results["alone"] = None if rank else _alone(folder / "alone")
     (folder / f"process{rank}.json").write_text(json.dumps(results))
     dist.barrier()

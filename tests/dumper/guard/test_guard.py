@@ -18,6 +18,7 @@ from dumper import DumperCallback, DumperWarning, TrainingFault, guard
 from dumper.capture.logits import LazyLogits
 from dumper.writing.storage import LocalStorage
 from tests.dumper.guard import runs
+from tests.dumper.guard.runs import READY
 
 
 @pytest.fixture
@@ -86,9 +87,6 @@ def test_a_short_run_gets_its_final_check_and_a_fixed_resume_is_left_alone(
             runs.feed(dump, step, broken=False)
     assert [fault.code for fault in faults] == ["eos-masked"]
     assert said == []
-
-
-READY = """print('{"ready": true}', flush=True); """
 
 
 def imitate(monkeypatch, code):
@@ -238,4 +236,5 @@ def test_two_processes_stop_at_one_step_or_not_at_all(tmp_path):
     assert first["out of step"] == second["out of step"] > 500
     assert first["together"] == second["together"]
     assert first["together"]["code"] == "eos-masked"
+    assert first["full"] == second["full"] and first["full"]["code"] == "guard-failed"
     assert "not every process" in first["alone"]
