@@ -12,10 +12,10 @@ from typing import Self
 from analyze.clean.review_list import row_hash
 from analyze.clean.selection import Removal
 from analyze.corpus.export import add_columns, check_extension, export
-from analyze.corpus.formats.compression import inner_suffix
-from analyze.corpus.formats.folders import list_files
+from analyze.corpus.formats.files import inner_suffix
+from analyze.corpus.formats.folders import list_files, renew_fingerprints
 from analyze.corpus.reader import CorpusFile
-from analyze.corpus.removal import check_name, restamp, without
+from analyze.corpus.removal import check_name, without
 from analyze.errors import RanklensError
 from analyze.output import PathLike, atomic_path, check_output
 from reports.locale import tr
@@ -123,7 +123,7 @@ def _write_folder(file: CorpusFile, numbers: set[int], output: Path) -> None:
         for path in list_files(file.path):
             if not place(path).exists():
                 shutil.copyfile(path, place(path))
-        restamp(Path(scratch, "new"))
+        renew_fingerprints(Path(scratch, "new"))
         os.replace(Path(scratch, "new"), output)
 
 

@@ -51,8 +51,6 @@ def read_entries(path: Path, reasons: Sequence[str]) -> Iterator[Entry]:
     """
     table = read_list(path, _NAME_COLUMNS)
     names, records = [key(name) for name in table.names or ()], table.records
-    if table.kind == "text" and records and key(records[0][1][0]) in _NAME_COLUMNS:
-        names, records = [key(records[0][1][0])], records[1:]
     # In the file of removed rows, a column has a prefix if the corpus has one of the same name.
     spellings = [(n, key(p + n)) for n in _NAME_COLUMNS + _OTHER_COLUMNS for p in ("", "ranklens_")]
     at = {name: names.index(spelling) for name, spelling in spellings if spelling in names}

@@ -1,4 +1,4 @@
-"""Users' files: the one reader of them, and the way to write them back."""
+"""Read datasets in their common formats, and write them back."""
 
 from analyze.corpus.reader import read_corpus
 from analyze.corpus.rows import Corpus, CorpusError, Message, Row

@@ -1,4 +1,4 @@
-"""What a column holds, whatever its name is."""
+"""Describe a column by its content: text, ids, labels or chats."""
 
 import ast
 import json

@@ -1,4 +1,4 @@
-"""Which columns hold what. A format is recognised as a whole, or the file is refused."""
+"""Choose the columns to read. A file whose format is unclear is refused, and never half read."""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -14,8 +14,8 @@ from analyze.corpus.tagged import refuse_tag_columns
 from reports.locale import Phrase, join_list, tr
 
 _PROMPT = ("instruction", "context", "question", "input", "options")  # in the order of joining
-_ASIDE = ("id", "thumb", "about", "rejected")
-_UNTOLD = (None, "language", "text", "chat")  # names that could be of either side
+_METADATA = ("id", "thumb", "about", "rejected")
+_EITHER_SIDE = (None, "language", "text", "chat")  # names that could be of either side
 _LISTED = 20
 
 
@@ -47,41 +47,36 @@ class ColumnRoles:
         return f"{' + '.join(given)} → {target}" if given else target
 
 
-def choose(
-    table: Table, asked: Sequence[str], paired: bool | None, notes: list[Phrase]
-) -> ColumnRoles:
+def choose_columns(table: Table, asked: Sequence[str], paired: bool | None) -> ColumnRoles:
     """Choose the columns to read, or raise a `CorpusError` that asks for --columns.
 
     Args:
-        table: The records of the corpus.
+        table: The records of the corpus. Its notes receive a warning about text that is not read.
         asked: The names or numbers that --columns gave, if any.
         paired: True demands a source, and False drops it.
-        notes: Receives a message about text that is not read.
     """
     columns = columns_of(table)
     if asked:
         layout = _as_asked(columns, asked, paired)
     elif len(table.directions) > 1:
-        raise _unsure(columns, table, tr("the units have different source languages"), columns[:2])
+        raise _ask_for_columns(
+            columns, table, tr("the translation units have different source languages"), columns[:2]
+        )
     elif table.names and (found := _by_name(columns)):
         layout = found
     else:
         refuse_tag_columns(columns)
-        layout = _by_position(columns, table, notes)
-    layout = _with_companions(layout, columns, bool(asked))
+        layout = _by_position(columns, table)
+    layout = _with_other_roles(layout, columns, bool(asked))
     if paired and not layout.paired:
-        raise _unsure(columns, table, tr("a source and a target column are needed"))
+        raise _ask_for_columns(columns, table, tr("a source and a target column are needed"))
     unread = _unread(layout, columns)
-    if not asked and (doubts := [c for c in unread if _may_be_prompt(c, layout)]):
-        problem = tr("column {column} holds text that may belong to the prompt", column=doubts[0])
-        raise _unsure(columns, table, problem, [*doubts, *layout.prompt, layout.target])
-    if unread:
-        notes.append(
-            tr(
-                "the text in column {columns} was not read. Use --columns to read it",
-                columns=join_list(map(str, unread[:_LISTED])),
-            )
-        )
+    if not asked and (unclear := [c for c in unread if _may_be_prompt(c, layout)]):
+        problem = tr("column {column} has text that may belong to the prompt", column=unclear[0])
+        raise _ask_for_columns(columns, table, problem, [*unclear, *layout.prompt, layout.target])
+    if names := [str(column) for column in unread[:_LISTED]]:
+        note = tr("column {names} was not read. Use --columns to read it", names=join_list(names))
+        table.notes.append(note)
     if paired is False and not any(column.is_chat for column in layout.texts):
         return ColumnRoles(layout.target, thumb=layout.thumb, id=layout.id)
     return layout
@@ -127,7 +122,7 @@ def _by_name(columns: list[Column]) -> ColumnRoles | None:
     if len(languages := [c for c in codes if is_language(c.name or "")]) == 2:
         return ColumnRoles(languages[1], (languages[0],))
     # One side has a name that is not known, or is not there.
-    others = [c for c in texts if c.meaning in _UNTOLD and not c.is_label]
+    others = [c for c in texts if c.meaning in _EITHER_SIDE and not c.is_label]
     plain = _named(others, "text")
     if target:
         blank = [c for c in columns if c.meaning in (*_PROMPT, "source") and not c.sample]
@@ -162,17 +157,17 @@ def _prompt(columns: list[Column], target: Column | None) -> tuple[Column, ...]:
     found = [part for part in parts if part not in spare]
     if target and not found:
         found = _named(columns, "text")[:1] or sources[:1]
-        if not any(c.meaning in _UNTOLD and c.is_prose for c in columns):
+        if not any(c.meaning in _EITHER_SIDE and c.is_prose for c in columns):
             found = found or [c for c in named if target.meaning != "answer" or not c.is_label][:1]
     return tuple(found or sources[:1])
 
 
-def _by_position(columns: list[Column], table: Table, notes: list[Phrase]) -> ColumnRoles:
-    texts = [c for c in columns if (c.is_text or c.is_chat) and c.meaning not in _ASIDE]
+def _by_position(columns: list[Column], table: Table) -> ColumnRoles:
+    texts = [c for c in columns if (c.is_text or c.is_chat) and c.meaning not in _METADATA]
     texts = texts or [c for c in columns if c.is_text and c.meaning != "id"]
     words = [column for column in texts if not column.is_code]
     if len(texts) == 2 and words == texts[:1]:
-        notes.append(
+        table.notes.append(
             tr("column {column} looks like ids, and was not read as text", column=texts[1])
         )
     texts = words or texts
@@ -181,11 +176,16 @@ def _by_position(columns: list[Column], table: Table, notes: list[Phrase]) -> Co
             texts = varied
         texts[2:] = [c for c in texts[2:] if not (c.is_constant or c.is_sparse or c.is_label)]
     if not texts:
-        raise _unsure(columns, table, tr("a column of text is needed"))
+        raise _ask_for_columns(columns, table, tr("no column has text"))
     if len(texts) == 1:
         return ColumnRoles(texts[0])
     if len(texts) > 2 or any(c.is_chat for c in texts) or texts[1].meaning in _PROMPT:
-        raise _unsure(columns, table, tr("several columns hold text, in no known format"), texts)
+        raise _ask_for_columns(
+            columns,
+            table,
+            tr("several columns have text, and their names match no known format"),
+            texts,
+        )
     return ColumnRoles(texts[1], (texts[0],))
 
 
@@ -215,7 +215,7 @@ def _as_asked(columns: list[Column], asked: Sequence[str], paired: bool | None) 
     return ColumnRoles(require(asked[-1]), tuple(map(require, joined)))
 
 
-def _with_companions(layout: ColumnRoles, columns: list[Column], asked: bool) -> ColumnRoles:
+def _with_other_roles(layout: ColumnRoles, columns: list[Column], asked: bool) -> ColumnRoles:
     """Add the columns that go with any format."""
     spare = [column for column in columns if column not in layout.texts]
 
@@ -267,7 +267,9 @@ def _unread(layout: ColumnRoles, columns: list[Column]) -> list[Column]:
         if column.is_prose or (column.meaning in _PROMPT and column.sample):
             return True
         return (
-            column.meaning in _UNTOLD and column.is_text and not (column.is_code or column.is_label)
+            column.meaning in _EITHER_SIDE
+            and column.is_text
+            and not (column.is_code or column.is_label)
         )
 
     return [
@@ -282,7 +284,7 @@ def _unread(layout: ColumnRoles, columns: list[Column]) -> list[Column]:
 
 
 def _may_be_prompt(column: Column, layout: ColumnRoles) -> bool:
-    """Otherwise a note is enough."""
+    """Whether leaving out this column could change the examples. If not, a note is enough."""
     role = layout.target.meaning
     if column.meaning in _PROMPT:
         # Beside a translation, a context is for the translator.
@@ -291,14 +293,14 @@ def _may_be_prompt(column: Column, layout: ColumnRoles) -> bool:
         return False
     if not layout.paired and role in ("answer", "translation"):
         return True
-    if column.meaning in (*_ASIDE, "source") or column.key == "title":
+    if column.meaning in (*_METADATA, "source") or column.key == "title":
         return False
     if column.meaning == "language":
         return role == "language"
     return column.index < layout.target.index or not (layout.paired or column.is_constant)
 
 
-def _unsure(
+def _ask_for_columns(
     columns: list[Column], table: Table, problem: Phrase, texts: Sequence[Column] = ()
 ) -> CorpusError:
     """The refusal: each column with a sample, and a call that would read the file."""

@@ -1,4 +1,4 @@
-"""A row's columns with other text in them, however deep it lies."""
+"""Replace a text in a row, wherever it is in the row's nested columns."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ Place = tuple[Any, Any]  # a list or an object, and a key of it
 
 
 class Editor:
-    """Of a row's answers, or with `source` of its source."""
+    """Edits the answers of the rows of `file`, or their sources if `source` is true."""
 
     def __init__(self, file: CorpusFile, source: bool = False) -> None:
         self._file, layout = file, file.layout

@@ -9,8 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from analyze.corpus.formats.compression import CODECS, inner_suffix
-from analyze.corpus.formats.files import KINDS
+from analyze.corpus.formats.files import CODECS, inner_suffix, kind_of
 from analyze.output import output_format, safe_cell
 
 _EXTENSIONS = (".jsonl", ".ndjson", ".json", ".tsv", ".tab", ".csv", ".parquet", ".pq")
@@ -19,13 +18,13 @@ _BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def add_columns(own: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
-    """A user's columns and ours. Where they share a name, ours gives way."""
+    """The user's `own` columns and the `added` ones, which get a prefix if a name is taken."""
     return own | {f"ranklens_{k}" if k in own else k: value for k, value in added.items()}
 
 
 def check_extension(name: Path) -> None:
     """Refuse a `name` whose format `export` cannot write. Text formats can be compressed."""
-    compressed = name.suffix.lower() in CODECS and KINDS.get(inner_suffix(name)) != "Parquet"
+    compressed = name.suffix.lower() in CODECS and kind_of(name) != "Parquet"
     output_format(name.with_suffix("") if compressed else name, _EXTENSIONS)
 
 
@@ -38,7 +37,7 @@ def export(rows: Sequence[dict[str, Any]], name: Path, for_review: bool = False)
         for_review: Escape the cells of a table that a spreadsheet would run as formulas.
             Training data is written as it is.
     """
-    kind = KINDS.get(inner_suffix(name))
+    kind = kind_of(name)
     if kind == "Parquet":
         sink = io.BytesIO()
         pl.DataFrame(rows, infer_schema_length=None, strict=False).write_parquet(sink)

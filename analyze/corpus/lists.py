@@ -3,18 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from analyze.corpus.cells import Column, strings
 from analyze.corpus.columns import columns_of
 from analyze.corpus.formats import delimited, headers
-from analyze.corpus.formats.compression import inner_suffix
-from analyze.corpus.formats.files import KINDS, naming, open_file, read_lines
+from analyze.corpus.formats.files import kind_of, naming, read_lines, read_table
 from analyze.corpus.formats.table import Record, Table
 from analyze.corpus.names import key
 from analyze.corpus.rows import CorpusError, excerpt
 from analyze.progress import warn
-from reports.locale import Phrase, tr
+from reports.locale import tr
 
 TERM_NAMES = ("term", "terms", "word", "words", "phrase", "keyword", "术语", "词", "词语")
 
@@ -38,7 +38,6 @@ def read_list(path: Path, names: Collection[str]) -> Table:
         path: The file. Commas and semicolons separate cells only if it is named .csv or .tsv.
         names: A line that holds one of these column names is the header.
     """
-    notes: list[Phrase] = []
 
     def is_header(records: list[Record]) -> bool:
         cells = records[0][1]
@@ -48,20 +47,21 @@ def read_list(path: Path, names: Collection[str]) -> Table:
         return is_table and (headers.has_known_names(records) or headers.heads_numbers(records))
 
     with naming(path):
-        opened = open_file(path, None, notes)
-        table = opened if isinstance(opened, Table) else _split(opened[0], inner_suffix(path))
+        table = read_table(path, partial(_split, kind_of(path)))
+        for note in table.notes:
+            warn(tr("{place}: {problem}", place=path.name, problem=note))
         if table.kind in ("TSV", "CSV", "Excel"):
-            headers.take_header(table, is_header, [], may_ask=False)
-    for note in notes:
-        warn(tr("{path}: {problem}", path=path.name, problem=note))
+            headers.take_header(table, is_header, may_ask=False)
+        elif table.kind == "text" and table.records and is_header(table.records):
+            table.names = table.records.pop(0)[1]
     return table
 
 
-def _split(text: str, suffix: str) -> Table:
+def _split(kind: str | None, text: str) -> Table:
     text = re.sub(r"(?m)^[ \t]*(#(?![\t,;])|```).*", "", text)
-    expected = "," if KINDS.get(suffix) == "CSV" else "\t"
+    expected = "," if kind == "CSV" else "\t"
     # In Solr's lists, a tab beside a comma or an arrow is only white space.
-    if KINDS.get(suffix) in ("TSV", "CSV") or re.search(r"[^\s,>] *\t[\t ]*[^\s,=]", text):
+    if kind in ("TSV", "CSV") or re.search(r"[^\s,>] *\t[\t ]*[^\s,=]", text):
         plain = re.sub(_POSITIONS, "", text)
         delimiter = delimited.find_delimiter(plain, expected)
         return delimited.read_delimited(text, delimiter if delimiter in plain else "\t")
@@ -90,7 +90,7 @@ def read_terms(path: str | Path) -> tuple[str, ...]:
         cells = [list(c.cells()) for c in _term_columns(columns, table)]
         terms = [term for term in map(tidy, strings(cells)) if term]
         if table.kind == "text":
-            terms = _split_lines(terms[1:] if terms and key(terms[0]) in TERM_NAMES else terms)
+            terms = _split_lines(terms)
         if not table.kind.startswith("JSON"):
             terms = _without_jieba_fields(terms)
             terms = [part for term in terms for part in _CHINESE_SEPARATOR.split(term)]

@@ -1,4 +1,4 @@
-"""The names of columns, and what they mean."""
+"""The usual names of columns, and their meanings."""
 
 import re
 from functools import cache, lru_cache

@@ -6,30 +6,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from analyze.corpus.columns import ColumnRoles, choose
+from analyze.corpus.columns import ColumnRoles, choose_columns
 from analyze.corpus.formats import delimited
-from analyze.corpus.formats.compression import inner_suffix, read_bytes
 from analyze.corpus.formats.decoding import decode
-from analyze.corpus.formats.files import KINDS, naming, open_file, read_lines
-from analyze.corpus.formats.folders import find_shards
-from analyze.corpus.formats.headers import (
-    HeaderTest,
-    is_corpus_header,
-    take_header,
+from analyze.corpus.formats.files import (
+    kind_of,
+    naming,
+    read_bytes,
+    read_lines,
+    read_table,
 )
+from analyze.corpus.formats.folders import Shard, find_shards, join_shards
+from analyze.corpus.formats.headers import is_corpus_header, take_header
 from analyze.corpus.formats.table import Record, Table
-from analyze.corpus.records import RowMaker
-from analyze.corpus.rows import Corpus, CorpusError, Row
+from analyze.corpus.records import make_rows
+from analyze.corpus.rows import Corpus, CorpusError
 from analyze.corpus.tagged import refuse_conll
-from analyze.progress import printable
-from reports.locale import Phrase, join_list, tr
-
-Shard = tuple[Path, Table]
+from analyze.progress import printable, working
+from reports.locale import Phrase, tr
 
 
 @dataclass(frozen=True)
 class CorpusFile:
-    """A corpus, with all that writing it back takes.
+    """A corpus, with what is needed to write it back.
 
     Row N is record N of `table`, counted from 1. That table joins the `shards` of a folder, or
     the two sides of line-aligned files.
@@ -87,14 +86,13 @@ def read_corpus(
 
     Raises:
         CorpusError: The file cannot be read, or is ambiguous. The message says what to do.
+
+    Example:
+        for row in read_corpus("train.tsv", columns="en,de").rows:
+            print(row.source, row.target)
     """
-    options: dict[str, Any] = {
-        "columns": columns,
-        "header": header,
-        "encoding": encoding,
-        "sheet": sheet,
-    }
-    return open_corpus(path, target_path, paired=paired, **options).corpus
+    options: dict[str, Any] = {"header": header, "encoding": encoding, "sheet": sheet}
+    return open_corpus(path, target_path, paired=paired, columns=columns, **options).corpus
 
 
 def open_corpus(
@@ -111,196 +109,95 @@ def open_corpus(
     path = Path(path)
     wanted = columns.split(",") if isinstance(columns, str) else list(columns or ())
     wanted = [column.strip() for column in wanted]
-    notes: list[Phrase] = []
-    if target_path:
-        shards = [_read_side(side, encoding, notes) for side in (path, Path(target_path))]
-        table = _align(*shards)
-    else:
+    with working(tr("reading {name}", name=path.name)):
+        if target_path:
+            shards = [_read_side(side, encoding) for side in (path, Path(target_path))]
+            table = _align(*shards)
+        else:
+            table, shards = _read_files(path, wanted, paired, header, encoding, sheet)
         with naming(path):
-            files = find_shards(path, notes) if path.is_dir() else [path]
-        names = [name for column in wanted for name in column.split("+")]
-        is_header: bool | HeaderTest = (
-            partial(is_corpus_header, asked=names) if header is None else header
-        )
-        shards = []
-        for file in files:
-            with naming(file):
-                opened = open_file(file, encoding, notes, sheet)
-                if not (isinstance(opened, Table) or wanted):
-                    refuse_conll(opened[0])
-                shards.append((file, _to_table(file, opened, paired, is_header, notes)))
-            del opened  # the whole text, which the rows no longer need
-            if header is None and len(shards) == 1:
-                # `split` leaves the header in the first shard only, so there is nothing to ask.
-                is_header = partial(_is_later_header, shards[0][1].names)
-        table = _join(shards)
-    with naming(path):
-        if not table.records:
-            raise CorpusError(tr("the file holds no rows"))
-        layout = choose(table, wanted, paired, notes)
-        rows, incomplete = _to_rows(table, shards if path.is_dir() else [], layout, notes)
+            if not table.records:
+                raise CorpusError(tr("the file has no rows"))
+            layout = choose_columns(table, wanted, paired)
+            rows, incomplete = make_rows(table, shards if path.is_dir() else [], layout)
     kind = f"{table.kind}, {table.sheet!r}" if table.sheet else table.kind
     reading = f"{printable(path.name)} ({kind})"
     if table.kind not in ("text", "aligned"):
         reading = str(tr("{file} from column {columns}", file=reading, columns=layout))
-    messages = tuple(dict.fromkeys(f"{path.name}: {note}" for note in notes))
-    corpus = Corpus(rows, messages, reading, incomplete)
+    messages = tuple(dict.fromkeys(f"{path.name}: {note}" for note in table.notes))
     modified = {file: file.stat().st_mtime_ns for file, _ in shards}
+    corpus = Corpus(rows, messages, reading, incomplete)
     return CorpusFile(path, corpus, table, layout, shards, modified)
 
 
-def _is_later_header(names: list[str] | None, records: list[Record]) -> bool:
-    return records[0][1] == names or bool(is_corpus_header(records))
-
-
-def _to_table(
+def _read_files(
     path: Path,
-    opened: Table | tuple[str, str],
+    wanted: list[str],
     paired: bool | None,
-    is_header: bool | HeaderTest,
-    notes: list[Phrase],
-) -> Table:
-    """Split what `open_file` returned into records, and take out the header."""
-    if isinstance(opened, Table):
-        if opened.sheet:
-            take_header(opened, is_header, notes)
-        return opened
-    text, encoding = opened
-    kind = KINDS.get(inner_suffix(path))
-    if kind in ("TSV", "CSV") or paired or delimited.is_tabbed(text):
-        delimiter = delimited.find_delimiter(text, "," if kind == "CSV" else "\t")
-        table = delimited.read_delimited(text, delimiter)
-        take_header(table, is_header, notes)
-        delimited.check_widths(table)
-    else:
-        table = read_lines(text)
-    table.encoding = encoding
-    return table
+    header: bool | None,
+    encoding: str | None,
+    sheet: str | None,
+) -> tuple[Table, list[Shard]]:
+    """Read a file or the shards of a folder, and take out their headers."""
 
+    def split(file: Path, text: str) -> Table:
+        if not wanted:
+            refuse_conll(text)
+        if kind_of(file) in ("TSV", "CSV") or paired or delimited.is_tabbed(text):
+            expected = "," if kind_of(file) == "CSV" else "\t"
+            return delimited.read_delimited(text, delimited.find_delimiter(text, expected))
+        return read_lines(text)
 
-def _join(shards: list[Shard]) -> Table:
-    """One table of all. A shard without a header goes on from the one before, as `split` cuts."""
-    filled = [(path, table) for path, table in shards if table.records or table.names]
-    if len(filled) < 2:
-        return (filled or shards)[0][1]
-    first = filled[0][1]
-    names = list(first.names or ())
-    joined = Table(first.kind, None, [], first.unit)
-    for path, table in filled:
-        own = table.names or first.names or []
-        foreign = own and (not names or (len(set(own) & set(names)) < min(2, len(own), len(names))))
-        if foreign:
-            raise CorpusError(
-                tr(
-                    "{path}: its columns are not those of {first}",
-                    path=path,
-                    first=filled[0][0].name,
-                )
-            )
-        records = table.records
-        if own != names[: len(own)]:
-            names += [name for name in own if name not in names]
-            rows = ((line, dict(zip(own, cells, strict=False))) for line, cells in records)
-            records = [(line, [row.get(name) for name in names]) for line, row in rows]
-        joined.records += records
-        joined.parents |= table.parents
-        joined.directions |= table.directions
-    if any(table.names and table.names != names for _, table in filled):
-        joined.records = [(n, c + [None] * (len(names) - len(c))) for n, c in joined.records]
-    joined.names = names or None
-    return joined
+    def is_header(records: list[Record]) -> bool | None:
+        if not shards:
+            return is_corpus_header(records, "+".join(wanted).split("+") if wanted else ())
+        # `split` leaves the header in the first shard only, so there is nothing to ask.
+        return records[0][1] == shards[0][1].names or bool(is_corpus_header(records))
 
-
-def _read_side(path: Path, encoding: str | None, notes: list[Phrase]) -> Shard:
+    notes: list[Phrase] = []
+    shards: list[Shard] = []
     with naming(path):
-        text, encoding = decode(read_bytes(path)[0], encoding, notes)
+        files = find_shards(path, notes) if path.is_dir() else [path]
+    for file in files:
+        with naming(file):
+            table = read_table(file, partial(split, file), encoding, sheet)
+            if table.kind in ("TSV", "CSV", "Excel"):
+                take_header(table, is_header if header is None else header)
+            if table.kind in ("TSV", "CSV"):
+                delimited.check_widths(table)
+        shards.append((file, table))
+    with naming(path):
+        table = join_shards(shards)
+    table.notes[:0] = notes
+    return table, shards
+
+
+def _read_side(path: Path, encoding: str | None) -> Shard:
+    with naming(path):
+        text, encoding, notes = decode(read_bytes(path)[0], encoding)
     lines = enumerate(text.removesuffix("\n").split("\n"), 1)
-    return path, Table("text", None, [(n, [line.strip()]) for n, line in lines], "line", encoding)
+    return path, Table(
+        "text", [(n, [line.strip()]) for n, line in lines], encoding=encoding, notes=notes
+    )
 
 
 def _align(source: Shard, target: Shard) -> Table:
-    sides = [[cells[0] for _, cells in table.records] for _, table in (source, target)]
-    shared = min(map(len, sides))
-    if any(any(side[shared:]) for side in sides):
+    sources, targets = ([cells[0] for _, cells in table.records] for _, table in (source, target))
+    shared = min(len(sources), len(targets))
+    if any(sources[shared:] + targets[shared:]):  # blank lines at the end do not count
         raise CorpusError(
             tr(
                 "{source} has {source_lines:,} lines and {target} has {target_lines:,}: "
                 "line-aligned files must be equally long",
                 source=source[0],
-                source_lines=_length(sides[0]),
+                source_lines=_length(sources),
                 target=target[0],
-                target_lines=_length(sides[1]),
+                target_lines=_length(targets),
             )
         )
-    pairs = enumerate(zip(*sides, strict=False), 1)
-    return Table("aligned", ["source", "target"], [(n, list(p)) for n, p in pairs if any(p)])
+    records = [(n, list(p)) for n, p in enumerate(zip(sources, targets, strict=False), 1) if any(p)]
+    return Table("aligned", records, ["source", "target"], notes=source[1].notes + target[1].notes)
 
 
 def _length(lines: list[str]) -> int:
     return max((number for number, line in enumerate(lines, 1) if line), default=0)
-
-
-def _place(table: Table, shards: list[Shard], number: int) -> Phrase:
-    """Name the position of row `number`, with its file if the corpus has `shards`."""
-    place = table.place(table.records[number - 1][0])
-    for path, shard in shards:
-        if number <= len(shard.records):
-            return tr("{place} of {file}", place=place, file=path.name)
-        number -= len(shard.records)
-    return place
-
-
-def _to_rows(
-    table: Table, shards: list[Shard], layout: ColumnRoles, notes: list[Phrase]
-) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
-    """The complete rows, and those with an empty source or target."""
-    make = RowMaker(layout)
-    rows, empty = [], []
-    for number, (line, cells) in enumerate(table.records, 1):
-        try:
-            row = make(line if line == number else number, line, cells)  # one int, not two
-        except CorpusError as error:
-            place = _place(table, shards, number)
-            raise CorpusError(
-                tr("{place}: {problem}", place=place, problem=error.args[0])
-            ) from error
-        if row.target.strip() and (row.source is None or row.source.strip()):
-            rows.append(row)
-        else:
-            empty.append(row)
-    if empty:
-        place = _place(table, shards, empty[0].number)
-        if roles := dict.fromkeys(repr(turn.role) for turn in empty[0].messages):
-            place = tr("{place} (a chat of {roles})", place=place, roles=join_list(roles))
-        if not rows:
-            raise CorpusError(
-                tr(
-                    "there is an empty source or target in every row, from {place} on. They were "
-                    "read from column {columns}: use --columns to name others",
-                    place=place,
-                    columns=layout,
-                )
-            )
-        notes.append(
-            tr(
-                "{count:,} row(s) have an empty source or target, the first at {place}",
-                count=len(empty),
-                place=place,
-            )
-        )
-    if bad := sum(row.known_bad for row in rows):
-        notes.append(
-            tr(
-                "column {column} marks {count:,} row(s) as bad answers",
-                column=layout.thumb,
-                count=bad,
-            )
-        )
-    chats = (row.messages for row in rows if row.messages)
-    if other := sum(
-        any("text" not in part for turn in chat for part in turn.parts) for chat in chats
-    ):
-        notes.append(
-            tr("{count:,} chat(s) have images or other parts that are not text", count=other)
-        )
-    return tuple(rows), tuple(empty)

@@ -1,4 +1,4 @@
-"""Make a row from the cells of a record."""
+"""Make the rows of a corpus from the cells of its table."""
 
 from os.path import commonprefix
 from typing import Any
@@ -6,28 +6,83 @@ from typing import Any
 from analyze.corpus.cells import Column, cell_at, flag, strings, text_of, unpack
 from analyze.corpus.chats import read_tools, read_transcript, read_turns
 from analyze.corpus.columns import ColumnRoles
+from analyze.corpus.formats.delimited import wrong_width
+from analyze.corpus.formats.files import naming
+from analyze.corpus.formats.folders import Shard
+from analyze.corpus.formats.table import Table
 from analyze.corpus.rows import CorpusError, Message, Row
-from reports.locale import tr
+from reports.locale import Phrase, join_list, tr
 
 
-class RowMaker:
+def make_rows(
+    table: Table, shards: list[Shard], layout: ColumnRoles
+) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
+    """Return the complete rows, and those with an empty source or target.
+
+    Args:
+        table: The records. Its notes receive warnings about the rows.
+        shards: The files of a folder, so that a message can name one.
+        layout: The columns to read.
+    """
+    make, rows, empty = _RowMaker(layout), [], []
+    width = max(column.index for column in (*layout.prompt, layout.target)) + 1
+    for number, (line, cells) in enumerate(table.records, 1):
+        if len(cells) < width:
+            raise wrong_width(_place(table, shards, number), len(cells), width)
+        try:
+            row = make(line if line == number else number, line, cells)  # one int, not two
+        except CorpusError:
+            with naming(_place(table, shards, number)):
+                raise
+        is_complete = row.target.strip() and (row.source is None or row.source.strip())
+        (rows if is_complete else empty).append(row)
+    if empty:
+        place = _place(table, shards, empty[0].number)
+        if roles := dict.fromkeys(repr(turn.role) for turn in empty[0].messages):
+            place = tr("{place} (a chat of {roles})", place=place, roles=join_list(roles))
+        if not rows:
+            raise CorpusError(
+                tr(
+                    "there is an empty source or target in every row, from {place} on. They were "
+                    "read from column {columns}: use --columns to name others",
+                    place=place,
+                    columns=layout,
+                )
+            )
+        note = tr(
+            "rows with an empty source or target: {n:,}, the first at {place}",
+            n=len(empty),
+            place=place,
+        )
+        table.notes.append(note)
+    if bad := sum(row.known_bad for row in rows):
+        note = tr(
+            "rows that column {column} marks as bad answers: {n:,}", column=layout.thumb, n=bad
+        )
+        table.notes.append(note)
+    chats = (row.messages for row in rows if row.messages)
+    if other := sum(any("text" not in p for turn in chat for p in turn.parts) for chat in chats):
+        table.notes.append(tr("chats with images or other parts that are not text: {n:,}", n=other))
+    return tuple(rows), tuple(empty)
+
+
+def _place(table: Table, shards: list[Shard], number: int) -> Phrase:
+    """Name the position of row `number`, with its file if the corpus has `shards`."""
+    place = table.place(table.records[number - 1][0])
+    for path, shard in shards:
+        if number <= len(shard.records):
+            return tr("{place} of {file}", place=place, file=path.name)
+        number -= len(shard.records)
+    return place
+
+
+class _RowMaker:
     def __init__(self, layout: ColumnRoles) -> None:
         self._layout = layout
-        self._needed = max(column.index for column in (*layout.prompt, layout.target)) + 1
         self._chat = any(column.is_chat for column in (*layout.prompt, layout.target))
         self._companions = [c.index for c in (layout.system, layout.history, layout.tools) if c]
 
     def __call__(self, number: int, line: int, cells: list[Any]) -> Row:
-        """A row that cannot serve has an empty source or target."""
-        if len(cells) < self._needed:
-            raise CorpusError(
-                tr(
-                    "found {found} cell(s) instead of {needed}. Look for a missing separator, "
-                    "or a line break inside a text",
-                    found=len(cells),
-                    needed=self._needed,
-                )
-            )
         layout = self._layout
         name = _cell(cells, layout.id)
         name = None if name in (None, "") else text_of(str(name))
@@ -61,7 +116,7 @@ class RowMaker:
         if is_list and all(isinstance(cells[column.index], list) for column in layout.prompt):
             raise CorpusError(
                 tr(
-                    "column {column} holds a list of sentences or tokens. Write one example in "
+                    "column {column} has a list of sentences or tokens. Write one example in "
                     "each row, with its text as one string",
                     column=layout.target,
                 )

@@ -1,19 +1,15 @@
-"""A corpus without some of its rows. What remains of a text file is cut from its own bytes."""
+"""Remove rows from a corpus file. The other rows of a text file keep their exact bytes."""
 
 import codecs
-import hashlib
 import io
-import json
 from array import array
 from collections.abc import Container, Iterable, Iterator
 from itertools import chain, compress, groupby, islice
 from pathlib import Path
 
 from analyze.corpus.formats.arrow import keep_rows
-from analyze.corpus.formats.compression import CODECS, inner_suffix, read_bytes
 from analyze.corpus.formats.decoding import LINE_END
-from analyze.corpus.formats.files import KINDS, naming
-from analyze.corpus.formats.folders import STATE
+from analyze.corpus.formats.files import CODECS, KINDS, inner_suffix, naming, read_bytes
 from analyze.corpus.formats.json_values import item_spans, pair_spans
 from analyze.corpus.formats.table import Span, Table
 from analyze.corpus.formats.tmx import unit_spans
@@ -26,7 +22,13 @@ from reports.locale import tr
 def without(
     file: CorpusFile, numbers: Container[int], names: dict[Path, Path]
 ) -> Iterator[tuple[Path, bytes]]:
-    """Each of its files, and the content without those rows. `names` are their new names."""
+    """Yield the path of each file of a corpus, with its content without some rows.
+
+    Args:
+        file: The corpus.
+        numbers: The numbers of the rows to remove.
+        names: The new names of the files. Their extensions decide the compression.
+    """
     first = 1
     rows = enumerate(file.table.records, 1)
     lines = {line for number, (line, _) in rows if number in numbers} if file.aligned else set()
@@ -41,7 +43,6 @@ def without(
                 raise CorpusError(tr("the file is a pipe, or has changed since it was read"))
             data, codec = read_bytes(path)
             data = _shard_without(data, table, dropped) if any(dropped) else data
-        # A name that promises other compression, or none, is kept to.
         name = names.get(path, path)
         if name.suffix.lower() in CODECS:
             codec = codec if name.suffix == path.suffix else CODECS[name.suffix.lower()]
@@ -58,25 +59,7 @@ def check_name(name: Path, path: Path) -> None:
     # Plain text has many extensions, such as the language codes of line-aligned files.
     same = KINDS.get(new, "text") == KINDS.get(old, "text")
     if not same or ".json" in (new, old):
-        raise CorpusError(
-            tr(
-                "{name} would have the format of {path}: give it the same extension",
-                name=name,
-                path=path,
-            )
-        )
-
-
-def restamp(folder: Path) -> None:
-    """`datasets` finds cached results by a fingerprint, which other rows must not share."""
-    for path in folder.rglob(STATE):
-        if (path.parent / "dataset_info.json").is_file():
-            state = json.loads(path.read_bytes())
-            digest = hashlib.sha256()
-            for shard in sorted(path.parent.glob("*.arrow")):
-                digest.update(shard.read_bytes())
-            state["_fingerprint"] = digest.hexdigest()[:16]
-            path.write_text(json.dumps(state, indent=2), encoding="utf-8")
+        raise CorpusError(tr("{name} must have the same extension as {path}", name=name, path=path))
 
 
 def _shard_without(data: bytes, table: Table, dropped: list[bool]) -> bytes:
@@ -99,7 +82,7 @@ def _shard_without(data: bytes, table: Table, dropped: list[bool]) -> bytes:
         return _cut(data, text, table.encoding, _line_spans(text, table, dropped))
     spans = unit_spans(text) if table.kind == "TMX" else item_spans(text)
     if len(spans) != len(dropped):
-        raise CorpusError(tr("the rows cannot be told apart in the text of the file"))
+        raise CorpusError(tr("the rows cannot be located in the file: save it as JSONL"))
     return _cut(data, text, table.encoding, _runs(text, spans, dropped, table.kind == "TMX"))
 
 
@@ -146,12 +129,7 @@ def _cut(data: bytes, text: str, encoding: str, spans: Iterable[Span]) -> bytes:
     for first, end in chain(spans, [(len(text), len(text))]):
         at += size(piece := text[read:first])
         if decoder.decode(data[start:at]) != piece:
-            raise CorpusError(
-                tr(
-                    "rows cannot be cut out of {encoding} text: save the file as UTF-8",
-                    encoding=encoding,
-                )
-            )
+            raise CorpusError(tr("rows cannot be removed in this encoding: save the file as UTF-8"))
         kept.write(data[start:at])
         start = at = at + size(text[first:end])
         read = end

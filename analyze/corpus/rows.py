@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from analyze.errors import RanklensError
-from reports.locale import tr
+from reports.locale import tr, trn
 
 _SHOWN_CHARACTERS, _SHOWN_TURNS = 100, 8
 
@@ -109,13 +109,10 @@ class Corpus:
             hidden = tr("({count} more turns)", count=len(lines) - _SHOWN_TURNS + 1)
             lines[_SHOWN_TURNS - 3 : -2] = [f"  {hidden}"]
         if row.tools:
-            lines.insert(0, f"  {tr('tools: {count}', count=len(row.tools))}")
-        title = tr(
-            "read {count:,} row(s) of {file}. Row {row}:",
-            count=len(self.rows),
-            file=self.reading,
-            row=f"{row.number} (id {excerpt(row.id)})" if row.id else row.number,
-        )
+            lines.insert(0, "  " + str(tr("tools: {count}", count=len(row.tools))))
+        name = f"{row.number} (id {excerpt(row.id)})" if row.id else row.number
+        count = trn("{n:,} row", "{n:,} rows", len(self.rows))
+        title = tr("read {count} of {file}. Row {row}:", count=count, file=self.reading, row=name)
         return "\n".join([str(title), *lines])
 
 

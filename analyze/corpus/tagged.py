@@ -1,10 +1,10 @@
-"""Recognise data for token classification, which has no source and target to read."""
+"""Recognize data for token classification, which has no source and target to read."""
 
 import re
 
 from analyze.corpus.cells import Column, strings, unpack
 from analyze.corpus.rows import CorpusError
-from reports.locale import tr
+from reports.locale import Phrase, tr
 
 _ENTITY_TAG = re.compile(r"[BIESMLU][-_][^\W\d][\w.-]*")
 _OTHER_TAG = re.compile(r"[A-Z][A-Z$-]{0,7}|[a-z]{1,3}|\W{1,2}")  # O, or a part of speech
@@ -20,13 +20,7 @@ def refuse_conll(text: str) -> None:
     has_sentences = "\n\n" in head.strip() and len(tokens) > lines.count([]) * 1.5
     is_tagged = _are_entity_tags(tags) or (has_sentences and all(map(_OTHER_TAG.fullmatch, tags)))
     if (is_tagged and len(tags) > 0.9 * len(tokens)) or _CONLL_U.search(head):
-        raise CorpusError(
-            tr(
-                "the file is in CoNLL format, with one token and its tags on each line. That is "
-                "data for token classification, not pairs of texts. To use its text, write one "
-                "sentence on each line"
-            )
-        )
+        raise _refusal(tr("the file is in CoNLL format, with one token and its tags on each line"))
 
 
 def refuse_tag_columns(columns: list[Column]) -> None:
@@ -37,14 +31,17 @@ def refuse_tag_columns(columns: list[Column]) -> None:
         is_named = re.fullmatch(r"tokens|words|\w+_tags|[ux]pos", column.key)
         tags = [tag for text in strings(cells) for tag in re.split(r"[\s\x02]+", text[:1000])[:50]]
         if (is_named and cells and isinstance(cells[0], list)) or _are_entity_tags(tags):
-            raise CorpusError(
-                tr(
-                    "column {column} holds tokens or their tags. That is data for token "
-                    "classification (such as NER), not pairs of texts. To use its text, write one "
-                    "sentence on each line",
-                    column=column,
-                )
-            )
+            raise _refusal(tr("column {column} has tokens or their tags", column=column))
+
+
+def _refusal(problem: Phrase) -> CorpusError:
+    return CorpusError(
+        tr(
+            "{problem}. That is data for token classification (such as NER), not pairs of texts. "
+            "To use its text, write one sentence on each line",
+            problem=problem,
+        )
+    )
 
 
 def _are_entity_tags(tags: list[str]) -> bool:

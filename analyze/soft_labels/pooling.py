@@ -16,7 +16,7 @@ _TARGET = ("key", "place")
 
 
 def pool(examples: pl.DataFrame, targets: pl.DataFrame, top_k: int) -> pl.DataFrame:
-    """A row for each key, with the probability of its lists (`listed`) and labels (`on_label`).
+    """One row for each key, with the probability of its lists (`listed`) and its labels.
 
     Probabilities are averaged, and count as 0 where a list lacks the token. A target whose logits
     were never finite has an empty list.
@@ -61,7 +61,7 @@ _TARGET_COLUMNS = ("label_logprob", "topk_ids", "topk_logprobs")
 class OccurrencesJob(Job):
     """`examples` has a row for each record, and `targets` one for each of their labels.
 
-    Records probability a `key` if they have the same id and tokens. A target's `place` counts from 0.
+    Records share a `key` if they have the same id and tokens. A target's `place` counts from 0.
     """
 
     view: RecordDecoder

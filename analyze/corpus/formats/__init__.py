@@ -1,1 +1,1 @@
-"""Containers: a file to a table of cells, before any column has a meaning."""
+"""File formats. Each is read into a table of cells, whose columns have no meaning yet."""

@@ -17,13 +17,12 @@ _ENCODINGS = (
 )  # fmt: skip
 
 
-def decode(data: bytes, encoding: str | None, notes: list[Phrase]) -> tuple[str, str]:
-    """Return the text, with line feeds for line ends, and the name of its encoding.
+def decode(data: bytes, encoding: str | None) -> tuple[str, str, list[Phrase]]:
+    """Return the text with line feeds for line ends, its encoding, and a note if that is a guess.
 
     Args:
         data: The content of a file.
         encoding: The encoding that the user named, or None to let chardet choose.
-        notes: Receives a message if chardet chose an encoding other than Unicode.
     """
     name = encoding or _detect(data)
     guessed = not (encoding or name.startswith("utf"))
@@ -45,17 +44,17 @@ def decode(data: bytes, encoding: str | None, notes: list[Phrase]) -> tuple[str,
         raise CorpusError(tr("there is no text encoding named {name!r}", name=name)) from error
     if text.count("\0") > len(text) / 20:
         raise CorpusError(tr("the file is binary, not text"))
+    notes = []
     if guessed and (word := re.search(r"\w{0,12}[^\0-\x7f]\S{0,12}", text)):
-        notes.append(
-            tr(
-                "read as {encoding}, as in {word!r}. If that looks wrong, save the file as UTF-8",
-                encoding=name.upper(),
-                word=word[0],
-            )
+        note = tr(
+            "read as {encoding}, as in {word!r}. If that looks wrong, save the file as UTF-8",
+            encoding=name.upper(),
+            word=word[0],
         )
+        notes.append(note)
     # Files that were joined with `cat` have a byte-order mark on later lines too.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
-    return text.removeprefix("\ufeff"), name
+    return text.removeprefix("\ufeff"), name, notes
 
 
 def _detect(data: bytes) -> str:

@@ -9,7 +9,7 @@ from itertools import islice
 from analyze.corpus.formats.decoding import lines_of
 from analyze.corpus.formats.table import Table
 from analyze.corpus.rows import CorpusError
-from reports.locale import tr
+from reports.locale import Phrase, tr, trn
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 500
@@ -79,28 +79,25 @@ def check_widths(table: Table) -> None:
     # Under a header, a row may leave out its last cells.
     last_is_needed = not table.names and _count_filled(table, width) > 0
     for line, cells in table.records if set(widths) != {width} else ():
-        if any(cells[width:]):
-            raise CorpusError(
-                tr(
-                    "line {line} has {found} cells instead of {width}. If a text holds a tab, "
-                    "replace the tab; if it holds a comma, put the text in quotes. If the extra "
-                    "cell is another column, add a header that names every column",
-                    line=line,
-                    found=len(cells),
-                    width=width,
-                )
-            )
-        if len(cells) < width and last_is_needed:
-            raise CorpusError(
-                tr(
-                    "line {line} has {found} cell(s) instead of {width}. Look for a title, a "
-                    "missing separator, or a line break inside a text. If the last column is "
-                    "optional, add a header that names every column",
-                    line=line,
-                    found=len(cells),
-                    width=width,
-                )
-            )
+        if any(cells[width:]) or (len(cells) < width and last_is_needed):
+            raise wrong_width(table.place(line), len(cells), width)
+
+
+def wrong_width(place: Phrase, found: int, width: int) -> CorpusError:
+    """The error for the row at `place`, which has `found` cells and should have `width`."""
+    count = trn("{place} has {n} cell", "{place} has {n} cells", found, place=place)
+    advice = tr("Look for a title, a missing separator, or a line break inside a text")
+    if found > width:
+        advice = tr("If a text has a tab, replace the tab. If it has a comma, put it in quotes")
+    return CorpusError(
+        tr(
+            "{count} instead of {width}. {advice}. If the file has optional columns, add a header "
+            "that names every column",
+            count=count,
+            width=width,
+            advice=advice,
+        )
+    )
 
 
 def _count_filled(table: Table, column: int) -> int:
@@ -159,7 +156,7 @@ def _to_table(lines: Iterator[tuple[int, list[str]]], delimiter: str) -> Table:
     # A copy of a list has no spare capacity, which counts with millions of rows.
     stripped = ((line, [*map(str.strip, cells)].copy()) for line, cells in lines)
     records = [record for record in stripped if any(record[1])]
-    return Table("TSV" if delimiter == "\t" else "CSV", None, records)
+    return Table("TSV" if delimiter == "\t" else "CSV", records)
 
 
 def _written_with_quotes(text: str) -> bool:

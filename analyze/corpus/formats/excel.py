@@ -13,7 +13,7 @@ from openpyxl.utils.escape import unescape
 
 from analyze.corpus.formats.table import Record, Table
 from analyze.corpus.rows import CorpusError
-from reports.locale import Phrase, join_list, tr
+from reports.locale import join_list, tr
 
 # Text in XML has no "<", so these patterns match only tags.
 _ROW = re.compile(rb"<(?:\w+:)?row\b(?:[^>]*/>|.*?</(?:\w+:)?row>)", re.DOTALL)
@@ -22,13 +22,12 @@ _FORMULA = re.compile(rb"<(?:\w+:)?f[ />]")
 _FIXED_RANGE = re.compile(rb'<(?:\w+:)?(?:mergeCell|hyperlink) [^>]*?ref="[^"]*?(\d+)"')
 
 
-def read_excel(data: bytes, sheet: str | None, notes: list[Phrase]) -> Table:
+def read_excel(data: bytes, sheet: str | None) -> Table:
     """Read one sheet, with every cell as text. A formula gives its last computed value.
 
     Args:
         data: The content of the file.
         sheet: The sheet's name. By default, the one that holds most of the visible cells.
-        notes: Receives a message if other sheets are not empty.
     """
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles, which are not needed
@@ -51,11 +50,12 @@ def read_excel(data: bytes, sheet: str | None, notes: list[Phrase]) -> Table:
                 names=join_list(map(repr, names)),
             )
         )
+    table = Table("Excel", sheets[largest], unit="row", sheet=largest)
     if others := [repr(name) for name, size in sizes.items() if size and name != largest]:
-        notes.append(
+        table.notes.append(
             tr("read the sheet {name!r}, and not {others}", name=largest, others=join_list(others))
         )
-    return Table("Excel", None, sheets[largest], "row", sheet=largest)
+    return table
 
 
 def without_rows(data: bytes, sheet: str, numbers: Collection[int]) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from analyze.corpus.formats.table import Record, Table
 from analyze.corpus.names import key, meaning
 from analyze.corpus.rows import CorpusError, excerpt
-from reports.locale import Phrase, tr
+from reports.locale import tr
 
 # Says whether the first of some records is a header. None means that it cannot tell.
 HeaderTest = Callable[[list[Record]], bool | None]
@@ -16,15 +16,12 @@ _SAMPLE_ROWS, _TITLE_ROWS = 500, 8
 _NAME = re.compile(r"[^\W\d][\w-]{0,30}([ ./][\w-]{1,20}){0,2}( ?[(（][\w %]{1,20}[)）])?|#|")
 
 
-def take_header(
-    table: Table, is_header: bool | HeaderTest, notes: list[Phrase], may_ask: bool = True
-) -> None:
+def take_header(table: Table, is_header: bool | HeaderTest, may_ask: bool = True) -> None:
     """Move the header, any title above it, and its repeats out of the table's records.
 
     Args:
         table: The table to change.
         is_header: The user's --header or --no-header, or else a test for a header.
-        notes: Receives a message if lines above the header were skipped.
         may_ask: False if the user has no --no-header to answer a question with.
     """
     records = table.records
@@ -49,18 +46,18 @@ def take_header(
         else:
             return
     number, names = records[at]
-    above = zip(records[:at], filled, strict=False)
+    place, above = table.place(number), zip(records[:at], filled, strict=False)
     if any(n >= min(filled[at], usual) and cells[0][:1] != "#" for (_, cells), n in above):
         if filled[at] == 1 or not may_ask:
             return
         raise CorpusError(
             tr(
-                "{place} looks like a header: remove the lines above it, or pass --no-header",
-                place=table.place(number),
+                "{place} looks like a header: delete the lines above it, or pass --no-header",
+                place=place,
             )
         )
     if at:
-        notes.append(tr("skipped the title above the header in {place}", place=table.place(number)))
+        table.notes.append(tr("skipped the title above the header in {place}", place=place))
     table.names = names
     # Files that were joined with `cat` repeat the header.
     table.records = [record for record in records[at + 1 :] if record[1] != names]

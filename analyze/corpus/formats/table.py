@@ -1,7 +1,7 @@
 """The table that every file format is read into."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -13,6 +13,7 @@ Record = tuple[int, list[Any]]  # a line number, and the cells
 Span = tuple[int, int]
 
 _MAX_COLUMNS = 1000
+_EXAMPLE_FIELDS = ("text", "chat", "question", "instruction", "answer", "translation", "chosen")
 
 
 @dataclass
@@ -20,8 +21,8 @@ class Table:
     """The records of a file. Each has its position, counted from 1 in the table's `unit`."""
 
     kind: str
-    names: list[str] | None
     records: list[Record]
+    names: list[str] | None = None
     unit: str = "line"
     encoding: str | None = None
     headers: list[list[str]] = field(default_factory=list)  # the header, and any title
@@ -30,6 +31,7 @@ class Table:
     sheet: str | None = None  # the sheet of a workbook that was read
     nested: str | None = None  # the key under which each document lists its records
     directions: set[str] = field(default_factory=set)  # the source languages that TMX declares
+    notes: list[Phrase] = field(default_factory=list)  # for the user: what was assumed or skipped
 
     def place(self, number: int) -> Phrase:
         """Name a position for a message, such as "line 5"."""
@@ -50,12 +52,12 @@ def tabulate(kind: str, items: Iterable[tuple[int, Any]], unit: str) -> Table:
         items: Each value with its position.
         unit: What the positions count, such as "line".
     """
-    table = Table(kind, None, [], unit)
+    table = Table(kind, [], unit=unit)
     items = iter(items)
     first = list(islice(items, 20))
     items = chain(first, items)
     if nested := next(filter(None, (_key_of_pairs(item) for _, item in first)), None):
-        items = enumerate(_pairs_in(items, nested, Table(kind, None, [], unit)), 1)
+        items = enumerate(_pairs_in(items, nested, replace(table)), 1)
         table.nested, table.unit = nested, "pair"
     columns: dict[str, int] = {}
     not_object = None
@@ -71,12 +73,12 @@ def tabulate(kind: str, items: Iterable[tuple[int, Any]], unit: str) -> Table:
                 columns.setdefault(name, len(columns))
             if len(columns) > _MAX_COLUMNS:
                 raise CorpusError(
-                    tr("the objects have over 1,000 different keys: they must share keys")
+                    tr("the rows have over 1,000 different keys, so they are not one table")
                 )
         table.records.append((number, [item.get(name) for name in columns]))
     if columns and not_object:
         raise CorpusError(
-            tr("{place} is not an object, unlike the others", place=table.place(not_object))
+            tr("{place} is not a JSON object, unlike the other rows", place=table.place(not_object))
         )
     if columns:
         table.names = list(columns)
@@ -100,16 +102,7 @@ def _key_of_pairs(document: Any) -> str | None:
     if not isinstance(document, dict):
         return None
     found = [name for name, value in document.items() if _is_list_of_pairs(name, value)]
-    own = {meaning(name) for name in document if name not in found}
-    is_example = own & {
-        "text",
-        "chat",
-        "question",
-        "instruction",
-        "answer",
-        "translation",
-        "chosen",
-    }
+    is_example = any(meaning(name) in _EXAMPLE_FIELDS for name in document if name not in found)
     return found[0] if len(found) == 1 and not is_example else None
 
 

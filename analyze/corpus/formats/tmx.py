@@ -23,7 +23,7 @@ _TAGS = re.compile(
 def read_tmx(text: str) -> Table:
     """Read the decoded `text` of a TMX file. The column of the source language comes first."""
     if not re.search(r"<tmx[\s>]", text):
-        raise CorpusError(tr("the file is not TMX, the only XML format that is read: convert it"))
+        raise CorpusError(tr("the file is XML, but it is not TMX. Convert it to TSV or JSONL"))
     try:
         units, sources = _read_units(text)
     except ElementTree.ParseError as error:
@@ -31,7 +31,7 @@ def read_tmx(text: str) -> Table:
     names = list(dict.fromkeys(name for unit in units for name in unit))
     names.sort(key=lambda name: (name not in sources, name == "tuid"))
     records = [(n, [unit.get(name) for name in names]) for n, unit in enumerate(units, 1)]
-    return Table("TMX", names, records, "unit", directions=sources)
+    return Table("TMX", records, names, "unit", directions=sources)
 
 
 def unit_spans(text: str) -> list[Span]:

@@ -177,7 +177,7 @@ def test_a_thumbs_down_is_known(read):
     rows = ({"messages": chat(*pair), "label": pair != PAIRS[2]} for pair in PAIRS)
     corpus = read("a.jsonl", jsonl(rows))
     assert [row.known_bad for row in corpus.rows] == [False, False, True]
-    assert "marks 1 row(s) as bad answers" in corpus.notes[0]
+    assert "marks as bad answers: 1" in corpus.notes[0]
 
 
 def test_ids_are_found_by_name_or_by_their_look(read):
@@ -329,7 +329,7 @@ def test_an_example_with_a_list_of_pairs_stays_one_row(read):
 
 
 def test_lists_of_sentences_are_not_cut_to_their_first(read):
-    with pytest.raises(CorpusError, match="line 1: column 'de' holds a list of sentences"):
+    with pytest.raises(CorpusError, match="line 1: column 'de' has a list of sentences"):
         read("a.jsonl", jsonl([{"en": [s for s, _ in PAIRS], "de": [t for _, t in PAIRS]}]))
 
 

@@ -84,8 +84,8 @@ def test_stray_quotes_do_not_fuse_csv_rows(read):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.tsv", "", "holds no rows"),
-        ("a.tsv", "source\ttarget\n", "holds no rows"),
+        ("a.tsv", "", "has no rows"),
+        ("a.tsv", "source\ttarget\n", "has no rows"),
         ("a.tsv", "My corpus\n\n" + CLEAN, "line 1 has 1 cell.*title"),
         ("a.tsv", CLEAN + "One two.\t一\t二。\n", "line 5 has 3 cells instead of 2"),
         ("a.tsv", CLEAN.replace("\n", "\t\n") + "One two.\t一\t二。\n", "line 5 has 3 cells"),
@@ -164,7 +164,7 @@ def test_an_empty_cell_is_reported_and_keeps_its_number(read):
     corpus = read("a.tsv", "a\tb\nc\t\ne\tf\n")
     assert [row.number for row in corpus.rows] == [1, 3]
     assert [(row.number, row.source) for row in corpus.incomplete] == [(2, "c")]
-    assert "1 row(s)" in corpus.notes[0] and "line 2" in corpus.notes[0]
+    assert "target: 1," in corpus.notes[0] and "line 2" in corpus.notes[0]
 
 
 def test_plain_text_keeps_commas_quotes_and_separators(read):
