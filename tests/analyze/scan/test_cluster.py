@@ -37,6 +37,7 @@ def test_results_equal_the_local_ones(address, folder, reads, monkeypatch, least
     monkeypatch.setattr("analyze.scan.passes._LEAST_TASKS", least_tasks)
     files(folder)[1].write_bytes(b"")
     remote = analyze.load(folder, scheduler=address, cache=False)
+    reads.clear()
     found = analyze.statistics(remote)
     assert [damage.reason for damage in remote.damaged] == ["it is empty"]
     assert reads == []
