@@ -13,13 +13,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
-import polars as pl
-
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
 from analyze.errors import RanklensError
 from analyze.stats.run_metrics import RunMetrics
-from reports.document import Answer, Block, Level, Text
+from reports.document import Block, Level, Text
 from reports.locale import languages, tr
 
 
@@ -74,8 +72,6 @@ class SectionResult:
     data: Mapping[str, Any] = field(default_factory=dict)  # JSON, under the section's name
     top_data: Mapping[str, Any] = field(default_factory=dict)  # JSON, at the top
     example_keys: Sequence[str] = ()  # examples for the page, besides those that blocks link to
-    records: pl.DataFrame | None = None  # those of its examples that it has read already
     next_step: Text | None = None  # its answer to "What should I do next?"
     urgency: int = 1  # of `next_step`; the highest is listed first
     moments: Sequence[TimelineEvent] = ()
-    answer: Answer | None = None  # takes the place of the opening's "Is it learning?"

@@ -9,7 +9,12 @@ from typing import Any
 
 import polars as pl
 
-from analyze.checks.rules.results import describe_change, describe_decline, describe_group
+from analyze.checks.rules.results import (
+    describe_change,
+    describe_decline,
+    describe_group,
+    metric_name,
+)
 from analyze.objectives.curves import OutcomeCurves
 from analyze.report.blocks import labels
 from analyze.report.section import ReportContext, SectionResult, TimelineEvent
@@ -36,13 +41,13 @@ from reports.document import (
     Text,
     plain,
 )
-from reports.locale import Phrase, join_sentences, tr
+from reports.locale import Phrase, join_clauses, join_sentences, tr
 from reports.text import format_number
 
 _MAX_ITEMS, _MAX_EVENTS, _MAX_FIXES, _MAX_SPLITS = 4, 8, 2, 3
 _MIN_BAND_TARGETS = 50  # the accuracy of fewer is noise
 _LEVELS: tuple[Level, ...] = ("error", "warning", "note", "ok")
-VERDICTS: dict[Status, tuple[Phrase, Level]] = {
+_VERDICTS: dict[Status, tuple[Phrase, Level]] = {
     "learning": (tr("Yes"), "ok"),
     "early": (tr("Only the most frequent tokens so far"), "note"),
     "overfitting": (tr("Yes, but the model is overfitting"), "warning"),
@@ -162,7 +167,7 @@ def _anything_wrong(run: ReportContext, events: Sequence[TimelineEvent]) -> Answ
 def _is_it_learning(
     run: ReportContext, text: Phrase, start: dict[str, Any] | None, end: dict[str, Any] | None
 ) -> Answer:
-    (verdict, level), diagnosis = VERDICTS[run.learning.status], run.diagnosis
+    (verdict, level), diagnosis = _VERDICTS[run.learning.status], run.diagnosis
     if level == "ok" and diagnosis.has_fault():
         # A run with a silent fault improves too, but at the wrong task.
         verdict, level = tr("The metrics improve, but the setup has an error"), "note"
@@ -279,11 +284,12 @@ def _metrics(
     metrics = []
     for name, (title, format) in names.items():
         before, after = (start or {}).get(name), (end or {}).get(name)
-        note = "" if before is None else tr("from {before}", before=format_number(before, format))
-        if len(run.learning.trends) > 1:
-            title = tr("{note} ({split})", note=title, split=trend.split)
+        notes = [
+            None if before is None else tr("from {before}", before=format_number(before, format)),
+            tr("on “{split}”", split=trend.split) if len(run.learning.trends) > 1 else None,
+        ]
         if after is not None:
-            metrics.append(Metric(title, after, format, note))
+            metrics.append(Metric(title, after, format, join_clauses(notes) if any(notes) else ""))
     return metrics
 
 
@@ -302,7 +308,11 @@ def _progress_events(
     # A decline is an event of its own, which comes from its finding.
     if trend not in run.learning.declines and trend is not run.learning.overfit:
         first, last = trend.start.first_step, trend.end.last_step
-        text = describe_change(metric, trend)
+        name, end = metric_name(metric, trend.split), format_number(trend.end.value)
+        text = tr("The {metric} showed no clear change, and ended at {end}.", metric=name, end=end)
+        if trend.improved or trend.worsened:
+            start = format_number(trend.start.value)
+            text = tr("The {metric} went from {start} to {end}.", metric=name, start=start, end=end)
         yield TimelineEvent(first, text, last_step=last, link=Public(link))
     if "tokens" in sections:
         yield from _learned_tokens(run)
@@ -338,7 +348,7 @@ def _what_happened(events: Sequence[TimelineEvent]) -> Answer:
     blocks: list[Block] = [Bullets(items)]
     if more := len(events[_MAX_EVENTS:]):
         blocks.append(Paragraph(tr("The sections below have {more} more.", more=more), muted=True))
-    verdict: Text = events[0].headline or tr("No sudden change was seen")
+    verdict: Text = events[0].headline or tr("Nothing unusual was seen")
     return Answer(tr("What happened?"), verdict, events[0].level, blocks)
 
 

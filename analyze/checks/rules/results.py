@@ -96,7 +96,7 @@ def overfitting(evidence: Evidence) -> Detection | None:
     its margin or its reward. It is only suspected if the gain in training is within the noise.
     """
     evidence.require_training()
-    learning = evidence.learning
+    learning = _require_trends(evidence)
     held_out = [t for t in learning.trends.values() if t.split not in (fmt.TRAIN, fmt.PROBE)]
     if not (trend := learning.overfit):
         if all(len(trend.windows) < 2 for trend in held_out):
@@ -138,7 +138,7 @@ def loss_rising(evidence: Evidence) -> Detection | None:
 
     It also reports a rise on the probes, and one on a held-out split that is not `overfitting`.
     """
-    return _declines(evidence.learning)
+    return _declines(_require_trends(evidence))
 
 
 @check(
@@ -151,7 +151,7 @@ def margin_falling(evidence: Evidence) -> Detection | None:
     """The margin of chosen over rejected answers is clearly lower at the end than it was earlier,
     or clearly below 0.
     """
-    return _declines(evidence.learning)
+    return _declines(_require_trends(evidence))
 
 
 @check(
@@ -165,7 +165,7 @@ def margin_falling(evidence: Evidence) -> Detection | None:
 )
 def reward_falling(evidence: Evidence) -> Detection | None:
     """The mean reward is clearly lower at the end than it was earlier."""
-    return _declines(evidence.learning)
+    return _declines(_require_trends(evidence))
 
 
 @check(
@@ -179,7 +179,7 @@ def group_loss_rising(evidence: Evidence) -> Detection | None:
     and the noise between examples. If the model is no longer trained on the group, it is forgetting
     it. A rise on training batches alone is only suspected.
     """
-    declining = evidence.learning.groups.declining
+    declining = _require_trends(evidence).groups.declining
     if not declining:
         return None
     declining.sort(key=lambda group: group.status != "forgotten")
@@ -219,6 +219,7 @@ def eval_non_finite(evidence: Evidence) -> Detection | None:
     """
     learning = evidence.learning
     if learning.status == "non-finite" or not learning.non_finite:
+        _require_trends(evidence)
         return None
     split, step = next(iter(learning.non_finite.items()))
     message = tr(
@@ -229,10 +230,17 @@ def eval_non_finite(evidence: Evidence) -> Detection | None:
     return Detection(message, _steps(step, evidence.dump.last_step), "warning")
 
 
+def _require_trends(evidence: Evidence) -> Learning:
+    learning = evidence.learning
+    if learning.status == "non-finite":
+        raise CannotRun(tr("the logits are NaN or infinite"))
+    if all(len(trend.windows) < 2 and not trend.best for trend in learning.trends.values()):
+        raise CannotRun(tr("fewer than two steps were recorded"))
+    return learning
+
+
 def _declines(learning: Learning) -> Detection | None:
     if not (declines := learning.declines):
-        if all(len(trend.windows) < 2 for trend in learning.trends.values()):
-            raise CannotRun(tr("fewer than two steps were recorded"))
         return None
     message = join_sentences(describe_decline(learning.metric, trend) for trend in declines)
     confirmed = any(trend.split != fmt.TRAIN for trend in declines)

@@ -145,7 +145,9 @@ def categories(diagnosis: Diagnosis) -> Bullets:
 def in_brief(diagnosis: Diagnosis) -> Phrase:
     """The categories as a short paragraph: those with no problem share one sentence."""
     shown = [category for category in diagnosis.promises if category.applies]
-    said = [tr("{title}.", title=_category_line(diagnosis, c)) for c in shown if c.broken]
+    causes = {finding.code for finding in diagnosis.problems}
+    with_problems = (category for category in shown if causes.intersection(category.broken))
+    said = [tr("{title}.", title=_category_line(diagnosis, c)) for c in with_problems]
     if clear := [c.title for c in shown if c.state in ("proven", "watched")]:
         said.append(tr("No problem found in: {categories}.", categories=join_list(clear)))
     if unchecked := [c.title for c in shown if c.state == "unchecked"]:

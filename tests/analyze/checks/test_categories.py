@@ -30,7 +30,7 @@ def with_checks(monkeypatch, *outcomes, fix=SAID):
 
     checks = [check(f"c{n}", SAID, fix)(detector(item)) for n, item in enumerate(outcomes)]
     monkeypatch.setattr(diagnosis, "CHECKS", checks)
-    monkeypatch.setattr(diagnosis, "BY_PROMISE", {"loss": checks})
+    monkeypatch.setattr(diagnosis, "BY_CATEGORY", {"loss": checks})
 
 
 def run(*arguments):

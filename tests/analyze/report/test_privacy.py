@@ -13,7 +13,7 @@ from analyze.report import build
 from analyze.report.section import SectionResult
 from reports import document as d
 from reports.jsontext import to_json
-from reports.locale import Phrase, tr
+from reports.locale import tr
 from tests.analyze.report.helpers import batch, charts, cli, logits, record, recorder, tables
 
 LEAK = re.compile(r"(?i)zq|itis|</s>|label_id|predicted_id|⟨id|987654")
@@ -135,7 +135,7 @@ def careless(run):
     """A section that does nothing about privacy."""
     word, split = run.dump.vocabulary.token(2), run.other_splits[0]
     key = run.sample.filter(split=split).select(key_column())["key"][0]
-    spans = (word, d.Code(word), d.Piece(word), d.Marked(word), d.Strong(word), Phrase(word, word))
+    spans = (word, d.Code(word), d.Piece(word), d.Marked(word), d.Strong(word), tr("{x}", x=word))
     links = (d.SectionLink(word, word), d.ExampleLink(key, word))
     series = d.Series(word, [word], [1.0], labels=[word], keys=[key])
     token = d.Token(word, score=d.Score(1, 0.5, [word], [0.5]), piece=word)

@@ -114,7 +114,7 @@ def test_the_first_screen_quotes_the_summary(report):
 def test_the_story_is_in_order_and_quotes_the_curves(report):
     told, curve = report.data["summary"]["story"], report.data["curves"]["train"]
     assert [line["first_step"] for line in told] == sorted(line["first_step"] for line in told)
-    assert f"fell from {format_number(curve[0]['nll'])} at step 1" in told[0]["text"]
+    assert f"went from {format_number(curve[0]['nll'])} to" in told[0]["text"]
     assert all(line["text"] in repr(report) for line in told)
     assert "No problem found in: " in repr(report)
 
