@@ -1,1 +1,1 @@
-"""The one view of a record: its alignment, prompt, turns, targets and spelling."""
+"""Decode records: labels and inputs aligned, prompts and answers, chat turns, and text."""

@@ -1,4 +1,4 @@
-"""Which label belongs to which token, and what is prompt and target. All else derives from this."""
+"""Align the labels of records with their inputs. Every decoded form of a record starts here."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ IGNORED = -1  # in `labels`, no target; in `tokens`, nothing known
 
 @dataclass(frozen=True)
 class RecordDecoder:
-    """What it takes to read a run's records."""
+    """The task and the vocabularies of a run, which are needed to read its records."""
 
     task: str
     ignore_index: int
@@ -41,15 +41,22 @@ class RecordDecoder:
         return cls(task, dump.header.ignore_index, dump.vocabulary, dump.source_vocabulary, tags)
 
     def align(self, records: pl.DataFrame) -> AlignedRecords:
-        # Labels that the user's loop shifted stand one place before their token.
+        """Align `records`, which have at least `COLUMNS`."""
+        # With shift=False, the training loop has moved each label one position before its token.
         return AlignedRecords(self, records, (~records["shift"].fill_null(True)).to_numpy())
 
 
 class AlignedRecords:
-    """Records as flat arrays, each worked out only if it is asked for.
+    """Records as flat arrays. Each array is computed when it is first used.
 
-    `tokens` is the side that is learned, padding included: the inputs with the labels written in
-    their places or, for seq2seq, the labels. Flags stand beside it unless they say otherwise.
+    `tokens` is the target side with its padding: the inputs, with the labels written in their
+    positions, or only the labels for seq2seq. A mask has one item for each of `tokens`, unless its
+    docstring says otherwise.
+
+    Args:
+        view: The decoder of the run.
+        records: The records, with at least `COLUMNS`.
+        lag: For each record, by how many positions its labels are ahead of its inputs.
     """
 
     def __init__(self, view: RecordDecoder, records: pl.DataFrame, lag: Array) -> None:
@@ -67,7 +74,7 @@ class AlignedRecords:
 
     @cached_property
     def attended(self) -> Array:
-        """Beside `inputs`: what is no padding, by the mask or else by the pad's id."""
+        """For each of `inputs`: whether it is not padding, by the attention mask or the pad id."""
         inputs, vocabulary = self.inputs, self.view.source
         flags, masked = _mask(self.records["attention_mask"], inputs)
         if masked.all():
@@ -80,7 +87,7 @@ class AlignedRecords:
 
     @cached_property
     def positions(self) -> Ragged:
-        """Of the targets that were scored, beside `label_rank` and the columns like it."""
+        """The positions of the scored targets, in the order of columns such as `label_rank`."""
         return Ragged.of(self.records["position"])
 
     @cached_property
@@ -132,7 +139,7 @@ class AlignedRecords:
 
     @cached_property
     def fed(self) -> Array:
-        """An input that is no padding."""
+        """A mask of the inputs that are not padding."""
         fed = self._overlaid[2]
         return self._flags(fed[self.attended] if len(fed) else fed)
 
@@ -142,7 +149,7 @@ class AlignedRecords:
 
     @cached_property
     def present(self) -> Array:
-        """Part of the example: fed or learned."""
+        """A mask of the tokens that are an input or a label, and so are part of the example."""
         return self.fed | self.supervised
 
     @cached_property
@@ -152,19 +159,19 @@ class AlignedRecords:
 
     @cached_property
     def targets(self) -> Array:
-        """Beside `positions`: each one's index in `tokens.values`."""
+        """For each of `positions`: its index in `tokens.values`."""
         return (self.tokens.starts - self.origin)[self.positions.row] + self.positions.values
 
     @property
     def in_view(self) -> Array:
-        """Beside `positions`: whether the input held the label in its place."""
+        """For each of `positions`: whether the input had the label there, and not a mask."""
         tokens, _, fed = self._overlaid
         same = tokens.values[fed] == self.inputs.values if len(fed) else fed
         return self._flags(fed[same])[self.targets]
 
     @cached_property
     def answer(self) -> Array:
-        """What the model should say, by the loss mask: all of a row that has no prompt."""
+        """A mask of the answer, by the loss mask. A row without a prompt is all answer."""
         if self.view.task != "causal":
             return self.present
         tokens, answer = self.tokens, self.supervised.copy()
@@ -185,7 +192,7 @@ class AlignedRecords:
         return source.where(~view.source.is_marker(source.values)), tokens.where(text), positions
 
     def spans(self) -> list[list[str]]:
-        """For each row, each token's share of the running text: none unless it is present."""
+        """For each row, the piece of the decoded text that each token makes. Padding has none."""
         spans = np.full(len(self.present), "", object)
         found = self.view.target.spans_of_rows(self.tokens.where(self.present))
         spans[self.present] = np.fromiter(chain(*found), object)
@@ -235,6 +242,7 @@ def _offsets(spans: pl.DataFrame) -> list[np.ndarray]:
 
 
 def text_offsets(aligned: AlignedRecords) -> TextOffsets:
+    """Decode `aligned`, and find where each token is in its text."""
     ids, spelling = aligned.text, aligned.view.target.spelling("words")
     entry, spaces = spelling.entries(ids.values), spelling.spaces(ids)
     sizes = spelling.sizes[entry]

@@ -1,4 +1,4 @@
-"""Recorded examples as text: finding them in a dump, and decoding them."""
+"""Find examples in a dump, and decode them token by token for display."""
 
 import math
 from collections.abc import Iterable
@@ -18,6 +18,7 @@ from analyze.examples.ranks import ranks_of
 from analyze.progress import track
 from analyze.text.bleu import Unit, choose_unit, sentence_bleu
 from dumper.format import CLASS_TASKS
+from reports.locale import tr
 
 _KEY_ORDER = ("step", "attempt", "process", "micro_batch", "row", "offset", "split")
 
@@ -41,7 +42,7 @@ class Target:
 class Token:
     id: int
     index: int  # in the record's own lists
-    text: str  # its share of the running text
+    text: str  # its piece of the decoded text
     shown: str  # on its own, with visible whitespace
     special: bool
     padding: bool  # kept only where it lies inside the text or is trained on
@@ -55,7 +56,7 @@ class DecodedExample:
     split: str
     example_id: str
     reason: str
-    inputs: tuple[Token, ...]  # what was fed, padding cut
+    inputs: tuple[Token, ...]  # without padding
     # The labels. For causal and masked models, with their context, whose `target` is None.
     tokens: tuple[Token, ...]
     label_text: str
@@ -68,7 +69,7 @@ class DecodedExample:
 
 
 def key_column() -> pl.Expr:
-    """A record's key: stable as the run grows, and unique in it."""
+    """A key that identifies a record in its run, and does not change as the run grows."""
     return pl.concat_str(_KEY_ORDER, separator="-").alias("key")
 
 
@@ -94,7 +95,9 @@ def fetch_keys(dump: Dump, keys: Iterable[str]) -> pl.DataFrame:
 def fetch_ids(dump: Dump, example_ids: Iterable[str | int]) -> pl.DataFrame:
     """Every record of these examples, in order of step."""
     wanted = pl.col("example_id").is_in([str(example_id) for example_id in example_ids])
-    frames = track(dump.read(columns=(*KEY_COLUMNS, "example_id")), "searching batches of files")
+    frames = track(
+        dump.read(columns=(*KEY_COLUMNS, "example_id")), tr("searching for the examples")
+    )
     keys = [key for frame in frames for key in frame.filter(wanted).select(key_column())["key"]]
     return fetch_keys(dump, keys).sort(_KEY_ORDER)
 
@@ -102,7 +105,14 @@ def fetch_ids(dump: Dump, example_ids: Iterable[str | int]) -> pl.DataFrame:
 def decode_examples(
     dump: Dump, records: pl.DataFrame, *, bleu: bool = True, segment: bool = False
 ) -> list[DecodedExample]:
-    """Decode rows of `dump.records`. `segment` counts Chinese BLEU in words, not characters."""
+    """Decode some records.
+
+    Args:
+        dump: The dump that they are from.
+        records: Rows of `dump.records`, with all columns.
+        bleu: Also compute each example's BLEU.
+        segment: Count Chinese BLEU in words, not characters.
+    """
     examples = _decode(RecordDecoder.of(dump).align(records))
     if not bleu or not examples or dump.task in ("masked", *CLASS_TASKS):
         return examples
@@ -180,8 +190,8 @@ def _targets(aligned: AlignedRecords) -> list[Target]:
     columns = (ranks_of(records).to_list(), *(flat(records[name]).to_list() for name in names))
     targets = []
     for rank, position, logprob, entropy, ids, logprobs in zip(*columns, strict=True):
-        shares = [math.exp(p) if p is not None and p <= 0 else 0.0 for p in logprobs or ()]
-        candidates = tuple(map(TopToken, ids or (), map(show, ids or ()), shares))
+        probabilities = [math.exp(p) if p is not None and p <= 0 else 0.0 for p in logprobs or ()]
+        candidates = tuple(map(TopToken, ids or (), map(show, ids or ()), probabilities))
         targets.append(
             Target(
                 position=position,
@@ -201,7 +211,7 @@ def _is_missing(value: float | None) -> bool:
 def _tokens(
     vocabulary: Vocabulary, ids: Ragged, kept: Array, index: Array, targets: Array, padding: Array
 ) -> list[tuple[Token, ...]]:
-    """Each row's kept tokens. The arrays stand beside `ids`."""
+    """Each row's kept tokens. The arrays have one item for each of `ids`."""
     pads = set(vocabulary.role_ids("pad")) - set(vocabulary.role_ids("eos"))
     ids = ids.where(kept)
     tokens = map(

@@ -58,7 +58,7 @@ class Originals:
             " ".join(chain(part["source"], part["text"])) for part in examples.iter_slices()
         )
         self.normalize = Normalizer({dump.vocabulary, dump.source_vocabulary}, recorded, some)
-        # Beside `rows`: the first row with exactly the same text, which stands for all its copies.
+        # For each of `rows`: the first row with the same text, which stands for all its copies.
         first: dict[int, Row] = {}
         self.first_copies = [first.setdefault(hash(self._content(row)), row) for row in rows]
         self._rows = list(first.values())

@@ -1,4 +1,4 @@
-"""A recorded example as the texts that it was made from, and where its tokens lie in them."""
+"""Split a record into the texts that it was made from: source, prompt, answer or chat turns."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A label's rank, and the bands that ranks are counted in."""
+"""A label's rank, and the ranges in which ranks are counted."""
 
 from itertools import pairwise
 

@@ -11,14 +11,7 @@ from analyze.dump.ragged import Array
 from analyze.suspects.occurrences import Occurrences
 from analyze.suspects.trigrams import count_ids, of_ids
 
-MODEL_SIGNALS = (
-    "excess_loss",
-    "excess_entropy",
-    "log_stop_loss",
-    "final_loss",
-    "stop_loss",
-    "prompt_unused",
-)
+MODEL_SIGNALS = ("excess_loss", "log_stop_loss", "final_loss", "stop_loss", "prompt_unused")
 MAX_STAGES = 24
 MIN_STAGE = 32
 BANDS = 12  # of token frequency: each spans a factor of e
@@ -69,12 +62,11 @@ def _edges(steps: pl.Series) -> Array:
 
 @dataclass(frozen=True)
 class ModelBaseline:
-    """The usual loss and entropy, by stage of training and by token frequency."""
+    """The usual loss, by stage of training and by token frequency."""
 
     stages: Stages
     rarities: Array  # each token's loss under a unigram model
     band_loss: Array  # [stage, band]
-    band_entropy: Array
     loss: Array  # [stage]
     skill: Array  # [stage] by what fraction the loss is below that of the unigram model
 
@@ -91,17 +83,12 @@ class ModelBaseline:
         def total(values: Array | None) -> Array:
             return np.bincount(cell, values, shape[0] * BANDS).reshape(shape).astype(float)
 
-        def usual(values: Array) -> Array:
-            # A cell with few tokens is smoothed toward the mean of its stage.
-            sums, number = total(values), total(None)
-            overall = sums.sum(1, keepdims=True) / number.sum(1, keepdims=True).clip(1)
-            return (sums + 2 * overall) / (number + 2)
-
-        losses = seen.loss[keep].clip(max=CAP)
+        losses, counted = total(seen.loss[keep].clip(max=CAP)), total(None)
         baseline = total(rarity).sum(1)
-        skill = np.where(baseline > 0, 1 - total(losses).sum(1) / baseline.clip(1e-9), 0)
-        loss = total(losses).sum(1) / total(None).sum(1).clip(1)
-        return cls(stages, rarities, usual(losses), usual(seen.entropy[keep]), loss, skill)
+        skill = np.where(baseline > 0, 1 - losses.sum(1) / baseline.clip(1e-9), 0)
+        loss = losses.sum(1) / counted.sum(1).clip(1)
+        # A cell with few tokens is smoothed toward the mean of its stage.
+        return cls(stages, rarities, (losses + 2 * loss[:, None]) / (counted + 2), loss, skill)
 
     def best_occurrences(self, seen: Occurrences) -> Array:
         """A mask of each example's occurrence at the stage where the model was best."""
@@ -110,23 +97,17 @@ class ModelBaseline:
         best[order[np.unique(seen.identity[order], return_index=True)[1]]] = True
         return best
 
-    def excess(self, seen: Occurrences) -> tuple[Array, Array]:
-        """Each target's loss and entropy, minus those of equally rare tokens at its stage."""
+    def excess(self, seen: Occurrences) -> Array:
+        """Each target's loss, minus that of equally rare tokens at its stage."""
         band = _band(of_ids(self.rarities, seen.labels.values))
         cell = self.stages.of(seen.frame)[seen.labels.row], band
-        return seen.loss.clip(max=CAP) - self.band_loss[cell], seen.entropy - self.band_entropy[
-            cell
-        ]
+        return seen.loss.clip(max=CAP) - self.band_loss[cell]
 
     def signals(self, seen: Occurrences) -> dict[str, Array]:
         labels = seen.labels
-        loss, entropy = self.excess(seen)
         # A longer text is more evidence, but its tokens are correlated, so the weight levels off.
         weight = 1 / np.sqrt(1 / labels.lengths.clip(1) + 1 / 16)
-        found = {
-            "excess_loss": labels.mean(loss) * weight,
-            "excess_entropy": labels.mean(entropy) * weight,
-        }
+        found = {"excess_loss": labels.mean(self.excess(seen)) * weight}
         if seen.decoder.task != "masked":
             stop = seen.decoder.target.is_marker(labels.values) & (labels.from_end < 2)
             stopped = np.where(labels.sum(stop) > 0, 0, np.nan)

@@ -19,7 +19,7 @@ from dumper.format import TRAINING_SPLITS
 
 _OWN_COLUMNS = (
     *("example_id", "row_id", "group", "reason"),
-    *("label_logprob", "entropy", "contrast_logprob"),
+    *("label_logprob", "contrast_logprob"),
 )
 COLUMNS = tuple(dict.fromkeys((*KEY_COLUMNS, *alignment.COLUMNS, *ranks.COLUMNS, *_OWN_COLUMNS)))
 IS_TRAINING = pl.col("split").is_in(TRAINING_SPLITS)
@@ -60,7 +60,6 @@ class Occurrences:
     labels: Ragged
     position: Array
     loss: Array
-    entropy: Array
     correct: Array
     gain: Array  # in nats, from the prompt or source; NaN where that was not measured
 
@@ -113,13 +112,12 @@ def read_occurrences(frame: pl.DataFrame, decoder: ExampleDecoder) -> Occurrence
     labels = position.with_values(aligned.tokens.values[aligned.targets])
     rank = ranks.ranks_of(frame).fill_null(0).to_numpy()
     loss = -Ragged.of(frame["label_logprob"], np.nan).values.astype(float)
-    entropy = Ragged.of(frame["entropy"], np.nan).values.astype(float)
     contrast, alone = Ragged.of(frame["contrast_logprob"], np.nan), np.full(len(loss), np.nan)
     alone[contrast.lengths[position.row] > 0] = -contrast.values
     # Padding that was left in the loss says nothing about the example.
     special = decoder.target.is_marker(labels.values)
     filler = special & np.roll(special, 1) & (position.index > 0)
-    keep = (rank > 0) & ~np.isnan(loss) & np.isfinite(entropy) & ~filler
+    keep = (rank > 0) & ~np.isnan(loss) & ~filler
     return Occurrences(
         decoder,
         frame,
@@ -130,7 +128,6 @@ def read_occurrences(frame: pl.DataFrame, decoder: ExampleDecoder) -> Occurrence
         labels=labels.where(keep),
         position=position.values[keep],
         loss=loss[keep].clip(0, MAX_LOSS),
-        entropy=entropy[keep].clip(0),
         correct=rank[keep] == 1,
         gain=alone[keep].clip(0, MAX_LOSS) - loss[keep].clip(0, MAX_LOSS),
     )

@@ -72,14 +72,10 @@ def _middle(values: Array) -> tuple[float, float]:
 
 # These constants are chosen, not fitted. The scales are learned from each dump.
 # The least spread of each signal, in its own unit.
-_FLOORS = {"copied": 0.15, "repetition": 0.05, "rare_last_byte": 1.0, "length": 0.1}
-_FLOORS |= {"log_stop_loss": 0.7, "final_loss": 0.7, "excess_loss": 0.3, "excess_entropy": 0.15}
-_FLOORS |= {
-    "stop_loss": 1.0,
-    "prompt_unused": 0.3,
-    "unrelated": 0.5,
-    "rare_last_token": 1.0,
-    "loop": 0.2,
+_FLOORS = {
+    **{"copied": 0.15, "repetition": 0.05, "loop": 0.2, "unrelated": 0.5, "prompt_unused": 0.3},
+    **{"rare_last_byte": 1.0, "rare_last_token": 1.0, "excess_loss": 0.3, "final_loss": 0.7},
+    **{"stop_loss": 1.0, "log_stop_loss": 0.7},
 }
 _FLOOR = 0.1
 # The range of a z-score. Being much better than usual in one signal does not cancel the others.
@@ -90,7 +86,6 @@ _SKILL = {"seq2seq": (0.25, 0.8), "causal": (0.05, 0.35), "masked": (0.05, 0.35)
 # Pair signals count in full where mismatched pairs lie this many deviations from real ones.
 _SEPARATION = 2.5
 _MISMATCHED_ROWS = 600
-_UNCERTAINTY_SIGNALS = ("excess_entropy", "log_stop_loss")
 _MAX_SET_ASIDE = 0.25
 # The highest log odds of a reason that the words of the example rule out.
 _RULED_OUT = -3.0
@@ -183,12 +178,12 @@ class SuspectScorer:
         if text.paired:
             some = seen.frame.filter(usual & once).head(_MISMATCHED_ROWS)
             signal_weights = _pair_weights(text, scales, some, seen.decoder)
-            z = {
-                name: scales[name].z(signals[name], length, stage * (name in MODEL_SIGNALS))
-                for name in (*LEXICAL_SIGNALS, *_UNCERTAINTY_SIGNALS)
-                if name in signals
-            }
-            signal_weights |= _uncertainty_weights(z)
+            if "log_stop_loss" in signals:
+                misfit = sum(scales[n].z(signals[n], length, 0 * stage) for n in LEXICAL_SIGNALS)
+                unsure = scales["log_stop_loss"].z(signals["log_stop_loss"], length, stage)
+                # Only some models are unsure of the stop token where the words are aligned worst.
+                gap = np.median(unsure[misfit >= np.quantile(misfit, 0.98)])
+                signal_weights["log_stop_loss"] = float(np.clip(gap / _SEPARATION, 0, 1))
         best = model.best_occurrences(seen)
         use = _source_use(seen, best) if seen.decoder.task == "seq2seq" else None
         weak = np.median(_trust(model, seen.decoder, seen.frame)[best]) < _WEAK_TRUST
@@ -328,14 +323,3 @@ def _pair_weights(
     # Real pairs have a mean |z| of 0.8.
     gaps["length"] = 3 * (np.abs(z["length"]).mean() - 0.8)
     return {name: float(np.clip(value / _SEPARATION, 0, 1)) for name, value in gaps.items()}
-
-
-def _uncertainty_weights(z: dict[str, Array]) -> dict[str, float]:
-    """Measure whether this model is uncertain about the pairs whose words are aligned worst."""
-    misfit = np.sum([z[name] for name in LEXICAL_SIGNALS], axis=0)
-    worst = misfit >= np.quantile(misfit, 0.98)
-    return {
-        name: float(np.clip(np.median(z[name][worst]) / _SEPARATION, 0, 1))
-        for name in _UNCERTAINTY_SIGNALS
-        if name in z
-    }

@@ -182,7 +182,7 @@ def _token_values(scorer: SuspectScorer, seen: Occurrences, odds: Array) -> dict
     strange = per_token(rarity) - scorer.scales["rare_spelling"].stage_centre[0]
     targets = seen.labels.row << 32 | seen.position
     places = text.row << 32 | seen.text_position
-    excess = look_up(targets, scorer.model.excess(seen)[0], places)
+    excess = look_up(targets, scorer.model.excess(seen), places)
     numbered = scorer.translates & (
         odds[:, reasons.FAULTS.index("changed-number")] > _LEAST_MARKED_ODDS
     )

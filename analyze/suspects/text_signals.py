@@ -86,9 +86,6 @@ class TextBaseline:
             longer = np.maximum(text.cells.lengths, _bytes(seen, source)).clip(1)
             shared = text.cells.sum(seen.copied) / longer
             found |= self.pair_signals(seen) | {
-                "rare_source_spelling": seen.source_trigrams.cells.mean(
-                    self._rarity(self.source_spelling, seen.source_trigrams, own)
-                ),
                 "source_like": text.cells.mean((in_target - in_source).clip(-3, 3)),
                 # An answer may well repeat half of its question, but not all of it.
                 "copied": -np.log(1.05 - shared),

@@ -28,8 +28,7 @@ USES = {
         "cut-off": "final_loss rare_last_byte short source_shortfall",
         "extra-text": "long target_shortfall excess_loss",
         "untranslated": "copied source_like",
-        "wrong-language": "rare_spelling source_like rare_source_spelling "
-        "excess_entropy excess_loss source_odds target_odds",
+        "wrong-language": "rare_spelling source_like excess_loss source_odds target_odds",
         "junk": "excess_loss final_loss rare_spelling repetition rare_last_byte",
         "loop": "loop long",
         "changed-number": "number",

@@ -111,7 +111,8 @@ def test_a_typed_list_and_a_wrong_one(scored, corpus, tmp_path):
     assert missing(scored, corpus, "--suspects", listed) == (3, 5)
     listed.write_text("3\n999\n")
     assert (
-        "line 2 names '999'" in clean(scored, corpus, "--suspects", listed, output="b.tsv").stderr
+        f"line 2 of {tmp_path / 'list.txt'} names '999'"
+        in clean(scored, corpus, "--suspects", listed, output="b.tsv").stderr
     )
     listed.write_text('{"example_id": "3", "text": "Quite other words."}\n')
     assert missing(scored, corpus, "--suspects", listed) == ()
@@ -151,7 +152,7 @@ def test_another_file_is_refused_and_nothing_is_written(scored, corpus, tmp_path
     corpus.write_text("".join(f"{source}\t{target}\n" for source, target in pairs), "utf-8")
     result = clean(scored, corpus, "--removed", tmp_path / "gone.tsv")
     assert result.exit_code == 2 and "does not match the dump" in result.stderr
-    assert [path.name for path in tmp_path.iterdir()] == ["in.tsv"]
+    assert [path.name for path in tmp_path.iterdir() if path.is_file()] == ["in.tsv"]
 
 
 def test_no_input_is_overwritten(scored, corpus, tmp_path):

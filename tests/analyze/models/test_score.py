@@ -102,7 +102,7 @@ def test_an_unmasked_pass_shows_each_row_once_and_is_taken_for_no_bug(tmp_path):
     assert "Unmasked tokens are targets" not in analyze("check", tmp_path / "dump").stdout
     assert "--mask none" in analyze("suspects", tmp_path / "dump").stderr
     assert analyze("report", tmp_path / "dump", "-o", tmp_path / "report.md").exit_code == 0
-    assert "It could see every label" in (tmp_path / "report.md").read_text("utf-8")
+    assert "could see every label" in (tmp_path / "report.md").read_text("utf-8")
 
 
 def test_an_interrupted_pass_resumes(tmp_path, tokenizer, data, monkeypatch):
@@ -175,7 +175,7 @@ def test_over_long_rows_are_counted_not_cut(tmp_path, tokenizer, monkeypatch):
 def test_wrong_calls_name_their_cause(tmp_path, tokenizer, data):
     assert "not a model's folder" in score(tmp_path, data).stderr
     (tmp_path / "model").mkdir()
-    assert 'split="corpus"' in score(tmp_path, data).stderr
+    assert "docs/corpus.md" in score(tmp_path, data).stderr
     save_model(tmp_path / "model", "seq2seq", tokenizer)
     (tmp_path / "text.txt").write_text("No source here\n")
     result = score(tmp_path, tmp_path / "text.txt")
