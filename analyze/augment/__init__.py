@@ -1,1 +1,1 @@
-"""New training examples, with words swapped for synonyms that the model backed in place."""
+"""Data augmentation: new training examples, in which words are replaced by synonyms."""

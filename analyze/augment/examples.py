@@ -1,21 +1,27 @@
-"""An example, the places where it could change, and what it becomes."""
+"""The examples to augment, their possible replacements, and the new examples."""
 
-from dataclasses import dataclass
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 from analyze.corpus import Row
 from analyze.examples.passages import Part
+from analyze.text.language import UNKNOWN, Language
+from reports.locale import Phrase
 
 
 @dataclass(frozen=True, slots=True)
-class Swap:
+class Replacement:
     """`word`, at `start` in a part of the original, becomes `synonym`."""
 
     part: int
     start: int
     word: str
     synonym: str
-    score: float  # of the mined pair, or with a model at hand of this very swap
-    probability: float | None = None  # that the dump gave the synonym in this place
+    score: float  # of the mined pair, or with --model of this replacement
+    probability: float | None = None  # of the synonym in the recorded top-k list
 
     @property
     def end(self) -> int:
@@ -23,10 +29,10 @@ class Swap:
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class OriginalExample:
     id: str
     parts: tuple[Part, ...]
-    swaps: tuple[Swap, ...] = ()
+    swaps: tuple[Replacement, ...] = ()
     row: Row | None = None  # of --corpus
 
     def text_of(self, role: str | None) -> str | None:
@@ -34,11 +40,42 @@ class Example:
 
 
 @dataclass(frozen=True, slots=True)
-class Augmented:
+class AugmentedExample:
     """A new example: `original` with each of `swaps` made."""
 
     example_id: str
     parts: tuple[Part, ...]
     original: tuple[Part, ...]
-    swaps: tuple[Swap, ...]
+    swaps: tuple[Replacement, ...]
     row: Row | None = None
+
+
+@dataclass(frozen=True)
+class ExampleSet:
+    """The examples that can still be augmented. Each step narrows them down.
+
+    Attributes:
+        examples: The examples, with their possible replacements once those are known.
+        seen: The number of examples that were read.
+        taken: The `fingerprint` of every existing example, which no new one may repeat.
+        warnings: What to tell the user.
+        unchanged: How many examples were dropped, by reason.
+        language: The language of the text to edit.
+    """
+
+    examples: list[OriginalExample]
+    seen: int
+    taken: frozenset[bytes]
+    warnings: list[Phrase] = field(default_factory=list)
+    unchanged: Counter[Phrase] = field(default_factory=Counter)
+    language: Language = field(default_factory=lambda: Language(UNKNOWN))
+
+    @classmethod
+    def of(cls, examples: list[OriginalExample], others: Sequence[OriginalExample] = ()) -> Self:
+        taken = frozenset(fingerprint(example.parts) for example in (*examples, *others))
+        return cls(examples, len(examples), taken)
+
+
+def fingerprint(parts: Sequence[Part]) -> bytes:
+    """A hash of the texts of `parts`."""
+    return hashlib.blake2b(repr([part.text for part in parts]).encode(), digest_size=12).digest()

@@ -1,4 +1,4 @@
-"""What `analyze augment` can be asked for."""
+"""The options of `analyze augment`."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,14 @@ _FITS = 0.1
 
 
 @dataclass(frozen=True)
-class Options:
+class AugmentOptions:
     """The command's options, under the same names."""
 
     copies: int = 1
     replacements: int = 1
-    threshold: float | None = None  # None: the pairs that mining trusts, or a model's safe swaps
+    threshold: float | None = (
+        None  # None: the pairs that mining trusts, or the score SAFE with a model
+    )
     min_probability: float = 0.02
     protect: tuple[str, ...] = ()
     pairs: tuple[tuple[str, str], ...] | None = None  # instead of the mined ones
@@ -26,7 +28,7 @@ class Options:
     side: str = "target"
 
     @property
-    def safe(self) -> float:
-        """The minimum score of a replacement that a model offers."""
+    def min_score(self) -> float:
+        """The minimum score of a replacement from a model."""
         default = SAFE if self.pairs is None else _FITS
         return default if self.threshold is None else self.threshold

@@ -1,73 +1,130 @@
-"""Choose among an example's swaps, and make them."""
+"""Choose among the possible replacements, and make the new examples."""
 
-import hashlib
+import heapq
+import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from analyze.augment.examples import Augmented, Example, Swap
+from analyze.augment.examples import (
+    AugmentedExample,
+    ExampleSet,
+    OriginalExample,
+    Replacement,
+    fingerprint,
+)
+from analyze.augment.options import AugmentOptions
 from analyze.examples.passages import Part
 from analyze.text.grammar import article_before
 
-_MOST_MISSES = 40
+Swaps = tuple[Replacement, ...]
+_Make = Callable[[OriginalExample, Swaps], AugmentedExample | None]  # None for a duplicate
+
+_MAX_MISSES = 40
+# With --rows, a replacement's score is lowered by this much for each new row from its example, and
+# for each doubling of the uses of its pair.
+_PER_COPY, _PER_DOUBLING = 0.1, 0.03
 
 
-def fingerprint(parts: Sequence[Part]) -> bytes:
-    return hashlib.blake2b(repr([part.text for part in parts]).encode(), digest_size=12).digest()
+def new_examples(found: ExampleSet, options: AugmentOptions) -> list[AugmentedExample]:
+    """Make new examples, in the order of their originals. None repeats an existing example.
+
+    Args:
+        found: The examples, with their possible replacements.
+        options: With `rows`, the best replacements are chosen. Otherwise they are sampled.
+    """
+    taken = set(found.taken)
+
+    def make(example: OriginalExample, swaps: Swaps) -> AugmentedExample | None:
+        parts = apply(example.parts, swaps, english=found.language.code == "en")
+        if (key := fingerprint(parts)) in taken:
+            return None
+        taken.add(key)
+        return AugmentedExample(example.id, parts, example.parts, swaps, example.row)
+
+    return list((_best if options.rows else _sampled)(found.examples, options, make))
 
 
-def rewrite(
-    examples: Iterable[Example],
-    taken: set[bytes],
-    *,
-    copies: int,
-    replacements: int,
-    seed: int,
-    english: bool,
-) -> Iterator[Augmented]:
-    """Up to `copies` of each example, none of them in `taken` or like another."""
+def _sampled(
+    examples: Sequence[OriginalExample], options: AugmentOptions, make: _Make
+) -> Iterator[AugmentedExample]:
     for example in examples:
         # Seeded by the example, so that more data leaves the other rows as they were.
-        rng = random.Random(f"{seed} {example.id} {fingerprint(example.parts).hex()}")
+        rng = random.Random(f"{options.seed} {example.id} {fingerprint(example.parts).hex()}")
         made = misses = 0
-        while made < copies and misses < _MOST_MISSES:
-            # When the best and fullest copies are used up, others are still new.
-            evenly = misses >= _MOST_MISSES // 10
-            most = rng.randint(1, replacements) if evenly else replacements
-            swaps = _draw(example, most, rng, evenly)
-            parts = apply(example.parts, swaps, english)
-            if (key := fingerprint(parts)) in taken:
+        while made < options.copies and misses < _MAX_MISSES:
+            # Once the likeliest choices are used up, sample uniformly, and fewer replacements.
+            evenly = misses >= _MAX_MISSES // 10
+            most = rng.randint(1, options.replacements) if evenly else options.replacements
+            if row := make(example, _draw(example, most, rng, evenly)):
+                made, misses = made + 1, 0
+                yield row
+            else:
                 misses += 1
-                continue
-            taken.add(key)
-            made, misses = made + 1, 0
-            yield Augmented(example.id, parts, example.parts, swaps, example.row)
 
 
-def _draw(example: Example, most: int, rng: random.Random, evenly: bool) -> tuple[Swap, ...]:
-    def lot(swap: Swap) -> float:
+def _best(
+    examples: Sequence[OriginalExample], options: AugmentOptions, make: _Make
+) -> Iterator[AugmentedExample]:
+    """The highest-scoring rows, spread over the examples and over different pairs of words."""
+    copies: Counter[int] = Counter()
+    uses: Counter[tuple[str, str]] = Counter()
+
+    def pair(swap: Replacement) -> tuple[str, str]:
+        return swap.word.casefold(), swap.synonym.casefold()
+
+    def cost(index: int, number: int) -> float:
+        swap = examples[index].swaps[number]
+        penalty = _PER_COPY * copies[index] + _PER_DOUBLING * math.log2(1 + uses[pair(swap)])
+        return penalty - swap.score
+
+    heap = [(cost(i, n), i, n) for i, e in enumerate(examples) for n in range(len(e.swaps))]
+    heapq.heapify(heap)
+    made: list[tuple[int, AugmentedExample]] = []
+    while heap and len(made) < (options.rows or 0):
+        known, index, number = heapq.heappop(heap)
+        if copies[index] >= options.copies:
+            continue
+        # Costs only rise, so an outdated one is put back with its new value.
+        if (now := cost(index, number)) > known:
+            heapq.heappush(heap, (now, index, number))
+            continue
+        example = examples[index]
+        others = sorted(example.swaps, key=lambda swap: -swap.score)
+        if row := make(
+            example, _compatible([example.swaps[number], *others], options.replacements)
+        ):
+            copies[index] += 1
+            uses.update(map(pair, row.swaps))
+            made.append((index, row))
+    return (row for _, row in sorted(made, key=lambda item: item[0]))
+
+
+def _draw(example: OriginalExample, most: int, rng: random.Random, evenly: bool) -> Swaps:
+    def sampling_key(swap: Replacement) -> float:
         # A model's scores lie close together, and the best of them is much the safest.
         weight = swap.score**12 if swap.probability is None else swap.score * swap.probability
         return rng.expovariate(1.0 if evenly else max(weight, 1e-9))
 
-    return compatible(sorted(example.swaps, key=lot), most)
+    return _compatible(sorted(example.swaps, key=sampling_key), most)
 
 
-def compatible(swaps: Iterable[Swap], most: int) -> tuple[Swap, ...]:
+def _compatible(swaps: Iterable[Replacement], most: int) -> Swaps:
     """The first `most` that can be made together, in the order of the text."""
-    chosen: list[Swap] = []
+    chosen: list[Replacement] = []
     for swap in swaps:
         if len(chosen) < most and not any(_clash(swap, other) for other in chosen):
             chosen.append(swap)
     return tuple(sorted(chosen, key=lambda swap: (swap.part, swap.start)))
 
 
-def _clash(a: Swap, b: Swap) -> bool:
-    """The model backed each swap beside the original neighbours, not beside another swap."""
+def _clash(a: Replacement, b: Replacement) -> bool:
+    """Neighbours are never both replaced: the model scored each beside the original words."""
     near = a.start <= b.end + 1 and b.start <= a.end + 1
     return a.part == b.part and (near or a.synonym.casefold() == b.synonym.casefold())
 
 
-def apply(parts: Sequence[Part], swaps: Sequence[Swap], english: bool) -> tuple[Part, ...]:
+def apply(parts: Sequence[Part], swaps: Sequence[Replacement], english: bool) -> tuple[Part, ...]:
     texts = [part.text for part in parts]
     for swap in reversed(swaps):
         text = texts[swap.part]

@@ -1,13 +1,13 @@
-"""`analyze.Substituter`."""
+"""`analyze.Substituter`: substitutes for a word, and augmentation of one text, in Python."""
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from analyze.augment.examples import Example
-from analyze.augment.options import Options
-from analyze.augment.stock import Stock
-from analyze.augment.with_model import plan_with
+from analyze.augment.examples import ExampleSet, OriginalExample
+from analyze.augment.from_model import replacements_from_model
+from analyze.augment.options import AugmentOptions
+from analyze.augment.rewrite import new_examples
 from analyze.errors import RanklensError
 from analyze.examples.passages import Part
 from analyze.models.options import ScoreOptions as ModelOptions
@@ -18,10 +18,22 @@ from reports.locale import tr
 
 
 class Substituter:
-    """Other words for a word in its sentence, from a masked model or a translator.
+    """Finds substitutes for a word in its sentence, with a masked model or a translation model.
 
-    `model` is a hub name or a folder. `language` is a code such as "de", if not the detected one.
-    A translator needs each text's `source`, and may need a `prefix` for it or language tags.
+    Args:
+        model: A name on the Hugging Face Hub, or a local folder.
+        language: The code of the texts' language, such as "de". By default it is detected.
+        device: Such as "cpu" or "cuda:1". By default a GPU, if there is one.
+        prefix: The text to put before each source, for a translation model such as T5.
+        source_lang: The source language code, for mBART, M2M100 and NLLB.
+        target_lang: The target language code, for the same models.
+
+    Example:
+        >>> substituter = analyze.Substituter("distilbert/distilroberta-base")
+        >>> substituter.substitutes("The physician came.", 4, 13)[0].text
+        'doctor'
+        >>> substituter.augment("The physician came.", seed=0)
+        'The doctor came.'
     """
 
     def __init__(
@@ -43,7 +55,15 @@ class Substituter:
     def substitutes(
         self, text: str, start: int, end: int, *, source: str | None = None, count: int = 10
     ) -> list[Substitute]:
-        """For the word or phrase `text[start:end]`, best first, each with `.text` and `.score`."""
+        """The substitutes for `text[start:end]`, best first. Each has a `text` and a `score`.
+
+        Args:
+            text: The sentence.
+            start: Where the word or phrase begins, in characters.
+            end: Where it ends.
+            source: The sentence that `text` translates. A translation model needs it.
+            count: The maximum number of substitutes.
+        """
         return self.substitutes_many([(text, start, end)], sources=[source], count=count)[0]
 
     def substitutes_many(
@@ -53,9 +73,17 @@ class Substituter:
         sources: Sequence[str | None] | None = None,
         count: int = 10,
     ) -> list[list[Substitute]]:
-        """`substitutes` for each text, start and end, in batches."""
+        """Like `substitutes`, for many words at once. It runs the model in batches.
+
+        Args:
+            places: The text, start and end of each word or phrase.
+            sources: The source of each text, for a translation model.
+            count: The maximum number of substitutes for each.
+        """
         places = list(places)
-        given = zip(places, _one_each(sources, len(places)), strict=True)
+        if sources is not None and len(sources) != len(places):
+            raise RanklensError(tr("there must be one source for each text"))
+        given = zip(places, sources or [None] * len(places), strict=True)
         return list(self._finder([self._slot(*place, source) for place, source in given], count))
 
     def augment(
@@ -68,8 +96,17 @@ class Substituter:
         threshold: float | None = None,
         protect: Iterable[str] = (),
     ) -> str:
-        """`text` with a word replaced, under the guards of `analyze augment`; or as it is."""
-        options = Options(
+        """Replace words as `analyze augment` does. Returns `text` if no replacement is safe.
+
+        Args:
+            text: The text to edit.
+            seed: The random seed.
+            source: The sentence that `text` translates. A translation model needs it.
+            replacements: The maximum number of words to replace.
+            threshold: The minimum score of a replacement. The default is 0.42.
+            protect: Words and phrases that are never replaced or inserted.
+        """
+        options = AugmentOptions(
             seed=seed,
             replacements=replacements,
             threshold=threshold,
@@ -81,17 +118,17 @@ class Substituter:
             if source is None
             else [Part("source", source), Part("target", text)]
         )
-        stock = Stock.of([Example("", tuple(parts))])
-        # Asked for more than it needs, so that the seed has a choice.
-        planned = plan_with(self._finder, stock, replace(options, copies=3))
-        return next((row.parts[-1].text for row in planned.rows(options)), text)
+        inputs = ExampleSet.of([OriginalExample("", tuple(parts))])
+        # Search for more replacements than are needed, so that the seed has a choice.
+        found = replacements_from_model(self._finder, inputs, replace(options, copies=3))
+        return next((row.parts[-1].text for row in new_examples(found, options)), text)
 
     def _slot(self, text: str, start: int, end: int, source: str | None) -> Slot:
         word = text[start:end]
         if not (0 <= start < end <= len(text) and word.strip()):
             raise RanklensError(
                 tr(
-                    "{start}:{end} is no word of a text of {length} characters",
+                    "the span {start}:{end} has no word. The text has {length} characters",
                     start=start,
                     end=end,
                     length=len(text),
@@ -100,9 +137,3 @@ class Substituter:
         start += len(word) - len(word.lstrip())
         language = self._language or language_of(text[max(0, start - 500) : end + 500])
         return Slot(text, start, start + len(word.strip()), language, source)
-
-
-def _one_each(sources: Sequence[str | None] | None, count: int) -> Sequence[str | None]:
-    if sources is not None and len(sources) != count:
-        raise RanklensError(tr("there must be one source for each text"))
-    return [None] * count if sources is None else sources

@@ -6,85 +6,110 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 from click.core import ParameterSource
 
-from analyze.augment.options import Options
+from analyze.augment.options import AugmentOptions
 from analyze.cli.corpus_options import corpus_options, open_for
 from analyze.cli.model_options import Model, corpus_alone, model_options
 from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.errors import RanklensError
-from analyze.models.substitutes import SAFE
 from analyze.output import check_output, output_format, write_atomic
 from analyze.progress import tell, warn
 from reports.locale import tr
 
 if TYPE_CHECKING:
-    from analyze.augment.plan import Plan
+    from analyze.augment.examples import ExampleSet
     from analyze.corpus import Corpus
     from analyze.dump import Dump
 
 _TABLES = (".tsv", ".csv")
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _LISTS = (".txt", ".tsv", ".csv", ".xlsx", ".json", ".jsonl")
-_COUNT, _SHARE = click.IntRange(1, 1000), click.FloatRange(0, 1)
+_COUNT, _FRACTION = click.IntRange(1, 1000), click.FloatRange(0, 1)
 
 
 @click.command(
     "augment",
-    short_help="Write new training examples, with synonyms in place.",
+    short_help="Write new training examples by replacing words with synonyms.",
     context_settings={"show_default": True},
 )
 @dump_options
 @click.option(
-    "-o", "--output", type=_FILE, required=True, help="A .jsonl, .tsv, .csv or .parquet file."
+    "-o",
+    "--output",
+    type=_FILE,
+    required=True,
+    help="Where to write the new examples: a .jsonl, .tsv, .csv or .parquet file.",
 )
 @overwrite_option
-@model_options("Ask this masked model or translator: far more rows change, and no dump is needed.")
-@click.option("--rows", type=click.IntRange(1), metavar="N", help="Write the safest N new rows.")
+@model_options(
+    help="Find replacements with this masked model or translation model. Many more rows change, "
+    "and no dump is needed."
+)
+@click.option(
+    "--rows",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Write only the N new rows with the highest scores.",
+)
 @click.option(
     "--side",
     type=click.Choice(["target", "source"]),
-    default=Options.side,
-    help="The side of a pair to vary. The source needs --model.",
+    default=AugmentOptions.side,
+    help="Which side of a translation pair to edit. Editing the source needs --model.",
 )
 @click.option(
     "--copies",
     type=_COUNT,
-    default=Options.copies,
-    help="At most, per example. With --rows, as many as it takes.",
+    default=AugmentOptions.copies,
+    help="The maximum number of new rows from one example. Unlimited by default with --rows.",
 )
 @click.option(
-    "--replacements", type=_COUNT, default=Options.replacements, help="At most, per copy."
+    "--replacements",
+    type=_COUNT,
+    default=AugmentOptions.replacements,
+    help="The maximum number of words to replace in one row.",
 )
 @click.option(
     "--threshold",
-    type=_SHARE,
-    help=f"The least score.  [default: trusted pairs; with --model, {SAFE}]",
+    type=_FRACTION,
+    help="The minimum score of a replacement.  [default: trusted pairs; with --model, 0.42]",
 )
 @click.option(
     "--min-probability",
-    type=_SHARE,
-    default=Options.min_probability,
-    help="What the dump must have given the synonym in that place.",
+    type=_FRACTION,
+    default=AugmentOptions.min_probability,
+    help="The minimum probability of the synonym in the recorded top-k list at that position.",
 )
 @click.option(
     "--protect",
     multiple=True,
     metavar="WORDS|FILE",
-    help="Never replace these: words with commas between, or a file of them. Repeatable.",
+    help="Words to leave unchanged: a comma-separated list, or a file. Can be repeated.",
 )
-@click.option("--synonyms", type=_FILE, help="Use only the pairs in this edited list.")
-@click.option("--terms", type=_FILE, help="A field's terms, one a line, to keep whole.")
-@click.option("--language", metavar="CODE", help="The targets' language.  [default: detected]")
-@click.option("--seed", default=Options.seed, help="The same seed gives the same bytes.")
+@click.option(
+    "--synonyms",
+    type=_FILE,
+    help="Use only the pairs in this file, such as an edited output of analyze synonyms.",
+)
+@click.option(
+    "--terms", type=_FILE, help="A file of domain terms, one per line. Each is treated as one word."
+)
+@click.option(
+    "--language",
+    metavar="CODE",
+    help="The language of the text to edit, such as en or zh.  [default: detected]",
+)
+@click.option("--seed", default=AugmentOptions.seed, help="The random seed.")
 @click.option(
     "--corpus",
     type=click.Path(path_type=Path),
-    help="Edit this file's text, not the decoded tokens. With --model and no DUMP, all of it.",
+    help="Edit the text of this data file instead of the decoded tokens. With --model and no DUMP, "
+    "every row is used.",
 )
 @corpus_options
 @click.option(
     "--skip-mismatches",
     is_flag=True,
-    help="Go on even if most examples of the dump are not in --corpus.",
+    help="Continue even if most examples of the dump are not in --corpus.",
 )
 def command(
     source: DumpArguments,
@@ -98,11 +123,11 @@ def command(
     reading: dict[str, Any],
     **given: Any,
 ) -> None:
-    """Write new training examples: those in DUMP, with words replaced by their synonyms.
+    """Write new training examples by replacing words with synonyms.
 
-    With --model, the model is asked for substitutes in each row. Without it, a word is replaced
-    only where the pair is trusted and the dump backs the synonym in that very place. The output
-    holds the new examples alone, to add to the old.
+    With --model, the model finds substitutes for the words of each row. Without it, a word is
+    replaced only by a trusted synonym that is in the top-k list of DUMP at that position. The
+    output has only the new examples: add them to your training data.
 
     \b
     Examples:
@@ -112,8 +137,8 @@ def command(
       analyze augment dumps --corpus pairs.tsv --copies 2 -o more.tsv
       analyze augment --synonyms edited.tsv --protect dose,tablet -o more.jsonl
     """
-    from analyze.augment.files import SUFFIXES, as_objects
-    from analyze.augment.outcome import outcome
+    from analyze.augment.output import SUFFIXES, as_objects, count_changed, notes
+    from analyze.augment.rewrite import new_examples
     from analyze.corpus.export import export
     from analyze.corpus.lists import read_terms
     from analyze.synonyms.files import read_pairs
@@ -123,11 +148,13 @@ def command(
     inputs = [path for path in (*named, *protect) if path]
     check_output(output, inputs, overwrite)
     if given["side"] == "source" and not model:
-        raise RanklensError(tr("a dump holds no candidates for the source: give --model"))
+        raise RanklensError(
+            tr("--side source needs --model: a dump has no top-k lists for the source")
+        )
     context = click.get_current_context()
     if given["rows"] and context.get_parameter_source("copies") == ParameterSource.DEFAULT:
         given["copies"] = given["rows"]
-    options = Options(
+    options = AugmentOptions(
         protect=tuple(word for value in protect for word in _protected(value)),
         pairs=tuple(read_pairs(synonyms)) if synonyms else None,
         terms=read_terms(terms) if terms else (),
@@ -137,63 +164,62 @@ def command(
     file = open_for(dump.task if dump else "", corpus, reading) if corpus else None
     if file:
         check_output(output, [path for path, _ in file.shards])
-    chats = tr("chats do not fit in a table: write a .jsonl file")
+    chats = tr("chats cannot be written as TSV or CSV. Write a .jsonl file")
     if suffix in _TABLES and file and any(column.is_chat for column in file.layout.texts):
         raise RanklensError(chats)
-    planned = _plan(dump, file.corpus if file else None, model, options)
-    for warning in planned.warnings:
+    found = _find_replacements(dump, file.corpus if file else None, model, options)
+    for warning in found.warnings:
         warn(warning)
-    made = list(planned.rows(options))
+    made = new_examples(found, options)
     rows = list(as_objects(made, file, options.side))
     if suffix in _TABLES and any(isinstance(row.get("messages"), list) for row in rows):
         raise RanklensError(chats)
     write_atomic(output, export(rows, output))
-    result = outcome(planned, made, options, asked=model is not None)
-    for warning in result.warnings:
-        warn(warning)
-    for note in result.notes:
+    if not rows and not model:
+        warn(
+            tr(
+                "no replacement was safe enough. Record more of the corpus with analyze score, or "
+                "review the output of analyze synonyms and pass it as --synonyms"
+            )
+        )
+    if len(rows) < (wanted := options.rows or 0):
+        warn(tr("only {count:,} of the {rows:,} rows could be made", count=len(rows), rows=wanted))
+    for note in notes(found, made, options):
         tell(note)
-    wording = (
-        tr(
-            "{output}: {count:,} new examples from {other_count:,} of the {seen:,} recorded",
-            output=output,
-            count=len(rows),
-            other_count=result.changed,
-            seen=planned.seen,
-        )
-        if dump
-        else tr(
-            "{output}: {count:,} new examples from {changed:,} of the {seen:,} rows",
-            output=output,
-            count=len(rows),
-            changed=result.changed,
-            seen=planned.seen,
-        )
+    summary = tr(
+        "{output}: {count:,} new examples from {changed:,} of the {seen:,} original examples",
+        output=output,
+        count=len(rows),
+        changed=count_changed(made),
+        seen=found.seen,
     )
-    click.echo(wording)
+    click.echo(summary)
 
 
-def _plan(
-    dump: "Dump | None", corpus: "Corpus | None", model: Model | None, options: Options
-) -> "Plan":
-    from analyze.augment.plan import plan
-    from analyze.augment.stock import from_corpus, from_dump
+def _find_replacements(
+    dump: "Dump | None", corpus: "Corpus | None", model: Model | None, options: AugmentOptions
+) -> "ExampleSet":
+    from analyze.augment.from_dump import replacements_from_dump
+    from analyze.augment.inputs import inputs_from_corpus, inputs_from_dump
 
     if dump and not model:
-        return plan(dump, options, corpus)
+        return replacements_from_dump(dump, options, corpus)
     assert model
     # First, since a mistake in the data should not wait for a model to load.
-    stock = from_dump(dump, options, corpus) if dump else from_corpus(cast("Corpus", corpus))
+    inputs = (
+        inputs_from_dump(dump, options, corpus)
+        if dump
+        else inputs_from_corpus(cast("Corpus", corpus))
+    )
     finder = model.open()
-    from analyze.augment.asking import UNREADABLE
-    from analyze.augment.with_model import plan_with
+    from analyze.augment.from_model import UNREADABLE, replacements_from_model
 
-    planned = plan_with(finder, stock, options)
-    if not planned.examples and planned.unchanged[UNREADABLE] > len(stock.examples) / 2:
+    found = replacements_from_model(finder, inputs, options)
+    if not found.examples and found.unchanged[UNREADABLE] > len(inputs.examples) / 2:
         raise RanklensError(
-            tr("this model cannot read the text: choose one that knows its language, or --side")
+            tr("this model cannot read the text. Use a model for its language, or the other --side")
         )
-    return planned
+    return found
 
 
 def _protected(value: str) -> tuple[str, ...]:

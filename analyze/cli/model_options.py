@@ -1,4 +1,4 @@
-"""The options of the commands that ask a model for substitutes."""
+"""The options of the commands that run a model to find substitutes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,16 +20,18 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 _OPTIONS = {
     "device": click.option(
-        "--device", help="Such as cpu or cuda:1.  [default: a GPU if there is one]"
+        "--device",
+        help="The model's device, such as cpu or cuda:1.  [default: a GPU if there is one]",
     ),
     "prefix": click.option(
-        "--prefix", help="Put before a translator's source.  [default: for T5, its own that fits]"
+        "--prefix",
+        help="The text to put before each source.  [default: for T5, the matching task prefix]",
     ),
     "source_lang": click.option(
-        "--source-lang", metavar="CODE", help="For mBART, M2M100 and NLLB."
+        "--source-lang", metavar="CODE", help="The source language, for mBART, M2M100 and NLLB."
     ),
     "target_lang": click.option(
-        "--target-lang", metavar="CODE", help="For mBART, M2M100 and NLLB."
+        "--target-lang", metavar="CODE", help="The target language, for mBART, M2M100 and NLLB."
     ),
 }
 

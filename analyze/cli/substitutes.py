@@ -14,20 +14,31 @@ from reports.locale import tr
 _MARKED = re.compile(r"[\[【]([^\[\]【】]*[^\[\]【】\s][^\[\]【】]*)[\]】]")
 
 
-@click.command("substitutes", short_help="List other words for a word in its sentence.")
+@click.command("substitutes", short_help="List substitutes for a word in its sentence.")
 @model_options()
 @click.argument("text")
-@click.option("--source", help="The sentence that TEXT translates, for a translator.")
-@click.option("-n", "--count", type=click.IntRange(1, 50), default=10, show_default=True)
-@click.option("--language", metavar="CODE", help="Such as en, de or zh.  [default: detected]")
+@click.option("--source", help="The sentence that TEXT translates, for a translation model.")
+@click.option(
+    "-n",
+    "--count",
+    type=click.IntRange(1, 50),
+    default=10,
+    show_default=True,
+    help="The maximum number of substitutes for each word.",
+)
+@click.option(
+    "--language",
+    metavar="CODE",
+    help="The language of TEXT, such as en, de or zh.  [default: detected]",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each marked word.")
 def command(
     model: Model, text: str, source: str | None, count: int, language: str | None, as_json: bool
 ) -> None:
     """List substitutes for each word or phrase that TEXT has in [brackets], best first.
 
-    MODEL is a masked model or a translator: a hub name or a folder. A score means the same in
-    every sentence, and `analyze augment` takes those from 0.42 up.
+    MODEL is a masked model or a translation model: a name on the Hugging Face Hub, or a folder.
+    Scores are comparable between sentences. `analyze augment` uses those of 0.42 or more.
 
     \b
     Examples:
@@ -47,7 +58,12 @@ def command(
     for (_, start, end), substitutes in zip(places, found, strict=True):
         word = plain[start:end]
         if not substitutes:
-            warn(tr("no substitute for {word}: does the model know its language?", word=word))
+            warn(
+                tr(
+                    "no substitute found for {word}. Check that the model knows the language",
+                    word=word,
+                )
+            )
         if as_json:
             items = [asdict(one) | {"score": round(one.score, 3)} for one in substitutes]
             row = {"word": word, "start": start, "end": end, "substitutes": items}

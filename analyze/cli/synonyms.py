@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     import polars as pl
 
     from analyze.corpus import Corpus
-    from analyze.synonyms.field import Text
     from analyze.synonyms.mine import Thesaurus
+    from analyze.synonyms.terms import Text
     from analyze.synonyms.trust import Trust
 
 _TERMINAL_PAIRS = 50
@@ -26,29 +26,42 @@ _TERMINAL_PAIRS = 50
 
 @click.command("synonyms")
 @dump_options
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="A .tsv, .jsonl or .txt.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="Where to write the pairs: a .tsv, .jsonl or .txt (Solr) file.",
+)
 @overwrite_option
 @click.option(
     "--format",
     "kind",
     type=click.Choice(["tsv", "jsonl", "solr"]),
-    help="[default: by the output's name, where .txt is Solr; TSV in a pipe]",
+    help="The output format.  [default: from the extension of --output; TSV in a pipe]",
 )
-@click.option("--word", help="Only this word's synonyms. Any of its forms will do.")
+@click.option("--word", help="List only the synonyms of this word, given in any of its forms.")
 @click.option(
     "--terms",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="A field's terms, one a line, to keep whole.",
+    help="A file of domain terms, one per line. Each is treated as one word.",
 )
-@click.option("--language", metavar="CODE", help="Such as en, de or zh.  [default: detected]")
+@click.option(
+    "--language",
+    metavar="CODE",
+    help="The language of the targets, such as en or zh.  [default: detected]",
+)
 @click.option(
     "--min-score",
     type=click.FloatRange(0, 1),
-    help="Only pairs that score this or more.  [default: all; for Solr, the trusted pairs]",
+    help="The minimum score of a pair.  [default: all; for Solr, the trusted pairs]",
 )
-@click.option("--trusted", is_flag=True, help="Only the pairs that augment would use.")
-@model_options("Ask this masked model or translator. It finds terms of several words too.")
+@click.option(
+    "--trusted", is_flag=True, help="List only the trusted pairs, which analyze augment uses."
+)
+@model_options(
+    help="Find synonyms with this masked model or translation model. It also finds phrases."
+)
 @click.option(
     "--pairs",
     "most",
@@ -56,12 +69,12 @@ _TERMINAL_PAIRS = 50
     default=300,
     show_default=True,
     metavar="N",
-    help="With --model: how many close pairs to try, among six times as many terms.",
+    help="With --model: how many pairs of similar terms to score.",
 )
 @click.option(
     "--corpus",
     type=click.Path(path_type=Path),
-    help="With --model: read this file instead of a dump.",
+    help="With --model: read this data file instead of a dump.",
 )
 @corpus_options
 def command(
@@ -79,7 +92,7 @@ def command(
     corpus: Path | None,
     reading: dict[str, Any],
 ) -> None:
-    """Mine near-synonyms from the top-k lists, or ask a model for them. The best come first.
+    """Find near-synonyms in the top-k lists of DUMP, or with a model. The best pairs come first.
 
     \b
     Examples:
@@ -102,7 +115,7 @@ def command(
     kept_whole = read_terms(terms) if terms else ()
     if model:
         texts = _texts(source, corpus, reading)
-        pairs, trust = _asked(model, texts, kept_whole, word, language, most)
+        pairs, trust = _from_model(model, texts, kept_whole, word, language, most)
     else:
         thesaurus = mine(source.load(), kept_whole, language)
         pairs, trust = thesaurus.pairs if word is None else thesaurus.look_up(word), thesaurus.trust
@@ -123,34 +136,38 @@ def command(
     if word is not None and not supported and not model:
         warn(_why_none(thesaurus, word))
     summary = tr(
-        "{count:,} of {supported:,} supported pairs, {trusted:,} trusted",
+        "{count:,} of the {supported:,} pairs found ({trusted:,} trusted)",
         count=pairs.height,
         supported=supported,
         trusted=pairs["trusted"].sum(),
     )
-    tell(tr("Wrote {summary}, to {output}", summary=summary, output=output) if output else summary)
+    tell(tr("Wrote {summary} to {output}", summary=summary, output=output) if output else summary)
 
 
 def _texts(source: DumpArguments, corpus: Path | None, reading: dict[str, Any]) -> list["Text"]:
-    from analyze.augment.options import Options
-    from analyze.augment.stock import from_corpus, from_dump
+    from analyze.augment.inputs import inputs_from_corpus, inputs_from_dump
+    from analyze.augment.options import AugmentOptions
     from analyze.examples.passages import EDITABLE
-    from analyze.synonyms.field import Text
+    from analyze.synonyms.terms import Text
 
     dump = None if corpus_alone(corpus) else source.load()
     rows = open_for(dump.task if dump else "", corpus, reading).corpus if corpus else None
-    stock = from_dump(dump, Options(), rows) if dump else from_corpus(cast("Corpus", rows))
-    for warning in stock.warnings:
+    inputs = (
+        inputs_from_dump(dump, AugmentOptions(), rows)
+        if dump
+        else inputs_from_corpus(cast("Corpus", rows))
+    )
+    for warning in inputs.warnings:
         warn(warning)
     return [
         Text(example.id, part.text, example.text_of("source"))
-        for example in stock.examples
+        for example in inputs.examples
         for part in example.parts
         if part.role in EDITABLE
     ]
 
 
-def _asked(
+def _from_model(
     model: Model,
     texts: list["Text"],
     terms: tuple[str, ...],
@@ -158,15 +175,14 @@ def _asked(
     language: str | None,
     most: int,
 ) -> tuple["pl.DataFrame", "Trust"]:
-    from analyze.synonyms.field import Field
+    from analyze.synonyms.terms import TermIndex
 
     focus = terms if word is None else (word,)
-    field = Field(texts, terms, language, known=focus)
+    index = TermIndex(texts, terms, language, known=focus)
     finder = model.open()
-    from analyze.synonyms.asked import ask
+    from analyze.synonyms.from_model import find_synonyms
 
-    asked = ask(finder, field, focus, most)
-    return asked.pairs, asked.trust
+    return find_synonyms(finder, index, focus, most)
 
 
 def _show(pairs: "pl.DataFrame") -> None:
@@ -175,31 +191,26 @@ def _show(pairs: "pl.DataFrame") -> None:
 
     print_blocks([pairs_table(pairs.head(_TERMINAL_PAIRS))], language=current_language())
     if pairs.height > _TERMINAL_PAIRS:
-        tell(
-            tr(
-                "These are the best {terminal_pairs}: -o FILE writes all.",
-                terminal_pairs=_TERMINAL_PAIRS,
-            )
-        )
+        tell(tr("These are the best {count}. Use -o FILE to write all.", count=_TERMINAL_PAIRS))
 
 
 def _why_none(thesaurus: "Thesaurus", word: str) -> Phrase:
     number = thesaurus.entry_of(word)
     if number is None:
         return tr(
-            "{word!r} is not a word of the mined text; a term of several words needs --terms",
+            "{word!r} does not occur in the recorded text. List a phrase in --terms to find it",
             word=word,
         )
     entry = thesaurus.evidence.lexicon.entries.row(number, named=True)
     if not entry["usable"]:
         kind = tr("a name") if entry["name"] else tr("a number or a function word")
         return tr(
-            "{word!r} was taken for {kind}: list it in --terms to mine it all the same",
+            "{word!r} was skipped as {kind}. List it in --terms to include it",
             word=word,
             kind=kind,
         )
     return tr(
-        "{word!r} occurs {count:,} times, and no synonym was backed in two examples",
+        "{word!r} occurs {count:,} times, but no synonym is in its top-k lists in two examples",
         word=word,
         count=entry["count"],
     )

@@ -1,1 +1,1 @@
-"""Near-synonyms, mined from what the model would have said instead."""
+"""Near-synonyms, from the top-k lists of a dump or from a pretrained model."""

@@ -1,72 +1,86 @@
-"""The first pass: which words there are, and which heads the model backed in their place."""
+"""The two passes over a dump: the first counts words, and the second counts pairs of words."""
 
-from dataclasses import dataclass
+from abc import abstractmethod
+from dataclasses import dataclass, field
 
 import polars as pl
 
+from analyze.dump.frames import KEY_COLUMNS
 from analyze.examples.alignment import RecordDecoder
+from analyze.examples.decoded import key_column
 from analyze.scan import Frames, Job, sum_by
 from analyze.scan.sampling import lowest_keys, sampling_key
-from analyze.synonyms import places
-from analyze.synonyms.learning import minable
+from analyze.synonyms.cooccurrence import count_cooccurrence, merge_cooccurrence
+from analyze.synonyms.lexicon import count_forms
+from analyze.synonyms.occurrences import WORD_COLUMNS, Occurrences, find_occurrences, text_around
+from dumper.format import TRAINING_SPLITS
 
-# The sample that words are aligned on, in pairs of a target word and a source token.
-_SAMPLE_CELLS = 12_000_000
-_SAMPLE_ROWS = 200_000
-# Past this many edges each word keeps its strongest, so that memory follows the vocabulary.
-_MOST_EDGES = 4_000_000
-_EDGES_PER_WORD = 100
+# The size of the sample for word alignment: in (target word, source token) pairs, and in rows.
+_SAMPLE_CELLS, _SAMPLE_ROWS = 12_000_000, 200_000
+# Past this many (word, prefix) counts, each word keeps only its strongest, to bound memory.
+_MAX_CANDIDATES, _CANDIDATES_PER_WORD = 4_000_000, 100
+_EXAMPLES = 3  # for each pair
+_CONTEXT_CHARACTERS = 100
+_REACH = 3  # words: enough for "tea, or coffee" and "tea and a coffee"
+_BITS = 64
+_PAIR = {"a": pl.min_horizontal("a", "b"), "b": pl.max_horizontal("a", "b")}
+
+
+def minable(first_step: int = 0) -> pl.Expr:
+    """Whether a record is mined: evaluation and probes never are, nor steps before `first_step`."""
+    return pl.col("split").is_in(TRAINING_SPLITS) & (pl.col("step") >= first_step)
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How records are turned into words. Every pass over a dump shares one."""
+class WordReader:
+    """Finds the words of the records that are mined: those from `first_step` on."""
 
-    view: RecordDecoder
+    decoder: RecordDecoder
     first_step: int
     terms: tuple[str, ...]
 
-    def find(self, records: pl.DataFrame) -> places.Places:
-        return places.find_places(self.view.align(records), self.terms)
-
-    def backed(self, found: places.Places) -> pl.DataFrame:
-        """`places.backed_heads`, with each place's line, word, label probability and a weight."""
-        words = found.words
-        # A masked model may have only part of a word hidden, and still offer another word.
-        wanted = words["whole"] | (self.view.task == "masked")
-        heads = places.backed_heads(found, wanted, self.view.target, self.view.task)
-        return heads.with_columns(
-            *words.select("line", "word", "label_probability")[heads["place"]]
-        ).with_columns(weight=(pl.col("probability") * pl.col("label_probability")).sqrt())
-
-
-def tickets(records: pl.DataFrame, texts: list[str]) -> pl.Series:
-    """A random number for each record, the same whenever its example comes round again."""
-    keys = records.select("example_id", text=pl.Series(texts, dtype=pl.String))
-    return sampling_key(keys, keys.columns)
+    def read(self, records: pl.DataFrame) -> Occurrences:
+        mined = records.filter(minable(self.first_step))
+        return find_occurrences(self.decoder.align(mined), self.terms)
 
 
 @dataclass(frozen=True)
-class CountJob(Job):
-    reading: Reading
-    columns = (*places.COLUMNS, "step", "split", "example_id")
+class WordJob(Job):
+    """A job over words. A sample that is in memory is split into words once, for every `count`."""
+
+    reader: WordReader
+    columns = tuple(dict.fromkeys((*WORD_COLUMNS, *KEY_COLUMNS, "example_id")))
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        records = frame.filter(minable(self.reading.first_step))
-        found = self.reading.find(records)
-        heads = places.own_heads(found)
-        heads = heads.select("head", word=found.words["word"].gather(heads["place"]), count=1)
-        edges = self.reading.backed(found).select("word", "head", "closed", "weight", count=1)
-        parts = {"forms": count_forms(found.words), "heads": heads, "edges": edges}
-        wide = {name: part.cast({"count": pl.Int64}) for name, part in parts.items()}
-        view = found.targets.select(seen=pl.col("in_view").sum(), targets=pl.len()).cast(pl.Int64)
-        return self.merge(wide | {"sample": self._sample(records, found), "view": view})
+        return self.count(self.reader.read(frame))
+
+    @abstractmethod
+    def count(self, found: Occurrences) -> Frames: ...
+
+
+@dataclass(frozen=True)
+class WordCountJob(WordJob):
+    """Counts the words, the prefixes that begin them, and the top-k candidates for each."""
+
+    def count(self, found: Occurrences) -> Frames:
+        one = pl.lit(1, pl.Int64)
+        view = found.targets.select(seen=pl.col("in_view").sum(), targets=pl.len())
+        parts = {
+            "forms": count_forms(found.words),
+            "prefixes": found.label_prefixes.with_columns(count=one),
+            "candidates": found.candidates.select(
+                "word", "prefix", "complete", "weight", count=one
+            ),
+            "sample": _distinct_examples(found),
+            "view": view.cast(pl.Int64),
+        }
+        return self.merge(parts)
 
     def merge(self, parts: Frames) -> Frames:
-        edges = sum_by(parts["edges"], "word", "head", "closed")
-        if edges.height > _MOST_EDGES:
-            edges = edges.sort("weight", "head", descending=True)
-            edges = edges.group_by("word").head(_EDGES_PER_WORD)
+        candidates = sum_by(parts["candidates"], "word", "prefix", "complete")
+        if candidates.height > _MAX_CANDIDATES:
+            candidates = candidates.sort("weight", "prefix", descending=True)
+            candidates = candidates.group_by("word").head(_CANDIDATES_PER_WORD)
         sample = (
             parts["sample"]
             .group_by("sampling_key")
@@ -76,38 +90,183 @@ class CountJob(Job):
         within = lowest_keys(sample, _SAMPLE_CELLS, pl.col("cells"))
         return {
             "forms": sum_by(parts["forms"], "word", "term"),
-            "heads": sum_by(parts["heads"], "head", "word"),
-            "edges": edges,
+            "prefixes": sum_by(parts["prefixes"], "prefix", "word"),
+            "candidates": candidates,
             "view": parts["view"].sum(),
             "sample": sample.filter(within).head(_SAMPLE_ROWS),
         }
 
-    def _sample(self, records: pl.DataFrame, found: places.Places) -> pl.DataFrame:
-        """Distinct examples: how often each came, and a translator's words and source."""
-        ticket = tickets(records, found.texts)
-        if self.reading.view.task == "masked":
-            # The same text under other masks is new evidence.
-            ticket ^= sampling_key(records.select(pl.col("position").list.sum()), ["position"])
-        rows = records.select(ticket, count=pl.lit(1, pl.Int64)).with_row_index("line")
-        aligned = self.reading.view.align(records)
-        fed = aligned.inputs.where(aligned.attended)
-        words = found.words.select("line", "word")
-        source = pl.DataFrame({"line": fed.row, "id": fed.values.astype("int32")})
-        if self.reading.view.task != "seq2seq":
-            words, source = words.clear(), source.clear()
-        for name, items in (("words", words), ("source", source)):
-            lists = items.group_by(pl.col("line").cast(pl.UInt32)).agg(pl.nth(1).alias(name))
-            rows = rows.join(lists, on="line", how="left")
-        cells = pl.col("words").list.len().cast(pl.Int64) * pl.col("source").list.len()
-        return (
-            rows.drop("line")
-            .with_columns(cells=cells.fill_null(0))
-            .filter(pl.col("cells") <= _SAMPLE_CELLS // 20)
+
+def _example_keys(found: Occurrences) -> pl.Series:
+    """A sampling key for each record, which is the same for its example in every epoch."""
+    keys = found.aligned.records.select("example_id", text=pl.Series(found.texts, dtype=pl.String))
+    return sampling_key(keys, keys.columns)
+
+
+def _distinct_examples(found: Occurrences) -> pl.DataFrame:
+    """A row per record, with its example's key and, for a translator, its words and source."""
+    aligned, key = found.aligned, _example_keys(found)
+    if aligned.view.task == "masked":
+        # The same text with other masks is new evidence.
+        key ^= sampling_key(aligned.records.select(pl.col("position").list.sum()), ["position"])
+    source, words = aligned.inputs.where(aligned.attended), found.words
+    if aligned.view.task != "seq2seq":
+        source, words = source.where(source.row < 0), words.clear()
+    rows = pl.DataFrame([key, source.lists().alias("source")]).with_row_index("line")
+    lists = words.group_by(pl.col("line").cast(pl.UInt32)).agg(words="word")
+    cells = pl.col("words").list.len().cast(pl.Int64) * pl.col("source").list.len()
+    return (
+        rows.join(lists, on="line", how="left")
+        .drop("line")
+        .with_columns(cells=cells.fill_null(0), count=pl.lit(1, pl.Int64))
+        .filter(pl.col("cells") <= _SAMPLE_CELLS // 20)
+    )
+
+
+@dataclass(frozen=True)
+class PairJob(WordJob):
+    """Counts how the two words of each shortlisted pair (a < b) are used, and keeps examples."""
+
+    forms: pl.DataFrame = field(repr=False)  # word, entry: usable ones only
+    unambiguous: pl.DataFrame = field(repr=False)  # prefix, complete, entry: whatever the label
+    completions: pl.DataFrame = field(repr=False)  # `Completions.safe`
+    pairs: pl.DataFrame = field(repr=False)
+
+    def count(self, found: Occurrences) -> Frames:
+        records, candidates = found.aligned.records, found.candidates
+        labels = found.words.join(self.forms, on="word")
+        alternatives = candidates.join(
+            labels.select("occurrence", a="entry"), on="occurrence"
+        ).join(self.completions, on=["a", "prefix", "complete"])
+        probabilities = self._probabilities(labels, candidates, alternatives)
+        alternatives = self._listed(alternatives.with_columns(label="a"))
+        alternatives = alternatives.with_columns(_example_keys(found).gather(alternatives["line"]))
+        parts = [
+            _support(alternatives),
+            self._overlap(probabilities),
+            self._sequence(labels, probabilities),
+        ]
+        return self.merge(
+            {
+                "pairs": pl.concat(parts, how="diagonal").fill_null(0),
+                "entries": probabilities.select("entry", mass="probability", lists=1.0),
+                "examples": _examples(alternatives, found, records),
+                **count_cooccurrence(
+                    labels.select("line", "occurrence", "entry"), self.pairs, records.height
+                ),
+            }
         )
 
+    def merge(self, parts: Frames) -> Frames:
+        sums = pl.exclude("seen").sum()
+        return {
+            "pairs": parts["pairs"].group_by("a", "b").agg(sums, pl.col("seen").bitwise_or()),
+            "entries": sum_by(parts["entries"], "entry"),
+            "examples": _best(parts["examples"], "key", "position", "prefix"),
+            **merge_cooccurrence(parts),
+        }
 
-def count_forms(words: pl.DataFrame) -> pl.DataFrame:
-    """`inner` counts the places where a capital would not be owed to the start of a sentence."""
-    follows = pl.col("line") == pl.col("line").shift()
-    inner = follows & (pl.col("start") - pl.col("end").shift() <= 1)
-    return words.select("word", "term", count=1, inner=inner.fill_null(False).cast(pl.Int64))
+    def _listed(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(**_PAIR).join(self.pairs, on=["a", "b"], how="semi")
+
+    def _probabilities(
+        self, labels: pl.DataFrame, candidates: pl.DataFrame, alternatives: pl.DataFrame
+    ) -> pl.DataFrame:
+        """The probability of each entry at each place, be it the label or a candidate."""
+        columns = ("occurrence", "line", "entry", "probability")
+        completed = alternatives.join(self.unambiguous, on=["prefix", "complete"], how="anti")
+        parts = [
+            labels.rename({"label_probability": "probability"}).drop_nulls("probability"),
+            candidates.join(self.unambiguous, on=["prefix", "complete"]),
+            completed.with_columns(pl.col("probability") * pl.col("fraction"), entry="b"),
+        ]
+        probabilities = pl.concat(part.select(columns) for part in parts)
+        return sum_by(probabilities, "occurrence", "line", "entry")
+
+    def _overlap(self, probabilities: pl.DataFrame) -> pl.DataFrame:
+        """`overlap` sums sqrt(p(a) p(b)) over all words; `shared` counts the records with both."""
+        left = probabilities.select("occurrence", "line", a="entry", left="probability")
+        both = left.join(
+            probabilities.select("occurrence", b="entry", right="probability"), on="occurrence"
+        )
+        return (
+            both.filter(pl.col("a") < pl.col("b"))
+            .join(self.pairs, on=["a", "b"], how="semi")
+            .group_by("a", "b")
+            .agg(
+                overlap=(pl.col("left") * pl.col("right")).sqrt().sum(),
+                shared=pl.col("line").n_unique().cast(pl.Float64),
+                lists=pl.len().cast(pl.Float64),
+            )
+        )
+
+    def _sequence(self, labels: pl.DataFrame, probabilities: pl.DataFrame) -> pl.DataFrame:
+        """`follows` sums the probability of one word just after the other; `near` counts it.
+
+        Siblings and opposites are listed and contrasted. Synonyms seldom stand side by side.
+        """
+        later = pl.concat(
+            labels.select("line", a="entry", occurrence=pl.col("occurrence") + distance)
+            for distance in range(1, _REACH + 1)
+        )
+        expected = probabilities.select(
+            "occurrence", "line", b="entry", follows="probability", near=0.0
+        )
+        written = labels.select("occurrence", "line", b="entry", follows=0.0, near=1.0)
+        both = later.join(pl.concat([expected, written]), on=["occurrence", "line"])
+        return sum_by(self._listed(both).select("a", "b", "follows", "near"), "a", "b")
+
+
+def estimate_support(occurrences: pl.Expr, seen: pl.Expr, repeats: float) -> pl.Expr:
+    """The number of distinct examples, by linear counting: each sets one of the bits of `seen`."""
+    bits = seen.bitwise_count_ones().cast(pl.Float64)
+    estimate = (-_BITS * (1 - bits.clip(0, _BITS - 1) / _BITS).log()).round()
+    many = pl.max_horizontal(estimate, (occurrences / repeats).round())
+    counted = pl.when(bits > 0.9 * _BITS).then(many).otherwise(estimate)
+    return pl.min_horizontal(counted, occurrences).cast(pl.Int64)
+
+
+def _support(alternatives: pl.DataFrame) -> pl.DataFrame:
+    """`forward` counts where a is the label and b is in the top-k; `backward`, the reverse."""
+    bit = pl.lit(2, pl.UInt64).pow(pl.col("sampling_key") % _BITS)
+    return (
+        alternatives.unique(["occurrence", "a", "b"])
+        .group_by("a", "b")
+        .agg(
+            forward=(pl.col("label") == pl.col("a")).sum().cast(pl.Int64),
+            backward=(pl.col("label") == pl.col("b")).sum().cast(pl.Int64),
+            seen=bit.bitwise_or(),
+        )
+    )
+
+
+def _best(examples: pl.DataFrame, *ties: str) -> pl.DataFrame:
+    ordered = examples.sort("weight", *ties, descending=True)
+    distinct = ordered.unique(["a", "b", "sampling_key"], keep="first", maintain_order=True)
+    return distinct.filter(pl.int_range(pl.len()).over("a", "b") < _EXAMPLES)
+
+
+def _examples(
+    alternatives: pl.DataFrame, found: Occurrences, records: pl.DataFrame
+) -> pl.DataFrame:
+    """The occurrences where both words were most probable, with the text around them."""
+    sources = records.select(key_column(), "example_id")
+    alternatives = alternatives.with_columns(
+        *sources[alternatives["line"]],
+        position=found.words["position"].gather(alternatives["occurrence"]),
+    )
+    best = _best(alternatives, "key", "position", "prefix")
+    best = best.with_columns(*found.words["start", "end", "written", "tokens"][best["occurrence"]])
+    before, after = text_around(found.texts, best, _CONTEXT_CHARACTERS + 1)
+    return best.select(
+        "a", "b", "label", "weight", "sampling_key", "key", "example_id", "position",
+        "tokens", "prefix",
+        "written",
+        before=_cut(before, before.str.tail(_CONTEXT_CHARACTERS), r"^(\p{Latin}*\s)?", "…"),
+        after=_cut(after, after.str.head(_CONTEXT_CHARACTERS), r"(\s\p{Latin}*)?$", "…"),
+    )  # fmt: skip
+
+
+def _cut(whole: pl.Series, part: pl.Series, edge: str, mark: str) -> pl.Series:
+    """`part`, with an ellipsis in the place of a word that the cut broke."""
+    return whole.zip_with(whole == part, part.str.replace(edge, mark))

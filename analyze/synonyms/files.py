@@ -1,4 +1,4 @@
-"""Pairs as TSV, JSONL and Solr's synonym format, and the same files read back."""
+"""Write and read pairs of synonyms as TSV, JSONL or Solr's synonym format."""
 
 import csv
 import io
@@ -35,8 +35,8 @@ def format_of(path: Path, chosen: str | None = None) -> str:
     if extension not in ("", ".txt") and SUFFIXES.get(extension) != chosen:
         raise RanklensError(
             tr(
-                "{path} has the extension of another format than --format {format}: rename it, "
-                "or end it in .txt",
+                "the extension of {path} does not match --format {format}. Use the extension of "
+                "that format, or .txt",
                 path=path,
                 format=chosen,
             )
@@ -45,10 +45,11 @@ def format_of(path: Path, chosen: str | None = None) -> str:
 
 
 def render(pairs: pl.DataFrame, trust: Trust, kind: str) -> str:
+    """The text of a file of `pairs`. `kind` is "tsv", "jsonl" or "solr"."""
     return "".join({"tsv": _tsv, "jsonl": _jsonl, "solr": _solr}[kind](pairs, trust))
 
 
-def one_line(example: dict[str, str]) -> str:
+def _one_line(example: dict[str, str]) -> str:
     """An example as "They [began → started] early."."""
     text = "{before}[{word} → {candidate}]{after}".format_map(example)
     return printable(" ".join(text.split()))
@@ -58,11 +59,11 @@ def _tsv(pairs: pl.DataFrame, trust: Trust) -> Iterator[str]:
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")
     writer.writerow((*_COLUMNS, "dump_trust", "example_ids", "examples"))
-    for word, synonym, *figures, examples in pairs.select(*_COLUMNS, "examples").iter_rows():
+    for word, synonym, *values, examples in pairs.select(*_COLUMNS, "examples").iter_rows():
         words = [safe_cell(printable(text)) for text in (word, synonym)]
-        cells = [str(cell).lower() if isinstance(cell, bool) else cell for cell in figures]
+        cells = [str(cell).lower() if isinstance(cell, bool) else cell for cell in values]
         ids = printable(" | ".join(example["example_id"] or "" for example in examples))
-        shown = " | ".join(map(one_line, examples))
+        shown = " | ".join(map(_one_line, examples))
         writer.writerow((*words, *cells, trust.level, safe_cell(ids), safe_cell(shown)))
     yield buffer.getvalue()
 
@@ -94,7 +95,7 @@ def _solr(pairs: pl.DataFrame, trust: Trust) -> Iterator[str]:
 
 
 def read_pairs(path: str | Path) -> list[tuple[str, str]]:
-    """The pairs of a file that this module wrote, or that someone edited or typed."""
+    """Read the pairs of the file at `path`: one that `render` wrote, or a user's own list."""
     path = Path(path)
     table = read_list(path, (*TERM_NAMES, *_SYNONYM_NAMES))
     if table.kind == "text":
@@ -140,7 +141,7 @@ def _table_pairs(path: Path, table: Table) -> Iterator[tuple[str, str]]:
 
 
 def _pair_columns(columns: list[Column]) -> tuple[list[Column], list[Column]]:
-    """By their names, or else the run of words between any ids and any figures."""
+    """By their names, or else the run of words between any ids and any numbers."""
     words = [column for column in columns if column.key in TERM_NAMES][:1]
     synonyms = [c for c in columns if c.key.rstrip("0123456789_") in _SYNONYM_NAMES]
     texts = [c for c in columns if c.is_text and c.meaning != "id" and not c.is_code]

@@ -1,4 +1,4 @@
-"""A dump's words, grouped into entries: one for all the forms of a word."""
+"""The words of a corpus, grouped into entries: one entry for all the forms of a word."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,22 +7,27 @@ import polars as pl
 
 from analyze.text import chinese, function_words
 from analyze.text.language import Language
+from analyze.text.words import FOLLOWS_A_WORD
 
 _WORD = r"^\p{L}[\p{L}\p{M}]+(-[\p{L}\p{M}]+)*$|^\p{Han}$"
 _CAPITAL = r"^\p{Lu}"
-# A token that is no word of the corpus may still be one. If shorter, it is more often a piece.
+# A token that the corpus never uses as a word may still be one. Shorter ones are mostly subwords.
 _SHORTEST_UNSEEN = 4
-# Nearly any two related characters are somewhere in the segmenter's dictionary. This is its count.
+# jieba lists nearly any two related characters, so an unseen word needs at least this count there.
 _RAREST_UNSEEN = 100
-# A Chinese character is a word if it stands alone this often, and in this share of its uses.
-_FREE_COUNT, _FREE_SHARE = 10, 0.2
+# A Chinese character is a word if it stands alone this often, and in this fraction of its uses.
+_FREE_COUNT, _FREE_FRACTION = 10, 0.2
 
 
 @dataclass(frozen=True)
 class Lexicon:
-    """`forms`: word, count and entry. `entries`, in the order of their number `entry`:
+    """The words of a corpus.
 
-    key, shown (its dictionary form), count, capital, term, name, and usable (it may have synonyms).
+    Attributes:
+        language: Their language.
+        forms: A row per spelling: `word`, `count` and `entry`.
+        entries: A row per `entry`, in order: `key`, `shown` (the dictionary form), `count`, and
+            the flags `capital`, `term`, `name` and `usable` (it may have synonyms).
     """
 
     language: Language
@@ -46,12 +51,27 @@ class Lexicon:
         return Lexicon(self.language, self.forms, entries)
 
 
+def count_forms(words: pl.DataFrame) -> pl.DataFrame:
+    """A row to sum for each of `words`. `inner` is 1 unless the word may begin a sentence."""
+    one = pl.lit(1, pl.Int64)
+    return words.select("word", "term", count=one, inner=FOLLOWS_A_WORD.cast(pl.Int64))
+
+
 def build_lexicon(
-    forms: pl.DataFrame, heads: Iterable[str], language: Language, known: Iterable[str]
+    forms: pl.DataFrame, prefixes: Iterable[str], language: Language, known: Iterable[str]
 ) -> Lexicon:
-    """From the words that were seen, those that the user knows, and heads that are words too."""
+    """Group words into entries.
+
+    Args:
+        forms: The words of the corpus, from `count_forms`.
+        prefixes: Top-k candidates. Those that are whole words get entries too.
+        language: The corpus's language.
+        known: More words, which the user listed.
+    """
     seen = set(forms["word"])
-    unseen = [head for head in heads if head not in seen and stands_alone(head, language)]
+    unseen = [
+        prefix for prefix in prefixes if prefix not in seen and is_whole_word(prefix, language)
+    ]
     unseen += sorted(set(known) - seen)
     forms = pl.concat(
         [forms, pl.DataFrame({"word": pl.Series(unseen, dtype=pl.String)})], how="diagonal"
@@ -66,7 +86,9 @@ def build_lexicon(
     forms = forms.with_columns(
         shown=pl.when("term").then("word").otherwise(lemmas),
         key=pl.Series([lemma.casefold() for lemma in lemmas], dtype=pl.String),
-        closed=pl.Series([_is_closed(word, language) for word in words], dtype=pl.Boolean),
+        function_word=pl.Series(
+            [_is_function_word(word, language) for word in words], dtype=pl.Boolean
+        ),
         capital=pl.col("word").str.contains(_CAPITAL),
     )
     entries = _entries(_with_headwords(forms, language), language)
@@ -94,7 +116,7 @@ def _entries(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
     inner, capital = pl.col("inner"), pl.col("capital")
     entries = forms.group_by("key", maintain_order=True).agg(
         pl.col("shown").sort_by("term", descending=True, maintain_order=True).first(),
-        pl.col("closed").first(),
+        pl.col("function_word").first(),
         pl.col("term").any(),
         pl.col("count", "inner").sum(),
         inner_capitals=(inner * capital).sum(),
@@ -112,7 +134,7 @@ def _entries(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
         chinese_name=pl.Series([_is_chinese_name(key) for key in entries["key"]], dtype=pl.Boolean),
     )
     name = ((capital & (not language.capitalises_nouns)) | pl.col("chinese_name")) & ~pl.col("term")
-    ordinary = pl.col("shown").str.contains(_WORD) & ~pl.col("closed") & ~name
+    ordinary = pl.col("shown").str.contains(_WORD) & ~pl.col("function_word") & ~name
     ordinary &= ~pl.col("key").is_in(_bound_characters(entries).implode())
     lowered = pl.col("shown").str.to_lowercase()
     return entries.with_row_index("entry").select(
@@ -128,25 +150,25 @@ def _entries(forms: pl.DataFrame, language: Language) -> pl.DataFrame:
 
 
 def _bound_characters(entries: pl.DataFrame) -> pl.Series:
-    """The segmenter leaves single characters where it does not know a word: these are pieces."""
+    """The characters that are only parts of words. jieba splits unknown words into these."""
     uses = (
         entries.select("count", key=pl.col("key").str.extract_all(r"\p{Han}"))
         .explode("key")
         .group_by("key")
         .agg(uses=pl.col("count").sum())
     )
-    rare = (pl.col("count") < _FREE_COUNT) | (pl.col("count") < _FREE_SHARE * pl.col("uses"))
+    rare = (pl.col("count") < _FREE_COUNT) | (pl.col("count") < _FREE_FRACTION * pl.col("uses"))
     return entries.join(uses, on="key").filter(rare)["key"]
 
 
-def stands_alone(head: str, language: Language) -> bool:
-    """Whether a head that the corpus lacks is a word all the same."""
-    if chinese.is_han(head):
-        return len(head) > 1 and chinese.frequency(head) >= _RAREST_UNSEEN
-    return len(head) >= _SHORTEST_UNSEEN and language.knows(head)
+def is_whole_word(prefix: str, language: Language) -> bool:
+    """Whether a `prefix` that the corpus lacks is a word, according to the dictionary."""
+    if chinese.is_han(prefix):
+        return len(prefix) > 1 and chinese.frequency(prefix) >= _RAREST_UNSEEN
+    return len(prefix) >= _SHORTEST_UNSEEN and language.knows(prefix)
 
 
-def _is_closed(word: str, language: Language) -> bool:
+def _is_function_word(word: str, language: Language) -> bool:
     if language.is_function_word(word) or language.is_function_word(language.lemma(word)):
         return True
     if not chinese.is_han(word):

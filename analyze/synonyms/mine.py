@@ -1,4 +1,4 @@
-"""`mine`: a dump to a thesaurus."""
+"""Mine a thesaurus from the top-k lists of a dump, or of the report's sample."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,13 +12,17 @@ from analyze.examples.alignment import RecordDecoder
 from analyze.objectives import require_text
 from analyze.scan import Job, scan
 from analyze.scan.sampling import batch_index, lowest_keys, sample, sampling_key
+from analyze.stats.learning import LearnedSteps, learned_steps
+from analyze.stats.trend import LossSums
 from analyze.synonyms import scoring
-from analyze.synonyms.collect import Evidence, Runner, collect_evidence
-from analyze.synonyms.counts import Reading
-from analyze.synonyms.learning import AccuracyJob, Learning, judge_learning, minable
+from analyze.synonyms.counts import WordReader, minable
+from analyze.synonyms.evidence import Evidence, Runner, collect_evidence
 from analyze.synonyms.trust import Trust, judge_trust
 from analyze.text.language import Language, named_language
 from reports.locale import Phrase, tr
+
+# The report mines this many targets for each distinct token, within these bounds.
+_TARGETS_PER_TOKEN, _MIN_TARGETS, _MAX_TARGETS = 15, 10_000, 24_000
 
 
 class NothingToMineError(RanklensError):
@@ -31,12 +35,18 @@ class NothingToMineError(RanklensError):
 
 @dataclass(frozen=True)
 class Thesaurus:
-    """`pairs` has a row per pair, best first, the commoner word first. See docs/synonyms.md."""
+    """The near-synonyms of a dump.
+
+    Attributes:
+        pairs: A row per pair, best first, with the columns that docs/synonyms.md lists.
+        trust: How reliable the pairs are, and why.
+        learning: The steps that were mined.
+    """
 
     pairs: pl.DataFrame
     trust: Trust
-    learning: Learning
-    reading: Reading = field(repr=False)
+    learning: LearnedSteps
+    reader: WordReader = field(repr=False)
     evidence: Evidence = field(repr=False)
 
     @property
@@ -45,7 +55,7 @@ class Thesaurus:
 
     @property
     def first_step(self) -> int:
-        return self.reading.first_step
+        return self.reader.first_step
 
     @property
     def names(self) -> frozenset[str]:
@@ -70,7 +80,7 @@ class Thesaurus:
         )
 
     def look_up(self, word: str) -> pl.DataFrame:
-        """The pairs of one word, with it in the `word` column."""
+        """The pairs of `word`, given in any of its forms. It is always in the `word` column."""
         entry = self.entry_of(word)
         if entry is None:
             return self.pairs.clear()
@@ -82,26 +92,39 @@ class Thesaurus:
 def mine(
     dump: Dump, terms: Sequence[str] = (), language: str | None = None, known: Sequence[str] = ()
 ) -> Thesaurus:
-    """Near-synonyms from the train and corpus splits, from when the model had learned.
+    """Mine near-synonyms from the train and corpus splits, once the model had learned.
 
-    Each of `terms` is kept whole. `language` is a code such as "de", if not the detected one.
-    `known` are words in their own right, even where the corpus lacks them.
+    Args:
+        dump: A dump with a vocabulary, from `analyze.load`.
+        terms: Phrases and names to treat as one word each.
+        language: The code of the target's language, such as "de". By default it is detected.
+        known: Words to consider even if the corpus lacks them.
+
+    Example:
+        >>> thesaurus = mine(analyze.load("dumps"))
+        >>> thesaurus.pairs.filter("trusted")
+        >>> thesaurus.look_up("begin")
     """
     require_text(dump)
     named = named_language(language) if language else None
-    return mine_with(partial(scan, dump), dump, learned(dump), terms, named, known)
+    return mine_with(partial(scan, dump), dump, _steps_to_mine(dump), terms, named, known)
 
 
-def learned(dump: Dump) -> Learning:
-    """When the model had learned. Refuses a dump that has nothing to mine."""
+def require_vocabulary(dump: Dump) -> None:
+    """Raise `NothingToMineError` if the token ids of `dump` cannot be decoded."""
     if not dump.vocabulary.known:
         raise NothingToMineError(
-            tr("the dump has no vocabulary, so its words are unknown: give Dumper the tokenizer")
+            tr("the dump has no vocabulary. Pass the tokenizer when you record the run")
         )
-    learning = judge_learning(scan(dump, AccuracyJob(dump.first_step)), dump.task)
+
+
+def _steps_to_mine(dump: Dump) -> LearnedSteps:
+    """The steps to mine. Raises `NothingToMineError` if there are none."""
+    require_vocabulary(dump)
+    learning = learned_steps(dump)
     if not learning.targets:
         raise NothingToMineError(
-            tr("no targets of the train or corpus split were selected, and no other is mined")
+            tr("synonyms are mined from the train or corpus split, and neither was selected")
         )
     return learning
 
@@ -109,23 +132,24 @@ def learned(dump: Dump) -> Learning:
 def mine_with(
     run: Runner,
     dump: Dump,
-    learning: Learning,
+    learning: LearnedSteps,
     terms: Sequence[str],
     language: Language | None,
     known: Sequence[str] = (),
 ) -> Thesaurus:
-    reading = Reading(RecordDecoder.of(dump), learning.first_step, tuple(terms))
-    evidence = collect_evidence(run, reading, dump.source_vocabulary, language, known)
+    """`mine`, where `run` runs each job."""
+    reader = WordReader(RecordDecoder.of(dump), learning.first_step, tuple(terms))
+    evidence = collect_evidence(run, reader, dump.source_vocabulary, language, known)
     trust = judge_trust(learning, evidence, dump.task)
-    return Thesaurus(_ranked(evidence, trust), trust, learning, reading, evidence)
+    return Thesaurus(_ranked(evidence, trust), trust, learning, reader, evidence)
 
 
 def _ranked(evidence: Evidence, trust: Trust) -> pl.DataFrame:
-    weights = scoring.choose_weights(evidence.pairs, evidence.clue)
+    weights = scoring.choose_weights(evidence.pairs, evidence.model_input)
     entries = evidence.lexicon.entries
     pairs = (
         evidence.pairs.with_columns(score=scoring.score(weights).round(4))
-        .with_columns(trusted=scoring.trusted(evidence.clue) & (trust.level != "poor"))
+        .with_columns(trusted=scoring.trusted(evidence.model_input) & (trust.level != "poor"))
         .join(_examples(evidence), on=["a", "b"], how="left")
         .sort("score", "support", "word", "synonym", descending=[True, True, False, False])
     )
@@ -147,17 +171,17 @@ def _swapped(pairs: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
 
 
 def _examples(evidence: Evidence) -> pl.DataFrame:
-    """For each pair, a list of places: the text around the word, and what was backed there."""
+    """For each pair, a list of occurrences: the text around the word, and the top-k candidate."""
     other = pl.col("a") + pl.col("b") - pl.col("label")
     spelled = (
-        evidence.links.completions.sort("count", "word", descending=True)
-        .unique(["head", "b"], keep="first")
-        .select("head", other="b", candidate="word")
+        evidence.completions.words.sort("count", "word", descending=True)
+        .unique(["prefix", "b"], keep="first")
+        .select("prefix", other="b", candidate="word")
     )
     examples = (
         evidence.examples.join(evidence.pairs, on=["a", "b"], how="semi")
         .with_columns(other=other)
-        .join(spelled, on=["head", "other"])
+        .join(spelled, on=["prefix", "other"])
         .sort("weight", "key", "position", descending=True)
     )
     place = pl.struct(
@@ -167,23 +191,21 @@ def _examples(evidence: Evidence) -> pl.DataFrame:
     return examples.group_by("a", "b").agg(examples=place)
 
 
-# A small vocabulary is covered by a small sample.
-_TARGETS_PER_TOKEN, _MOST_TARGETS = 15, 80_000
-
-
 def sample_jobs(dump: Dump) -> list[Job]:
-    return [batch_index(dump), AccuracyJob(dump.first_step)]
+    """The jobs that `mine_sample` needs, so that the report runs them in its one pass."""
+    return [batch_index(dump), LossSums(dump.first_step)]
 
 
 def mine_sample(dump: Dump, terms: Sequence[str]) -> tuple[Thesaurus, int]:
-    """The thesaurus, and the number of targets that it was mined from."""
-    learning = learned(dump)
+    """Like `mine`, on a part of the shared sample. Also returns the number of targets mined."""
+    learning = _steps_to_mine(dump)
     records = sample(dump).filter(minable(learning.first_step))
     keys = ("step", "process", "micro_batch", "row", "offset")
-    drawn = records.with_columns(sampling_key(records, keys)).sort("sampling_key")
-    sizes = pl.col("position").list.len().fill_null(0)
+    records = records.with_columns(sampling_key(records, keys)).sort("sampling_key")
     tokens = records["label_id"].explode().n_unique()
-    budget = min(max(_TARGETS_PER_TOKEN * tokens, _MOST_TARGETS // 8), _MOST_TARGETS)
-    records = drawn.filter(lowest_keys(drawn, budget, sizes))
-    thesaurus = mine_with(lambda job: job.map(records), dump, learning, terms, None)
-    return thesaurus, int(records["position"].list.len().sum())
+    budget = min(max(_TARGETS_PER_TOKEN * tokens, _MIN_TARGETS), _MAX_TARGETS)
+    sizes = pl.col("position").list.len().fill_null(0)
+    records = records.filter(lowest_keys(records, budget, sizes))
+    found = WordReader(RecordDecoder.of(dump), learning.first_step, tuple(terms)).read(records)
+    thesaurus = mine_with(lambda job: job.count(found), dump, learning, terms, None)
+    return thesaurus, found.targets.height

@@ -1,4 +1,7 @@
-"""From evidence to one score. The weights in weights.json are fitted; all else is chosen."""
+"""Score each pair, and decide whether it is trusted.
+
+The weights in weights.json are fitted. The other constants were chosen by hand.
+"""
 
 import json
 from collections.abc import Mapping
@@ -8,16 +11,15 @@ from typing import Literal
 import polars as pl
 
 from analyze.scan import Frames
-from analyze.synonyms.company import told_apart
-from analyze.synonyms.contexts import distinct_examples
+from analyze.synonyms.cooccurrence import used_differently
+from analyze.synonyms.counts import estimate_support
 from analyze.synonyms.lexicon import Lexicon
-from analyze.synonyms.sources import Sources, further_similarity, similarity
+from analyze.synonyms.source_words import SourceWords, further_similarity, similarity
 from analyze.text.chinese import is_particle
-from analyze.text.opposites import opposed
-from analyze.text.relations import relation
+from analyze.text.relations import are_opposites, relation
 
-# What told the model the meaning: a source, the word itself, or only the words around it.
-Clue = Literal["source", "word", "context"]
+# What the model saw when it predicted a word: a source, the word itself, or only its context.
+ModelInput = Literal["source", "word", "context"]
 
 LEAST_SUPPORT = 2
 _PARTNERS = 30
@@ -28,14 +30,20 @@ _PRIOR_MASS = 0.3
 
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # written by `make fit-synonyms`
 FITTED: dict[str, dict[str, float]] = json.loads(WEIGHTS_FILE.read_bytes())
-# No thesaurus can fit these. WordNet's stems pass leader and leadership for synonyms, and the
-# other two matter in Chinese alone, where one swapped character makes many a word by chance.
+# These cannot be fitted to a thesaurus. WordNet treats leader and leadership as synonyms, and the
+# other two matter only in Chinese, where replacing one character often makes a word by chance.
 _CHOSEN_WITH_WORD = {"mutual": 0.3, "one_way": -0.7, "kin": -0.95}
 
 
-def shortlist(backing: pl.DataFrame, lexicon: Lexicon, repeats: float) -> pl.DataFrame:
-    """Pairs (a < b) worth a second pass, with `mutual`, `rank` and `kin`."""
-    both_ways = pl.concat([backing, backing.rename({"a": "b", "b": "a"})], how="diagonal")
+def shortlist(evidence: pl.DataFrame, lexicon: Lexicon, repeats: float) -> pl.DataFrame:
+    """The pairs (a < b) that the second pass counts, with their `mutual`, `crowd` and `rank`.
+
+    Args:
+        evidence: `Completions.evidence`.
+        lexicon: The words of the corpus.
+        repeats: How many times each example was recorded, on average.
+    """
+    both_ways = pl.concat([evidence, evidence.rename({"a": "b", "b": "a"})], how="diagonal")
     totals = both_ways.group_by("a").agg(total=pl.col("weight").sum() + _PRIOR_WEIGHT * repeats)
     entries = lexicon.entries
     # Squaring the sum of roots counts evidence double when it comes from both directions.
@@ -65,14 +73,18 @@ def shortlist(backing: pl.DataFrame, lexicon: Lexicon, repeats: float) -> pl.Dat
 
 
 def gather_evidence(
-    pairs: pl.DataFrame, contexts: Frames, lexicon: Lexicon, sources: Sources | None, repeats: float
+    pairs: pl.DataFrame,
+    contexts: Frames,
+    lexicon: Lexicon,
+    sources: SourceWords | None,
+    repeats: float,
 ) -> pl.DataFrame:
-    """The shortlisted pairs that have real support, and all that is known of them."""
-    places = pl.col("forward") + pl.col("backward")
+    """The shortlisted `pairs` that have enough support, with the `contexts` from `PairJob`."""
+    occurrences = pl.col("forward") + pl.col("backward")
     masses = contexts["entries"]
     pairs = (
         pairs.join(contexts["pairs"], on=["a", "b"])
-        .with_columns(support=distinct_examples(places, pl.col("seen"), repeats))
+        .with_columns(support=estimate_support(occurrences, pl.col("seen"), repeats))
         .filter(pl.col("support") >= LEAST_SUPPORT)
         .join(masses.select(a="entry", a_mass="mass", a_lists="lists"), on="a")
         .join(masses.select(b="entry", b_mass="mass", b_lists="lists"), on="b")
@@ -88,16 +100,16 @@ def gather_evidence(
         word=words,
         synonym=others,
         relation=pl.Series([relation(*pair, language) for pair in spelled], dtype=pl.String),
-        opposed=pl.Series([opposed(*pair, language) for pair in spelled], dtype=pl.Boolean),
+        opposed=pl.Series([are_opposites(*pair, language) for pair in spelled], dtype=pl.Boolean),
         grammar=pl.Series([any(map(is_particle, pair)) for pair in spelled], dtype=pl.Boolean),
-        told_apart=told_apart(pairs, contexts, repeats),
+        used_differently=used_differently(pairs, contexts, repeats),
         same_source=similarity(pairs, sources.profiles) if sources else unknown,
         second_source=further_similarity(pairs, sources.profiles) if sources else unknown,
-    ).filter(pl.col("relation").is_in(["none", "kin"]))
+    ).filter(pl.col("relation").is_in(["none", "same_root"]))
 
 
 def features() -> dict[str, pl.Expr]:
-    """Each is a ratio or levels off, so that a larger dump does not inflate the scores."""
+    """The inputs of the score. Each is bounded, so that a larger dump does not inflate scores."""
     masses = (pl.col("a_mass") + _PRIOR_MASS) * (pl.col("b_mass") + _PRIOR_MASS)
     lists = (pl.col("a_lists") + 5) * (pl.col("b_lists") + 5)
     return {
@@ -112,12 +124,12 @@ def features() -> dict[str, pl.Expr]:
         "contrast": (1 + 20 * pl.col("follows") / (pl.col("overlap") + 0.5)).log(),
         "near": (1 + 20 * pl.col("near") / (pl.col("support") + 5)).log(),
         "source": (pl.col("same_source").fill_null(0.1) + 0.05).log(),
-        "kin": (pl.col("relation") == "kin").cast(pl.Float64),
+        "kin": (pl.col("relation") == "same_root").cast(pl.Float64),
     }
 
 
 def source_agreement(pairs: pl.DataFrame) -> float | None:
-    """The share of the pairs that the model confuses most which translate the same words."""
+    """The fraction of the model's most confused `pairs` that translate the same source words."""
     best = pairs.drop_nulls("same_source").top_k(_BEST_PAIRS, by=["mutual", "a", "b"])
     # A small vocabulary has few synonyms, and after them come pairs that are barely confused.
     weights = best["mutual"]
@@ -126,11 +138,11 @@ def source_agreement(pairs: pl.DataFrame) -> float | None:
     return float(weights.filter(best["same_source"] >= 0.3).sum()) / float(weights.sum())
 
 
-def choose_weights(pairs: pl.DataFrame, clue: Clue) -> Mapping[str, float]:
-    """The less a translator heeds its source, the more the alignment must make up for it."""
-    fitted = FITTED[clue]
-    if clue != "source":
-        return fitted | _CHOSEN_WITH_WORD if clue == "word" else fitted
+def choose_weights(pairs: pl.DataFrame, model_input: ModelInput) -> Mapping[str, float]:
+    """The score's weights. Alignment counts for more if a translator ignores its source."""
+    fitted = FITTED[model_input]
+    if model_input != "source":
+        return fitted | _CHOSEN_WITH_WORD if model_input == "word" else fitted
     agreement = source_agreement(pairs)
     neglect = 0.0 if agreement is None else max(0.7 - agreement, 0)
     return fitted | {"source": fitted["source"] + 1.5 * neglect}
@@ -141,8 +153,8 @@ def score(weights: Mapping[str, float]) -> pl.Expr:
     return 1 / (1 + (-pl.sum_horizontal(terms[name] * weights[name] for name in weights)).exp())
 
 
-def trusted(clue: Clue) -> pl.Expr:
-    """Fit to substitute. The score cannot rule out a flipped meaning, so this asks for more."""
+def trusted(model_input: ModelInput) -> pl.Expr:
+    """Whether `analyze augment` may use a pair. Opposites score high too, so this is stricter."""
     apart = (pl.col("follows") < 0.05 * pl.col("overlap")) & (
         30 * pl.col("near") < pl.col("support")
     )
@@ -152,21 +164,23 @@ def trusted(clue: Clue) -> pl.Expr:
     distinct = (pl.col("relation") == "none") & (~inside | word.str.contains(r"^\p{Han}"))
     both_ways = pl.min_horizontal("forward", "backward") > 0
     # 1 where the model offers the two in the same proportion everywhere.
-    blurred = pl.col("overlap") / (pl.col("a_mass") * pl.col("b_mass")).sqrt()
-    if clue == "source":
-        attested = (pl.col("support") >= 3) & (both_ways | (pl.col("score") >= 0.65))
-        # Two senses of one source word (clock and watch, from "Uhr") share no second one, and
+    proportional = pl.col("overlap") / (pl.col("a_mass") * pl.col("b_mass")).sqrt()
+    if model_input == "source":
+        supported = (pl.col("support") >= 3) & (both_ways | (pl.col("score") >= 0.65))
+        # Two senses of one source word (clock and watch, from "Uhr") fraction no second one, and
         # the model tells from the sentence which is meant. It cannot tell synonyms apart.
-        one_sense = (blurred >= 0.55) | ((blurred >= 0.3) & (pl.col("second_source") >= 0.1))
-        agree = attested & one_sense & (pl.col("same_source") >= 0.45) & (pl.col("score") >= 0.5)
+        one_sense = (proportional >= 0.55) | (
+            (proportional >= 0.3) & (pl.col("second_source") >= 0.1)
+        )
+        agree = supported & one_sense & (pl.col("same_source") >= 0.45) & (pl.col("score") >= 0.5)
     else:
         # Members of a set, such as the units of time, are nearly always offered together.
         in_a_set = pl.col("lists") > 0.45 * (pl.col("a_lists") * pl.col("b_lists")).sqrt()
-        attested = (pl.col("support") >= 5) & both_ways
+        supported = (pl.col("support") >= 5) & both_ways
         sure = pl.col("score") >= 0.3
-        if clue == "word":
-            sure = (pl.col("score") >= 0.4) & (blurred >= 0.33)
-        agree = attested & ~in_a_set & (pl.col("rank") <= 2) & sure
+        if model_input == "word":
+            sure = (pl.col("score") >= 0.4) & (proportional >= 0.33)
+        agree = supported & ~in_a_set & (pl.col("rank") <= 2) & sure
     return (
-        apart & distinct & agree & ~pl.any_horizontal("opposed", "grammar", "told_apart")
+        apart & distinct & agree & ~pl.any_horizontal("opposed", "grammar", "used_differently")
     ).fill_null(False)

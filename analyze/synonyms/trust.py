@@ -1,10 +1,10 @@
-"""How far a dump's synonyms can be trusted, and what would improve them."""
+"""How reliable the synonyms of a dump are, and what would improve them."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from analyze.synonyms.collect import Evidence
-from analyze.synonyms.learning import Learning
+from analyze.stats.learning import LearnedSteps
+from analyze.synonyms.evidence import Evidence
 from analyze.synonyms.scoring import source_agreement
 from analyze.text.language import UNKNOWN
 from reports.document import Public
@@ -14,9 +14,9 @@ Level = Literal["good", "fair", "poor"]
 _LEVELS: tuple[Level, ...] = ("good", "fair", "poor")
 _LEVEL_NAMES = {"good": tr("good"), "fair": tr("fair"), "poor": tr("poor")}
 
-# Top-1 accuracy below which a model offers what is frequent, not what fits.
+# Below this top-1 accuracy, a model predicts frequent words instead of words that fit.
 _WEAK = {"source": 0.45, "word": 0.6, "context": 0.2}
-_MEMORISED = 0.97
+_MEMORIZED = 0.97
 _TINY, _SMALL = 5_000, 50_000  # targets, not counting repeats
 _SOURCE_IGNORED, _SOURCE_USED = 0.25, 0.5  # of `source_agreement`
 
@@ -25,7 +25,7 @@ _SCORE = Public("analyze score MODEL DATA -o DUMP")
 
 @dataclass(frozen=True)
 class Trust:
-    """`basis` says what was mined. Each of `notes` names a weakness and its remedy."""
+    """`basis` says what was mined. Each of `notes` names a weakness and its fix."""
 
     level: Level
     basis: Phrase
@@ -33,92 +33,98 @@ class Trust:
 
     @property
     def headline(self) -> Phrase:
-        return tr("Trust in these pairs: {level}", level=_LEVEL_NAMES[self.level])
+        return tr("Reliability of these pairs: {level}", level=_LEVEL_NAMES[self.level])
 
 
-def judge_trust(learning: Learning, evidence: Evidence, task: str) -> Trust:
-    doubts = [*_about_model(learning, evidence, task), *_about_data(learning, evidence)]
-    level = max((level for level, _ in doubts), key=_LEVELS.index, default=_LEVELS[0])
-    return Trust(level, _basis(learning), tuple(note for _, note in doubts))
+def judge_trust(learning: LearnedSteps, evidence: Evidence, task: str) -> Trust:
+    """The level is that of the worst problem with the model or with the amount of data."""
+    problems = [*_about_model(learning, evidence, task), *_about_data(learning, evidence)]
+    level = max((level for level, _ in problems), key=_LEVELS.index, default=_LEVELS[0])
+    return Trust(level, _basis(learning), tuple(note for _, note in problems))
 
 
-def _basis(learning: Learning) -> Phrase:
+def _basis(learning: LearnedSteps) -> Phrase:
     mined = tr(
-        "Steps {first:,} to {last:,} hold {targets:,} targets, at {top1:.0%} top-1.",
+        "Steps {first:,} to {last:,} have {targets:,} target tokens, with a top-1 accuracy of "
+        "{top1:.0%}.",
         first=learning.first_step,
         last=learning.last_step,
         targets=learning.targets,
         top1=learning.top1,
     )
     early = tr(
-        "The {count:,} from before the model had learned are left out.", count=learning.left_out
+        "{count:,} target tokens from before the model had learned are left out.",
+        count=learning.left_out,
     )
     return join_sentences([mined, early if learning.left_out else None])
 
 
-def _about_model(learning: Learning, evidence: Evidence, task: str) -> list[tuple[Level, Phrase]]:
-    doubts: list[tuple[Level, Phrase]] = []
-    weak = _WEAK[evidence.clue]
-    agreement = source_agreement(evidence.pairs) if evidence.clue == "source" else None
+def _about_model(
+    learning: LearnedSteps, evidence: Evidence, task: str
+) -> list[tuple[Level, Phrase]]:
+    problems: list[tuple[Level, Phrase]] = []
+    weak = _WEAK[evidence.model_input]
+    agreement = source_agreement(evidence.pairs) if evidence.model_input == "source" else None
     if learning.top1 < weak:
         note = tr(
-            "It is too early: at {top1:.0%} top-1 the model offers frequent words, not fitting "
-            "ones. Train it longer, or score the corpus with a stronger model.",
+            "The model is too weak: at a top-1 accuracy of {top1:.0%}, its top-k lists hold "
+            "frequent words instead of synonyms. Train it longer, or run analyze score with a "
+            "stronger model.",
             top1=learning.top1,
         )
-        doubts.append(("poor", note))
+        problems.append(("poor", note))
     elif agreement is not None and agreement < _SOURCE_USED:
         note = tr(
-            "The model makes little use of its source: only {agreement:.0%} of the pairs that it "
-            "confuses most answer to the same source words. Train it longer.",
+            "The model makes little use of its source: only {agreement:.0%} of the word pairs "
+            "that it confuses most are translations of the same source words. Train it longer.",
             agreement=agreement,
         )
-        doubts.append(("poor" if agreement < _SOURCE_IGNORED else "fair", note))
+        problems.append(("poor" if agreement < _SOURCE_IGNORED else "fair", note))
     elif learning.rising:
         note = tr(
-            "The model was still learning fast at the end. Later steps will give better pairs."
+            "The model was still improving fast at the last step. Train it longer for better pairs."
         )
-        doubts.append(("fair", note))
-    if learning.top1 > _MEMORISED and evidence.repeats > 3:
+        problems.append(("fair", note))
+    if learning.top1 > _MEMORIZED and evidence.repeats > 3:
         note = tr(
-            "The model has memorised these examples and weighs few alternatives. Mine earlier "
-            "steps (--steps), or score text that it has not seen."
+            "The model has memorized these examples, so it predicts few alternatives. Select "
+            "earlier steps with --steps, or run analyze score on text that it has not seen."
         )
-        doubts.append(("fair", note))
-    if evidence.clue != "source":
+        problems.append(("fair", note))
+    if evidence.model_input != "source":
         note = tr(
-            "This is a plain language model: no source pins the meaning, so expect siblings and "
-            "opposites (tea and coffee, left and right) among its pairs. Read them before use. A "
-            "translator's dump gives far better ones."
+            "A language model has no source sentence to fix the meaning, so some pairs are only "
+            "related words or opposites (tea and coffee, left and right). Review the pairs before "
+            "use. A translation model gives much better pairs."
         )
-        doubts.append(("fair", note))
-    if evidence.clue == "context" and task == "masked":
+        problems.append(("fair", note))
+    if evidence.model_input == "context" and task == "masked":
         note = tr(
-            "The model had to guess hidden words. A trained masked model gives better pairs, and "
-            "sooner, when it sees them: {score} --mask none",
+            "The model had to predict masked words. A trained masked model gives better pairs, "
+            "and faster, when the words are visible: {score} --mask none",
             score=_SCORE,
         )
-        doubts.append(("fair", note))
-    return doubts
+        problems.append(("fair", note))
+    return problems
 
 
-def _about_data(learning: Learning, evidence: Evidence) -> list[tuple[Level, Phrase]]:
-    doubts: list[tuple[Level, Phrase]] = []
+def _about_data(learning: LearnedSteps, evidence: Evidence) -> list[tuple[Level, Phrase]]:
+    problems: list[tuple[Level, Phrase]] = []
     distinct = round(learning.targets / evidence.repeats)
     if distinct < _SMALL:
         note = tr(
-            "The dump is too small: about {distinct:,} targets of distinct examples, where "
-            "{small:,} or more are wanted. Record with a lower `every`, or pass the trained model "
-            "over a whole corpus: {score}",
+            "The dump is too small: its distinct examples have about {distinct:,} target tokens, "
+            "and good pairs need {small:,}. Record more steps (a lower `every`), or run the "
+            "trained model on a whole corpus: {score}",
             distinct=distinct,
             small=_SMALL,
             score=_SCORE,
         )
-        doubts.append(("poor" if distinct < _TINY else "fair", note))
+        problems.append(("poor" if distinct < _TINY else "fair", note))
     if evidence.lexicon.language.code == UNKNOWN:
         note = tr(
-            "The language was not recognised, so forms of one word may be listed as synonyms. "
-            "Name it with analyze synonyms --language."
+            "The language was not recognized, so forms of one word may be listed as synonyms. "
+            "Set the language with analyze synonyms --language."
         )
-        doubts.append(("fair", note))
-    return doubts
+        problems.append(("fair", note))
+    return problems

@@ -1,4 +1,4 @@
-"""BLEU: per sentence with nltk, and per corpus from counts that add up."""
+"""BLEU, from n-gram counts that can be summed. It equals sacrebleu's `effective_order` score."""
 
 import math
 import re
@@ -28,14 +28,19 @@ _RULES = (
     (r"([.,])([^0-9])", " $1 $2"),
     (r"([0-9])(-)", "$1 $2 "),
 )
-_CHINESE_SHARE = 0.2
+_CHINESE_FRACTION = 0.2
 
 
 def choose_unit(references: Sequence[str], segment: bool = False) -> Unit:
-    """Words, unless a good part of the text is Chinese."""
+    """The unit that BLEU counts: words, unless much of the text is Chinese.
+
+    Args:
+        references: The reference texts.
+        segment: Count Chinese words instead of Chinese characters.
+    """
     texts = pl.Series(references, dtype=pl.String)
     chinese, letters = (int(texts.str.count_matches(p).sum()) for p in (r"\p{Han}", r"\p{L}"))
-    if chinese > _CHINESE_SHARE * letters:
+    if chinese > _CHINESE_FRACTION * letters:
         return "segmented words" if segment else "characters"
     return "words"
 
@@ -65,23 +70,14 @@ def _segment(texts: Sequence[str]) -> list[str]:
 def sentence_bleu(
     references: Sequence[str], hypotheses: Sequence[str], unit: Unit
 ) -> list[float | None]:
-    """nltk's BLEU of each pair, from 0 to 100. None where the reference is empty."""
-    if len(references) != len(hypotheses):
-        raise RanklensError(tr("BLEU needs one hypothesis for each reference"))
-    from nltk.translate import bleu_score
+    """The BLEU of each pair, from 0 to 100, or None where the reference is empty.
 
-    smoothing = bleu_score.SmoothingFunction().method3
-    units = split_units([*references, *hypotheses], unit).to_list()
-    return [
-        # Without these two options, a perfect match of three words scores 1e-77.
-        100.0
-        * bleu_score.sentence_bleu(
-            [reference], hypothesis, smoothing_function=smoothing, auto_reweigh=True
-        )
-        if reference
-        else None
-        for reference, hypothesis in zip(units, units[len(references) :], strict=False)
-    ]
+    Args:
+        references: The reference texts.
+        hypotheses: One prediction for each reference.
+        unit: What to count, from `choose_unit`.
+    """
+    return [bleu_from_counts(row) for row in bleu_counts(references, hypotheses, unit).iter_rows()]
 
 
 def bleu_counts(references: Sequence[str], hypotheses: Sequence[str], unit: Unit) -> pl.DataFrame:
@@ -114,7 +110,7 @@ def bleu_counts(references: Sequence[str], hypotheses: Sequence[str], unit: Unit
 
 
 def bleu_from_counts(counts: Sequence[float]) -> float | None:
-    """Corpus BLEU, from 0 to 100, of summed `COUNT_COLUMNS`, smoothed like `sentence_bleu`."""
+    """BLEU from 0 to 100, with exponential smoothing, of one row or a sum of `bleu_counts`."""
     reference_length, ngrams, matches = counts[0], counts[1:5], counts[5:9]
     if not reference_length:
         return None
@@ -127,7 +123,3 @@ def bleu_from_counts(counts: Sequence[float]) -> float | None:
             logs.append(math.log((matched or floor) / total))
     brevity = min(0.0, 1 - reference_length / ngrams[0])
     return 100 * math.exp(brevity + sum(logs) / len(logs))
-
-
-def corpus_bleu(references: Sequence[str], hypotheses: Sequence[str], unit: Unit) -> float | None:
-    return bleu_from_counts(bleu_counts(references, hypotheses, unit).sum().row(0))

@@ -1,10 +1,12 @@
-"""Chinese: jieba cuts it into words, and OpenCC folds its two scripts into one."""
+"""Chinese text: jieba segments it, and OpenCC converts between simplified and traditional."""
 
 import re
 import warnings
 from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
+
+import polars as pl
 
 _HAN = re.compile("[\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]+")
 # Traditional spellings that OpenCC leaves alone, because simplified text has them too.
@@ -16,6 +18,7 @@ def is_han(text: str) -> bool:
     return _HAN.fullmatch(text) is not None
 
 
+@lru_cache(maxsize=50_000)
 def fold_script(text: str) -> str:
     """`text` in simplified characters, one for one, so that offsets hold."""
     if not _HAN.search(text):
@@ -45,28 +48,28 @@ def match_script(word: str, sentence: str) -> str:
 @lru_cache(maxsize=50_000)
 def cut(run: str) -> tuple[str, ...]:
     """The words of a run of Chinese characters, in the script that it came in."""
-    # jieba's dictionary is simplified. Its guesses at unknown words glue real ones together.
+    # jieba's dictionary is simplified. Its HMM for unknown words joins real words by mistake.
     lengths = map(len, _segmenter().cut(fold_script(run), HMM=False))
     return tuple(run[start:end] for start, end in pairwise(accumulate(lengths, initial=0)))
 
 
 def frequency(word: str) -> int:
-    """How common the segmenter's dictionary holds `word` to be: 0 for what is no word."""
+    """The count of `word` in jieba's dictionary, or 0 if it is not listed."""
     return int(_segmenter().FREQ.get(fold_script(word), 0))
 
 
 def dictionary(rarest: int) -> list[str]:
-    """The segmenter's words that are at least this common."""
+    """The words of jieba's dictionary with a count of `rarest` or more."""
     return [word for word, count in _segmenter().FREQ.items() if count >= rarest and is_han(word)]
 
 
 def part_of_speech(word: str) -> str:
     """The dictionary's tag, such as n, v, a, nr (a person) or m (a number); "" if it has none."""
-    return _tags().get(fold_script(word), "")
+    return str(_segmenter().tags.get(fold_script(word), ""))
 
 
 def is_particle(word: str) -> bool:
-    """Conjunctions, prepositions and adverbs of one character. 但 and 且 fill the same gaps."""
+    """Whether `word` is a conjunction, a preposition, a particle or a one-character adverb."""
     if not is_han(word):
         return False
     tag = part_of_speech(word)
@@ -97,15 +100,19 @@ def _segmenter() -> Any:
         warnings.simplefilter("ignore")  # about pkg_resources and escapes in its patterns
         import jieba
 
-    # Its own start-up logs, and trusts a marshal file in the shared temporary folder.
+    # jieba's own loader is several times slower, and it unmarshals a cache file from the shared
+    # temporary folder. The table that it needs lists every prefix of a word, with a count of 0.
     segmenter = jieba.Tokenizer()
-    segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
-    segmenter.initialized = True
+    with segmenter.get_dict_file() as file:
+        columns = {"word": pl.String, "count": pl.Int64, "tag": pl.String}
+        table = pl.read_csv(file.read(), has_header=False, separator=" ", schema=columns)
+    words, lengths = table["word"], table["word"].str.len_chars()
+    prefixes = pl.concat(
+        words.filter(lengths > n).str.head(n) for n in range(1, lengths.to_numpy().max())
+    )
+    segmenter.FREQ = dict.fromkeys(prefixes.unique().to_list(), 0)
+    listed = words.to_list()
+    segmenter.FREQ.update(zip(listed, table["count"].to_list(), strict=True))
+    segmenter.total, segmenter.initialized = table["count"].sum(), True
+    segmenter.tags = dict(zip(listed, table["tag"].to_list(), strict=True))
     return segmenter
-
-
-@cache
-def _tags() -> dict[str, str]:
-    with _segmenter().get_dict_file() as file:
-        fields = file.read().decode().split()
-    return dict(zip(fields[0::3], fields[2::3], strict=True))

@@ -1,4 +1,4 @@
-"""Making a synonym fit its place: inflection, case, script, and "a" or "an"."""
+"""Adapt a synonym to its sentence: inflection, case, script, and "a" or "an"."""
 
 import re
 from functools import lru_cache
@@ -30,7 +30,7 @@ def same_inflection(word: str, synonym: str, before: str, language: Language) ->
     if not adjectives and any(
         bool(ours & tags) != bool(theirs & tags) for tags in ({"VBD", "VBN"}, {"VBG"})
     ):
-        return False  # that "talk" and "spoke" are both nouns too is no agreement
+        return False  # "talk" and "spoke" differ in tense, although both are also nouns
     if {"VBD", "VBN"} <= ours and len({"VBD", "VBN"} & theirs) == 1:
         # "started" is "began" or "begun", and only an auxiliary tells which.
         return ("VBN" if _follows_auxiliary(before) else "VBD") in theirs
@@ -113,7 +113,7 @@ def _ending(word: str, language: Language) -> tuple[bool, str]:
 
 
 def nearby(text: str, start: int, end: int) -> str:
-    """Enough around a word to tell its script and style by, however long the text."""
+    """The text around `start:end`: enough to detect its script and its use of capitals."""
     return text[max(0, start - 200) : end + 200]
 
 

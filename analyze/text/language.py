@@ -1,4 +1,4 @@
-"""What differs between languages: lemmas, stems, function words and negation."""
+"""Language detection, and the lemmas, stems and function words of each language."""
 
 import re
 import unicodedata
@@ -13,16 +13,12 @@ from analyze.text.words import segment
 from reports.locale import tr
 
 UNKNOWN = "und"
-_STEMMERS = {
-    "ar": "arabic", "da": "danish", "de": "german", "en": "english", "es": "spanish",
-    "fi": "finnish", "fr": "french", "hu": "hungarian", "it": "italian", "nb": "norwegian",
-    "nl": "dutch", "pt": "portuguese", "ro": "romanian", "ru": "russian", "sv": "swedish",
-}  # fmt: skip
+_STEMMERS = "ar da de en es fi fr hu it nb nl pt ro ru sv"
 
 
 @dataclass(frozen=True)
 class Language:
-    """A language by its ISO 639 code. Chinese words are understood in any of them."""
+    """A language, by its ISO 639 code. Chinese words are handled whatever the code is."""
 
     code: str
 
@@ -40,7 +36,7 @@ class Language:
         return _lemma(word, self.code)
 
     def key(self, word: str) -> str:
-        """The same for all forms of one word, whatever their case, script or inflection."""
+        """A key that is the same for all forms of a word, in any case, script or inflection."""
         return self.lemma(word).casefold()
 
     def is_headword(self, word: str) -> bool:
@@ -56,11 +52,11 @@ class Language:
         return _english_inflections(word.lower()) if self.code == "en" else ()
 
     def stem(self, word: str) -> str:
-        """Cruder than `key`: it also joins words that are derived from one another."""
+        """The Snowball stem. Unlike `key`, it is also the same for words derived from one root."""
         return _stemmer(self.code)(chinese.fold_script(word).lower())
 
     def knows(self, word: str) -> bool:
-        """Whether the lemmatiser or the segmenter holds `word` to be a word."""
+        """Whether `word` is in the lemmatizer's dictionary, or in jieba's."""
         if chinese.is_han(word):
             return chinese.frequency(word) > 0
         if self.code == "en":
@@ -72,7 +68,7 @@ class Language:
         return simplemma.is_known(word, self.code)
 
     def is_listed_name(self, word: str) -> bool:
-        """Whether the lemmatiser gives a lower-case word a capital, as it does "boston"."""
+        """Whether the lemmatizer capitalizes a lower-case word, as it does "boston"."""
         if self.capitalises_nouns or not word.islower() or not _has_lemmas(self.code):
             return False
         import simplemma
@@ -89,12 +85,12 @@ class Language:
 def named_language(code: str) -> Language:
     """The language that the user asked for, as in "de" or "pt-BR"."""
     short = code.lower().replace("_", "-").partition("-")[0]
-    if short in ("zh", UNKNOWN) or short in _STEMMERS or _has_lemmas(short):
+    if short in ("zh", UNKNOWN) or short in _STEMMERS.split() or _has_lemmas(short):
         return Language(short)
     raise RanklensError(
         tr(
-            "no lemmatiser for the language {code!r}: give a code such as en, de or zh, or "
-            "{unknown} to compare words as they are spelled",
+            "the language {code!r} is not supported. Pass a code such as en, de or zh, or "
+            "{unknown} to compare words exactly as they are spelled",
             code=code,
             unknown=UNKNOWN,
         )
@@ -124,8 +120,9 @@ def _english_lemma(word: str) -> str:
     return next((lemmas[part][0] for part in ("VERB", "NOUN", "ADJ") if part in lemmas), word)
 
 
+@lru_cache(maxsize=100_000)
 def _english_lemmas(word: str) -> dict[str, tuple[str, ...]]:
-    """By part of speech. simplemma's English is less sure: it takes "gone" to "gan"."""
+    """By part of speech. simplemma is less accurate in English: it gives "gan" for "gone"."""
     from lemminflect import getAllLemmas
 
     return dict(getAllLemmas(word))
@@ -157,11 +154,12 @@ def _has_lemmas(code: str) -> bool:
 
 @cache
 def _stemmer(code: str) -> Callable[[str], str]:
-    if code not in _STEMMERS:
+    if code not in _STEMMERS.split():
         return str
-    from nltk.stem.snowball import SnowballStemmer
+    from Stemmer import Stemmer
 
-    return lru_cache(maxsize=100_000)(SnowballStemmer(_STEMMERS[code]).stem)
+    stem: Callable[[str], str] = Stemmer("no" if code == "nb" else code).stemWord
+    return stem
 
 
 @cache
@@ -185,11 +183,15 @@ _TWO_LETTERS = {
     "zho": "zh", "cmn": "zh", "yue": "zh", "jpn": "ja", "kor": "ko", "rus": "ru", "ukr": "uk",
     "ara": "ar", "arb": "ar", "hin": "hi", "ron": "ro", "ell": "el", "heb": "he", "tha": "th",
 }  # fmt: skip
-_TELLTALE = {code: set(words.split()) for code, words in function_words.TELLTALE.items()}
+_DISTINCTIVE = {code: set(words.split()) for code, words in function_words.DISTINCTIVE.items()}
 
 
 def detect_language(words_by_frequency: Iterable[str]) -> Language:
-    """The language of a corpus, from its commonest words."""
+    """Detect the language of a corpus, without loading a dictionary.
+
+    Args:
+        words_by_frequency: The corpus's words, the most frequent first.
+    """
     commonest = [word.lower() for word in islice(words_by_frequency, 60)]
     if 2 * sum(map(chinese.is_han, commonest)) > len(commonest):
         return Language("zh")
@@ -199,14 +201,14 @@ def detect_language(words_by_frequency: Iterable[str]) -> Language:
 
 
 def language_of(text: str) -> Language:
-    """The language of one text, which may be too short to have many common words."""
+    """Detect the language of one `text`, which may be too short for `detect_language`."""
     words, english = segment(text), Language("en")
     if 2 * sum(map(chinese.is_han, words)) >= len(words) > 0:
         return Language("zh")
     # Names and terms are in no dictionary, and mostly have capitals.
     plain = [word for word in words if word.isalpha() and word.islower()] or words
     known = sum(english.knows(word) or english.is_function_word(word) for word in plain)
-    votes = _votes({word.lower() for word in words}, _TELLTALE)
+    votes = _votes({word.lower() for word in words}, _DISTINCTIVE)
     best = max(votes, key=votes.__getitem__)
     if known >= (0.5 if best == "en" else 0.8) * len(plain):
         return english
@@ -214,18 +216,23 @@ def language_of(text: str) -> Language:
 
 
 def is_other_language(code: str, text: str) -> bool:
-    """Whether a sentence shows that it is not in this language. Most short ones show nothing."""
+    """Whether a sentence is clearly not in a language. Most short sentences give False.
+
+    Args:
+        code: The expected language, as a code of two or three letters.
+        text: The sentence.
+    """
     code = _TWO_LETTERS.get(code, code)
     script = next((name for name, codes in _SCRIPTS.items() if code in codes.split()), None)
     letters = {name: len(re.findall(f"[{ranges}]", text)) for name, ranges in _LETTERS.items()}
     total = sum(letters.values())
     if script is None or total < 3:
         return False
-    # Names in Latin letters are at home in any script, but seldom the other way round.
+    # Text in any script may contain names in Latin letters, but the reverse is rare.
     if letters[script] == 0 or (script == "Latn" and letters[script] < total / 2):
         return True
     # In one sentence, a word that languages share ("in", "die") would outvote the truth.
-    votes = _votes(set(re.findall(r"\w+", text.lower())), _TELLTALE)
+    votes = _votes(set(re.findall(r"\w+", text.lower())), _DISTINCTIVE)
     return votes.get(code) == 0 and any(votes.values())
 
 

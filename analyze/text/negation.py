@@ -1,6 +1,6 @@
 """Whether a translation has lost its source's negation.
 
-It takes a plain negation in the source to accuse, and any hint of one in the target to excuse.
+The test is cautious: the source needs an explicit negation, and the target no hint of one.
 """
 
 import polars as pl
@@ -13,7 +13,7 @@ _PLAIN = {
     "zh": r"[不没沒]",
 }
 # Sayings and questions in which the word negates nothing.
-_IDLE = {
+_NOT_NEGATING = {
     "en": r"[^.!?]*\?|\bno\s*[,.!]|\bno (matter|doubt|sooner|wonder|more than|less than)\b"
     r"|\b(not|n['’]t) (only|just|help|wait)\b|\b(nothing|none) (but|other)\b|\bor not\b"
     r"|n['’]t (help|wait|hesitate)\b|\bnot least\b|(\bnot|n['’]t)\b[^.!?]*\b(until|till)\b",
@@ -38,15 +38,21 @@ LANGUAGES = tuple(_PLAIN)
 
 
 def has_negation(texts: pl.Series, language: str) -> pl.Series:
-    """Whether each text plainly denies something."""
-    said = texts.str.replace_all(f"(?i){_IDLE[language]}", " ")
+    """Whether each of `texts` has an explicit negation. `language` is one of `LANGUAGES`."""
+    said = texts.str.replace_all(f"(?i){_NOT_NEGATING[language]}", " ")
     return said.str.contains(f"(?i){_PLAIN[language]}")
 
 
 def is_negation_lost(
     sources: pl.Series, targets: pl.Series, languages: tuple[str, str]
 ) -> pl.Series:
-    """Whether each source denies something, and no word of its target could."""
+    """Whether each source has a negation that no word of its target could express.
+
+    Args:
+        sources: The source texts.
+        targets: Their translations.
+        languages: The codes of the source and target languages, from `LANGUAGES`.
+    """
     source, target = languages
     # A corpus may have several target languages, of which `target` is only the commonest.
     signs = (*_PLAIN.values(), _HINTED[target], _HINTED["zh"])

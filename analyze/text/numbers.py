@@ -58,7 +58,7 @@ class Number:
     end: int
     values: frozenset[float]  # "1,500" has two readings
     parts: frozenset[float] = frozenset()  # "14.30" may be two numbers
-    firm: bool = True  # a translation has to keep it; "one" may be no number at all
+    required: bool = True  # a translation has to keep it; "one" may be no number at all
 
     def equals(self, other: "Number") -> bool:
         return bool(self.values & other.values) if self.values else self.parts == other.parts
@@ -75,15 +75,20 @@ def changed_numbers(source: str, target: str, languages: tuple[str, str]) -> lis
     """The target's numbers that the source lacks, if one of the source's is missing too.
 
     A number on one side alone is usually an idiom, or a word that was spelled out.
+
+    Args:
+        source: The source text.
+        target: Its translation.
+        languages: The codes of their languages, such as ("en", "zh").
     """
     given = numbers(source, languages[0])
-    firm = [number for number in given if number.firm]
-    if not firm:
+    required = [number for number in given if number.required]
+    if not required:
         return []
     written = numbers(target, languages[1])
-    if all(n.found_in(written) >= sum(map(n.equals, firm)) for n in firm):
+    if all(n.found_in(written) >= sum(map(n.equals, required)) for n in required):
         return []
-    return [number for number in written if number.firm and not number.found_in(given)]
+    return [number for number in written if number.required and not number.found_in(given)]
 
 
 def may_have_numbers(texts: pl.Series, language: str) -> pl.Series:
@@ -109,7 +114,7 @@ def _is_number_word(word: str, language: str) -> bool:
 
 
 def numbers(text: str, language: str) -> list[Number]:
-    """In digits, in Chinese numerals and, in some languages, in words."""
+    """The numbers of `text`: in digits, in Chinese numerals and, for some languages, in words."""
     written = [_written(found) for found in _NUMBER.finditer(text)]
     spelled = [
         number
@@ -124,7 +129,7 @@ def _month(found: re.Match[str]) -> Number:
     """Chinese numbers its months. Away from a date, May and August may be names."""
     near = found.string[max(0, found.start() - 4) : found.end() + 2]
     value = frozenset({float(found.lastindex or 0)})
-    return Number(*found.span(), value, firm=any(map(str.isdigit, near)))
+    return Number(*found.span(), value, required=any(map(str.isdigit, near)))
 
 
 def _written(found: re.Match[str]) -> Number:
@@ -154,7 +159,7 @@ def _han(found: re.Match[str]) -> Number:
     # 三四 is "three or four", and 三点五 may be a time.
     digits = "".join(re.findall("[〇零一二两三四五六七八九]", text))
     parts = [cn2an.cn2an(digit, "smart") for digit in digits if digits == text.replace("点", "")]
-    return Number(*found.span(), frozenset(values), frozenset(parts), firm=values != {1})
+    return Number(*found.span(), frozenset(values), frozenset(parts), required=values != {1})
 
 
 def _scaled(values: set[float] | frozenset[float], scale: str) -> frozenset[float]:
@@ -175,7 +180,7 @@ def _spelled(text: str, language: str) -> Iterator[Number]:
     if language not in _SPELLED_IN:
         return
     words = [_Word(found) for found in _WORD.finditer(text)]
-    # Most texts have no number, and this tells much sooner.
+    # Most texts have no number, and this test is much faster.
     plain = " ".join(word.found[0] for word in words)
     if alpha2digit(plain, language, 0) == plain:
         return
@@ -183,8 +188,8 @@ def _spelled(text: str, language: str) -> Iterator[Number]:
         start, end = words[found.start].found.start(), words[found.end - 1].found.end()
         # "One" and "second" have other senses, and "thousands" is no number.
         vague = re.search(r"(?i)(second|(dred|sand|lion)s)$", text[start:end])
-        firm = found.value > 1 and not vague
-        yield Number(start, end, frozenset({found.value}), firm=firm)
+        required = found.value > 1 and not vague
+        yield Number(start, end, frozenset({found.value}), required=required)
 
 
 def _in_context(number: Number, text: str) -> Number:
@@ -197,4 +202,4 @@ def _in_context(number: Number, text: str) -> Number:
     if years := re.search(r"(\d\d)\d\d[-–/]$", before):  # 2019–20
         values |= {100 * int(years[1]) + value for value in values}
     converted = _CONVERTED_AFTER.match(text, number.end) or _CONVERTED_BEFORE.search(before)
-    return replace(number, values=values, firm=number.firm and not converted)
+    return replace(number, values=values, required=number.required and not converted)

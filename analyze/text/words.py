@@ -1,4 +1,7 @@
-"""Text to words. Offsets are in bytes, because tokens may end inside a character."""
+"""Split text into words and find terms in it.
+
+Offsets are in bytes, because a token may end inside a character.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,7 +18,15 @@ _FOUND = pl.Schema({"line": pl.Int64, "start": pl.Int64, "end": pl.Int64, "word"
 
 
 def find_terms(texts: Sequence[str], terms: Sequence[str]) -> pl.DataFrame:
-    """Where `terms` stand as whole words, in any case or script. The longest match wins."""
+    """Find terms as whole words, in any case or script. The longest match wins.
+
+    Args:
+        texts: The texts to search.
+        terms: The words or phrases to find.
+
+    Returns:
+        A row per match: `line` (its text), `start` and `end` in bytes, and `word` (the term).
+    """
     found, reached, size = [], (-1, 0), 0
     spellings = _spellings(tuple(terms)) if terms else {}
     for line, start, end in term_spans(texts, terms):
@@ -32,7 +43,7 @@ def find_terms(texts: Sequence[str], terms: Sequence[str]) -> pl.DataFrame:
 def term_spans(
     texts: Sequence[str], terms: Sequence[str], overlapping: bool = False
 ) -> Iterator[tuple[int, int, int]]:
-    """The line, start and end of each, in characters."""
+    """Like `find_terms`, but yields the line, start and end of each match, in characters."""
     if not terms or not texts:
         return
     patterns = list(_spellings(tuple(terms)))
@@ -85,15 +96,24 @@ _UNIT = (
     rf"\p{{Han}}+|(?i:[cdjlmnst]|qu)['’]|{_LETTER}+(?:['’-]{_LETTER}+)*"
     r"|[^\p{L}\p{M}\p{N}\p{Han}\x{FFFD}]+"
 )
+# For each row of `split_words`: whether at most a space separates it from the previous word.
+FOLLOWS_A_WORD = (
+    (pl.col("line") == pl.col("line").shift()) & (pl.col("start") - pl.col("end").shift() <= 1)
+).fill_null(False)
 SCHEMA = pl.Schema(
     {"line": pl.Int64, "start": pl.Int64, "end": pl.Int64, "word": pl.String, "term": pl.Boolean}
 )
 
 
 def split_words(texts: Sequence[str], terms: Sequence[str] = ()) -> pl.DataFrame:
-    """A row per word of `texts`, in order: `line`, `start`, `end`, `word` and `term`.
+    """Split texts into words. Chinese is segmented with jieba.
 
-    Each of `terms` is one word, spelled as in `terms`.
+    Args:
+        texts: The texts.
+        terms: Phrases to keep as one word each, spelled as they are given here.
+
+    Returns:
+        A row per word, in order: `line` (its text), `start`, `end`, `word` and `term` (a flag).
     """
     found = find_terms(texts, terms)
     lines = list(texts)

@@ -13,10 +13,11 @@ from pathlib import Path
 
 import click
 
-from analyze.augment.files import as_objects
-from analyze.augment.options import Options
-from analyze.augment.stock import from_corpus
-from analyze.augment.with_model import plan_with
+from analyze.augment.from_model import replacements_from_model
+from analyze.augment.inputs import inputs_from_corpus
+from analyze.augment.options import AugmentOptions
+from analyze.augment.output import as_objects
+from analyze.augment.rewrite import new_examples
 from analyze.corpus import Corpus, Row
 from benchmarks.substitutes import items as sets
 from benchmarks.synonyms.rows import PARTS, read_pairs
@@ -28,10 +29,17 @@ _NLPAUG_ROWS = 100
 
 
 def ours(texts: list[str], model: str, threshold: float | None) -> tuple[list[dict], float]:
-    finder, options = sets.finder(model), Options(threshold=threshold)
+    finder, options = sets.finder(model), AugmentOptions(threshold=threshold)
     started = time.process_time()
     corpus = Corpus(tuple(Row(n, n, None, text) for n, text in enumerate(texts, 1)))
-    rows = list(as_objects(plan_with(finder, from_corpus(corpus), options).rows(options), None))
+    rows = list(
+        as_objects(
+            new_examples(
+                replacements_from_model(finder, inputs_from_corpus(corpus), options), options
+            ),
+            None,
+        )
+    )
     return rows, time.process_time() - started
 
 

@@ -12,8 +12,8 @@ import click
 import polars as pl
 
 from analyze import load
-from analyze.augment.options import Options
-from analyze.augment.plan import plan
+from analyze.augment.from_dump import replacements_from_dump
+from analyze.augment.options import AugmentOptions
 from analyze.corpus import Corpus, Row
 from analyze.dump import Dump
 from analyze.examples.passages import PassageDecoder
@@ -26,8 +26,13 @@ from benchmarks.synonyms.rows import ENGLISH, Target, read_responses, read_targe
 THRESHOLDS = (0.35, 0.25, 0.15)
 
 
-def ours(dump: Dump, corpus: Corpus, targets: list[Target], options: Options) -> list[list[str]]:
-    swaps = {int(example.id): example.swaps for example in plan(dump, options, corpus).examples}
+def ours(
+    dump: Dump, corpus: Corpus, targets: list[Target], options: AugmentOptions
+) -> list[list[str]]:
+    swaps = {
+        int(example.id): example.swaps
+        for example in replacements_from_dump(dump, options, corpus).examples
+    }
     found = []
     for number, target in enumerate(targets, 1):
         here = [swap for swap in swaps.get(number, ()) if swap.start == target.start]
@@ -83,9 +88,9 @@ def main(data: Path, folder: Path, model: str) -> None:
     responses = [row.target for row in read_responses(data / "dolly.jsonl", "report")]
     masked, _ = scored(model, sentences, folder / "masked", "word")
     dump, corpus = scored(model, sentences + responses, folder / "unmasked", "none")
-    methods = {"augment": ours(dump, corpus, targets, Options())}
+    methods = {"augment": ours(dump, corpus, targets, AugmentOptions())}
     for threshold in THRESHOLDS:
-        options = Options(threshold=threshold)
+        options = AugmentOptions(threshold=threshold)
         methods[f"augment --threshold {threshold}"] = ours(dump, corpus, targets, options)
     baselines = {
         "raw top-k, word in view": raw_top_k(dump, targets),

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from analyze.models.substitutes import scoring
+from analyze.models.substitutes import finder
 from benchmarks.substitutes import items as sets
 from benchmarks.synonyms.tune import fit
 
@@ -39,7 +39,7 @@ def samples(
     for item, candidates in zip(items, sets.weighed(model, items, work), strict=True):
         for candidate in candidates:
             if (approval := item.approval(candidate.text)) is not None:
-                yield scoring.features(candidate.signals), scale * approval
+                yield finder.features(candidate.signals), scale * approval
 
 
 def weights(names: Sequence[str], found: Sequence[Sample]) -> dict[str, float]:
@@ -57,7 +57,7 @@ def weights(names: Sequence[str], found: Sequence[Sample]) -> dict[str, float]:
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("work", type=click.Path(file_okay=False, path_type=Path))
-@click.option("-o", "--output", type=click.Path(path_type=Path), default=scoring.WEIGHTS_FILE)
+@click.option("-o", "--output", type=click.Path(path_type=Path), default=finder.WEIGHTS_FILE)
 def main(data: Path, work: Path, output: Path) -> None:
     def ordinary(model: str) -> list[Sample]:
         return list(samples(model, sets.labelled(data, model), work, _ACCEPTED))

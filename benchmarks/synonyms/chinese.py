@@ -10,8 +10,8 @@ import polars as pl
 
 import analyze
 from analyze.examples.alignment import RecordDecoder
-from analyze.synonyms.counts import Reading
-from analyze.synonyms.lexicon import stands_alone
+from analyze.synonyms.counts import WordReader
+from analyze.synonyms.lexicon import is_whole_word
 from analyze.synonyms.mine import mine
 from analyze.text.language import Language
 from analyze.text.relations import relation
@@ -49,11 +49,11 @@ def report_in_context(path: str, items: list[HardWord]) -> None:
     for item, lists in zip(asked, records["topk_ids"].to_list(), strict=True):
         spelled = (dump.vocabulary.decode(ids) for ids in zip(*lists, strict=True))
         raw.append((item, next(word for word in spelled if word != item.word)))
-    reading = Reading(RecordDecoder.of(dump), 0, tuple(item.word for item in items))
-    backed = reading.backed(reading.find(records)).sort("probability", descending=True)
+    reader = WordReader(RecordDecoder.of(dump), 0, tuple(item.word for item in items))
+    candidates = reader.read(records).candidates.sort("probability", descending=True)
     ours: dict[int, tuple[HardWord, str]] = {}
-    for line, word, head in backed["line", "word", "head"].iter_rows():
-        whole = word == asked[line].word and stands_alone(head, _CHINESE)
+    for line, word, head in candidates["line", "word", "prefix"].iter_rows():
+        whole = word == asked[line].word and is_whole_word(head, _CHINESE)
         if whole and relation(word, head, _CHINESE) == "none":
             ours.setdefault(line, (asked[line], head))
     print(f"{path}: the best candidate in each sentence")

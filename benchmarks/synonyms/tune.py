@@ -39,18 +39,22 @@ def fit(features: np.ndarray, offset: np.ndarray, hits: np.ndarray) -> np.ndarra
     return weights
 
 
-def read_trial(folder: Path, clue: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def read_trial(folder: Path, model_input: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The best pairs' signals, what the chosen weights add, and whether a thesaurus has them."""
     thesaurus = mine(analyze.load(folder))
     evidence = thesaurus.evidence
     pairs = evidence.pairs.top_k(_PAIRS, by=["mutual", "a", "b"]).sort("a", "b")
-    if evidence.clue != clue or pairs.is_empty():
-        raise click.ClickException(f"{folder} has no pairs that rest on the {clue}")
+    if evidence.model_input != model_input or pairs.is_empty():
+        raise click.ClickException(f"{folder} has no pairs that rest on the {model_input}")
     signals = pairs.select(**scoring.features())
-    used = scoring.choose_weights(evidence.pairs, evidence.clue)
-    chosen = [weight - scoring.FITTED[clue].get(name, 0) for name, weight in used.items()]
+    used = scoring.choose_weights(evidence.pairs, evidence.model_input)
+    chosen = [weight - scoring.FITTED[model_input].get(name, 0) for name, weight in used.items()]
     hits = np.array(listed(pairs["word", "synonym"].rows(), thesaurus.language.code), float)
-    return signals.select(USES[clue]).to_numpy(), signals.select(*used).to_numpy() @ chosen, hits
+    return (
+        signals.select(USES[model_input]).to_numpy(),
+        signals.select(*used).to_numpy() @ chosen,
+        hits,
+    )
 
 
 @click.command(help=__doc__)
@@ -67,10 +71,10 @@ def main(data: Path, work: Path, output: Path, share: float) -> None:
     pretrained.record_gpt2(data, "tune", work / "gpt2", round(70_000 * share))
     dumps = {"source": ("t5", "bart"), "word": ("roberta",), "context": ("gpt2",)}
     weights = {}
-    for clue, names in dumps.items():
-        trials = [read_trial(work / name, clue) for name in names]
+    for model_input, names in dumps.items():
+        trials = [read_trial(work / name, model_input) for name in names]
         fitted = fit(*map(np.concatenate, zip(*trials, strict=True)))
-        weights[clue] = dict(zip(USES[clue], fitted.round(2).tolist(), strict=True))
+        weights[model_input] = dict(zip(USES[model_input], fitted.round(2).tolist(), strict=True))
     output.write_text(json.dumps(weights, indent=2) + "\n")
 
 

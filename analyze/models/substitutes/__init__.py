@@ -1,4 +1,4 @@
-"""Substitutes for a word or phrase in its place, from a masked model or a translator."""
+"""Substitutes for a word or phrase in its sentence, from a masked model or a translation model."""
 
-# Scores from which a substitute mostly keeps the meaning, and nearly always.
+# A substitute usually keeps the meaning from a score of SAFE, and nearly always from SURE.
 SAFE, SURE = 0.42, 0.6

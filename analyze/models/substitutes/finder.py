@@ -1,47 +1,76 @@
-"""Slots to their substitutes, with either kind of model."""
+"""Find and score the substitutes for slots, with either kind of model.
 
-from collections.abc import Iterator, Sequence
+The score is a logistic function of a candidate's signals, with fitted weights.
+"""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from analyze.errors import RanklensError
 from analyze.models.loading import LoadedModel, load_model
 from analyze.models.options import ScoreOptions
-from analyze.models.substitutes import scoring
-from analyze.models.substitutes.masked import Masked
+from analyze.models.substitutes.masked import MaskedModel
 from analyze.models.substitutes.slots import Candidate, Slot, Substitute
-from analyze.models.substitutes.translator import Translator
+from analyze.models.substitutes.translator import TranslationModel
 from analyze.text.language import Language
 from reports.locale import Phrase, tr
+
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")  # written by `make fit-substitutes`
+FITTED: dict[str, dict[str, float]] = json.loads(WEIGHTS_FILE.read_bytes())
+_LOGARITHMS = ("twice", "twice_raw", "hidden", "apart", "akin", "expected", "own", "word")
+
+
+def features(signals: Mapping[str, float]) -> dict[str, float]:
+    """The signals, and the square roots of probabilities, which separate the likely words."""
+    roots = {f"{name}_root": math.exp(signals[name] / 2) for name in _LOGARITHMS if name in signals}
+    return {"bias": 1.0, **signals, **roots}
+
+
+def score(signals: Mapping[str, float], weights: Mapping[str, float]) -> float:
+    values = features(signals)
+    total = sum(weight * values.get(name, 0) for name, weight in weights.items())
+    return (1 + math.tanh(total / 2)) / 2
+
 
 # Each slot holds a dozen vectors of the vocabulary's size.
 _SLOTS_AT_ONCE = 64
 
 
 class Finder:
-    """`prefix` goes before each source of a translator. None picks one of T5's own."""
+    """Finds substitutes.
+
+    Args:
+        loaded: A masked model or a translation model.
+        prefix: The text to put before each source. None selects the task prefix of T5.
+    """
 
     def __init__(self, loaded: LoadedModel, prefix: str | None = None) -> None:
         if loaded.task == "causal":
             raise RanklensError(
                 tr(
-                    "a left-to-right model does not see what follows a word: give a masked model, "
+                    "a causal language model cannot see what follows a word. Use a masked model, "
                     "such as distilbert/distilroberta-base or google-bert/bert-base-chinese, or a "
-                    "translator"
+                    "translation model"
                 )
             )
-        self.model = Masked(loaded) if loaded.task == "masked" else Translator(loaded, prefix)
+        self.model = (
+            MaskedModel(loaded) if loaded.task == "masked" else TranslationModel(loaded, prefix)
+        )
 
     @property
     def translates(self) -> bool:
-        return isinstance(self.model, Translator)
+        return isinstance(self.model, TranslationModel)
 
-    def doubts(self, words: Sequence[str], language: Language) -> list[Phrase]:
-        """A warning, if these common words of a corpus are strange to the model."""
-        if isinstance(self.model, Translator) or self.model.speaks(words):
+    def language_warnings(self, words: Sequence[str], language: Language) -> list[Phrase]:
+        """A warning, if these common words of a corpus are unknown to the model."""
+        if isinstance(self.model, TranslationModel) or self.model.knows_language(words):
             return []
         return [
             tr(
-                "this model has few whole words of the text's language ({code}), so its scores "
-                "mean little: choose one that knows it, or the other --side",
+                "the model's vocabulary has few whole words of the text's language ({code}), so "
+                "its scores are unreliable. Use a model for that language, or the other --side",
                 code=language.code,
             )
         ]
@@ -49,11 +78,13 @@ class Finder:
     def candidates(
         self, slots: Sequence[Slot], count: int, phrases: bool = True
     ) -> Iterator[list[Candidate]]:
-        """For each slot, with their signals. None where the model cannot read the word."""
+        """The candidates for each slot, with their signals. Empty if the model cannot read it."""
         for first in range(0, len(slots), _SLOTS_AT_ONCE):
             chunk = slots[first : first + _SLOTS_AT_ONCE]
             readable = list(dict.fromkeys(filter(self.model.can_read, chunk)))
-            found = dict(zip(readable, self.model.weigh(readable, count, phrases), strict=True))
+            found = dict(
+                zip(readable, self.model.candidates(readable, count, phrases), strict=True)
+            )
             yield from (found.get(slot, []) for slot in chunk)
 
     def __call__(
@@ -66,8 +97,8 @@ class Finder:
 
 def ranked(slot: Slot, candidates: Sequence[Candidate], kind: str) -> list[Substitute]:
     """Best first, and each word in one form only."""
-    weights = scoring.FITTED[kind]
-    scored = [Substitute(c.text, scoring.score(c.signals, weights)) for c in candidates]
+    weights = FITTED[kind]
+    scored = [Substitute(c.text, score(c.signals, weights)) for c in candidates]
     best: dict[str, Substitute] = {}
     for substitute in sorted(scored, key=lambda one: -one.score):
         best.setdefault(slot.language.key(substitute.text), substitute)

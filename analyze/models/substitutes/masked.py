@@ -1,8 +1,8 @@
-"""Candidates from a masked model, and its evidence on each.
+"""Candidates from a masked model, with the signals that score them.
 
-A model that must guess a hidden word offers whatever fits the gap. So it is shown the sentence
-first, and then asked to fill the gap in a second copy: it means to repeat the word, and its
-runners-up are the words that it would take for it.
+A model that predicts a masked word suggests anything that fits the gap. So it first reads the whole
+sentence, and then fills the gap in a second copy. It tries to repeat the word, and its next best
+predictions are words of similar meaning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,17 +14,29 @@ from typing import Any
 import numpy as np
 
 from analyze.models.loading import LoadedModel
-from analyze.models.substitutes.forms import differing, fitted, forms, spelling_signals
-from analyze.models.substitutes.reading import Answer, Query, Reader
-from analyze.models.substitutes.slots import Candidate, Slot
-from analyze.models.substitutes.words import Table, Words, unit
+from analyze.models.substitutes.queries import (
+    Answer,
+    ModelWords,
+    Query,
+    QueryRunner,
+    WordTable,
+    unit,
+)
+from analyze.models.substitutes.slots import (
+    Candidate,
+    Slot,
+    agreeing_forms,
+    differing,
+    spelling_signals,
+    usable_forms,
+)
 from analyze.text import chinese
 
 _WIDE, _NARROW = 10, 5  # words, or Chinese characters, on either side
-_LOOKED_AT = 60
+_SHORTLIST = 60
 _BEAM = 3
 _FLOOR = -30.0
-# Alternatives and opposites answer the first question, and words of like meaning the second.
+# Alternatives and opposites answer the "apart" prompt, and synonyms answer the "akin" prompt.
 _PROMPTS = {
     "en": {"apart": ("Is it {word} or ", "?")},
     "en-large": {
@@ -33,14 +45,14 @@ _PROMPTS = {
     },
     "zh": {"apart": ("是{word}还是", "？"), "akin": ("近义词：{word}、", "。")},
 }
-_LARGE = 300e6  # parameters. A smaller model makes nothing of the second question in English
-# How candidates are picked for rereading. Chosen: the fitted weights need the rereading.
+_LARGE = 300e6  # parameters. A smaller model cannot answer the English "akin" prompt
+# Hand-set weights for the shortlist. The fitted score needs a pass with each candidate in place.
 _PICK = {"twice": 1.0, "hidden": 0.3, "akin": 0.6}
 _PICK_EMBEDDING, _PICK_OTHER_LENGTH, _PICK_FRESH, _PICK_COMMON = 9.0, -2.0, 5.0, 1.0
 
 
 @dataclass
-class _Case:
+class _SlotState:
     """One slot on its way through the passes."""
 
     slot: Slot
@@ -50,9 +62,13 @@ class _Case:
     cosines: np.ndarray | None = None  # to each word of one token
 
 
-class Masked:
+class MaskedModel:
     def __init__(self, loaded: LoadedModel) -> None:
-        self._tokenizer, self._read, self._words = loaded.tokenizer, Reader(loaded), Words(loaded)
+        self._tokenizer, self._read, self._words = (
+            loaded.tokenizer,
+            QueryRunner(loaded),
+            ModelWords(loaded),
+        )
         self._is_large = loaded.model.num_parameters() >= _LARGE
 
     def kind(self, slot: Slot) -> str:
@@ -68,31 +84,32 @@ class Masked:
             len(tokens) <= len(slot.word) if slot.is_han else bool(self._words.spaced.words)
         )
 
-    def speaks(self, words: Sequence[str]) -> bool:
+    def knows_language(self, words: Sequence[str]) -> bool:
         """Whether enough of a language's common words are single tokens."""
         whole = [
             word.lower() in self._words.spaced.index for word in words if not chinese.is_han(word)
         ]
         return len(whole) < 30 or 4 * sum(whole) >= len(whole)
 
-    def promise(self, slots: Sequence[Slot]) -> list[float]:
-        """A guess at each slot's best score, without a pass. It only orders the questions."""
+    def guess_scores(self, slots: Sequence[Slot]) -> list[float]:
+        """A guess at each slot's best score, without a pass. It only orders the search."""
         spaced = [slot for slot in slots if not slot.is_han and self._words.spaced.words]
         nearest = dict(zip(spaced, map(self._nearest, spaced, self._cosines(spaced)), strict=True))
         return [
-            _han_promise(slot.word) if slot.is_han else nearest.get(slot, 0) / 4 for slot in slots
+            _guess_chinese_score(slot.word) if slot.is_han else nearest.get(slot, 0) / 4
+            for slot in slots
         ]
 
     def vectors(self, slots: Sequence[Slot]) -> np.ndarray:
-        """What each slot's word means there."""
+        """The contextual embedding of each slot's word."""
         queries = [_in_place(slot, slot.word) for slot in slots]
         answers = self._read(queries)
         return np.stack([answers[query].vector for query in queries])
 
-    def weigh(self, slots: Sequence[Slot], count: int, phrases: bool) -> list[list[Candidate]]:
+    def candidates(self, slots: Sequence[Slot], count: int, phrases: bool) -> list[list[Candidate]]:
         """`count` candidates for each slot. Without `phrases`, of the likeliest lengths alone."""
-        cases = [_Case(slot, self._read.tokens(_in_place(slot, slot.word))) for slot in slots]
-        self._look([(case, n) for case in cases for n in _lengths(case, phrases)])
+        cases = [_SlotState(slot, self._read.tokens(_in_place(slot, slot.word))) for slot in slots]
+        self._add_views([(case, n) for case in cases for n in _lengths(case, phrases)])
         spaced = [case for case in cases if not case.slot.is_han]
         for case, cosines in zip(spaced, self._cosines([c.slot for c in spaced]), strict=True):
             case.cosines = cosines
@@ -100,16 +117,18 @@ class Masked:
         for case in cases:
             slot = case.slot
             if slot.among is not None:
-                case.offers = {form: form for word in slot.among for form in forms(slot, word)}
+                case.offers = {
+                    form: form for word in slot.among for form in agreeing_forms(slot, word)
+                }
                 continue
-            picked = list(islice(fitted(slot, self._offers(case)), count))
+            picked = list(islice(usable_forms(slot, self._offers(case)), count))
             several = len(case.tokens) > 1
-            picked += islice(fitted(slot, longer.get(id(case), ())), count if several else 1)
+            picked += islice(usable_forms(slot, longer.get(id(case), ())), count if several else 1)
             case.offers = {form: offer for offer, form in picked}
         reread = self._read(
             _in_place(case.slot, text) for case in cases for text in (case.slot.word, *case.offers)
         )
-        self._look(
+        self._add_views(
             [
                 (case, self._length(case, form, reread[_in_place(case.slot, form)]))
                 for case in cases
@@ -118,8 +137,8 @@ class Masked:
         )
         return [list(self._candidates(case, reread)) for case in cases]
 
-    def _look(self, wanted: list[tuple[_Case, int]]) -> None:
-        """Ask for the views of these gaps that are not yet there."""
+    def _add_views(self, wanted: list[tuple[_SlotState, int]]) -> None:
+        """Run the prompts for these gaps, unless they have been run."""
         asked = [(case, n, self._views(case.slot, n)) for case, n in wanted if n not in case.views]
         answers = self._read(query for *_, views in asked for query in views.values())
         for case, length, views in asked:
@@ -137,36 +156,36 @@ class Masked:
             views[name] = Query(before.format(word=word, sentence=sentence), gap, after)
         return views
 
-    def _table(self, case: _Case, length: int) -> Table | None:
+    def _table(self, case: _SlotState, length: int) -> WordTable | None:
         if case.slot.is_han:
             return self._words.han.get(length)
         return self._words.spaced if length == 1 else None
 
-    def _offers(self, case: _Case) -> Iterator[str]:
+    def _offers(self, case: _SlotState) -> Iterator[str]:
         """The dictionary's words, the most promising first."""
         ranked = []
         for length, views in case.views.items():
             if not (table := self._table(case, length)):
                 continue
-            merit: Any = sum(
+            priority: Any = sum(
                 weight * _among_others(table, views[name], case.slot)[0]
                 for name, weight in _PICK.items()
                 if name in views
             )
             if case.cosines is not None:
-                merit = merit + _PICK_EMBEDDING * case.cosines / self._words.usual_cosine
+                priority = priority + _PICK_EMBEDDING * case.cosines / self._words.usual_cosine
             else:
                 # Shown the word, the model keeps one of its characters: 患者 would never be 病人.
                 fresh = ~np.isin(table.ids[..., 0], case.tokens).any(1)
-                merit = merit + (_PICK_FRESH * fresh if length == 2 else _PICK_OTHER_LENGTH)
-                merit += _PICK_COMMON * table.commonness
-            best = np.argpartition(-merit, min(_LOOKED_AT, len(merit) - 1))[:_LOOKED_AT]
-            ranked += [(-merit[number], table.words[number]) for number in best]
+                priority = priority + (_PICK_FRESH * fresh if length == 2 else _PICK_OTHER_LENGTH)
+                priority += _PICK_COMMON * table.log_counts
+            best = np.argpartition(-priority, min(_SHORTLIST, len(priority) - 1))[:_SHORTLIST]
+            ranked += [(-priority[number], table.words[number]) for number in best]
         return (word for _, word in sorted(ranked))
 
-    def _phrases(self, cases: list[_Case]) -> dict[int, list[str]]:
+    def _phrases(self, cases: list[_SlotState]) -> dict[int, list[str]]:
         """Fill each gap of several tokens from the left, by beam search. Best first, by case."""
-        beams: list[tuple[_Case, int, list[tuple[float, list[int], np.ndarray]]]] = [
+        beams: list[tuple[_SlotState, int, list[tuple[float, list[int], np.ndarray]]]] = [
             (case, length, [(0.0, [], views["twice"].logprobs[0])])
             for case in cases
             for length, views in case.views.items()
@@ -200,15 +219,15 @@ class Masked:
             ]
         return {key: [text for _, text in sorted(texts)] for key, texts in found.items()}
 
-    def _entry(self, case: _Case, form: str) -> int | None:
+    def _entry(self, case: _SlotState, form: str) -> int | None:
         """Where a word of one token has the candidate's evidence: its own, or its offer's."""
         index = self._words.spaced.index
         return None if case.slot.is_han else index.get(form.lower(), index.get(case.offers[form]))
 
-    def _length(self, case: _Case, form: str, reread: Answer) -> int:
+    def _length(self, case: _SlotState, form: str, reread: Answer) -> int:
         return max(1, len(reread.ids)) if self._entry(case, form) is None else 1
 
-    def _candidates(self, case: _Case, reread: dict[Query, Answer]) -> Iterator[Candidate]:
+    def _candidates(self, case: _SlotState, reread: dict[Query, Answer]) -> Iterator[Candidate]:
         slot = case.slot
         original = reread[_in_place(slot, slot.word)]
         others: dict[tuple[int, str], tuple[np.ndarray, float]] = {}
@@ -223,14 +242,13 @@ class Masked:
                     others[length, name] = (
                         _among_others(table, view, slot) if table else (np.empty(0), 0.0)
                     )
-                shares, total = others[length, name]
-                own = _logprob(view, answer.ids) if entry is None else shares[entry] + total
+                relative, total = others[length, name]
+                own = _logprob(view, answer.ids) if entry is None else relative[entry] + total
                 signals[f"{name}_raw"] = max(own, _FLOOR)
                 signals[name] = float(np.clip(own - total, _FLOOR, 0))
             signals |= {
                 "meaning": self._alike(answer.vector, original.vector),
                 "doubt": np.log(1e-6 - _logprob(answer, answer.ids)),
-                "word_doubt": np.log(1e-6 - _logprob(original, original.ids)),
             }
             if case.cosines is None:
                 gap, same = views["hidden"].vector, case.views.get(len(original.ids))
@@ -272,16 +290,16 @@ class Masked:
     def _nearest(self, slot: Slot, cosines: np.ndarray) -> float:
         table = self._words.spaced
         best = np.argsort(-cosines)[:20]
-        nearest = next(fitted(slot, (table.words[number] for number in best)), None)
+        nearest = next(usable_forms(slot, (table.words[number] for number in best)), None)
         return float(cosines[table.index[nearest[0]]]) / self._words.usual_cosine if nearest else 0
 
 
-def _han_promise(word: str) -> float:
-    """Nouns mostly have siblings rather than synonyms, and a lone character has many senses."""
+def _guess_chinese_score(word: str) -> float:
+    """Nouns mostly have related words, not synonyms, and a single character has many senses."""
     return 0.3 if len(word) == 1 else 0.4 if chinese.part_of_speech(word).startswith("n") else 0.5
 
 
-def _lengths(case: _Case, phrases: bool) -> list[int]:
+def _lengths(case: _SlotState, phrases: bool) -> list[int]:
     """The gaps to fill, in tokens."""
     own, han = len(case.tokens), case.slot.is_han
     if case.slot.among is not None:
@@ -306,7 +324,7 @@ def _logprob(answer: Answer, ids: np.ndarray) -> float:
     return float(sum(row[token] for row, token in zip(answer.logprobs, ids, strict=False)))
 
 
-def _among_others(table: Table, answer: Answer, slot: Slot) -> tuple[np.ndarray, float]:
+def _among_others(table: WordTable, answer: Answer, slot: Slot) -> tuple[np.ndarray, float]:
     """Each word's log-probability given that it is not the slot's own, and their log total."""
     logprobs = table.logprobs(answer.logprobs)
     own = chinese.fold_script(slot.word).lower()

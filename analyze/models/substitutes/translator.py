@@ -1,7 +1,7 @@
-"""Candidates from a translator, and its evidence on each.
+"""Candidates from a translation model, with the signals that score them.
 
-The source pins the meaning. A candidate is judged with the words that follow it, since a model
-that writes from the left likes "see" for "look" until it reads the "at".
+The source fixes the meaning. A candidate is scored together with the words that follow it, because
+a left-to-right model accepts "see" for "look" until it reads the "at".
 """
 
 import re
@@ -18,8 +18,13 @@ from analyze.models.forward import collate
 from analyze.models.loading import LoadedModel
 from analyze.models.options import ScoreOptions
 from analyze.models.score import default_prefix
-from analyze.models.substitutes.forms import fitted, forms, spelling_signals
-from analyze.models.substitutes.slots import Candidate, Slot
+from analyze.models.substitutes.slots import (
+    Candidate,
+    Slot,
+    agreeing_forms,
+    spelling_signals,
+    usable_forms,
+)
 from reports.locale import tr
 
 _AHEAD = 3  # words, or Chinese characters
@@ -30,19 +35,19 @@ Tokens = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class _Case:
+class _Prompt:
     slot: Slot
     source: Tokens
     before: Tokens
 
 
-class Translator:
+class TranslationModel:
     def __init__(self, loaded: LoadedModel, prefix: str | None) -> None:
         self._loaded, self._tokenizer, self._prefix = loaded, loaded.tokenizer, prefix
 
     def can_read(self, slot: Slot) -> bool:
         if slot.source is None:
-            raise RanklensError(tr("this model is a translator, and needs the sentence's source"))
+            raise RanklensError(tr("a translation model needs the source of each sentence"))
         if self._prefix is None:
             row = Row(1, 1, slot.source, slot.text)
             self._prefix = default_prefix(self._loaded, [row], ScoreOptions())
@@ -54,17 +59,17 @@ class Translator:
     def kind(self, slot: Slot) -> str:
         return "translator"
 
-    def promise(self, slots: Sequence[Slot]) -> list[float]:
+    def guess_scores(self, slots: Sequence[Slot]) -> list[float]:
         return [0.5] * len(slots)
 
-    def weigh(self, slots: Sequence[Slot], count: int, phrases: bool) -> list[list[Candidate]]:
-        """As `Masked.weigh`."""
+    def candidates(self, slots: Sequence[Slot], count: int, phrases: bool) -> list[list[Candidate]]:
+        """As `Masked.candidates`."""
         cases = [self._case(slot) for slot in slots]
         found = self._search([case for case in cases if case.slot.among is None], phrases)
         offers = [
-            [form for word in case.slot.among for form in forms(case.slot, word)]
+            [form for word in case.slot.among for form in agreeing_forms(case.slot, word)]
             if case.slot.among is not None
-            else [form for _, form in fitted(case.slot, found[case])][: 2 * count]
+            else [form for _, form in usable_forms(case.slot, found[case])][: 2 * count]
             for case in cases
         ]
         asked = [
@@ -79,16 +84,16 @@ class Translator:
         ]
 
     def _candidate(
-        self, case: _Case, text: str, totals: dict[tuple[_Case, str], tuple[float, float]]
+        self, case: _Prompt, text: str, totals: dict[tuple[_Prompt, str], tuple[float, float]]
     ) -> Candidate:
         (own, sequel), (word, word_sequel) = totals[case, text], totals[case, case.slot.word]
         signals = {"own": own, "word": word, "sequel": sequel - word_sequel}
         signals |= spelling_signals(case.slot, text)
         return Candidate(text, {name: float(value) for name, value in signals.items()})
 
-    def _case(self, slot: Slot) -> _Case:
+    def _case(self, slot: Slot) -> _Prompt:
         source = self._tokenizer.encode(f"{self._prefix}{slot.source}", verbose=False)
-        return _Case(slot, tuple(source), self._target(slot.before.rstrip()))
+        return _Prompt(slot, tuple(source), self._target(slot.before.rstrip()))
 
     def _target(self, text: str) -> Tokens:
         """With any language tag in front, and without the end mark."""
@@ -99,7 +104,7 @@ class Translator:
     def _written(self, slot: Slot, text: str) -> Tokens:
         return self._target(slot.before + text + slot.around(_AHEAD)[1])
 
-    def _totals(self, asked: list[tuple[_Case, str]]) -> Iterator[tuple[float, float]]:
+    def _totals(self, asked: list[tuple[_Prompt, str]]) -> Iterator[tuple[float, float]]:
         """The log-probability of each text in its slot, and that of the words after it."""
         rows = [(case.source, self._written(case.slot, text)) for case, text in asked]
         for (case, text), (_, ids), (steps, _) in zip(asked, rows, self._run(rows), strict=True):
@@ -107,10 +112,10 @@ class Translator:
             start = min(len(case.before), len(ids))
             yield steps[start:end].sum(), steps[end:].sum()
 
-    def _search(self, cases: list[_Case], phrases: bool) -> dict[_Case, list[str]]:
+    def _search(self, cases: list[_Prompt], phrases: bool) -> dict[_Prompt, list[str]]:
         """What else the model would write, likeliest first. It may leave the word at any token."""
-        beams: dict[_Case, list[tuple[float, Tokens]]] = {case: [(0.0, ())] for case in cases}
-        found: dict[_Case, list[tuple[float, str]]] = {case: [] for case in cases}
+        beams: dict[_Prompt, list[tuple[float, Tokens]]] = {case: [(0.0, ())] for case in cases}
+        found: dict[_Prompt, list[tuple[float, str]]] = {case: [] for case in cases}
         for _ in range(_MOST_TOKENS):
             asked = [(case, total, ids) for case, beam in beams.items() for total, ids in beam]
             rows = [(case.source, case.before + ids) for case, _, ids in asked]

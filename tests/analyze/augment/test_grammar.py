@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analyze.augment.context import Contexts
-from analyze.augment.examples import Example, Swap
-from analyze.augment.guards import Guards
+from analyze.augment.examples import OriginalExample, Replacement
+from analyze.augment.filters import ReplacementFilter
 from analyze.augment.rewrite import apply
+from analyze.augment.usage import CorpusUsage
 from analyze.examples.passages import Part
 from analyze.text import grammar
 from analyze.text.language import Language
@@ -57,7 +57,7 @@ def test_german_endings():
     ],
 )
 def test_a_and_an_follow_the_sound(before, synonym, after):
-    swap = Swap(0, len(before), "word", synonym, 1, 1)
+    swap = Replacement(0, len(before), "word", synonym, 1, 1)
     assert apply([Part("text", before + "word")], [swap], True)[0].text == after + synonym
 
 
@@ -77,25 +77,30 @@ def test_a_and_an_follow_the_sound(before, synonym, after):
     ],
 )
 def test_opposites_are_refused_both_ways(code, word, opposite):
-    guards = Guards(Language(code), frozenset(), frozenset())
-    assert not guards.allows_pair(word, opposite) and not guards.allows_pair(opposite, word)
+    rules = ReplacementFilter(Language(code), frozenset(), frozenset())
+    for old, new in ((word, opposite), (opposite, word)):
+        assert not rules.allows(old, Replacement(0, 0, old, new, 1))
 
 
 def test_the_corpus_speaks_against_a_synonym_that_never_takes_the_next_word():
     nouns = ["sky", "sea", "moon", "road", "map", "door"]
     texts = [f"We {verb} the {noun}." for verb in ("look at", "see", "stare at") for noun in nouns]
-    swaps = tuple(Swap(0, 3, "look", synonym, 1, 1) for synonym in ("see", "stare"))
-    examples = [Example("", (Part("text", t),), swaps if t == texts[0] else ()) for t in texts]
-    see, stare = (Contexts(examples, ENGLISH, ()).support(texts[0], swap) for swap in swaps)
-    assert see.contradicted and not see.attested
-    assert stare.attested and not stare.contradicted
+    swaps = tuple(Replacement(0, 3, "look", synonym, 1, 1) for synonym in ("see", "stare"))
+    examples = [
+        OriginalExample("", (Part("text", t),), swaps if t == texts[0] else ()) for t in texts
+    ]
+    usage, (see, stare) = CorpusUsage(examples, ENGLISH, ()), swaps
+    assert not usage.supports(texts[0], see, strict=False)
+    assert usage.supports(texts[0], stare, strict=True)
 
 
 def attested(texts, word, synonym, language=ENGLISH):
     """Whether the corpus `texts` allows `synonym` for `word` in the first of them."""
-    swap = Swap(0, texts[0].index(word), word, synonym, 1, 1)
-    examples = [Example("", (Part("text", t),), (swap,) if t == texts[0] else ()) for t in texts]
-    return Contexts(examples, language, ()).support(texts[0], swap).attested
+    swap = Replacement(0, texts[0].index(word), word, synonym, 1, 1)
+    examples = [
+        OriginalExample("", (Part("text", t),), (swap,) if t == texts[0] else ()) for t in texts
+    ]
+    return CorpusUsage(examples, language, ()).supports(texts[0], swap, strict=True)
 
 
 def test_a_synonym_may_take_a_new_neighbour_but_not_join_a_set_phrase():

@@ -54,9 +54,9 @@ def test_a_labelled_file_keeps_its_labels_and_says_why_rows_stayed(model, tmp_pa
     )
     assert (second["label"], second["original"]) == ("bad", REVIEWS[1][0])
     assert json.loads(first["replacements"])[0]["word"] == "doctor"
-    assert "2 new examples from 2 of the 5 rows" in result.stdout
-    assert "1 unchanged: every word is guarded" in result.stderr
-    assert "2 unchanged: no substitute scored high enough" in result.stderr
+    assert "2 new examples from 2 of the 5 original examples" in result.stdout
+    assert "1 unchanged: they have only protected words" in result.stderr
+    assert "2 unchanged: no substitute reached the minimum score" in result.stderr
 
 
 def test_rows_are_spread_over_examples_and_swaps(augment):
@@ -81,7 +81,7 @@ def test_either_side_of_a_pair_can_vary(augment):
     (row,), _ = augment(pair)
     assert (row["source"], row["target"]) == ("The sofa fell.", "The physician came.")
     _, result = augment(labelled(), "--side", "source")
-    assert (result.exit_code, "needs pairs" in result.stderr) == (2, True)
+    assert (result.exit_code, "needs data with a source" in result.stderr) == (2, True)
 
 
 def test_a_prompt_never_changes(augment):

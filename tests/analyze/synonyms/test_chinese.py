@@ -22,7 +22,7 @@ def test_characters_are_completed_to_words(tmp_path):
     thesaurus = mine(dump)
     assert unordered(thesaurus.pairs) == {pair("高兴", "开心")}
     found = substitutions(dump.records.collect(), thesaurus).row(0, named=True)
-    assert (found["text"], found["start"], found["end"]) == ("我很高兴。", 2, 4)
+    assert (found["word"], found["tokens"]) == ("高兴", 2)
 
 
 def test_two_scripts_of_one_word_are_one_word(tmp_path):

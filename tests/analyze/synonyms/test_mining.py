@@ -82,13 +82,13 @@ def test_steps_before_the_model_had_learned_are_left_out(tmp_path):
     assert "before the model had learned are left out" in thesaurus.trust.basis.en
 
 
-def test_a_weak_model_is_said_to_be_too_early_and_nothing_is_trusted(tmp_path):
+def test_a_weak_model_is_said_to_be_too_weak_and_nothing_is_trusted(tmp_path):
     sentences = either(SOFA) + filler()
     for sentence in sentences:
         sentence.label = 0.2
     thesaurus = mine(write_dump(tmp_path, [sentences]))
     assert thesaurus.trust.level == "poor"
-    assert "too early" in notes(thesaurus) and "Train it longer" in notes(thesaurus)
+    assert "too weak" in notes(thesaurus) and "Train it longer" in notes(thesaurus)
     assert thesaurus.pairs["trusted"].to_list() == [False]
 
 
@@ -115,7 +115,7 @@ def test_a_language_model_is_warned_of_and_listed_words_rank_lower(tmp_path):
     thesaurus = mine(write_dump(tmp_path, steps, task="causal"))
     sofa, tea = (thesaurus.look_up(word)["score"][0] for word in ("sofa", "tea"))
     assert sofa > 1.5 * tea
-    assert "plain language model" in notes(thesaurus)
+    assert "no source sentence" in notes(thesaurus)
 
 
 def test_two_senses_of_one_source_word_are_not_trusted(tmp_path):
@@ -169,9 +169,9 @@ def test_substitutions_point_at_the_word_in_its_text(translator, thesaurus):
     found = substitutions(records, copy).filter(word="car")
     assert found.height == 12
     for row in found.iter_rows(named=True):
-        assert row["text"][row["start"] : row["end"]] == "car"
-        assert (row["candidate"], row["exact"], row["trusted"]) == ("automobile", False, True)
-        assert row["label_probability"] == pytest.approx(0.6, abs=0.01)
+        assert (row["position"], row["tokens"]) == (3, 1)
+        assert (row["candidate"], row["trusted"]) == ("automobile", True)
+        assert row["probability"] == pytest.approx(0.4, abs=0.02)
 
 
 def test_given_pairs_replace_the_mined_ones_only_where_backed(translator, thesaurus):
@@ -188,11 +188,11 @@ def test_dumps_that_cannot_be_mined_are_refused_with_the_cause(tmp_path, transla
     labels = torch.tensor([[1, 2, 3]])
     with Dumper(tmp_path, task="seq2seq") as dump:
         dump.record(1, {"input_ids": labels, "labels": labels}, torch.zeros(1, 3, 20))
-    with pytest.raises(RanklensError, match="give Dumper the tokenizer"):
+    with pytest.raises(RanklensError, match="Pass the tokenizer"):
         mine(analyze.load(tmp_path))
     with pytest.raises(RanklensError, match="train or corpus"):
         mine(translator.select(splits=["eval"]))
-    with pytest.raises(RanklensError, match="no lemmatiser for the language 'klingon'"):
+    with pytest.raises(RanklensError, match="the language 'klingon' is not supported"):
         mine(translator, language="klingon")
 
 
@@ -201,9 +201,9 @@ def test_dumps_that_cannot_be_mined_are_refused_with_the_cause(tmp_path, transla
     [
         ("left", "leave", "en", "form"),
         ("legal", "illegal", "en", "opposite"),
-        ("quickly", "table", "en", "unlike"),
+        ("quickly", "table", "en", "other_class"),
         ("color", "colour", "en", "none"),
-        ("Polizei", "Polizist", "de", "kin"),
+        ("Polizei", "Polizist", "de", "same_root"),
         ("glücklich", "unglücklich", "de", "opposite"),
         ("可能", "不可能", "zh", "opposite"),
         ("孩子", "孩子们", "zh", "form"),
@@ -245,4 +245,4 @@ def test_a_long_row_costs_no_more_than_its_tokens(tmp_path):
     thesaurus = mine(dump)
     assert max(len(example["before"]) for example in thesaurus.pairs["examples"][0]) <= 101
     last = substitutions(dump.records.collect(), thesaurus).row(-1, named=True)
-    assert last["text"][last["start"] : last["end"]] == last["word"] == "café"
+    assert pieces[last["position"] - 2] == "▁" + last["word"] == "▁café"  # after BOS and the prompt

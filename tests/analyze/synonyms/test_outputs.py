@@ -28,7 +28,7 @@ def test_a_pipe_gets_tsv_best_first_and_the_verdict_goes_to_stderr(translator):
     assert len(scores) > 2 and scores == sorted(scores, reverse=True)
     assert {row["dump_trust"] for row in rows} == {"fair"}
     assert "have the [car → automobile]" in result.stdout
-    assert result.stderr.startswith("Trust in these pairs: fair.")
+    assert result.stderr.startswith("Reliability of these pairs: fair.")
 
 
 @pytest.mark.parametrize("suffix", [".tsv", ".jsonl", ".txt"])
@@ -50,7 +50,7 @@ def test_word_looks_up_any_form(translator):
 
 
 @pytest.mark.parametrize(
-    ("word", "reason"), [("Mary", "a name"), ("zebra", "not a word of"), ("house", "occurs")]
+    ("word", "reason"), [("Mary", "a name"), ("zebra", "does not occur"), ("house", "occurs")]
 )
 def test_a_word_without_synonyms_is_explained(translator, word, reason):
     result = run(translator, "--word", word)

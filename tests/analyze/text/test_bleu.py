@@ -1,13 +1,13 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from nltk.translate import bleu_score
 from sacrebleu import BLEU
 
 from analyze.text.bleu import (
     bleu_counts,
     bleu_from_counts,
     choose_unit,
-    corpus_bleu,
     sentence_bleu,
     split_units,
 )
@@ -35,17 +35,30 @@ def test_bleu_agrees_with_sacrebleu(unit, data):
     ]
     assert sentence_bleu(references, hypotheses, unit) == pytest.approx(expected)
     whole = oracle.corpus_score(hypotheses, [references]).score
-    assert corpus_bleu(references, hypotheses, unit) == pytest.approx(whole)
+    together = bleu_counts(references, hypotheses, unit).sum().row(0)
+    assert bleu_from_counts(together) == pytest.approx(whole)
     apart = [
         bleu_counts([r], [h], unit).row(0) for r, h in zip(references, hypotheses, strict=True)
     ]
     assert bleu_from_counts([sum(c) for c in zip(*apart, strict=True)]) == pytest.approx(whole)
 
 
+@settings(max_examples=40)
+@given(pairs("words"))
+def test_sentence_bleu_agrees_with_nltk(found):
+    references, hypotheses = zip(*found, strict=True)
+    units = (split_units(texts, "words").to_list() for texts in (references, hypotheses))
+    options = {"smoothing_function": bleu_score.SmoothingFunction().method3, "auto_reweigh": True}
+    expected = [
+        100 * bleu_score.sentence_bleu([r], h, **options) for r, h in zip(*units, strict=True)
+    ]
+    assert sentence_bleu(references, hypotheses, "words") == pytest.approx(expected)
+
+
 def test_short_and_empty_sentences():
     scores = sentence_bleu(["I see it", "", "yes"], ["I see it", "x", ""], "words")
     assert scores == [pytest.approx(100), None, 0]
-    assert corpus_bleu([], [], "words") is None
+    assert bleu_from_counts(bleu_counts([], [], "words").sum().row(0)) is None
 
 
 def test_units():

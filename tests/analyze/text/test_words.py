@@ -2,14 +2,16 @@ import polars as pl
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from nltk.stem.snowball import SnowballStemmer
 
 from analyze.corpus.lists import read_terms
 from analyze.errors import RanklensError
 from analyze.examples.alignment import RecordDecoder, text_offsets
 from analyze.examples.word_ranks import word_ranks
+from analyze.text import chinese
 from analyze.text.chinese import fold_script, match_script
 from analyze.text.language import Language, detect_language, is_other_language
-from analyze.text.opposites import opposed
+from analyze.text.relations import are_opposites
 from analyze.text.words import segment, split_words
 from tests.analyze.synonyms.helpers import Sentence, write_dump
 
@@ -129,4 +131,25 @@ def test_labels_that_the_loop_shifted_give_the_same_text(tmp_path):
 @example(words=["un", "une"])
 @settings(max_examples=30, deadline=None, derandomize=True)
 def test_any_two_words_can_be_compared(code, words):
-    assert opposed(*words, Language(code)) == opposed(*words[::-1], Language(code))
+    assert are_opposites(*words, Language(code)) == are_opposites(*words[::-1], Language(code))
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "words"),
+    [
+        ("en", "english", "running studies leadership happily nationalization dying"),
+        ("de", "german", "häuser gegangen freundlichkeit kindern straße"),
+        ("nb", "norwegian", "bilene hesten"),
+    ],
+)
+def test_stems_agree_with_nltk(code, name, words):
+    expected = map(SnowballStemmer(name).stem, words.split())
+    assert list(map(Language(code).stem, words.split())) == list(expected)
+
+
+def test_jieba_gets_the_table_of_its_own_loader_and_writes_no_cache_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    segmenter = chinese._segmenter.__wrapped__()
+    assert list(segmenter.cut("我喜欢猫", HMM=False)) == ["我", "喜欢", "猫"]
+    assert (segmenter.FREQ, segmenter.total) == segmenter.gen_pfdict(segmenter.get_dict_file())
+    assert not list(tmp_path.iterdir())

@@ -85,7 +85,7 @@ def test_a_slot_keeps_to_its_sentence():
 
 @pytest.mark.parametrize("span", [(4, 4), (9, 4), (-1, 3), (4, 99), (3, 4)], ids=str)
 def test_a_span_that_is_no_word_is_refused(substituter, span):
-    with pytest.raises(RanklensError, match="is no word"):
+    with pytest.raises(RanklensError, match="has no word"):
         substituter.substitutes("The physician came.", *span)
 
 
@@ -118,7 +118,7 @@ def test_the_command_answers_for_each_marked_word(model):
         [],
         ["couch"],
     ]
-    assert "no substitute for zebra" in result.stderr
+    assert "no substitute found for zebra" in result.stderr
     unmarked = analyze("substitutes", model, "The physician came.")
     assert (unmarked.exit_code, "brackets" in unmarked.stderr) == (2, True)
 
@@ -139,7 +139,7 @@ def test_a_translator_offers_what_its_source_means(tmp_path):
     for source, best in (("Sofa", "couch"), ("Baum", "tree")):
         assert substituter.substitutes(*place("the [sofa] fell"), source=source)[0].text == best
     assert substituter.augment("the sofa fell", source="Sofa") == "the couch fell"
-    with pytest.raises(RanklensError, match="needs the sentence's source"):
+    with pytest.raises(RanklensError, match="needs the source"):
         substituter.substitutes(*place("the [sofa] fell"))
 
 

@@ -1,20 +1,21 @@
-"""What is never replaced, however well the model backs it."""
+"""The rules for what is never replaced, whatever score a model gives it."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from analyze.augment.examples import Swap
+from analyze.augment.examples import Replacement
 from analyze.text import chinese, function_words
+from analyze.text.function_words import protected_words
 from analyze.text.grammar import nearby
 from analyze.text.language import Language
-from analyze.text.opposites import opposed
-from analyze.text.protected import protected_words
+from analyze.text.relations import are_opposites
 from analyze.text.words import term_spans
 
 _SENTENCE_START = re.compile(r"(\A|[.!?。！？:\n]|\A\s*[-*•])[\s\"'“‘„«(\[]*\Z")
 _TITLE = re.compile(r"\b(Mrs?|Ms|Dr|Prof|St|Mt|Herrn?|Frau|[A-Z])\.?\s+\Z")
+_ADVERBS = ("十分", "许多", "很多")  # jieba's dictionary tags these as numbers
 # Code, addresses, markup and special tokens.
 _LITERAL = re.compile(
     r"```.*?(?:```|\Z)|`[^`\n]*`|<[^<>\n]{1,80}>|\{[^{}\s]*\}|\[[A-Z_\d]+\]|《[^《》]*》|&\w+;"
@@ -24,7 +25,7 @@ _LITERAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Guards:
+class ReplacementFilter:
     """`names` and `protect` hold keys, as `language.key` gives them. `phrases` stay whole."""
 
     language: Language
@@ -44,7 +45,7 @@ class Guards:
         phrases = [word for word in protect if " " in word or chinese.is_han(word)]
         return cls(language, names, frozenset(keys), (*phrases, *whole))
 
-    def closed(self, texts: Sequence[str]) -> list[bytearray]:
+    def protected_characters(self, texts: Sequence[str]) -> list[bytearray]:
         """For each character: whether it is in code, an address, markup or one of `phrases`."""
         marks = [bytearray(len(text)) for text in texts]
         literals = ((n, *m.span()) for n, text in enumerate(texts) for m in _LITERAL.finditer(text))
@@ -52,16 +53,19 @@ class Guards:
             marks[line][start:end] = b"\1" * (end - start)
         return marks
 
-    def allows(self, text: str, swap: Swap) -> bool:
-        return self.allows_pair(swap.word, swap.synonym) and not _echoes(text, swap)
+    def allows(self, text: str, swap: Replacement) -> bool:
+        """Whether `swap` may be made in `text`, as far as its two words show."""
+        word, synonym = swap.word, swap.synonym
+        return (
+            self.language.key(word) != self.language.key(synonym)
+            and self.allows_word(word)
+            and self.allows_word(synonym)
+            and not are_opposites(word, synonym, self.language)
+            and not _is_already_nearby(text, swap)
+        )
 
-    def allows_pair(self, word: str, synonym: str) -> bool:
-        if self.language.key(word) == self.language.key(synonym):
-            return False
-        free = self.is_free(word) and self.is_free(synonym)
-        return free and not opposed(word, synonym, self.language)
-
-    def allows_place(self, text: str, start: int, end: int) -> bool:
+    def allows_position(self, text: str, start: int, end: int) -> bool:
+        """False if `text[start:end]` is a name, a unit or a part of a longer word."""
         before, word, after = (
             text[max(0, start - 40) : start],
             text[start:end],
@@ -74,7 +78,8 @@ class Guards:
             or re.match(r"[-'’]\w|\d", after)
         )
 
-    def is_free(self, word: str) -> bool:
+    def allows_word(self, word: str) -> bool:
+        """False for protected words, names, numbers, units, negations and function words."""
         key = self.language.key(word)
         spellings = {key, chinese.fold_script(word).lower()}
         if spellings & self.protect or key in self.names or any(map(str.isdigit, word)):
@@ -84,11 +89,7 @@ class Guards:
         if chinese.is_han(word):
             counted_or_named = chinese.part_of_speech(word).startswith(("m", "q", "nr", "ns", "nt"))
             negated = set(key.replace("非常", "")) & set(function_words.NEGATING_CHARACTERS)
-            if (
-                negated
-                or chinese.is_particle(word)
-                or (counted_or_named and _is_number_or_name(key))
-            ):
+            if negated or chinese.is_particle(word) or (counted_or_named and key not in _ADVERBS):
                 return False
         return not any(map(self.language.is_function_word, spellings))
 
@@ -108,18 +109,13 @@ class Guards:
         return not _SENTENCE_START.search(before) or bool(continued and continued[1].isupper())
 
     def _is_unit(self, before: str, word: str) -> bool:
-        """Whatever stands right after a figure is counted by it: "5 tablets", "3 例"."""
+        """A word right after a number is what the number counts: "5 tablets", "3 例"."""
         if chinese.is_han(word):
             return re.search(rf"[\d{function_words.CHINESE_NUMERALS}]\s*\Z", before) is not None
         return re.search(r"[\d%$€£°]\s*\Z", before) is not None
 
 
-def _is_number_or_name(word: str) -> bool:
-    # The segmenter's dictionary tags some adverbs as numbers, such as 十分 ("very").
-    return word not in ("十分", "许多", "很多")
-
-
-def _echoes(text: str, swap: Swap) -> bool:
+def _is_already_nearby(text: str, swap: Replacement) -> bool:
     """A writer who uses both words side by side means two things by them."""
     around = f"{text[max(0, swap.start - 60) : swap.start]} {text[swap.end : swap.end + 60]}"
     if chinese.is_han(swap.synonym):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from analyze.synonyms.field import Field, Text
+from analyze.synonyms.terms import TermIndex, Text
 from tests.analyze.models.helpers import analyze
 from tests.analyze.models.substitutes.helpers import knowing_model
 
@@ -40,7 +40,7 @@ def test_a_listed_term_gets_a_synonym_that_the_text_lacks(pairs, tmp_path):
         0,
     )
     assert {row["word"] for row in found} == {"sofa"}
-    assert "not in the text: zebra" in said
+    assert "do not occur in the corpus: zebra" in said
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,6 @@ def test_a_listed_term_gets_a_synonym_that_the_text_lacks(pairs, tmp_path):
     ids=["en", "zh"],
 )
 def test_terms_of_several_words_are_found(lines, term, never):
-    terms = Field([Text("", line) for line in lines], (), None).terms
+    terms = TermIndex([Text("", line) for line in lines], (), None).terms
     assert terms[term].count == 3
     assert never not in terms

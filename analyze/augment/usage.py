@@ -1,6 +1,6 @@
-"""What the corpus says of a synonym between its new neighbours.
+"""Whether the corpus uses a synonym beside the words that would be its new neighbours.
 
-A left-to-right model backs a word before it has seen what follows: it likes "see" for "look"
+A left-to-right model predicts a word before it has seen what follows. It accepts "see" for "look"
 in "look at", and "difficult" for "hard" in "hard work".
 """
 
@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from analyze.augment.examples import Example, Swap
+from analyze.augment.examples import OriginalExample, Replacement
 from analyze.examples.passages import EDITABLE
 from analyze.text import chinese
 from analyze.text.language import Language
-from analyze.text.words import split_words, with_character_offsets
+from analyze.text.words import FOLLOWS_A_WORD, split_words, with_character_offsets
 
 _CHUNK = 50_000
 _EDGE = ""  # punctuation, or the end of the text
@@ -24,17 +24,11 @@ _CONTENT = "*"  # any neighbour that is no function word
 _EXPECTED = 3.0
 # Words that translate alike but build different sentences, such as "say" and "tell" or "hear"
 # and "listen", share less than this of what follows them. Rare words share less by chance.
-_SHARED_SEQUELS, _CHANCE = 0.7, 0.6
+_MIN_OVERLAP, _CHANCE = 0.7, 0.6
 # A word this near that goes with the original, and not with the synonym, picks out a sense that
 # they do not share: "money" in "money in the bank", where the source allows "bench" too.
 _REACH = 5
-_TELLING = 2.0  # a log-likelihood ratio
-
-
-@dataclass(frozen=True)
-class Support:
-    attested: bool  # the corpus uses the synonym in this way
-    contradicted: bool  # it would have, by now, if that were possible
+_MIN_RATIO = 2.0  # a log-likelihood ratio
 
 
 @dataclass
@@ -45,10 +39,12 @@ class _Side:
     kinds: Counter[str] = field(default_factory=Counter)
 
 
-class Contexts:
+class CorpusUsage:
     """The neighbours of each word that some swap removes or brings in."""
 
-    def __init__(self, examples: Sequence[Example], language: Language, terms: Sequence[str]):
+    def __init__(
+        self, examples: Sequence[OriginalExample], language: Language, terms: Sequence[str]
+    ):
         self._language = language
         swaps = [swap for example in examples for swap in example.swaps]
         wanted = {self._key(word) for swap in swaps for word in (swap.word, swap.synonym)}
@@ -56,50 +52,56 @@ class Contexts:
         texts = sorted({p.text for e in examples for p in e.parts if p.role in EDITABLE})
         self._counts: Counter[str] = Counter()
         self._sides: dict[str, tuple[_Side, _Side]] = defaultdict(lambda: (_Side(), _Side()))
-        self._company: dict[str, Counter[str]] = defaultdict(Counter)
+        self._nearby: dict[str, Counter[str]] = defaultdict(Counter)
         self._around: dict[tuple[str, int], tuple[str, str, list[str]]] = {}
         for text, start, word, left, right, nearby in self._occurrences(texts, wanted, terms):
             self._counts[word] += 1
-            self._company[word].update(nearby)
+            self._nearby[word].update(nearby)
             for side, neighbour in zip(self._sides[word], (left, right), strict=True):
                 side.words[neighbour] += 1
                 side.kinds[self._kind(neighbour)] += 1
             if text in edited:
                 self._around[text, start] = (left, right, nearby)
 
-    def support(self, text: str, swap: Swap) -> Support | None:
-        """None where the swap's word is no whole word of `text`."""
+    def supports(self, text: str, swap: Replacement, strict: bool) -> bool:
+        """Whether the corpus allows a replacement.
+
+        Args:
+            text: The text that is edited.
+            swap: The replacement.
+            strict: The corpus must use the synonym in this way, not merely allow it.
+        """
         around = self._around.get((text, swap.start))
         if around is None:
-            return None
+            return False
         word, synonym = self._key(swap.word), self._key(swap.synonym)
         # This occurrence itself says nothing about the word's habits.
         scale = self._counts[synonym] / max(1, self._counts[word] - 1)
         left, right, nearby = around
         sides = zip(self._sides[word], self._sides[synonym], (left, right), strict=True)
         attested = _alike(self._sides[word][1].kinds, self._sides[synonym][1].kinds)
-        attested = attested and not any(self._tells(other, word, synonym) for other in nearby)
+        attested = attested and not any(self._prefers(other, word, synonym) for other in nearby)
         contradicted = False
         for ours, theirs, neighbour in sides:
             expected, seen = (ours.words[neighbour] - 1) * scale, theirs.words[neighbour]
             contradicted |= expected >= _EXPECTED and seen < expected / 10
             kind = self._kind(neighbour)
             attested &= theirs.kinds[kind] >= max(1, (ours.kinds[kind] - 1) * scale / 3)
-            # A neighbour that the word keeps returning to may make a set phrase with it.
+            # A neighbour that the word keeps returning to may make a fixed phrase with it.
             attested &= seen > 0 or not (ours.words[neighbour] > 1 or self._may_agree(swap.word))
-        return Support(attested, contradicted)
+        return not contradicted and (attested or not strict)
 
-    def _tells(self, other: str, word: str, synonym: str) -> bool:
+    def _prefers(self, other: str, word: str, synonym: str) -> bool:
         """Whether `other` is near `word`, rather than `synonym`, more often than by chance."""
         uses = max(1, self._counts[word] - 1)
-        share = uses / (uses + self._counts[synonym])
-        ours, theirs = self._company[word][other] - 1, self._company[synonym][other]
+        fraction = uses / (uses + self._counts[synonym])
+        ours, theirs = self._nearby[word][other] - 1, self._nearby[synonym][other]
         total = ours + theirs
-        if ours <= max(0, share * total):
+        if ours <= max(0, fraction * total):
             return False
-        cells = ((ours, share), (theirs, 1 - share))
+        cells = ((ours, fraction), (theirs, 1 - fraction))
         ratio = sum(count * math.log(count / total / chance) for count, chance in cells if count)
-        return ratio >= _TELLING
+        return ratio >= _MIN_RATIO
 
     def _kind(self, neighbour: str) -> str:
         plain = neighbour == _EDGE or self._language.is_function_word(neighbour)
@@ -125,8 +127,7 @@ class Contexts:
             words = split_words(chunk, terms)
             keys = {word: self._key(word) for word in words["word"].unique()}
             key = pl.col("word").replace_strict(keys, return_dtype=pl.String)
-            gap = pl.col("start") - pl.col("end").shift()
-            joined = ((gap <= 1) & (pl.col("line") == pl.col("line").shift())).fill_null(False)
+            joined = FOLLOWS_A_WORD
             content = pl.when(key.is_in([k for k in keys.values() if self._kind(k) != k])).then(key)
             nearby = (
                 pl.when(pl.col("line") == pl.col("line").shift(by)).then(content.shift(by))
@@ -152,4 +153,4 @@ def _alike(ours: Counter[str], theirs: Counter[str]) -> bool:
         return False
     shared = math.fsum(math.sqrt(count * theirs[kind]) for kind, count in ours.items())
     overlap = shared / math.sqrt(ours.total() * theirs.total())
-    return overlap >= _SHARED_SEQUELS - _CHANCE / math.sqrt(fewest)
+    return overlap >= _MIN_OVERLAP - _CHANCE / math.sqrt(fewest)
