@@ -170,8 +170,11 @@ def fit_percentiles(sources: Sequence[Words], targets: Sequence[Words]) -> Array
     shifts = [n * len(sources) // (_WRONG_SOURCES + 1) for n in range(_WRONG_SOURCES + 1)]
     scores = np.array([score(shift) for shift in shifts])
     # Some texts score high with any partner. Subtract what the target and the source usually get.
-    by_source = np.mean([np.roll(row, -n) for row, n in zip(scores, shifts, strict=True)], 0)
-    scores -= (scores.mean(0) + np.array([np.roll(by_source, n) for n in shifts])) / 2
+    # Only the other wrong pairs count: a right pair's high score would make wrong pairs look worse.
+    by_source = np.sum([np.roll(scores[k], -shifts[k]) for k in range(1, len(shifts))], 0)
+    totals = (scores[1:].sum(0) + np.array([np.roll(by_source, n) for n in shifts])) / 2
+    scores[0] -= totals[0] / _WRONG_SOURCES
+    scores[1:] -= (totals[1:] - scores[1:]) / (_WRONG_SOURCES - 1)
     own, wrong = scores[0].round(9), np.sort(scores[1:].round(9), axis=None)
     return (wrong.searchsorted(own) + wrong.searchsorted(own, "right")) / (2 * len(wrong))
 

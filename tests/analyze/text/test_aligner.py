@@ -48,3 +48,9 @@ def test_each_target_word_is_aligned_with_its_own_source_word():
     source, target, counts = translation_counts(*map(Ragged.of_ids, translations(300)))
     for word in range(100, 160):
         assert source[np.argmax(counts * (target == word))] == word - 100
+
+
+def test_a_few_unrelated_pairs_among_translations_rank_in_the_middle():
+    sources, targets = translations(1000)
+    targets[:200] = targets[1:200] + targets[:1]
+    assert fit_percentiles(sources, targets)[:200].mean() == pytest.approx(0.5, abs=0.1)
