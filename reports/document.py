@@ -120,6 +120,7 @@ class Sparkline:
 
 
 Cell = Inline | int | float | Sparkline | None
+TextCell = Span | tuple | list  # for `isinstance`
 
 
 @dataclass(frozen=True)
@@ -333,8 +334,7 @@ def spans(inline: Inline) -> Sequence[Span]:
 def plain(inline: Inline, language: Language) -> str:
     """Inline content without its styles and links."""
     return "".join(
-        say(span if isinstance(span, str | Phrase) else span.text, language)
-        for span in spans(inline)
+        say(span if isinstance(span, Text) else span.text, language) for span in spans(inline)
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from reports.document import Document, Language, Score, Token, say
+from reports.document import Document, Language, Score, Token
 from reports.locale import Phrase
 
 
@@ -21,12 +21,14 @@ def to_json(document: Document) -> str:
 
 
 def _plain(value: Any, language: Language) -> Any:
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Phrase):
-        return say(value, language)
+        return value.say(language)
+    if isinstance(value, (list, tuple)):  # most values are; testing for `Iterable` is slow
+        return [_plain(item, language) for item in value]
     if is_dataclass(value):
         parts = {f.name: _plain(getattr(value, f.name), language) for f in fields(value)}
         if isinstance(value, Token | Score):
@@ -36,6 +38,4 @@ def _plain(value: Any, language: Language) -> Any:
         return {str(key): _plain(item, language) for key, item in value.items()}
     if hasattr(value, "tolist"):  # numpy's arrays and scalars
         return _plain(value.tolist(), language)
-    if isinstance(value, Iterable):
-        return [_plain(item, language) for item in value]
-    return str(value)
+    return _plain(list(value), language) if isinstance(value, Iterable) else str(value)

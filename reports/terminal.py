@@ -14,13 +14,16 @@ from rich.table import Table
 from rich.text import Text
 
 from reports import document as d
-from reports.document import Example, Excerpt, Language, Line, Token, say
 from reports.shared import example_text
 from reports.shared.charts import downsample
 from reports.shared.labels import word
 from reports.shared.tables import bars, cell_text, is_numeric, top_rows
 from reports.text import format_number, is_finite, visible, visible_lines, visible_piece
 
+_PIPE_WIDTH = 120
+_CURVE_POINTS = 32
+_LEVEL_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold", "ok": "bold blue"}
+_SPAN_STYLES: dict[type, str] = {d.Code: "cyan", d.Piece: "cyan", d.Strong: "bold"}
 _MAX_EXCERPT_TOKENS = 120
 # Both colours are set, so that they read on light and on dark terminals.
 _BAND_STYLES = (
@@ -32,102 +35,6 @@ _BAND_STYLES = (
     "color(231) on color(54)",
 )
 _KIND_STYLES = {"prompt": "dim", "special": "cyan", "padding": "dim italic"}
-
-
-def example_parts(
-    example: Example, language: Language, width: int, excerpt: Excerpt | None = None
-) -> Iterator[RenderableType]:
-    title = f"{word('example', language)} {visible(example.example_id)}"
-    yield Text.assemble((title, "bold"), (f" · {example_text.heading(example, language)}", "dim"))
-    if example.note:
-        yield Text(visible(say(example.note, language)), "italic")
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
-    marked = excerpt and example_text.marked_line(example, excerpt)
-    for line in example.lines:
-        marks = set(excerpt.positions) if excerpt and line is marked else ()
-        limit = _MAX_EXCERPT_TOKENS if excerpt else None
-        grid.add_row(
-            Text(example_text.line_title(line, language)), _line(line, language, marks, limit)
-        )
-    yield grid
-    if excerpt is None and example_text.targets(example):
-        yield Text()
-        yield from _targets(example, language, width)
-
-
-def _style(token: Token) -> str:
-    if token.score:
-        return _BAND_STYLES[example_text.band(token.score.rank)]
-    return _KIND_STYLES.get(token.kind, "")
-
-
-def _line(line: Line, language: Language, marks: Collection[int], limit: int | None) -> Text:
-    # No table of targets splits what the model was fed, so bars do.
-    split = line.role in ("source", "input", "decoder_input")
-    tokens = example_text.shortened(line, language, marks, limit)
-    text = Text()
-    for marked, run in groupby(tokens, lambda token: token.position in marks):
-        for index, token in enumerate(run):
-            if split and (index or text):
-                text.append("│", "dim")
-            # Brackets keep marks and blanks visible without colour.
-            if marked and not index:
-                text.append("⟦", "bold")
-            content = visible_lines(token.text or (token.piece if split else ""))
-            if token.kind == "mask":
-                text.append(" " if content.startswith(" ") else "")
-                content = f"[{content.removeprefix(' ')}]"
-            text.append(content, _style(token) + (" bold underline" if marked else ""))
-        if marked:
-            text.append("⟧", "bold")
-    return text
-
-
-def _targets(example: Example, language: Language, width: int) -> Iterator[Text]:
-    """Aligned here, since rich's tables take seconds over a long chat and break inside a choice."""
-    targets = example_text.targets(example)
-    titles = ["#", word("label", language), word("rank", language), "p"]
-    rows = [
-        [
-            "" if token.position is None else str(token.position),
-            example_text.token_text(token),
-            format_number(score.rank, "integer"),
-            format_number(score.probability, "percent"),
-        ]
-        for token, score in targets
-    ]
-    widths = [min(max(map(cell_len, column)), 20) for column in zip(titles, *rows, strict=True)]
-
-    def start(cells: list[str], label_style: str = "") -> Text:
-        text = Text()
-        for index, (cell, size) in enumerate(zip(cells, widths, strict=True)):
-            gap = " " * (size - cell_len(cell))
-            parts = ((cell, label_style), gap) if index == 1 else (gap, cell)
-            text.append_text(Text.assemble(*parts, "  "))
-        return text
-
-    yield Text.assemble(start(titles), word("top", language), style="dim")
-    indent = sum(widths) + 2 * len(widths)
-    for cells, (token, score) in zip(rows, targets, strict=True):
-        text = start(cells, _style(token))
-        used = text.cell_len
-        for index, (piece, percent) in enumerate(example_text.choices(score)):
-            size = cell_len(piece) + len(percent) + 3
-            if index and used + size > width:
-                text.append("\n" + " " * indent)
-                used = indent
-            text.append(piece, "bold underline" if piece == cells[1] else None)
-            text.append(f" {percent}  ", "dim")
-            used += size
-        yield text
-
-
-_PIPE_WIDTH = 120
-_CURVE_POINTS = 32
-_LEVEL_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold", "ok": "bold blue"}
-_SPAN_STYLES: dict[type, str] = {d.Code: "cyan", d.Piece: "cyan", d.Strong: "bold"}
 
 
 class _Console(Console):
@@ -151,7 +58,14 @@ def print_blocks(
     language: d.Language = "en",
     file: TextIO | None = None,
 ) -> None:
-    """Print blocks. `examples` are those that excerpts and explorers among them refer to."""
+    """Print blocks: in colour on a terminal, and as plain text in a pipe or under NO_COLOR.
+
+    Args:
+        blocks: What to print.
+        examples: The examples that excerpts and explorers among the blocks refer to.
+        language: The language of the messages.
+        file: Where to print. The default is standard output.
+    """
     file = file or sys.stdout
     console = _Console(
         file=file,
@@ -211,9 +125,9 @@ class _Writer:
             case d.Callout():
                 yield from self.callout(block)
             case d.Example():
-                yield from example_parts(block, self.language, self.width)
+                yield from _example(block, self.language, self.width)
             case d.Excerpt() if block.key in self.examples:
-                yield from example_parts(self.examples[block.key], self.language, self.width, block)
+                yield from _example(self.examples[block.key], self.language, self.width, block)
             case d.Explorer():
                 featured = [self.examples[key] for key in block.featured if key in self.examples]
                 yield from self.blocks(featured)
@@ -244,7 +158,7 @@ class _Writer:
 
     def table(self, table: d.Table) -> Iterator[RenderableType]:
         def cell(value: d.Cell, column: d.Column) -> Text:
-            if isinstance(value, d.Span | tuple | list):
+            if isinstance(value, d.TextCell):
                 return self.inline(value)
             return Text(cell_text(value, column))
 
@@ -269,3 +183,93 @@ def _grid(rows: Sequence[Sequence[Text]], gap: int = 2) -> Table:
     for row in rows:
         grid.add_row(*row)
     return grid
+
+
+def _example(
+    example: d.Example, language: d.Language, width: int, excerpt: d.Excerpt | None = None
+) -> Iterator[RenderableType]:
+    title = f"{word('example', language)} {visible(example.example_id)}"
+    yield Text.assemble((title, "bold"), (f" · {example_text.heading(example, language)}", "dim"))
+    if example.note:
+        yield Text(visible(d.say(example.note, language)), "italic")
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    marked = excerpt and example_text.marked_line(example, excerpt)
+    for line in example.lines:
+        marks = set(excerpt.positions) if excerpt and line is marked else ()
+        limit = _MAX_EXCERPT_TOKENS if excerpt else None
+        grid.add_row(
+            Text(example_text.line_title(line, language)), _line(line, language, marks, limit)
+        )
+    yield grid
+    if excerpt is None and example_text.targets(example):
+        yield Text()
+        yield from _targets(example, language, width)
+
+
+def _style(token: d.Token) -> str:
+    if token.score:
+        return _BAND_STYLES[example_text.band(token.score.rank)]
+    return _KIND_STYLES.get(token.kind, "")
+
+
+def _line(line: d.Line, language: d.Language, marks: Collection[int], limit: int | None) -> Text:
+    # No table of targets splits what the model was fed, so bars do.
+    split = line.role in ("source", "input", "decoder_input")
+    tokens = example_text.shortened(line, language, marks, limit)
+    text = Text()
+    for marked, run in groupby(tokens, lambda token: token.position in marks):
+        for index, token in enumerate(run):
+            if split and (index or text):
+                text.append("│", "dim")
+            # Brackets keep marks and blanks visible without colour.
+            if marked and not index:
+                text.append("⟦", "bold")
+            content = visible_lines(token.text or (token.piece if split else ""))
+            if token.kind == "mask":
+                text.append(" " if content.startswith(" ") else "")
+                content = f"[{content.removeprefix(' ')}]"
+            text.append(content, _style(token) + (" bold underline" if marked else ""))
+        if marked:
+            text.append("⟧", "bold")
+    return text
+
+
+def _targets(example: d.Example, language: d.Language, width: int) -> Iterator[Text]:
+    """Aligned here, since rich's tables take seconds over a long chat and break inside a choice."""
+    targets = example_text.targets(example)
+    titles = ["#", word("label", language), word("rank", language), "p"]
+    rows = [
+        [
+            "" if token.position is None else str(token.position),
+            example_text.token_text(token),
+            format_number(score.rank, "integer"),
+            format_number(score.probability, "percent"),
+        ]
+        for token, score in targets
+    ]
+    widths = [min(max(map(cell_len, column)), 20) for column in zip(titles, *rows, strict=True)]
+
+    def start(cells: list[str], label_style: str = "") -> Text:
+        text = Text()
+        for index, (cell, size) in enumerate(zip(cells, widths, strict=True)):
+            gap = " " * (size - cell_len(cell))
+            parts = ((cell, label_style), gap) if index == 1 else (gap, cell)
+            text.append_text(Text.assemble(*parts, "  "))
+        return text
+
+    yield Text.assemble(start(titles), word("top", language), style="dim")
+    indent = sum(widths) + 2 * len(widths)
+    for cells, (token, score) in zip(rows, targets, strict=True):
+        text = start(cells, _style(token))
+        used = text.cell_len
+        for index, (piece, percent) in enumerate(example_text.choices(score)):
+            size = cell_len(piece) + len(percent) + 3
+            if index and used + size > width:
+                text.append("\n" + " " * indent)
+                used = indent
+            text.append(piece, "bold underline" if piece == cells[1] else None)
+            text.append(f" {percent}  ", "dim")
+            used += size
+        yield text

@@ -47,7 +47,7 @@ def is_finite(value: float | None) -> TypeGuard[float]:
 
 
 def format_number(value: float | None, format: Format = "number") -> Public:
-    """A number as a reader wants it."""
+    """A number in one of the document's formats, or a dash for None."""
     return MISSING if value is None else Public(_number(value, format))
 
 

@@ -155,7 +155,7 @@ class Body:
     def table(self, table: d.Table) -> str:
         def cell(tag: str, value: d.Cell, column: d.Column) -> str:
             style = ' class="number"' if is_numeric(column) else ""
-            if isinstance(value, d.Span | tuple | list):
+            if isinstance(value, d.TextCell):
                 return f"<{tag}{style}>{self.inline(value)}</{tag}>"
             assert not isinstance(value, d.Sparkline)
             return f"<{tag}{style}>{_escape(format_number(value, column.format))}</{tag}>"

@@ -12,8 +12,8 @@ from reports.text import is_finite, visible, visible_lines, visible_piece
 
 _MAX_CHOICES = 20
 _MAX_LINE_TOKENS = 12_000
-# After so many examples that did not fit, encoding the rest would be wasted.
-_MAX_MISFITS = 10
+# After this many examples did not fit, the page is taken to be full.
+_MAX_TOO_LARGE = 10
 _SPAN_KINDS: dict[type, str] = {d.Code: "code", d.Strong: "strong", d.Marked: "mark"}
 _TOKEN_KINDS = {"text": "t", "prompt": "p", "special": "s", "padding": "_", "mask": "m"}
 
@@ -85,7 +85,7 @@ def table_data(table: d.Table, language: d.Language, keys: Collection[str]) -> d
             heights = [None if h is None else round(h * 99) for h in rank_heights(value)]
             ranks = [f"{rank:,.0f}" for rank in value.ranks if is_finite(rank)]
             return {"heights": heights, "text": f"{ranks[0]} → {ranks[-1]}" if ranks else ""}
-        if isinstance(value, d.Span | tuple | list):
+        if isinstance(value, d.TextCell):
             return [span(item) for item in d.spans(value)]
         return {"n": _number(value), "text": cell_text(value, column)}
 
@@ -116,14 +116,14 @@ class ExamplePool:
         self._examples: list[str] = []
 
     def fill(self, examples: Sequence[d.Example], room: float) -> None:
-        """Add, in order, the examples that fit in so many bytes."""
-        misfits = 0
+        """Add, in order, the examples that fit in `room` bytes."""
+        too_large = 0
         for example in examples:
             if example.key not in self.keys:
                 size = self.add(example, room)
                 room -= size
-                misfits += not size
-            if misfits == _MAX_MISFITS:
+                too_large += not size
+            if too_large == _MAX_TOO_LARGE:
                 break
 
     def add(self, example: d.Example, room: float = float("inf")) -> int:

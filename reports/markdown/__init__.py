@@ -13,6 +13,8 @@ from reports.shared.labels import word
 from reports.shared.tables import cell_text, is_numeric, top_rows
 from reports.text import format_number, visible, visible_piece
 
+_MAX_LINE_TOKENS = 160
+_MAX_TARGETS = 32
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|~&#]"
     r"|(?<![^\W_])_|_(?![^\W_])"  # an underscore inside a word is no emphasis
@@ -23,37 +25,6 @@ _FOUND_LATE = re.compile(r"\$|:(?=[a-z0-9_+\\-]+:)")
 _BLOCK_START = re.compile(r"^(\d{1,9}(?=[.)](?: |$))|(?=[-+=]))")
 
 
-def escape(text: str) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", visible(text))
-    return _FOUND_LATE.sub(r"<span>\g<0></span>", escaped)
-
-
-def code(text: str, in_table: bool = False) -> str:
-    """A code span, fenced by more backticks than any run inside it."""
-    text = visible(text)
-    if not text:
-        return ""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    # Markdown strips one space from each end, if both ends have one.
-    padded = "`" in (text[0], text[-1]) or (text[0] == text[-1] == " " and text.strip(" "))
-    space = " " if padded else ""
-    return fence + space + (text.replace("|", r"\|") if in_table else text) + space + fence
-
-
-def line_start(markdown: str) -> str:
-    """Keep the start of a line from opening a list, a rule or a code block."""
-    return _BLOCK_START.sub(r"\1\\", markdown.lstrip(" "))
-
-
-def anchor(name: str) -> str:
-    """A link target with nothing in it to escape."""
-    return re.sub(r"[^a-z0-9-]", lambda match: f"_{ord(match[0]):x}", name)
-
-
-_MAX_LINE_TOKENS = 160
-_MAX_TARGETS = 32
-
-
 @dataclass(frozen=True)
 class Markdown:
     text: str
@@ -61,6 +32,7 @@ class Markdown:
 
 
 def to_markdown(document: d.Document, image_folder: str = "report-charts") -> Markdown:
+    """The text, and its charts as SVG files, which the text expects in `image_folder`."""
     writer = _Writer(document, image_folder)
     return Markdown("\n\n".join(filter(None, writer.whole())) + "\n", writer.images)
 
@@ -160,7 +132,7 @@ class _Writer:
 
     def table(self, table: d.Table) -> Iterator[str]:
         def cell(value: d.Cell, column: d.Column) -> str:
-            if isinstance(value, d.Span | tuple | list):
+            if isinstance(value, d.TextCell):
                 return self.inline(value, in_table=True)
             return escape(cell_text(value, column))
 
@@ -233,3 +205,31 @@ class _Writer:
         yield from self.table(d.Table(columns, rows))
         if len(targets) > len(rows):
             yield word("worst_targets", self.language, n=len(rows), total=len(targets))
+
+
+def escape(text: str) -> str:
+    """Text that GitHub's Markdown shows exactly as it is."""
+    escaped = _MARKUP.sub(r"\\\g<0>", visible(text))
+    return _FOUND_LATE.sub(r"<span>\g<0></span>", escaped)
+
+
+def code(text: str, in_table: bool = False) -> str:
+    """A code span, fenced by more backticks than any run inside it."""
+    text = visible(text)
+    if not text:
+        return ""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    # Markdown strips one space from each end, if both ends have one.
+    padded = "`" in (text[0], text[-1]) or (text[0] == text[-1] == " " and text.strip(" "))
+    space = " " if padded else ""
+    return fence + space + (text.replace("|", r"\|") if in_table else text) + space + fence
+
+
+def line_start(markdown: str) -> str:
+    """Keep the start of a line from opening a list, a rule or a code block."""
+    return _BLOCK_START.sub(r"\1\\", markdown.lstrip(" "))
+
+
+def anchor(name: str) -> str:
+    """A link target with nothing in it to escape."""
+    return re.sub(r"[^a-z0-9-]", lambda match: f"_{ord(match[0]):x}", name)

@@ -1,4 +1,4 @@
-"""What Markdown and the terminal show of an example: its heading, and its lines in brief."""
+"""What Markdown and the terminal show of an example: its heading, and its shortened lines."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
@@ -65,7 +65,7 @@ def shortened(
     tokens = _cut(list(_fold_repeats(line.tokens, marks)), language, marks, limit)
     tokens = [replace(t, text=t.text + _CHANGES[t.change]) if t.change else t for t in tokens]
     blanks = any(token.kind == "mask" for token in line.tokens)  # those have brackets already
-    return tokens if blanks else _with_prompt_named(tokens, language)
+    return tokens if blanks else _bracket_prompt(tokens, language)
 
 
 def _cut(
@@ -79,15 +79,15 @@ def _cut(
         kept = set(near[:limit])
     else:
         kept = {*range(limit // 2), *range(len(tokens) - limit // 2, len(tokens))}
-    brief: list[Token] = []
+    shown: list[Token] = []
     for keep, indices in groupby(range(len(tokens)), kept.__contains__):
         run = [tokens[i] for i in indices]
         gap = Token(f" {word('more_tokens', language, n=len(run))} ", "padding")
-        brief.extend(run if keep else [gap])
-    return brief
+        shown.extend(run if keep else [gap])
+    return shown
 
 
-def _with_prompt_named(tokens: Sequence[Token], language: Language) -> list[Token]:
+def _bracket_prompt(tokens: Sequence[Token], language: Language) -> list[Token]:
     """Brackets around text that is no target, which colour alone would not show in plain text."""
     named: list[Token] = []
     for _, group in groupby(tokens, lambda token: token.score is None):
@@ -101,8 +101,8 @@ def _with_prompt_named(tokens: Sequence[Token], language: Language) -> list[Toke
 
 def _fold_repeats(tokens: Sequence[Token], marks: Collection[int]) -> Iterator[Token]:
     def repeated(token: Token) -> tuple[str, bool] | None:
-        idle = token.kind in ("padding", "special") and not token.score
-        return (token.text, token.position in marks) if idle else None
+        foldable = token.kind in ("padding", "special") and not token.score
+        return (token.text, token.position in marks) if foldable else None
 
     for key, group in groupby(tokens, repeated):
         run = list(group)
