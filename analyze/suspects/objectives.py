@@ -45,7 +45,7 @@ def find_objective_suspects(dump: Dump) -> ObjectiveSuspects:
     if kind_of(dump) == fmt.REWARD:
         return ObjectiveSuspects(dump, answers.rank_unrewarded(dump), False)
     trend = learning.assess_learning(dump).trend
-    learned = bool(trend and trend.improved)
+    learned = bool(trend and trend.improved and not trend.best)
     return ObjectiveSuspects(dump, answers.rank_reversed(dump), not learned)
 
 

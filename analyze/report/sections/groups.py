@@ -91,10 +91,8 @@ def _mix_chart(run: ReportContext) -> list[Block]:
         series.append(Series(tr("other groups"), steps, rest, split=run.split))
     title = tr("Fraction of the training examples in each group")
     caption = tr("This chart counts the examples of all steps, not only the recorded steps.")
-    chart = Chart(
-        title, series, "areas", format="percent", caption=caption, wide=True, of_ranks=False
-    )
-    return [chart]
+    chart = Chart(title, series, "areas", format="percent", wide=True, of_ranks=False)
+    return [chart, Paragraph(caption, muted=True)]
 
 
 def _loss_charts(run: ReportContext) -> list[Block]:

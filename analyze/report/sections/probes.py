@@ -158,7 +158,8 @@ def _generated(
     for step, key, ids in records["step", "key", "generated_ids"].drop_nulls().rows():
         text, when = run.dump.vocabulary.decode(ids).strip(), format_number(step, "integer")
         if text != previous:
-            rows.append([ExampleLink(key, when) if key in keys else when, labels.shortened(text)])
+            link = ExampleLink(key, when) if key in keys else when
+            rows.append([link, labels.shortened(text)])
         previous = text
     title = tr("Generated text, at each step where it changed")
     if records.height < steps:

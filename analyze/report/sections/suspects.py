@@ -10,6 +10,7 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.ragged import Ragged
 from analyze.objectives import learns_text
+from analyze.report.blocks import labels
 from analyze.report.blocks import suspects as suspect_blocks
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
 from analyze.report.sections import objective_suspects
@@ -17,7 +18,7 @@ from analyze.scan import Job
 from analyze.scan.sampling import sampling_key
 from analyze.suspects import objectives, spikes, summary
 from analyze.suspects.ranking import with_text
-from analyze.suspects.reliability import Reliability
+from dumper.format import TRAIN, TRAINING_SPLITS
 from reports.document import (
     Block,
     Callout,
@@ -73,8 +74,9 @@ def section(run: ReportContext) -> SectionResult:
     blocks: list[Block] = [
         Callout("warning", title, [Paragraph(text)]) for title, text in reliability.warnings()
     ]
+    count = _count(run, flagged, examples.height, reliability.examples)
     blocks += [
-        Paragraph((reliability.coverage(), " ", _count(flagged, examples.height, reliability))),
+        Paragraph(join_sentences([reliability.coverage(), count])),
         *suspect_blocks.scope(reliability),
         *([suspect_blocks.suspects_table(dump, listed)] if flagged else []),
         *suspect_blocks.legend(listed),
@@ -107,17 +109,18 @@ def _listed(flagged: pl.DataFrame) -> pl.DataFrame:
     return flagged.filter(wanted).head(_SHOWN_OF_GROUPS)
 
 
-def _count(flagged: int, checked: int, reliability: Reliability) -> Phrase:
-    among = tr("Of these,")
-    if checked < reliability.examples:
-        among = tr("In a random sample of {count:,},", count=checked)
+def _count(run: ReportContext, flagged: int, checked: int, recorded: int) -> Phrase:
+    splits = labels.quoted([split for split in run.splits if split in TRAINING_SPLITS] or [TRAIN])
+    examples = tr("the {count:,} examples of {splits}", count=checked, splits=splits)
+    if checked < recorded:
+        examples = tr("the {count:,} latest examples of {splits}", count=checked, splits=splits)
     if not flagged:
-        return tr("{among} no suspect example was found.", among=among)
+        return tr("No suspect was found among {examples}.", examples=examples)
     return trn(
-        "{among} {n:,} ({fraction:.1%}) looks wrong.",
-        "{among} {n:,} ({fraction:.1%}) look wrong.",
+        "Among {examples}, {n:,} ({fraction:.1%}) looks wrong.",
+        "Among {examples}, {n:,} ({fraction:.1%}) look wrong.",
         flagged,
-        among=among,
+        examples=examples,
         fraction=flagged / checked,
     )
 
@@ -142,7 +145,7 @@ def _data_map(dump: Dump, examples: pl.DataFrame, linked: set[str]) -> list[Bloc
     points = recurring.sort(sampling_key(recurring, ["example_id"]), "example_id").head(_MAX_MAPPED)
     series = []
     for name, suspect in ((tr("other examples"), False), (tr("suspects"), True)):
-        own = points.filter((pl.col("score") > 0) == suspect)
+        own = points.filter(suspect=suspect)
         if own.height:
             x, y = (own[column].round(3).to_list() for column in ("variability", "confidence"))
             keys = [key if key in linked else "" for key in own["key"]]

@@ -25,8 +25,13 @@ def run(*arguments):
 
 
 SAID = {
-    "preferences": ["margin of chosen over rejected", "less likely too", "reversed: 2 of 40"],
-    "rewards": ["The mean reward is", "Advantage", "never earned a better reward: 1 of 20"],
+    "preferences": [
+        "Reward margin",
+        "steps 25–30",
+        "the model reverses: 2 of 40",
+        "and rejected answer",
+    ],
+    "rewards": ["Truncated completions", "Advantage", "always got a low reward: 1 of 20"],
     "classes": ["体育", "predictions in columns", "w4/体育 w5/<b>arts", "looks wrong: 1 of 32"],
 }
 
@@ -67,4 +72,4 @@ def test_rejected_answers_never_become_training_data(tmp_path, dumps, command):
     output = tmp_path / ("out.parquet" if command == "soft-labels" else "out.tsv")
     result = run(command, dumps / "preferences", "-o", output)
     assert (result.exit_code, output.exists()) == (2, False)
-    assert "learns from preferences" in result.output
+    assert "was trained on preferences" in result.output

@@ -8,10 +8,10 @@ import torch
 
 import analyze
 from analyze.report.sections import groups
-from analyze.stats.learning import judge
+from analyze.stats.learning import assess_learning
 from analyze.stats.mix import GroupMix, read_mix
 from reports.document import Chart, Table, walk
-from tests.analyze.report.helpers import batch, cli, logits, mixture, recorder, view
+from tests.analyze.report.helpers import batch, cli, logits, mixture, recorder, tables, view
 
 
 @pytest.fixture(scope="module")
@@ -27,15 +27,22 @@ def told(dropped):
 def test_the_opening_names_a_group_that_left_and_is_forgotten(told):
     wrong, learns, happened, _ = told._document.answers
     assert {wrong.level, learns.level, happened.level} == {"warning"}
-    assert happened.verdict.en == "“zqcode” left the mix after step 20, and is being forgotten"
-    assert "step 20: “zqcode” left the mix, of which it had been 33.3%." in repr(told)
-    assert "keep some of it in the mix" in repr(told)
+    assert "step 20: Training on “zqcode” stopped. Until then, it was 33.3%" in repr(told)
     assert told.data["summary"]["learning"] == "forgetting"
     statuses = {name: group["status"] for name, group in told.data["groups"].items()}
     assert statuses == {"zqcode": "forgotten", "zqchat": "better", "zqnews": "better"}
 
 
-def test_a_groups_figures_are_those_of_its_tokens(told, dropped):
+def test_the_table_says_which_steps_each_number_covers(told):
+    row = tables(told, "groups")[""].rows[0]
+    name, _, trained, fraction, split, before, low, latest, high, _ = row
+    assert (name, trained.en, fraction, split) == ("zqcode", "steps 1–20", 1 / 3, "eval")
+    assert (before.en, latest.en) == ("step 20", "step 40")
+    losses = {p["step"]: p["nll"] for p in told.data["groups"][name]["splits"][split]["curve"]}
+    assert (low, high) == (losses[20], losses[40])
+
+
+def test_a_groups_metrics_are_those_of_its_tokens(told, dropped):
     tokens = analyze.load(dropped).tokens.filter(group="zqcode", split="eval").collect()
     for point in told.data["groups"]["zqcode"]["splits"]["eval"]["curve"]:
         own = tokens.filter(pl.col("step").is_between(point["first_step"], point["step"]))
@@ -55,7 +62,7 @@ def test_the_option_selects_a_group(dropped, tmp_path):
     assert "zqnews" in shown and "zqchat" not in shown
     compared = cli("compare", dropped, "--at", 20, "--at", 40, "--group", "zqcode").stdout
     assert "run-001@40 is worse than run-001@20" in compared
-    assert "holds 80 training" in cli("suspects", dropped, "--group", "zqcode").stdout
+    assert "80 training examples" in cli("suspects", dropped, "--group", "zqcode").stdout
     wrong = cli("show", dropped, "--group", "code")
     assert wrong.exit_code == 2 and "its groups are zqchat, zqcode, zqnews" in wrong.stderr
     assert cli("check", dropped, "--group", "zqcode").exit_code == 2
@@ -64,7 +71,7 @@ def test_the_option_selects_a_group(dropped, tmp_path):
 def test_without_text_groups_are_numbered(dropped, tmp_path):
     outputs = [tmp_path / "a.html", tmp_path / "a.json"]
     said = cli("report", dropped, "--no-text", "-o", outputs[0], "-o", outputs[1]).stdout
-    assert "“group-2” left the mix" in said and "▪" not in said
+    assert "Training on “group-2” stopped" in said and "▪" not in said
     assert not re.search("zq", said + "".join(path.read_text("utf-8") for path in outputs))
     assert json.loads(outputs[1].read_text("utf-8"))["groups"]["group-2"]["status"] == "forgotten"
 
@@ -76,7 +83,7 @@ def test_dropping_the_easy_group_is_no_setback(tmp_path):
             fed, skill = batch(step), torch.where(easy, 6, 1)[:, None, None]
             names = ["easy" if flag else "hard" for flag in easy]
             dump.record(step, fed, logits(fed["labels"], skill, step), groups=names)
-    assert judge(view(analyze.load(tmp_path))).status == "unclear"
+    assert assess_learning(analyze.load(tmp_path)).status == "unclear"
 
 
 def test_of_two_hundred_groups_only_the_one_that_got_worse_is_named(tmp_path):
@@ -88,7 +95,7 @@ def test_of_two_hundred_groups_only_the_one_that_got_worse_is_named(tmp_path):
             dump.record(step, fed, logits(fed["labels"], skill, step), groups=names)
     run = view(analyze.load(tmp_path))
     assert [group.name for group in run.groups.declining] == ["g7"]
-    assert judge(run).status == "uneven" and not run.groups.mix_changed
+    assert run.learning.status == "uneven" and not run.groups.mix_changed
     blocks = list(walk(groups.section(run).blocks))
     assert [b.title for b in blocks if isinstance(b, Chart) and b.small][:1] == ["g7"]
     assert sum(isinstance(b, Chart) for b in blocks) == 13

@@ -32,9 +32,9 @@ def test_a_long_row_is_cut_to_its_worst_or_its_marked_part(path):
     for focus, first in (({}, 1_950), ({key: 500}, 450), ({key: 2_999}, 2_800)):
         [example] = display(dump, records, limit=200, focus=focus)
         assert (example.key, labels(example)) == (key, whole[first : first + 200])
-        assert example.note.en == f"Tokens {first + 1:,}–{first + 200:,} of 3,000."
+        assert example.note.en == f"Showing tokens {first + 1:,}–{first + 200:,} of 3,000."
 
 
 def test_show_says_that_it_cut_a_row(path):
     shown = cli("show", path, "--tokens", 40).stdout
-    assert "Tokens 1,991–2,030 of 3,000." in shown and "--tokens 0 shows all" in shown
+    assert "Showing tokens 1,991–2,030 of 3,000." in shown and "--tokens 0 shows all" in shown

@@ -5,10 +5,22 @@ import torch
 import analyze
 from analyze.examples.decoded import key_column
 from analyze.report.blocks.examples import display
-from analyze.report.sections import about, examples
-from reports.document import Explorer, Paragraph, linked_keys, plain, say, walk
+from analyze.report.section import SectionResult
+from analyze.report.sections import about, convergence, examples, optimizer, probes, tokens
+from reports.document import (
+    Callout,
+    Excerpt,
+    Explorer,
+    Paragraph,
+    Table,
+    linked_keys,
+    plain,
+    say,
+    walk,
+)
 from reports.text import format_number
 from tests.analyze.report.helpers import (
+    WORDS,
     batch,
     charts,
     logits,
@@ -33,19 +45,21 @@ def lines(example):
 def test_charts_draw_the_dump_and_keep_splits_apart(full, report):
     hit = (pl.col("label_rank") + pl.col("label_ties") == 1).mean().alias("top1")
     truth = analyze.load(full).tokens.group_by("split", "step").agg(hit).sort("step").collect()
-    drawn = section(report, "convergence").blocks[1].series[0]
+    drawn = section(report, "convergence").blocks[0].series[0]
     assert drawn.y == pytest.approx(truth.filter(split="train")["top1"].to_list())
     held_out = charts(report, "convergence")["Top-1 accuracy"].series[1]
     assert held_out.x == [5, 10, 15, 20]
     assert held_out.y == pytest.approx(truth.filter(split="eval")["top1"].to_list())
-    assert "teacher-forced" in prose(report, "convergence")
+    assert "teacher forcing" in prose(report, "convergence")
     assert "dropout" in prose(report, "convergence")
 
 
 def test_optimizer_state_metrics_and_settings(report):
     drawn = charts(report, "optimizer")
     assert [max(line.y) for line in drawn["Learning rate"].series] == pytest.approx([1e-3, 1e-4])
-    assert [(e.label.en, e.step, e.last_step) for e in drawn["Loss"].events] == [("warm-up", 1, 5)]
+    assert [(e.label.en, e.step, e.last_step) for e in drawn["Logged loss"].events] == [
+        ("warm-up", 1, 5)
+    ]
     assert drawn["speed"].series[0].y == list(range(1, 21))
     assert "Gradient norm, after any clipping" in drawn
     settings = {row[0].text: row[1:] for row in tables(report, "optimizer")[""].rows}
@@ -62,13 +76,15 @@ def test_restarts_skipped_steps_and_losses_are_told(tmp_path):
     broken = sorted(tmp_path.glob("*/attempt002*/records-*"))[-1]
     broken.write_bytes(broken.read_bytes()[:-9])
     found = analyze.build_report(tmp_path)
-    marks = [(e.label.en, e.step, e.last_step) for e in charts(found, "optimizer")["Loss"].events]
-    assert marks == [("restart", 5, None), ("skipped", 2, 3)]
+    marks = [
+        (e.label.en, e.step, e.last_step) for e in charts(found, "optimizer")["Logged loss"].events
+    ]
+    assert marks == [("restart", 5, None), ("update skipped", 2, 3)]
     assert [item["path"].split("/")[-1] for item in found.data["about"]["damaged"]] == [broken.name]
-    assert "1 damaged or missing file" in prose(found, "about")
-    assert "dropped 3 batches" in prose(found, "about")
+    assert "1 corrupted or missing file" in prose(found, "about")
+    assert "3 batches could not be recorded" in prose(found, "about")
     leads = [plain(item, "en") for item in found._document.answers[2].blocks[0].items]
-    assert any("damaged" in lead for lead in leads)
+    assert any("corrupted" in lead for lead in leads)
 
 
 def test_examples_span_the_run_and_every_link_has_its_example(report):
@@ -93,46 +109,88 @@ def test_probes_show_ranks_through_time_and_both_gaps(full, report):
     gaps = report.data["probes"]
     assert gaps["train_mode_nll"] > gaps["nll"]
     assert gaps["generated_bleu"] < gaps["bleu"]
-    tokens = analyze.load(full, splits="probe").tokens
-    ranks = tokens.filter(example_id="zqsecond", position=0).sort("step").collect()["label_rank"]
+    targets = analyze.load(full, splits="probe").tokens
+    ranks = targets.filter(example_id="zqsecond", position=0).sort("step").collect()["label_rank"]
     assert tables(report, "probes")[""].rows[0][1].ranks == ranks.to_list()
     assert len({e.step for e in report._document.examples if e.probe}) == 20
 
 
 def test_the_probes_sentences_read_their_charts(report):
     drawn = charts(report, "probes")
-    clean, noisy = (format_number(line.y[-1]) for line in drawn["NLL of the probes"].series)
+    clean, noisy = (format_number(line.y[-1]) for line in drawn["Loss (NLL) of the probes"].series)
     forced, free = (line.y[-1] for line in drawn["BLEU (words)"].series)
     assert [item.en for item in section(report, "probes").blocks[1].items] == [
-        f"At step 20, NLL is {clean} in eval mode, and {noisy} in train mode, where dropout is on.",
-        f"At step 20, BLEU is {free:.1f} in free generation, and {forced:.1f} teacher-forced.",
+        f"At step 20, the probes’ loss is {clean} in eval mode, and {noisy} in train mode "
+        "(with dropout).",
+        f"At step 20, the probes’ BLEU is {free:.1f} for generated text, and {forced:.1f} with "
+        "teacher forcing.",
     ]
     assert {line.split for chart in drawn.values() for line in chart.series} == {"probe"}
 
 
-def test_a_probe_lists_each_text_that_it_generated(tmp_path):
+@pytest.mark.parametrize("steps", [40, 70])
+def test_a_probe_lists_every_change_of_its_text_or_says_that_it_does_not(tmp_path, steps):
+    fed = batch(0, rows=1)
     with recorder(tmp_path) as dump:
-        for step, token in enumerate((2, 2, 3), 1):
-            generated = torch.full((12, 1), token)
-            record(dump, step, 1, seed=0, split="probe", generated_ids=generated)
-    found = tables(analyze.build_report(tmp_path), "probes")
-    rows = found["What it generated, at the steps where that changed"].rows
-    assert [(link.text, text) for link, text in rows] == [("1", "zqak"), ("3", "zqal")]
+        for step in range(1, steps + 1):
+            generated = torch.full((1, 1), 2 + step // 2)
+            dump.record(step, fed, logits(fed["labels"], 1), split="probe", generated_ids=generated)
+    blocks = probes.section(view(analyze.load(tmp_path))).blocks
+    [table] = [block for block in blocks if isinstance(block, Table)]
+    listed = [(int(plain(step, "en")), text) for step, text in table.rows]
+    assert all(text == WORDS[step // 2] for step, text in listed)
+    if steps == 40:
+        assert [step for step, _ in listed] == [1, *range(2, 41, 2)]
+    assert ("at each step where it changed" in table.title.en) == (steps == 40)
+
+
+def test_a_token_is_learned_or_not_learned_only_on_enough_occurrences(tmp_path):
+    labels = torch.tensor([[2] * 9 + [3] * 9 + [4, 5]])
+    with recorder(tmp_path) as dump:
+        for step in range(1, 5):
+            dump.record(step, {"labels": labels}, logits(labels - labels % 2, 30))
+    *_, table, _ = tokens.section(view(analyze.load(tmp_path))).blocks
+    status = [column.title.en for column in table.columns].index("Status")
+    assert [row[status].en for row in table.rows] == [
+        "learned", "not learned", "not enough evidence", "not enough evidence",
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("trainer", "name"),
+    [(None, "Dumper"), ("SFTTrainer", "DumperCallback"), ("Lightning", "LightningDumper")],
+)
+def test_advice_names_the_class_that_the_user_created(tmp_path, trainer, name):
+    with recorder(tmp_path, settings={"trainer": trainer} if trainer else {}) as dump:
+        record(dump, 1, 1, loss=1.0)
+    context = view(analyze.load(tmp_path))
+    assert convergence.section(context).blocks[-1].text.en.endswith(f"pass probes= to {name}.")
+    advised = [b for b in optimizer.section(context).blocks if isinstance(b, Paragraph)]
+    assert len(advised) == (trainer is None)
+
+
+@pytest.mark.parametrize("leaked", [True, False])
+def test_the_curves_of_a_leaked_evaluation_set_have_a_warning(tmp_path, leaked):
+    with recorder(tmp_path) as dump:
+        for step in range(1, 5):
+            record(dump, step, step)
+            record(dump, step, step, seed=1 if leaked else 999, split="eval")
+    held_out = convergence.section(view(analyze.load(tmp_path))).blocks[-1]
+    assert isinstance(held_out.blocks[0], Callout) == leaked
 
 
 def test_tables_of_tokens_name_their_steps_and_the_hardest_are_mostly_missed(tmp_path):
     found = analyze.build_report(run(tmp_path, [2.2] * 8))
     data, titled = found.data["tokens"], tables(found, "tokens")
     when = f"steps {data['first_step']}–8"
-    assert f"The commonest confusions at {when}" in titled
+    assert f"The most frequent mistakes, {when}" in titled
     titles = [say(column.title, "en") for column in titled["Tokens and words"].columns]
-    assert {"Count, whole run", f"Count, {when}"} <= set(titles)
+    assert {"Count, all steps", f"Count, {when}"} <= set(titles)
     seen = [row for row in data["table"] if row["kind"] == "token" and row["late_count"] >= 5]
     missed = {row["text"]: row["late_count"] for row in seen if row["top1"] < 0.5}
     assert 0 < len(missed) < len(seen)
-    [hardest] = [
-        table.rows for title, table in titled.items() if f"hardest tokens at {when}" in title
-    ]
+    hardest = titled[f"The hardest tokens with at least 5 occurrences, {when}"].rows
+    assert [row[0].text for row in hardest] == [row["token"] for row in data["hardest"][:10]]
     assert len(hardest) == min(len(missed), 10)
     assert all(missed[token.text] == count for token, count, *_ in hardest)
 
@@ -180,6 +238,7 @@ def test_a_causal_row_sets_its_prompt_apart_and_cuts_padding(tmp_path):
         "special",
     ]
     assert list(lines(example)) == ["labels", "prediction"]
+    assert example.lines[0].title.en == "Prompt and answer"
     assert lines(example)["prediction"].startswith("zqan")
 
 
@@ -196,18 +255,12 @@ def test_a_very_long_row_is_cut_and_says_so(tmp_path):
     fed = {name: rows[0].tolist() for name, rows in batch(1, 1, 50).items()}
     example = shown(tmp_path, fed, logits(torch.tensor([fed["labels"]]), 3), limit=10)
     assert [len(line.tokens) for line in example.lines] == [10, 10, 10]
-    assert say(example.note, "en") == "Tokens 1–10 of 50."
+    assert say(example.note, "en") == "Showing tokens 1–10 of 50."
 
 
-def test_a_linked_example_outside_the_sample_is_read_once(full, monkeypatch):
-    def held(key):
-        bare = view(analyze.load(full))
-        vars(bare)["sample"] = bare.sample.clear()
-        return [example.example_id for example in examples.pool(bare, [key], [], [], {})]
-
-    key, example_id = (
-        analyze.load(full).records.select(key_column(), "example_id").collect().row(99)
-    )
-    assert held(key) == [example_id]
-    monkeypatch.delattr("analyze.dump.frames.read_table")
-    assert held(key) == [example_id]
+def test_a_linked_example_outside_the_sample_is_read_from_its_file(full):
+    context = view(analyze.load(full))
+    vars(context)["sample"] = context.sample.clear()
+    key, example_id = context.dump.records.select(key_column(), "example_id").collect().row(99)
+    held = examples.page_examples(context, [SectionResult("", [Excerpt(key)])])
+    assert [example.example_id for example in held] == [example_id]

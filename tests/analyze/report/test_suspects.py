@@ -104,7 +104,7 @@ def test_a_large_dump_is_sampled_alike_however_it_is_read(tmp_path, monkeypatch)
     monkeypatch.setattr(summary, "_TOKENS", 9_000)
     part = part_of(tmp_path)
     assert 100 < part.data["judged"] < part.data["examples"] == 400
-    assert "In a random sample of" in said(part)
+    assert "latest examples of “train”" in said(part)
     monkeypatch.setattr("analyze.dump.frames._BATCH_FILES", 1)
     assert part_of(tmp_path, cache=False).data == part.data
 
@@ -126,4 +126,6 @@ def test_no_text_leaves_out_text_tokens_and_ids(tmp_path):
 
 
 def test_an_evaluation_dump_says_why_there_is_nothing(tmp_path):
-    assert "none were judged" in said(part_of(record(tmp_path, make_pairs(20), split="eval")))
+    assert "no train or corpus split" in said(
+        part_of(record(tmp_path, make_pairs(20), split="eval"))
+    )
