@@ -1,12 +1,14 @@
-"""Everything that the checks look at, each part worked out once and only if it is asked for."""
+"""The data that the checks read. Each part is computed once, when a check first needs it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from analyze.checks.exchanges import Exchange, SentencePairs, read_exchanges
 from analyze.checks.findings import CannotRun
 from analyze.checks.jobs import Experiments, Gradients, History, Modes, RowCounts, Updates
 from analyze.checks.losses import read_batch_losses
@@ -24,19 +26,25 @@ from reports.locale import tr
 
 
 def jobs(dump: Dump, targets: int) -> list[Job]:
+    """The jobs that the checks need from a pass over the whole dump."""
     starts = tuple(attempt.first_step for attempt in dump.attempts)
     return [batch_index(dump, targets), History(starts), RowCounts(), Modes(), *learning.jobs(dump)]
 
 
 class Evidence(Rows):
-    """A sample of one split: the training batches, where there are any."""
+    """A sample of one split, with the run's history. It is the training split if there is one.
+
+    Args:
+        dump: The run.
+        targets: About how many targets to sample.
+    """
 
     def __init__(self, dump: Dump, targets: int) -> None:
         self.header, self.unmasked = dump.header, dump.unmasked
         self.dump = dump
         self.restarts = [attempt.first_step for attempt in dump.attempts[1:]]
         index, self._history, row_counts, *_ = scan_many(dump, jobs(dump, targets))
-        self._view, self.row_counts = RecordDecoder.of(dump), row_counts["rows"]
+        self._decoder, self.row_counts = RecordDecoder.of(dump), row_counts["rows"]
         trained = ~pl.col("split").is_in([fmt.PROBE, fmt.PROBE_TRAIN_MODE])
         sizes = index["batches"].filter(trained, reason=fmt.SCHEDULED)
         sizes = sizes.select(*BATCH_COLUMNS, "batch_targets", "batch_examples", "uncapped")
@@ -47,18 +55,42 @@ class Evidence(Rows):
         self.split = next((s for s in (*fmt.TRAINING_SPLITS, *counts) if s in counts), fmt.TRAIN)
         self.recorded_examples = counts.get(self.split, 0)
         self.records = self._records_of(self.split)
-        super().__init__(self._view, self.records)
+        super().__init__(self._decoder, self.records)
+        self.decode()
 
     def _records_of(self, split: str) -> pl.DataFrame:
         records = self._sample.filter(split=split).sort(*BATCH_COLUMNS, "row", "offset")
         return records.with_columns(key_column(), call=pl.struct(BATCH_COLUMNS).rle_id())
 
-    def rows_of(self, split: str) -> Rows:
-        """The sample's rows of another split."""
-        return Rows(self._view, self._records_of(split))
+    def rows_of(self, split: str) -> list[Row]:
+        """The sample's rows of any split. Those of another split are not decoded."""
+        if split == self.split:
+            return self.all_rows
+        return Rows(self._decoder, self._records_of(split)).all_rows
+
+    def row_with_hash(self, hashes: Iterable[int], split: str = fmt.TRAIN) -> Row | None:
+        """Find a sampled row to show for a problem that was found by row hashes.
+
+        Args:
+            hashes: Hashes of rows, in order of preference.
+            split: The split to look in.
+        """
+        wanted = pl.DataFrame({"hash": list(hashes)}, {"hash": pl.Int64}).with_row_index(
+            "preference"
+        )
+        records = self._records_of(split).select(*BATCH_COLUMNS, "row").with_row_index("number")
+        own_hash = pl.col("row_hashes").list.get("row", null_on_oob=True)
+        matches = [
+            records.join(steps, on=BATCH_COLUMNS)
+            .select("number", hash=own_hash)
+            .join(wanted, on="hash")
+            for steps in self.dump.read("steps", [*BATCH_COLUMNS, "row_hashes"])
+        ]
+        found = [item for frame in matches for item in frame.select("preference", "number").rows()]
+        return self.rows_of(split)[min(found)[1]] if found else None
 
     @cached_property
-    def rendered(self) -> SampleChats:
+    def sample_chats(self) -> SampleChats:
         return SampleChats.of(self.vocabulary)
 
     @property
@@ -67,7 +99,7 @@ class Evidence(Rows):
 
     @property
     def trainer(self) -> str:
-        """Whose words a remedy is in: loop, trainer, trl or lightning."""
+        """Selects the wording of a fix: loop, trainer, trl or lightning."""
         settings = self.header.settings
         name = str(settings.get("trainer") or "loop")
         if name in ("loop", "Lightning"):
@@ -77,14 +109,14 @@ class Evidence(Rows):
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Those that hold more than padding."""
+        """The rows that are not only padding."""
         if rows := [row for row in self.all_rows if row.length]:
             return rows
         raise CannotRun(tr("no batch with text was recorded"))
 
     def require_inputs(self) -> None:
         if not any(row.inputs for row in self.rows):
-            raise CannotRun(tr("the batches had no input_ids"))
+            raise CannotRun(tr("the recorded batches have no input_ids"))
 
     def require_tokenizer(self) -> None:
         if not self.vocabulary.known:
@@ -92,36 +124,55 @@ class Evidence(Rows):
 
     def require_training(self) -> None:
         if self.split != fmt.TRAIN:
-            raise CannotRun(tr("there are no training steps"))
+            raise CannotRun(tr("no training step was recorded"))
 
     def require_stop_token(self) -> None:
         if self.rows and not self.roles.stops:
-            raise CannotRun(
-                tr('no stop token is known: pass a tokenizer or special_ids={"eos": ...}'),
-                "tokenizer=",
-            )
+            raise CannotRun(tr("the EOS token is not known"), "tokenizer=")
 
     @cached_property
-    def packed_edges(self) -> set[int]:
-        """The numbers of the examples that end a packed row, and may be cut anywhere."""
+    def cut_by_packing(self) -> set[Row]:
+        """The examples that end a packed row, and so may be cut anywhere."""
         rows = self.all_rows
         if not any(row.offset for row in rows):
             return set()
-        return {a.number for a, b in zip(rows, [*rows[1:], rows[0]], strict=True) if not b.offset}
+        return {a for a, b in zip(rows, [*rows[1:], rows[0]], strict=True) if not b.offset}
 
     @cached_property
-    def spans(self) -> list[list[str]]:
-        self.require_tokenizer()
-        return super().spans
+    def whole_rows(self) -> list[Row]:
+        return [row for row in self.rows if row not in self.cut_by_packing]
 
     @cached_property
     def has_prompts(self) -> bool:
-        """Whether causal rows open with text that is kept out of the loss."""
+        """Whether the rows of a causal model start with text that has no labels."""
         prompted = sum(not any(row.supervised[row.start : row.start + 3]) for row in self.rows)
         return self.task == "causal" and prompted >= 0.3 * len(self.rows)
 
     @cached_property
+    def has_dialogue(self) -> bool:
+        return any(row.dialogue for row in self.all_rows)
+
+    @cached_property
+    def has_preference_pairs(self) -> bool:
+        """Whether batches have each prompt more than once, with different answers."""
+        groups = defaultdict(list)
+        for row in self.all_rows:
+            if len(prompt := row.prompt) > 2 and True in row.supervised:
+                groups[row.call, prompt].append(row.text)
+        paired = sum(len(texts) for texts in groups.values() if texts.count(texts[0]) < len(texts))
+        return paired > 0.7 * self.examples
+
+    @cached_property
+    def exchanges(self) -> list[Exchange]:
+        return list(read_exchanges(self, self.has_prompts, self.is_stream))
+
+    @cached_property
+    def pairs(self) -> SentencePairs:
+        return SentencePairs(self)
+
+    @cached_property
     def calls(self) -> dict[int, list[Row]]:
+        """The rows of each micro-batch."""
         calls = defaultdict(list)
         for row in self.all_rows:
             calls[row.call].append(row)
@@ -129,12 +180,12 @@ class Evidence(Rows):
 
     @cached_property
     def is_stream(self) -> bool:
-        """Whether rows are packed or chunked, so that their edges mean nothing."""
+        """Whether rows are chunks of concatenated text, which start and end anywhere."""
         rows, stops = self.rows, self.roles.stops
         if self.task == "seq2seq" or any(row.offset for row in rows):
             return False
         full = sum(row.length >= len(row.tokens) - 1 for row in rows)
-        unfinished = sum(not self.is_finished(row) for row in rows)
+        unfinished = sum(not row.finished for row in rows)
         widths = Counter(len(row.tokens) for row in rows)
         even = widths.most_common(1)[0][1] > len(rows) / 2 or len(rows) >= 3 * len(self.calls)
         joined = sum(not stops.isdisjoint(row.labels[1:-4]) for row in rows)
@@ -153,7 +204,7 @@ class Evidence(Rows):
 
     @cached_property
     def targets(self) -> Targets:
-        """Without the padding that a faulty run has among them."""
+        """The targets that are not padding."""
         targets = self._targets[~self._is_padding]
         if not len(targets):
             raise CannotRun(tr("no target has finite logits"))
@@ -173,7 +224,7 @@ class Evidence(Rows):
 
     @cached_property
     def batches(self) -> pl.DataFrame:
-        """The micro-batches whose loss can be held against their NLL."""
+        """The micro-batches whose loss can be compared with their NLL."""
         return read_batch_losses(self.records, self._targets, self._is_padding)
 
     @cached_property
@@ -209,13 +260,16 @@ class Evidence(Rows):
         return frame.filter(pl.col("weights").is_finite())
 
     def target_at(self, place: dict[str, Any], position: int) -> dict[str, Any]:
-        """The arguments of a `Detection` that mark what a batch's row predicts at a position."""
+        """The arguments of a `Detection` that mark the target at a position of a batch's row."""
         same = (pl.col(name).eq_missing(place[name]) for name in (*BATCH_COLUMNS, "row"))
         found = self.records.with_row_index().filter(*same, pl.col("offset") <= position)
         if found.is_empty():
             return {}
         row = self.all_rows[found["index"][-1]]
-        return {"row": row, "marks": {"text": [position - row.offset + row.shift + self.lag(row)]}}
+        return {
+            "row": row,
+            "marks": {"text": [position - row.offset + row.shift + row.label_offset]},
+        }
 
     @cached_property
     def learning(self) -> learning.Learning:

@@ -1,4 +1,4 @@
-"""How widely something shows, from which step, and whether that is more than chance."""
+"""How much of a run a problem affects, and whether that is more than chance."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,14 @@ from typing import Literal
 import numpy as np
 
 Unit = Literal["examples", "tokens", "batches", "steps"]
-# A stretch of steps is picked after the fact, so it must be this much stronger, in nats.
-_STRETCH_PENALTY = 4.0
+# A range of steps is chosen after seeing the data, so it needs this many more nats of evidence.
+_RANGE_PENALTY = 4.0
 
 
 @dataclass(frozen=True)
 class Extent:
+    """The steps with a problem, and how many of the examined items in them have it."""
+
     first_step: int
     last_step: int
     affected: int
@@ -21,12 +23,20 @@ class Extent:
     unit: Unit = "examples"
 
     @property
-    def share(self) -> float:
+    def fraction(self) -> float:
         return self.affected / self.examined
+
+    share = fraction
 
 
 def significance(hits: float, count: float, rate: float) -> float:
-    """Nats of evidence that hits come more often than `rate`: the exponent of Chernoff's bound."""
+    """The evidence, in nats, that hits are more frequent than `rate` (Chernoff's bound).
+
+    Args:
+        hits: How many trials were hits.
+        count: How many trials there were.
+        rate: The fraction of hits that chance would give.
+    """
     if not count or hits <= rate * count:
         return 0.0
     misses = count - hits
@@ -44,9 +54,16 @@ def find_extent(
     counts: Sequence[int] | np.ndarray | None = None,
     least: int = 2,
 ) -> Extent | None:
-    """The stretch of steps where hits exceed the share `floor`, if the run or that stretch does.
+    """Find the range of steps in which hits are clearly more frequent than `floor`, if any.
 
-    An item is one trial, or `counts` of them. `strength` is the least `significance` that counts.
+    Args:
+        steps: The step of each item.
+        hits: The number of hits in each item.
+        floor: The fraction of hits that a healthy run may have.
+        strength: The `significance` that the whole run needs. A part of the run needs more.
+        unit: What a trial is.
+        counts: The number of trials in each item. By default, one.
+        least: The minimum number of hits.
     """
     hits = np.asarray(hits, float)
     if hits.sum() < least:
@@ -59,7 +76,7 @@ def find_extent(
         return None
     start = int(np.argmin(gain[:end]))
     affected, examined = found[start:end].sum(), total[start:end].sum()
-    needed = strength + _STRETCH_PENALTY + math.log(len(distinct))
+    needed = strength + _RANGE_PENALTY + math.log(len(distinct))
     if significance(found.sum(), total.sum(), floor) < strength and (
         significance(affected, examined, floor) < needed
     ):

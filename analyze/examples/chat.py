@@ -1,4 +1,4 @@
-"""Chat turns, found by the markers of the run's template or of a well-known one."""
+"""Recognize a run's chat template, and split its rows into turns."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _ROLES = {word: role for role, word in SAMPLE_WORDS.items()}
 
 @dataclass(frozen=True)
 class SampleChats:
-    """False where the tokenizer had no template, or the dump has no samples."""
+    """The sample chats that the tokenizer's chat template rendered when the run was recorded.
+
+    It is false if the tokenizer had no template, or if the dump has no samples.
+    """
 
     samples: dict[str, str]
 
@@ -39,12 +42,12 @@ class SampleChats:
 
     @property
     def opening(self) -> str:
-        """What stands before the first question of a chat without a system message."""
+        """The text before the first user message, in a chat without a system message."""
         return self.samples.get("plain", "").partition(SAMPLE_WORDS["user"])[0]
 
     @cached_property
     def prompts(self) -> list[str]:
-        """What follows the question in a generation prompt, with thinking on and off."""
+        """The text after the user message in a generation prompt, with thinking on and off."""
         asked = (text for name, text in self.samples.items() if name.startswith("prompt"))
         return sorted({text.rpartition(SAMPLE_WORDS["user"])[2] for text in asked})
 
@@ -60,7 +63,7 @@ class SampleChats:
         return found
 
     def joints(self, role: str, following: str) -> list[str]:
-        """What always stands between the words of two such turns. Empty if no sample shows it."""
+        """The texts that the template writes between two such turns, if a sample shows them."""
         found = self._joints.get((role, following), [])
         if (role, following) == ("user", "assistant"):
             return [commonprefix(found)] if found else []  # noqa: RUF071
@@ -73,7 +76,7 @@ class SampleChats:
 
     @property
     def after_learned(self) -> str | None:
-        """What follows the answer's generation block, if the template has one."""
+        """The text after the answer's generation block, if the template has one."""
         _, edge, rest = self.samples.get("learned", "").rpartition("⟧")
         return rest if edge else None
 
@@ -116,11 +119,11 @@ TRIED_ROWS = 60
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """Indices into a row's tokens."""
+    """One message of a chat. Positions are indices into the row's tokens."""
 
     role: str  # system, user, assistant or tool
     header: range
-    words: list[int]  # the body, less special tokens and whitespace
+    words: list[int]  # the body, without special tokens and whitespace
     end: int
     characters: tuple[int, int]  # of the body, in the joined spans
 
@@ -131,19 +134,19 @@ class Turn:
 
 @dataclass(frozen=True)
 class ChatTemplate:
-    """The text that opens each speaker's turn, and that may end one."""
+    """The headers that open a user turn and an assistant turn, and the texts that end a turn."""
 
     roles: TokenRoles
     user: str
     assistant: str
     endings: tuple[str, ...] = ()
     own: bool = False  # whether it is the tokenizer's
-    # The part of `assistant` that opens a turn with reasoning or a call too.
+    # The part of `assistant` that also opens a turn with reasoning or a tool call.
     assistant_start: str = ""
 
     @classmethod
     def declared(cls, vocabulary: Vocabulary, roles: TokenRoles) -> ChatTemplate | None:
-        """The tokenizer's own."""
+        """The tokenizer's template, or None if its headers are not known."""
         if not isinstance(chat := vocabulary.settings.get("chat"), dict):
             return None
         user, assistant, *endings = (
@@ -153,7 +156,7 @@ class ChatTemplate:
         for start in (vocabulary.decode([id_], special=True) for id_ in roles.starts):
             if "im_start" not in start:
                 user = user.removeprefix(start).strip() or user
-        # Mistral's answers have no mark of their own: they follow the question's end.
+        # Mistral's answers have no header: they follow the end of the user turn.
         assistant = assistant or endings[0]
         joint = "".join(SampleChats.of(vocabulary).joints("user", "assistant")).strip()
         start = joint.removeprefix(endings[0]).strip()
@@ -165,7 +168,7 @@ class ChatTemplate:
     def find(
         cls, vocabulary: Vocabulary, roles: TokenRoles, texts: Sequence[str]
     ) -> ChatTemplate | None:
-        """The one that the texts use: the tokenizer's, a well-known one, or named tokens."""
+        """The template that the texts use: the tokenizer's, a well-known one, or role tokens."""
         texts = texts[:: len(texts) // TRIED_ROWS + 1]
         candidates = [cls.declared(vocabulary, roles), *(cls(roles, *two) for two in _WELL_KNOWN)]
         named = [re.search(_NAMED.format(n), " ".join(texts), re.IGNORECASE) for n in _SPEAKERS]
@@ -177,7 +180,7 @@ class ChatTemplate:
             assistant = _squeezed(template.assistant_start or template.assistant)
             opened = sum(user in text for text in tried)
             if template.own:
-                # Rows that were cut or put together wrongly may have but one of its headers.
+                # Rows that were cut or put together wrongly may have only one of its headers.
                 opened = sum(user in text or assistant in text for text in tried)
                 opened *= any(user in text for text in tried)
                 assistant = ""
@@ -187,11 +190,11 @@ class ChatTemplate:
 
     @property
     def is_certain(self) -> bool:
-        """Whether its markers are the tokenizer's or are markup, and so are no chance words."""
+        """Whether the headers are the tokenizer's or are markup, so cannot be ordinary text."""
         return self.own or self.user[0] in "<["
 
     def closes(self, role: str) -> bool:
-        """Whether such a turn has a closing mark, so that the next header cannot come at once."""
+        """Whether such a turn has a closing token, which must come before the next header."""
         return role != "assistant" and (len(self.endings) == 2 or "im_start" in self.user)
 
     def has_role(self, role: str, text: str) -> bool:
@@ -212,8 +215,14 @@ class ChatTemplate:
         ending = "|".join(map(_pattern, (*self.endings, *_TOOL_ENDINGS)))
         return re.compile(opening, re.IGNORECASE), re.compile(ending)
 
-    def turns(self, tokens: Sequence[int], spans: list[str], start: int = 0) -> list[Turn]:
-        """`spans` spell the tokens from `start` on."""
+    def turns(self, tokens: Sequence[int], spans: Sequence[str], start: int = 0) -> list[Turn]:
+        """Split a row into turns.
+
+        Args:
+            tokens: The row's ids.
+            spans: The text of each token from `start` on.
+            start: The index of the first token after the left padding.
+        """
         (opening, ending), roles, text = self._patterns, self.roles, "".join(spans)
         marks, edges = list(opening.finditer(text)), list(accumulate(map(len, spans), initial=0))
         limits = [*(mark.start() for mark in marks), len(text)][1:]
@@ -223,17 +232,17 @@ class ChatTemplate:
                 limit = closed.start()
             first, end = (start + bisect_right(edges, at) - 1 for at in (mark.start(), limit))
             body = start + bisect_left(edges, mark.end())
-            # What follows a stop token, such as the next conversation's opening, is not its own.
-            stop = next((i for i in range(body, end) if tokens[i] in roles.stops), end)
-            ids = enumerate(tokens[body:stop], body)
-            words = [i for i, id_ in ids if roles.is_word(id_) or id_ in roles.unknowns]
+            # A turn ends at a stop token. The next packed conversation may start after it.
+            ids = tokens[body:end]
+            stop = body + min(map(ids.index, roles.stops.intersection(ids)), default=end - body)
+            words = [at for at in range(body, stop) if tokens[at] not in roles.not_text]
             characters = mark.end(), edges[stop - start] if stop < end else limit
             role = "tool" if _TOOL_AS_USER.match(text, mark.end()) else str(mark.lastgroup)
             turns.append(Turn(role, range(first, body), words, stop, characters))
         return turns
 
     def answer(self, aligned: AlignedRecords) -> Array:
-        """`Aligned.answer`, less the prompts that are in the loss."""
+        """`Aligned.answer`, without the prompts that have labels."""
         text, answer = aligned.text, aligned.answer.copy()
         for start, ids, spans in zip(text.starts, text.to_list(), aligned.spans(), strict=True):
             turns, own = self.turns(ids, spans), answer[start : start + len(ids)]
@@ -248,7 +257,7 @@ class ChatTemplate:
 
 
 def prompts_in_loss(turns: Sequence[Turn], supervised: Sequence[bool] | Array) -> bool:
-    """Whether it takes the turns to tell prompt from answer, as the loss mask does not."""
+    """Whether a user turn has labels, so that the loss mask does not show where answers are."""
     return any(supervised[at] for turn in turns if turn.by_user for at in turn.words)
 
 
@@ -257,7 +266,7 @@ def _squeezed(text: str) -> str:
 
 
 def _pattern(marker: str) -> str:
-    """Tokenizers add and lose spaces."""
+    """A pattern that ignores whitespace, which tokenizers add and remove."""
     return r"\b" * (marker[0].isascii() and marker[0].isalpha()) + r"\s*".join(
         map(re.escape, "".join(marker.split()))
     )

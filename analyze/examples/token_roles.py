@@ -1,8 +1,8 @@
-"""Which ids pad, start and stop: as declared, else by their spelling, else by their use."""
+"""Find the special tokens: from the tokenizer, else by their spelling, else by their use."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,6 +11,7 @@ import polars as pl
 from analyze.dump.vocabulary import Vocabulary
 from analyze.examples.alignment import IGNORED
 
+_MAX_ROWS = 1000
 _NAMES = {
     "pad": "pad|padding|blank",
     "bos": "s|bos|sos|go|cls|start|begin_of_text|startoftext",
@@ -27,34 +28,50 @@ _TAG = (
 
 @dataclass(frozen=True)
 class TokenRoles:
+    """Token ids by their role. One id can have several roles, as when the pad token is EOS."""
+
     pads: frozenset[int]
     starts: frozenset[int]
     stops: frozenset[int]
     unknowns: frozenset[int]
     masks: frozenset[int]
-    tags: dict[int, str]  # a language tag's code
-    specials: frozenset[int]  # all of the above, and other markers
-    blanks: frozenset[int]  # ordinary tokens of whitespace alone
-    fillers: frozenset[int]  # the pads that mean nothing else
-    guessed: frozenset[int]  # known only from their use
+    tags: dict[int, str]  # language tags, with their language codes
+    specials: frozenset[int]  # all of the above, and other special tokens
+    blanks: frozenset[int]  # ordinary tokens that are only whitespace
+    not_text: frozenset[int]  # specials and blanks, except the unknown token
+    fillers: frozenset[int]  # pad ids that have no other role
+    guessed: frozenset[int]  # starts and stops that are known only from their position in the rows
 
     def is_word(self, id_: int) -> bool:
+        """Whether an id is an ordinary token that is not whitespace."""
         return id_ not in self.specials and id_ not in self.blanks
+
+    def first_word(self, ids: Iterable[int]) -> int | None:
+        return next(filter(self.is_word, ids), None)
 
     def trim(self, ids: Sequence[int]) -> tuple[int, int]:
         """Where the padding on the left ends, and where that on the right starts."""
-        start, end = 0, len(ids)
-        while end and ids[end - 1] in self.pads:
+        start, end, pads = 0, len(ids), self.pads
+        while end and ids[end - 1] in pads:
             end -= 1
-        while start < end and ids[start] in self.pads:
+        while start < end and ids[start] in pads:
             start += 1
         return start, end
 
 
 def find_roles(
-    vocabulary: Vocabulary, rows: Sequence[list[int]], live: Sequence[Sequence[list[bool]]]
+    vocabulary: Vocabulary, rows: Sequence[list[int]], masks: Sequence[Sequence[list[bool]]]
 ) -> TokenRoles:
-    """`live` holds, for each row, masks that are true where a token is attended or learned."""
+    """Find the roles of the special tokens in some rows.
+
+    Args:
+        vocabulary: The rows' vocabulary.
+        rows: Token ids, with their padding.
+        masks: For each row, masks that are true where a token is attended or has a label.
+    """
+    # A thousand rows show how tokens are used as well as all of them do.
+    every = len(rows) // _MAX_ROWS + 1
+    rows, masks = rows[::every], masks[::every]
     ids, tags, markers = _declared(vocabulary)
     # A seq2seq row's last token is unknown unless it is a label.
     ends = [row[-4:-1] if row[-1:] == [IGNORED] else row[-3:] for row in rows]
@@ -62,13 +79,13 @@ def find_roles(
     padded = Counter(run for pair in edges for run in set(map(_run_of, pair)))
     del padded[IGNORED]
     filler = {id_ for id_, count in padded.most_common(1) if count >= max(2, len(rows) / 100)}
-    filler = {id_ for id_ in filler if id_ in markers or _only_pads(id_, rows[:1000])}
+    filler = {id_ for id_ in filler if id_ in markers or _only_pads(id_, rows)}
     if not vocabulary.known:
-        # Such roles may be a model configuration's defaults, which nobody set.
+        # Without a tokenizer, the pad id may be an unused default of the model's config.
         ids["pad"] &= filler or {id_ for end in ends for id_ in end[-1:]}
     pads = ids["pad"] | filler | {IGNORED}
-    texts = [[id_ for id_ in row if id_ not in pads] for row in rows[:: len(rows) // 1000 + 1]]
-    guessed_stops = _pads_that_stop(rows, live, pads)
+    texts = [[id_ for id_ in row if id_ not in pads] for row in rows]
+    guessed_stops = _pads_that_stop(rows, masks, pads)
     guessed_starts: set[int] = set()
     if not guessed_stops and (not vocabulary.known or not ids["eos"]):
         guessed_stops = _usual_ending(vocabulary, texts, ids["eos"])
@@ -77,15 +94,19 @@ def find_roles(
     starts, stops = ids["bos"] | guessed_starts, ids["eos"] | guessed_stops
     meaningful = starts | stops | ids["unk"]
     blank = pl.col("bytes").is_in([b"", b" ", b"  ", b"\n", b"\n\n", b" \n", b"\t", b"\r"])
+    blanks = frozenset(vocabulary.table.filter(blank, pl.col("piece").is_not_null())["id"])
+    specials = frozenset(markers | pads | meaningful | ids["mask"] | set(tags))
+    unknowns = frozenset(ids["unk"] - starts - stops)
     return TokenRoles(
         pads=frozenset(pads),
         starts=frozenset(starts),
         stops=frozenset(stops),
-        unknowns=frozenset(ids["unk"] - starts - stops),
+        unknowns=unknowns,
         masks=frozenset(ids["mask"]),
         tags=tags,
-        specials=frozenset(markers | pads | meaningful | ids["mask"] | set(tags)),
-        blanks=frozenset(vocabulary.table.filter(blank, pl.col("piece").is_not_null())["id"]),
+        specials=specials,
+        blanks=blanks,
+        not_text=(specials | blanks) - unknowns,
         fillers=frozenset((ids["pad"] if vocabulary.known else pads - {IGNORED}) - meaningful),
         guessed=frozenset((guessed_starts | guessed_stops) - ids["bos"] - ids["eos"]),
     )
@@ -94,7 +115,7 @@ def find_roles(
 def _declared(vocabulary: Vocabulary) -> tuple[dict[str, set[int]], dict[int, str], set[int]]:
     table, piece = vocabulary.table, pl.col("piece")
     apart = pl.col("special") | pl.col("added")
-    # A plain list of pieces flags nothing, so there the spelling must do.
+    # A plain list of pieces marks no token as special, so only the spelling can tell.
     pool = table.filter(apart) if table["special"].sum() > 2 else table
     pool = pool.filter(~piece.str.contains(r"^<0x[0-9A-F]{2}>$"))
     bracketed = pool.filter(piece.str.contains(_BRACKETED)).select("id", "piece").rows()
@@ -109,7 +130,7 @@ def _declared(vocabulary: Vocabulary) -> tuple[dict[str, set[int]], dict[int, st
         if not ids[role] and role != "eos":
             ids[role] = set(named)
         elif role == "eos":
-            # A separator ends a text only where nothing else does.
+            # A separator counts as EOS only if there is no other EOS.
             firm = {id_ for id_, text in named.items() if "sep" not in text.lower()}
             ids[role] = ids[role] | firm or set(named)
     tagged = table.filter(piece.str.contains(_TAG)).select("id", "piece").rows()
@@ -127,7 +148,7 @@ def _run_of(edge: list[int]) -> int:
 
 
 def _only_pads(id_: int, rows: Sequence[list[int]]) -> bool:
-    """Whether an id stands mostly at the edges. Indentation runs too, but everywhere."""
+    """Whether an id is mostly at the edges of rows. Indentation also repeats, but inside rows."""
     inside = 0
     for row in rows:
         others = [at for at, token in enumerate(row) if token not in (id_, IGNORED)]
@@ -136,17 +157,17 @@ def _only_pads(id_: int, rows: Sequence[list[int]]) -> bool:
 
 
 def _pads_that_stop(
-    rows: Sequence[list[int]], live: Sequence[Sequence[list[bool]]], pads: set[int]
+    rows: Sequence[list[int]], masks: Sequence[Sequence[list[bool]]], pads: set[int]
 ) -> set[int]:
-    """A pad id is also EOS if the first of its run is used and the second is not."""
+    """A pad id is also EOS if the first pad of a row is used and the second is not."""
     votes, padded = Counter[int](), 0
-    for row, masks in zip(rows, live, strict=True):
+    for row, own in zip(rows, masks, strict=True):
         end = len(row)
         while end and row[end - 1] in pads:
             end -= 1
         if 0 < end < len(row) - 1 and row[end] != IGNORED:
             padded += 1
-            votes[row[end]] += any(mask[end : end + 2] == [True, False] for mask in masks)
+            votes[row[end]] += any(mask[end : end + 2] == [True, False] for mask in own)
     return {id_ for id_, count in votes.items() if count >= 0.6 * padded}
 
 

@@ -1,4 +1,4 @@
-"""Are the rows in the format that the tokenizer's chat template will give the model?"""
+"""Find training examples that differ from what the tokenizer's chat template renders."""
 
 import re
 from bisect import bisect_left
@@ -9,393 +9,333 @@ from itertools import accumulate, pairwise
 from analyze.checks.evidence import Evidence
 from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, Fix, Marks, check, in_rows
-from analyze.examples.chat import ChatTemplate, SampleChats, Turn
+from analyze.examples.chat import ChatTemplate, Turn
 from analyze.examples.rows import Row
 from dumper.format import SAMPLE_WORDS
 from reports.locale import tr
 
-_TUNED = re.compile(r"instruct|chat|[-_]it\b", re.IGNORECASE)
-_TAIL = 8  # characters by which the end of a generation prompt is found
-# What a wrong format does to the other checks' reading of the turns.
-_MISREAD = (
-    "template-debris",
-    "loss-mask-misplaced",
-    "eos-missing",
-    "prompt-in-loss",
-    "bos-doubled",
-)
-_SAME_TEMPLATE = Fix(
-    tr(
-        "Build each row with tokenizer.apply_chat_template, as inference will. If the rows' format "
-        "is the one that you mean, save it as the tokenizer's chat_template."
-    ),
-    trl=tr(
-        "Give SFTTrainer a column of messages and no formatting_func, so that it applies the "
-        "tokenizer's template. If the rows' format is the one that you mean, set "
-        "chat_template_path."
-    ),
-)
+_CHAT_MODEL = re.compile(r"instruct|chat|[-_]it\b", re.IGNORECASE)
+_TAIL = 8  # the end of a generation prompt is recognized by this many characters
+# With broken turns, these checks misread every row.
+_SYMPTOMS = (
+    "template-debris", "loss-mask-misplaced", "eos-missing", "prompt-in-loss", "bos-doubled",
+)  # fmt: skip
 
 
 @check(
     "template-mismatch",
-    tr("The rows are not what the chat template renders"),
-    _SAME_TEMPLATE,
+    tr("The training examples do not match the chat template"),
+    Fix(
+        tr(
+            "Format each example with tokenizer.apply_chat_template, as at inference. If the "
+            "current format is intended, save it as the tokenizer's chat_template."
+        ),
+        trl=tr(
+            "Give SFTTrainer a messages column and no formatting_func, so that it applies the "
+            "tokenizer's chat template. If the current format is intended, set chat_template_path."
+        ),
+    ),
     ("causal",),
 )
 def template_mismatch(evidence: Evidence) -> Detection | None:
-    """The rows are held against sample chats that the tokenizer's own template rendered. They use
-    another format, or differ from it between two turns, in the default system turn, or in what the
-    generation prompt ends with. That prompt may also end inside one of the rows' tokens, or be
-    followed by a space that the template does not write. Or the template was applied twice, left a
-    generation prompt after the answer, or dropped the tool calls. Prompts in no format at all are a
-    note, unless the model's name says that it is tuned for chat.
+    """Compares the examples with sample chats that the tokenizer's chat template rendered. It finds
+    another format, different text between turns, a missing default system message, and answers
+    that do not continue the generation prompt token for token. It also finds a template that was
+    applied twice, left a generation prompt after the answer, or dropped tool calls. Prompts with no
+    chat format are a note, unless the model's name shows that it is a chat model.
 
-    Silent on a tokenizer without a template, and on plain documents.
+    Not reported for plain documents, or if the tokenizer has no chat template.
     """
     evidence.require_tokenizer()
-    rendered, template = evidence.rendered, evidence.template
-    if template and (found := _broken_turns(evidence)):
-        return replace(found, explains=_MISREAD)
+    template = evidence.template
+    if template and (found := _broken_turns(evidence, template)):
+        return replace(found, explains=_SYMPTOMS)
     if not isinstance(evidence.vocabulary.settings.get("chat"), dict):
         return None
     if not ChatTemplate.declared(evidence.vocabulary, evidence.roles):
-        raise CannotRun(tr("the chat template's headers cannot be told from its endings"))
+        raise CannotRun(tr("the role headers of the chat template could not be identified"))
     if not template or not template.own:
         return _other_format(evidence)
-    if not rendered:
-        raise CannotRun(tr("the dump is older than the recording of sample chats"))
+    if not evidence.sample_chats:
+        raise CannotRun(tr("this dump is from an older ranklens, which saved no sample chats"))
+    # Only these rows start where their conversation starts.
+    whole = [] if evidence.is_stream else evidence.whole_rows
     return (
-        _unformatted_rows(evidence)
-        or _between_turns(evidence, rendered)
-        or _opening(evidence, rendered)
-        or _prompt_edge(evidence, rendered)
+        _header_missing(evidence, whole)
+        or _between_turns(evidence, whole)
+        or _system_turn_missing(evidence, template, whole)
+        or _prompt_boundary(evidence, whole)
     )
 
 
-def _in_turns(
-    evidence: Evidence, wrong: Callable[[Row, Turn, Turn], bool]
-) -> Callable[[Row], Marks | None]:
-    """Marks the first place where a turn and the next one are `wrong`."""
+def _turn_pairs(is_wrong: Callable[[Row, Turn, Turn], bool]) -> Callable[[Row], Marks | None]:
+    """A function that marks the first wrong pair of consecutive turns in a row."""
 
     def find(row: Row) -> Marks | None:
-        for one, other in pairwise(evidence.all_turns[row.number]):
-            if wrong(row, one, other):
-                start = one.words[-1] + 1 if one.words else one.header.start
-                return {"text": range(start, other.header.stop)}
+        for turn, following in pairwise(row.turns):
+            if is_wrong(row, turn, following):
+                start = turn.words[-1] + 1 if turn.words else turn.header.start
+                return {"text": range(start, following.header.stop)}
         return None
 
     return find
 
 
-def _broken_turns(evidence: Evidence) -> Detection | None:
-    rows, rendered, roles = evidence.rows, evidence.rendered, evidence.roles
-    template = evidence.template
-    assert template
+def _broken_turns(evidence: Evidence, template: ChatTemplate) -> Detection | None:
+    rows, drops_calls = evidence.rows, evidence.sample_chats.drops_calls
 
-    def nested(row: Row, one: Turn, other: Turn) -> bool:
-        return not one.words and one.end >= other.header.start and template.closes(one.role)
+    def doubled(row: Row, turn: Turn, following: Turn) -> bool:
+        both_answers = turn.role == following.role == "assistant"
+        return both_answers and not turn.words and turn.end >= following.header.start
 
-    def doubled(row: Row, one: Turn, other: Turn) -> bool:
-        return (
-            one.role == other.role == "assistant"
-            and not one.words
-            and one.end >= other.header.start
-        )
+    def nested(row: Row, turn: Turn, following: Turn) -> bool:
+        return not turn.words and turn.end >= following.header.start and template.closes(turn.role)
 
-    def dropped(row: Row, one: Turn, other: Turn) -> bool:
-        lost = other.role == "tool" or (rendered.drops_calls and other.role == "assistant")
-        return lost and one.role == "assistant" and not one.words
+    def call_dropped(row: Row, turn: Turn, following: Turn) -> bool:
+        had_call = following.role == "tool" or (drops_calls and following.role == "assistant")
+        return had_call and turn.role == "assistant" and not turn.words
 
-    def dangling(row: Row) -> Marks | None:
-        *_, one, other = None, None, *evidence.all_turns[row.number]
-        if not (one and other and one.role == other.role == "assistant" and not other.words):
+    def prompt_after_answer(row: Row) -> Marks | None:
+        if not row.ends_with("assistant", "assistant"):
             return None
-        return (
-            {"text": other.header}
-            if roles.stops.isdisjoint(row.tokens[other.header.stop : row.end - 1])
-            else None
-        )
+        last = row.turns[-1]
+        closed = not evidence.roles.stops.isdisjoint(row.tokens[last.header.stop : row.end - 1])
+        return None if last.words or closed else {"text": last.header}
 
-    def reversed_(row: Row) -> Marks | None:
-        turns = evidence.turns[row.number]
-        swapped = len(turns) > 1 and not turns[0].by_user and turns[-1].by_user
-        return (
-            {"text": turns[0].header}
-            if swapped and evidence.is_finished(row) and not evidence.is_stream
-            else None
-        )
+    def swapped(row: Row) -> Marks | None:
+        turns = row.dialogue
+        backwards = turns and not turns[0].by_user and turns[-1].by_user and row.finished
+        return {"text": turns[0].header} if backwards and not evidence.is_stream else None
 
     return (
         in_rows(
             rows,
-            _in_turns(evidence, doubled),
-            tr("The assistant's header stands twice before its answer."),
-            fix=tr("Add the header once: by add_generation_prompt=True, or with the answer."),
+            _turn_pairs(doubled),
+            tr("The assistant header appears twice before the answer."),
+            fix=tr("Add the header once: either with add_generation_prompt=True or in the answer."),
         )
         or in_rows(
             rows,
-            _in_turns(evidence, nested),
-            tr("A turn opens inside another: the chat template was applied twice."),
+            _turn_pairs(nested),
+            tr("A turn starts inside another turn: the chat template was applied twice."),
             fix=Fix(
-                tr("Apply the template once, to messages that hold plain text."),
-                trl=tr("Leave the messages as plain text: SFTTrainer applies the template itself."),
+                tr("Apply the chat template once, to messages that contain plain text."),
+                trl=tr("Keep the messages as plain text. SFTTrainer applies the chat template."),
             ),
         )
         or in_rows(
             rows,
-            _in_turns(evidence, dropped),
+            _turn_pairs(call_dropped),
             tr(
-                "The assistant's turn is empty where it should call a tool: the template drops "
-                "tool calls, so the model learns to say nothing."
+                "The assistant turn is empty where it should call a tool. The chat template drops "
+                "tool calls, so the model learns to give an empty answer."
             ),
             fix=tr("Use a template that renders tool_calls, or write each call into the content."),
         )
         or in_rows(
             rows,
-            dangling,
-            tr("A generation prompt follows the last answer, and opens a turn that never comes."),
+            prompt_after_answer,
+            tr("Examples end in a generation prompt, after the last answer."),
             severity="warning",
             floor=0.05,
             fix=tr("Render whole conversations with add_generation_prompt=False."),
         )
         or in_rows(
             rows,
-            reversed_,
+            swapped,
             tr(
-                "Conversations open with the assistant and end with the user: the roles seem "
-                "swapped."
+                "Conversations start with the assistant and end with the user. The roles seem to "
+                "be swapped."
             ),
             severity="warning",
             confirmed=False,
             floor=0.3,
-            fix=tr("Check how the data's speakers are mapped to user and assistant."),
+            fix=tr("Check how the speakers in the dataset are mapped to user and assistant."),
         )
     )
 
 
 def _other_format(evidence: Evidence) -> Detection | None:
-    rows, template = evidence.rows, evidence.template
-    if template:
+    rows, vocabulary = evidence.rows, evidence.vocabulary
+    if evidence.template:
         return in_rows(
             rows,
-            lambda row: (
-                {"text": turns[0].header} if (turns := evidence.turns[row.number]) else None
-            ),
+            lambda row: {"text": row.dialogue[0].header} if row.dialogue else None,
             tr(
-                "The turns are marked otherwise than the tokenizer's chat template marks them, so "
-                "the model is trained on one format and will be given another."
+                "The examples use other role headers than the tokenizer's chat template. The model "
+                "is trained on one format and will be prompted with another."
             ),
             severity="warning",
         )
-    chat = evidence.vocabulary.settings["chat"]
+    chat = vocabulary.settings["chat"]
     headers = f"{chat.get('user_prefix')}{chat.get('assistant_prefix')}"
-    markers = {
-        id_ for row in rows for id_ in row.text[1:]
-    } & evidence.roles.specials - evidence.roles.stops
-    markers = {
+    used = set().union(*(row.text[1:] for row in rows))
+    header_ids = {
         id_
-        for id_ in markers
-        if id_ >= 0 and evidence.vocabulary.decode([id_], special=True).strip() in headers
+        for id_ in used & evidence.roles.specials - evidence.roles.stops
+        if id_ >= 0 and vocabulary.decode([id_], special=True).strip() in headers
     }
-    found = in_rows(
-        rows,
-        lambda row: (
-            {"text": at}
-            if (at := [i for i in range(row.start + 1, row.end) if row.tokens[i] in markers])
-            else None
-        ),
-        tr("The rows have the template's special tokens, but not its names for the speakers."),
-        severity="warning",
-        floor=0.3,
-    )
+
+    def has_header_tokens(row: Row) -> Marks | None:
+        places = [at for at in row.find(header_ids) if at > row.start]
+        return {"text": places} if places else None
+
+    message = tr("The examples have the chat template's special tokens, but other role names.")
+    found = in_rows(rows, has_header_tokens, message, severity="warning", floor=0.3)
     if found or not evidence.has_prompts:
         return found
+    is_chat_model = _CHAT_MODEL.search(str(evidence.header.model.get("name")))
     return in_rows(
         rows,
         lambda row: {"text": range(row.start, row.first_target)},
-        tr("The prompts are in no chat format, although the tokenizer has a template."),
-        severity="warning" if _TUNED.search(str(evidence.header.model.get("name"))) else "note",
+        tr("The prompts have no chat format, although the tokenizer has a chat template."),
+        severity="warning" if is_chat_model else "note",
         confirmed=False,
     )
 
 
-def _whole_rows(evidence: Evidence) -> list[Row]:
-    """Those that begin where their conversation does."""
-    if evidence.is_stream:
-        return []
-    return [row for row in evidence.rows if row.number not in evidence.packed_edges]
-
-
-def _unformatted_rows(evidence: Evidence) -> Detection | None:
+def _header_missing(evidence: Evidence, rows: list[Row]) -> Detection | None:
     def find(row: Row) -> Marks | None:
-        turns = evidence.all_turns[row.number]
-        if not any(row.supervised) or any(turn.role == "assistant" for turn in turns):
+        if any(turn.role == "assistant" for turn in row.turns) or not any(row.supervised):
             return None
-        if not turns:  # a plain document among the chats has no prompt
-            return (
-                {"text": range(row.start, row.first_target)}
-                if row.first_target > row.start + 2
-                else None
-            )
-        after = [
-            at
-            for at in range(turns[-1].end, row.end)
-            if row.supervised[at] and evidence.roles.is_word(row.tokens[at])
-        ]
-        return {"text": after} if len(after) > 2 else None
+        if not row.turns:  # a plain document among the chats has no prompt
+            prompt = range(row.start, row.first_target)
+            return {"text": prompt} if len(prompt) > 2 else None
+        rest = range(row.turns[-1].end, row.end)
+        answer = [i for i in rest if row.supervised[i] and evidence.roles.is_word(row.tokens[i])]
+        return {"text": answer} if len(answer) > 2 else None
 
-    return in_rows(
-        _whole_rows(evidence),
-        find,
-        tr("Answers come without the assistant's header, which the generation prompt will end in."),
-        severity="warning",
-        floor=0.02,
-    )
+    message = tr("Answers have no assistant header, but prompts at inference will end in one.")
+    return in_rows(rows, find, message, severity="warning", floor=0.02)
 
 
-def _comparable(evidence: Evidence) -> Callable[[str], str]:
-    """Only a byte-level vocabulary gives spaces back as they were, and some have no line break."""
+def _normalizer(evidence: Evidence) -> Callable[[str], str]:
+    """Only byte-level vocabularies keep spaces exactly, and some others have no line break."""
     if evidence.vocabulary.scheme == "byte-level":
-        return lambda text: text
-    lines = evidence.vocabulary.table["bytes"].bin.contains(b"\n").any()
-    return lambda text: re.sub(r"[^\S\n]" if lines else r"\s", "", text).lower()
+        return str
+    has_newline = evidence.vocabulary.table["bytes"].bin.contains(b"\n").any()
+    ignored = re.compile(r"[^\S\n]" if has_newline else r"\s")
+    return lambda text: ignored.sub("", text).lower()
 
 
-def _between_turns(evidence: Evidence, rendered: SampleChats) -> Detection | None:
-    plain = _comparable(evidence)
-    texts = {row.number: plain("".join(evidence.spans[row.number])) for row in evidence.rows}
+def _between_turns(evidence: Evidence, whole_rows: list[Row]) -> Detection | None:
+    normalize, samples = _normalizer(evidence), evidence.sample_chats
 
-    def place(row: Row, at: int) -> int:
-        return len(plain("".join(evidence.spans[row.number][: at - row.start])))
-
-    def lacks(row: Row, one: Turn, other: Turn, joints: list[str]) -> bool:
-        """Whether none of the joints spans the header of `other`."""
-        text, start, end = (
-            texts[row.number],
-            place(row, other.header.start),
-            place(row, other.header.stop),
-        )
-        known = [plain(joint) for joint in joints]
-        cut = other.end >= row.end and len(other.words) < 8 and not evidence.is_finished(row)
-        return (
-            bool(known)
-            and not cut
-            and not any(
-                joint in text[max(start - len(joint), 0) : end + len(joint)] for joint in known
-            )
-        )
-
-    def differs(row: Row, one: Turn, other: Turn) -> bool:
-        # Between two packed conversations anything may stand.
-        if other.by_user and (
-            evidence.is_stream or row.tokens[other.header.start - 1] in evidence.roles.starts
-        ):
+    def lacks(row: Row, turn: Turn, expected: list[str]) -> bool:
+        """Whether none of the expected texts is found at the header of this turn."""
+        truncated = turn.end >= row.end and len(turn.words) < 8 and not row.finished
+        if truncated or not expected:
             return False
-        return lacks(row, one, other, rendered.joints(one.role, other.role))
+        first, stop = turn.header.start - row.start, turn.header.stop - row.start
+        # A token has at least one character, except for the later bytes of a split character.
+        reach = 4 * max(map(len, expected))
+        before, header, after = (
+            normalize("".join(row.spans[max(a, 0) : b]))
+            for a, b in ((first - reach, first), (first, stop), (stop, stop + reach))
+        )
+        texts = map(normalize, expected)
+        return not any(t in before[-len(t) :] + header + after[: len(t)] for t in texts)
 
-    def unprompted(row: Row) -> Marks | None:
-        *_, one, other = None, None, *evidence.all_turns[row.number]
-        if one and other and one.by_user and other.role == "assistant" and other.words:
-            return {"text": other.header} if lacks(row, one, other, rendered.prompts) else None
-        return None
+    def differs(row: Row, turn: Turn, following: Turn) -> bool:
+        # Anything may come between two packed conversations.
+        after_bos = row.tokens[following.header.start - 1] in evidence.roles.starts
+        if following.by_user and (evidence.is_stream or after_bos):
+            return False
+        return lacks(row, following, samples.joints(turn.role, following.role))
+
+    def skips_prompt(row: Row) -> Marks | None:
+        if not row.ends_with("user", "assistant"):
+            return None
+        last = row.turns[-1]
+        return {"text": last.header} if last.words and lacks(row, last, samples.prompts) else None
 
     return in_rows(
         evidence.rows,
-        _in_turns(evidence, differs),
+        _turn_pairs(differs),
         tr(
-            "Between two turns the rows differ from what the template renders, if only by a line "
-            "break or a closing token."
+            "The text between two turns differs from what the chat template renders. A line break "
+            "or a closing token may be missing or extra."
         ),
         severity="warning",
         floor=0.1,
     ) or in_rows(
-        _whole_rows(evidence),
-        unprompted,
+        whole_rows,
+        skips_prompt,
         tr(
-            "The generation prompt ends in text that the answers do not start with, such as the "
-            "opening of the reasoning, so the model will have to go on from where it never was."
+            "The generation prompt ends in text that the answers do not start with, such as a tag "
+            "that opens the reasoning. At inference the model must continue text that it never "
+            "saw in training."
         ),
         severity="warning",
         floor=0.5,
         fix=tr(
-            "Make each answer start as the generation prompt ends. Check that the template keeps "
-            "the reasoning of the turn that is learned."
+            "Start each answer with the text that the generation prompt ends in. Check that the "
+            "chat template keeps the reasoning of the turn that is trained on."
         ),
     )
 
 
-def _prompt_edge(evidence: Evidence, rendered: SampleChats) -> Detection | None:
-    """The text may be right, and its tokens wrong where the prompt meets the answer."""
-
-    def edges(row: Row) -> list[tuple[int, str, str]]:
-        """For each generation prompt that the row has: the place of its last token, the rest of
-        that token, and the prompt's tail with the next character."""
-        answers = [turn for turn in evidence.all_turns[row.number] if turn.role == "assistant"]
-        if not answers:
-            return []
+def _prompt_boundary(evidence: Evidence, rows: list[Row]) -> Detection | None:
+    """The text can be right, but tokenized differently where the prompt meets the answer."""
+    samples = evidence.sample_chats
+    tails = [prompt[-_TAIL:] for prompt in samples.prompts if prompt]
+    plain_prompt = samples.samples.get("plain", "").partition(SAMPLE_WORDS["assistant"])[0]
+    merged: dict[Row, Marks] = {}
+    spaced: dict[Row, Marks] = {}
+    for row in rows:
+        if not (answers := [turn for turn in row.turns if turn.role == "assistant"]):
+            continue
         first = answers[-1].header.start
-        spans = evidence.spans[row.number][first - row.start :]
-        text, ends, found = "".join(spans), list(accumulate(map(len, spans))), []
-        for tail in (prompt[-_TAIL:] for prompt in rendered.prompts if prompt):
-            if tail in text:
-                end = text.index(tail) + len(tail)
-                last = bisect_left(ends, end)
-                found.append((first + last, text[end : ends[last]], tail + text[end : end + 1]))
-        return found
-
-    def merged(row: Row) -> Marks | None:
-        found = edges(row)
-        return {"text": [found[0][0]]} if found and all(rest for _, rest, _ in found) else None
-
-    def spaced(row: Row) -> Marks | None:
-        places = [at + 1 for at, _, around in edges(row) if around.endswith("\n ")]
-        return {"text": places} if places else None
-
-    rows = _whole_rows(evidence)
-    before_answer = rendered.samples.get("plain", "").partition(SAMPLE_WORDS["assistant"])[0]
+        spans = row.spans[first - row.start :]
+        text, token_ends = "".join(spans), list(accumulate(map(len, spans)))
+        ends = [text.index(tail) + len(tail) for tail in tails if tail in text]
+        lasts = {end: bisect_left(token_ends, end) for end in ends}
+        if ends and all(token_ends[last] > end for end, last in lasts.items()):
+            merged[row] = {"text": [first + lasts[ends[0]]]}
+        places = [
+            first + last + 1 for end, last in lasts.items() if text.startswith("\n ", end - 1)
+        ]
+        if places and plain_prompt.endswith("\n"):
+            spaced[row] = {"text": places}
     return in_rows(
         rows,
-        merged,
+        merged.get,
         tr(
-            "The generation prompt ends inside a token of the rows, so at inference the model is "
-            "given a last token that training never put there."
+            "In the examples, the generation prompt ends inside a token. At inference the prompt "
+            "will end in a token that the model never saw there in training."
         ),
         severity="warning",
         floor=0.5,
         fix=tr(
-            "End the generation prompt where a token ends: drop a trailing space, or add its last "
-            "tag to the vocabulary as one token."
+            "End the generation prompt at a token boundary: remove its trailing space, or add its "
+            "last tag to the vocabulary as one token."
         ),
     ) or in_rows(
-        rows if before_answer.endswith("\n") else [],
-        spaced,
+        rows,
+        spaced.get,
         tr(
-            "Answers start with a space that the template does not write, as when SentencePiece "
-            "encodes each turn by itself."
+            "Answers start with a space that the chat template does not write. This happens when "
+            "a SentencePiece tokenizer encodes each turn separately."
         ),
         severity="warning",
         floor=0.5,
-        fix=tr("Encode the rendered chat at once, and find the turns by the tokens' offsets."),
+        fix=tr("Tokenize the whole rendered chat, and find the turns with return_offsets_mapping."),
     )
 
 
-def _opening(evidence: Evidence, rendered: SampleChats) -> Detection | None:
-    """A template's default system turn is there at inference, whether or not it was in training."""
-    template = evidence.template
-    assert template
-    if not template.has_role("system", rendered.opening):
+def _system_turn_missing(
+    evidence: Evidence, template: ChatTemplate, rows: list[Row]
+) -> Detection | None:
+    if not template.has_role("system", evidence.sample_chats.opening):
         return None
 
     def find(row: Row) -> Marks | None:
-        turns = evidence.all_turns[row.number]
-        bare = turns and turns[0].by_user and turns[0].header.start <= row.start + 2
-        return {"text": turns[0].header} if bare else None
+        starts_with_user = row.turns and row.turns[0].by_user
+        at_start = starts_with_user and row.turns[0].header.start <= row.start + 2
+        return {"text": row.turns[0].header} if at_start else None
 
-    return in_rows(
-        _whole_rows(evidence),
-        find,
-        tr("The template adds a system turn to a chat that has none, and the rows lack it."),
-        severity="warning",
-        floor=0.5,
+    message = tr(
+        "The examples have no system message, but the chat template will add a default one at "
+        "inference."
     )
+    return in_rows(rows, find, message, severity="warning", floor=0.5)

@@ -1,75 +1,109 @@
-"""Is each example there once, and in one split?"""
+"""Find duplicate examples, and evaluation examples that are also in the training set."""
 
 import numpy as np
 import polars as pl
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.extent import Extent, significance
-from analyze.checks.findings import CannotRun
+from analyze.checks.findings import CannotRun, Severity
 from analyze.checks.jobs import MAX_COUNTED_ROWS
 from analyze.checks.rule import Detection, Fix, check, in_rows
-from analyze.checks.rules.corrupted_text import ANY_ROW
-from analyze.checks.rules.data_order import is_preference_data
-from analyze.examples.rows import Row, Rows
+from analyze.checks.rules.corrupted_text import in_any_row
 from analyze.text.defects import find_duplicates
 from dumper import format as fmt
-from reports.locale import tr
+from reports.locale import tr, trn
 
 ONE_EPOCH = "one_epoch"  # in the settings of a run that reads each row only once
-_BY_CHANCE = 0.03  # of a held-out split: short examples recur in any corpus
-_HEAVY = 6  # times as often as the usual row
+_CHANCE_OVERLAP = 0.03  # of an eval split: short examples recur in any corpus
+_FREQUENT = 6  # times as often as the median row
+
+
+def _steps(rows: pl.DataFrame) -> tuple[int, int]:
+    return rows.select(pl.col("first").min(), pl.col("last").max()).row(0)
+
+
+def _overlaps(shared: int, total: int) -> bool:
+    return shared > 1 and significance(shared, total, _CHANCE_OVERLAP) > 2
 
 
 @check(
     "eval-in-train",
-    tr("Evaluation examples are trained on"),
+    tr("Evaluation examples are in the training set"),
     Fix(
-        tr("Remove duplicates, then split once, before any shuffling, repeating or augmenting."),
+        tr("Remove duplicates, then split the data once, before you repeat or augment it."),
         trainer=tr(
-            "Give train_dataset and eval_dataset the two halves of one train_test_split, made "
-            "after removing duplicates and before any repeating or augmenting."
+            "Take train_dataset and eval_dataset from one call of train_test_split. Remove "
+            "duplicates before that call, and repeat or augment the data only after it."
         ),
     ),
 )
 def eval_in_train(evidence: Evidence) -> Detection | None:
-    """More than 3% of a held-out split's rows have the hash of a training row, so its figures
-    measure memory. Packed examples, and prompts that recur with another answer, are compared
-    among the recorded rows alone. It is a suspicion if the optimizer counts extra updates
-    across evaluations, and only there.
+    """More than 3% of the examples of an eval split are also training examples, so its metrics
+    measure memorization. All rows are compared by their hashes. Packed examples, and prompts that
+    return with another answer, are compared only among the sampled rows. It is also suspected if
+    the optimizer takes extra steps during evaluation.
 
-    Silent on probes, and on a split with `train` in its name.
+    Not reported for probes, or for a split with `train` in its name.
     """
     evidence.require_training()
-    row_counts = evidence.row_counts
-    splits = sorted(
-        name
-        for name in row_counts["split"].unique()
-        if fmt.TRAIN not in name and name != fmt.CORPUS
-    )
-    if not splits:
+    names = evidence.row_counts["split"].unique()
+    if not (splits := sorted(n for n in names if fmt.TRAIN not in n and n != fmt.CORPUS)):
         raise CannotRun(tr("no evaluation was recorded"))
-    trained = row_counts.filter(split=fmt.TRAIN)["hash"]
-    for split in splits:
-        held = row_counts.filter(split=split)
-        if len(trained) >= MAX_COUNTED_ROWS:
-            held = held.filter(pl.col("hash") <= trained.sort()[MAX_COUNTED_ROWS - 1])
-        shared = held.filter(pl.col("hash").is_in(trained.implode()))
-        if len(shared) > 1 and significance(len(shared), len(held), _BY_CHANCE) > 2:
-            message = tr(
-                "Rows of the split {split} are also training rows, so its figures look better than "
-                "the model is.",
-                split=split,
-            )
-            spread = Extent(*_steps(shared), len(shared), len(held))
-            return Detection(message, spread, "error" if spread.share > 0.5 else "warning")
-    found = (find(evidence, split) for find in (_among_records, _updated_on) for split in splits)
-    return next(filter(None, found), None)
+    finders = (_same_hashes, _same_sampled_text, _updated_during_eval)
+    return next(filter(None, (find(evidence, split) for find in finders for split in splits)), None)
 
 
-def _updated_on(evidence: Evidence, split: str) -> Detection | None:
-    """The optimizer's own count keeps pace with the steps, except across evaluations."""
+def _same_hashes(evidence: Evidence, split: str) -> Detection | None:
+    trained = evidence.row_counts.filter(split=fmt.TRAIN)["hash"]
+    held_out = evidence.row_counts.filter(split=split)
+    if len(trained) >= MAX_COUNTED_ROWS:  # only the lowest hashes were kept
+        held_out = held_out.filter(pl.col("hash") <= trained.sort()[MAX_COUNTED_ROWS - 1])
+    shared = held_out.filter(pl.col("hash").is_in(trained.implode()))
+    if not _overlaps(len(shared), len(held_out)):
+        return None
+    message = tr(
+        "Examples of the {split} split are also training examples, so its metrics are better than "
+        "they would be on new data.",
+        split=split,
+    )
+    extent = Extent(*_steps(shared), len(shared), len(held_out))
+    row = evidence.row_with_hash(shared["hash"], split) or evidence.row_with_hash(shared["hash"])
+    severity: Severity = "error" if extent.fraction > 0.5 else "warning"
+    return Detection(message, extent, severity, row=row, marks={"text": []})
+
+
+def _same_sampled_text(evidence: Evidence, split: str) -> Detection | None:
+    rows, held_out = evidence.rows, evidence.rows_of(split)
+    texts = {row.content for row in held_out}
+    shared = texts.intersection(row.content for row in rows)
+    if _overlaps(len(shared), len(texts)):
+        message = tr("Training examples also occur in the {split} split.", split=split)
+        affected = {row for row in rows if row.content in shared}
+    else:
+        has_prompts = evidence.task == "seq2seq" or evidence.has_prompts
+        prompts = {row.prompt for row in held_out if has_prompts} - {()}
+        shared = prompts.intersection(row.prompt for row in rows)
+        # A few prompts that serve many examples, as for images, are not a leak.
+        if 2 * len(prompts) < len(texts) or significance(len(shared), len(prompts), 0.2) < 3:
+            return None
+        message = tr(
+            "Prompts of the {split} split are also in the training set, with other answers.",
+            split=split,
+        )
+        affected = {row for row in rows if row.prompt in shared}
+    return in_rows(
+        rows,
+        lambda r: {"text": []} if r in affected else None,
+        message,
+        severity="warning",
+        floor=1e-6,
+    )
+
+
+def _updated_during_eval(evidence: Evidence, split: str) -> Detection | None:
+    """The optimizer's step count follows the training steps, except across evaluations."""
     step = pl.col("step")
-    spans = (
+    intervals = (
         evidence.tensors.filter(moment=fmt.UPDATE)
         .group_by("attempt", "step")
         .agg(pl.col("state_steps").max())
@@ -82,151 +116,120 @@ def _updated_on(evidence: Evidence, split: str) -> Detection | None:
         .drop_nulls()
     )
     first, last = _steps(evidence.row_counts.filter(split=split))
-    hits = spans.filter(pl.col("extra") > 0)
-    across = ((hits["last"] >= first) & (hits["first"] <= last)).all()
-    if hits.is_empty() or not across or (spans["extra"] == 0).sum() < 2:
+    extra = intervals.filter(pl.col("extra") > 0)
+    during_eval = ((extra["last"] >= first) & (extra["first"] <= last)).all()
+    if extra.is_empty() or not during_eval or (intervals["extra"] == 0).sum() < 2:
         return None
     message = tr(
-        "Around the evaluations of the split {split}, the optimizer makes more updates than there "
-        "are training steps, so it seems to learn from that split.",
+        "While the {split} split is evaluated, the optimizer makes more updates than there are "
+        "training steps. The model seems to be trained on that split.",
         split=split,
     )
     fix = tr("Evaluate under torch.no_grad(), without backward() or optimizer.step().")
-    spread = Extent(first, _steps(hits)[1], len(hits), len(spans), "steps")
-    return Detection(message, spread, "warning", False, fix=fix)
-
-
-def _steps(rows: pl.DataFrame) -> tuple[int, int]:
-    return rows.select(pl.col("first").min(), pl.col("last").max()).row(0)
-
-
-def _among_records(evidence: Evidence, split: str) -> Detection | None:
-    def question(rows: Rows, row: Row) -> tuple[int, ...]:
-        return tuple(rows.prompt(row)) if evidence.task == "seq2seq" or evidence.has_prompts else ()
-
-    other = evidence.rows_of(split)
-    texts = {(*other.source(row), *row.text) for row in other.all_rows}
-    questions = {question(other, row) for row in other.all_rows} - {()}
-    found = in_rows(
-        evidence.rows,
-        lambda row: {"text": []} if (*evidence.source(row), *row.text) in texts else None,
-        tr("Examples of the split {split} are also among the training examples.", split=split),
-        severity="warning",
-        floor=1e-6,
-    )
-    common = texts & {(*evidence.source(row), *row.text) for row in evidence.rows}
-    if significance(len(common), len(texts), _BY_CHANCE) > 2 and len(common) > 1:
-        return found
-    common = questions & {question(evidence, row) for row in evidence.rows}
-    # A few prompts that serve many examples, as for pictures, are no leak.
-    if 2 * len(questions) < len(texts) or significance(len(common), len(questions), 0.2) < 3:
-        return None
-    return in_rows(
-        evidence.rows,
-        lambda row: {"text": []} if question(evidence, row) in common else None,
-        tr("Prompts of the split {split} are also trained on, with other answers.", split=split),
-        severity="warning",
-        floor=1e-6,
-    )
+    extent = Extent(first, _steps(extra)[1], len(extra), len(intervals), "steps")
+    return Detection(message, extent, "warning", False, fix=fix)
 
 
 @check(
     "rows-duplicated",
-    tr("The data holds the same rows many times"),
+    tr("The training set has duplicate examples"),
     tr(
         "Count the distinct examples after preprocessing. Look for a file that is listed twice, a "
-        "join, a fallback for rows that fail to load, or one object that is appended again and "
-        "again."
+        "join, a default example for rows that fail to load, or one object that is appended in a "
+        "loop."
     ),
 )
 def rows_duplicated(evidence: Evidence) -> Detection | None:
-    """By the hashes of all training rows: a few rows come six times as often as the usual one, or
-    many come again, a fixed number of times, while new rows still arrive. A run that trains on
-    one batch throughout is a note, as that is also a way to test a model. So are a few
-    exact copies, which show in `preflight`, in a scored corpus, and by their `example_ids`.
+    """Counts the hashes of all training rows. A few examples occur six times as often as the
+    median, or many examples repeat a fixed number of times while new ones still arrive. Training on
+    one batch throughout is a note, because that is also a way to test a model. A few exact copies
+    are a note too. They are found by `preflight`, in a scored corpus, and by `example_ids`.
 
-    Silent on epochs, on sampling with replacement, and on preference pairs.
+    Not reported for epochs, for sampling with replacement, or for preference pairs.
     """
     if evidence.split == fmt.CORPUS:
         return _exact_copies(evidence)
     evidence.require_training()
-    rows = evidence.row_counts.filter(split=fmt.TRAIN)
+    rows = evidence.row_counts.filter(split=fmt.TRAIN).sort("count", "hash", descending=True)
     counts = rows["count"].to_numpy()
-    if counts.sum() < 16:
-        raise CannotRun(tr("fewer than 16 training rows were seen"))
-    if is_preference_data(evidence):
+    if (total := int(counts.sum())) < 16:
+        raise CannotRun(tr("fewer than 16 training examples were recorded"))
+    if evidence.has_preference_pairs:
         return None
-    total, usual = int(counts.sum()), float(np.median(counts))
-    heavy = rows.filter(pl.col("count") >= _HEAVY * usual)
+    frequent = rows.filter(pl.col("count") >= _FREQUENT * float(np.median(counts)))
     if len(rows) == 1 and max(map(len, evidence.calls.values())) > 1:
-        heavy = rows
-    if (count := int(heavy["count"].sum())) >= 0.05 * total and len(rows) < MAX_COUNTED_ROWS:
-        message = tr(
-            "{rows:,} of the {distinct:,} distinct rows make up {share:.0%} of what is trained on. "
-            "The commonest comes {most:,} times.",
-            rows=len(heavy),
+        frequent = rows
+    if (count := int(frequent["count"].sum())) >= 0.05 * total and len(rows) < MAX_COUNTED_ROWS:
+        message = trn(
+            "{n:,} of the {distinct:,} distinct examples makes up {fraction:.0%} of the training "
+            "data. The most frequent example occurs {most:,} times.",
+            "{n:,} of the {distinct:,} distinct examples make up {fraction:.0%} of the training "
+            "data. The most frequent example occurs {most:,} times.",
+            len(frequent),
             distinct=len(rows),
-            share=count / total,
+            fraction=count / total,
             most=counts.max(),
         )
-        # Many such rows are a small source that is drawn more often, which may be meant.
-        few = len(heavy) <= 10
-        spread = Extent(*_steps(heavy), count, total)
-        return Detection(message, spread, "warning" if few else "note", True, *_commonest(evidence))
+        # Many such rows are a small dataset that is oversampled, which may be intended.
+        severity: Severity = "warning" if len(frequent) <= 10 else "note"
+        extent, row = (
+            Extent(*_steps(frequent), count, total),
+            evidence.row_with_hash(frequent["hash"]),
+        )
+        return Detection(message, extent, severity, row=row, marks={"text": []})
     first, last = _steps(rows)
     if rows["first"].max() == first and last - first >= 20:
-        message = tr("Every step trains on the same {rows:,} rows.", rows=len(rows))
-        fix = tr("Unless that is meant, make the loader's iterator once, and not in every step.")
-        return Detection(message, Extent(first, last, total, total), "note", fix=fix)
-    return _copies(evidence, rows) or _exact_copies(evidence)
+        message = tr("Every step trains on the same {rows:,} examples.", rows=len(rows))
+        fix = Fix(
+            tr("Unless this is intended, call iter(dataloader) once, not in every step."),
+            trainer=tr("Unless this is intended, check the length of train_dataset."),
+            lightning=tr("Unless this is intended, check overfit_batches and limit_train_batches."),
+        )
+        extent, row = Extent(first, last, total, total), evidence.row_with_hash(rows["hash"])
+        return Detection(message, extent, "note", row=row, marks={"text": []}, fix=fix)
+    return _repeated_within_epoch(evidence, rows) or _exact_copies(evidence)
+
+
+def _repeated_within_epoch(evidence: Evidence, rows: pl.DataFrame) -> Detection | None:
+    """An epoch has every row once before any row twice, and random sampling gives varied counts."""
+    mostly_seen = np.quantile(rows["first"].to_numpy(), 0.85)
+    early = rows.filter(pl.col("second") < mostly_seen, pl.col("second") > pl.col("first"))
+    if len(early) < max(8, 0.05 * len(rows)):
+        return None
+    rows_by_count = np.append(np.bincount(rows["count"].to_numpy(), minlength=5), 0.0)
+    times = int(np.bincount(early["count"].to_numpy()).argmax())
+    fewer, same, more = rows_by_count[times - 1 : times + 2]
+    # How many rows would occur once more, if the counts followed a Poisson distribution.
+    expected = min(same, same**2 / max(fewer, 1) * times / (times + 1))
+    if expected < 10 or more > expected / 8:
+        return None
+    message = tr(
+        "Examples repeat while new ones still arrive, and each occurs {times:,} times in total. "
+        "The dataset seems to contain copies.",
+        times=times,
+    )
+    extent = Extent(*_steps(early), int(rows_by_count[times:].sum()), len(rows))
+    row = evidence.row_with_hash(early["hash"])
+    return Detection(message, extent, "warning", False, row, {"text": []})
 
 
 def _exact_copies(evidence: Evidence) -> Detection | None:
-    """A row that occurs twice may be in its second epoch, unless its id is another."""
-    rows = [row for row in evidence.rows if evidence.is_finished(row) and not evidence.is_stream]
+    """A row that occurs twice may be in its second epoch, unless the two have different ids."""
     one_epoch = evidence.header.settings.get(ONE_EPOCH)
-    names = {row.number: str(row.number) if one_epoch else row.example_id for row in rows}
+    names = {
+        row: str(row.number) if one_epoch else row.example_id
+        for row in evidence.rows
+        if row.finished and not evidence.is_stream
+    }
     examples = pl.DataFrame(
-        [(names[row.number], hash((*evidence.source(row), *row.text))) for row in rows],
+        {"example_id": list(names.values()), "content": [hash(row.content) for row in names]},
         {"example_id": pl.String, "content": pl.Int64},
-        orient="row",
     )
     copies = set(find_duplicates(examples))
-    return in_rows(
+    return in_any_row(
         evidence.rows,
-        lambda row: {"text": []} if names.get(row.number) in copies else None,
+        lambda row: {"text": []} if names.get(row) in copies else None,
         tr("Some examples are exact copies of other examples."),
         severity="note",
-        fix=tr("Unless that is intended, remove them with analyze clean --reason duplicate."),
-        **ANY_ROW,
+        fix=tr("Unless this is intended, remove them with analyze clean --reason duplicate."),
     )
-
-
-def _commonest(evidence: Evidence) -> tuple[Row, dict]:
-    alike: dict[tuple[int, ...], list[Row]] = {}
-    for row in evidence.rows:
-        alike.setdefault((*evidence.source(row), *row.text), []).append(row)
-    return max(alike.values(), key=len)[0], {"text": []}
-
-
-def _copies(evidence: Evidence, rows: pl.DataFrame) -> Detection | None:
-    """An epoch shows every row once before any twice, and chance gives counts of all sizes."""
-    arrived = np.quantile(rows["first"].to_numpy(), 0.85)
-    early = rows.filter(pl.col("second") < arrived, pl.col("second") > pl.col("first"))
-    if len(early) < max(8, 0.05 * len(rows)):
-        return None
-    sizes = np.bincount(rows["count"].to_numpy(), minlength=5).astype(float)
-    mode = int(np.bincount(early["count"].to_numpy()).argmax())
-    sizes = np.append(sizes, 0)
-    # Under Poisson's law, neighbouring counts are about as common as this has it.
-    above = sizes[mode] ** 2 / max(sizes[mode - 1], 1) * mode / (mode + 1)
-    if min(above, sizes[mode]) < 10 or sizes[mode + 1] > min(above, sizes[mode]) / 8:
-        return None
-    copies = rows.filter(pl.col("count") >= mode)
-    message = tr(
-        "Rows come again while new ones still arrive, each {times:,} times in all, as when the "
-        "data holds copies of them.",
-        times=mode,
-    )
-    spread = Extent(*_steps(early), len(copies), len(rows))
-    return Detection(message, spread, "warning", False, *_commonest(evidence))

@@ -1,9 +1,10 @@
-"""Is each side of an example believable, beside the other and for this vocabulary?"""
+"""Find data that no real task would have, which points to a mistake in preprocessing."""
 
+import operator
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.findings import Severity
@@ -12,244 +13,178 @@ from analyze.examples.rows import Row
 from analyze.text.language import is_other_language
 from reports.locale import Phrase, tr
 
-_LEAST = 16  # distinct examples
+_MIN_EXAMPLES = 16
 _LANGUAGES = {
     "english": "en", "german": "de", "french": "fr", "spanish": "es", "chinese": "zh",
     "russian": "ru", "japanese": "ja", "korean": "ko", "italian": "it", "romanian": "ro",
 }  # fmt: skip
-_ASKED = re.compile(r"\s*translate (?:from )?(\w+) (?:in)?to (\w+)\s*:", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class _Sides:
-    """The words of a row's last question and of its answer, without spaces."""
-
-    row: Row
-    prompt: str
-    answer: str
-    answer_words: int
+_TRANSLATE = re.compile(r"translate (?:from )?(\w+) (?:in)?to (\w+)\s*:", re.IGNORECASE)
+_SPACED_LETTERS = re.compile(r"(?<![^\s>])(?:[a-zA-Z] +){8}")
 
 
 @check(
     "data-implausible",
-    tr("The data does not look like what it should be"),
+    tr("The data looks wrongly prepared"),
     tr(
-        "Print a few examples as they are fed. Check which column each side is read from, and "
-        "that a string is not iterated where a list of strings was meant."
+        "Decode a few examples from a batch and read them. Check which columns the inputs and the "
+        "labels come from, and that no string is used where a list of strings is expected."
     ),
 )
 def data_implausible(evidence: Evidence) -> Detection | None:
-    """Each side is held against the other: all answers or all prompts are the same, the answer
-    copies its prompt or already ends it, or the sides are in each other's language. And against
-    the vocabulary: text is spelled letter by letter, rows hold one token, or a masked LM's labels
-    are the mask itself or nearly all of the text.
+    """All answers or all prompts are the same, the answer copies its prompt or is already at the
+    end of it, or the source and target languages are swapped. It also finds text that is spelled
+    letter by letter, examples of one token, and masked LM labels that are the mask token or that
+    cover nearly all of the text.
 
-    Silent on a few classes as answers, on answers that quote their prompt, and on a copy task,
-    which gets a note if it is made of sentences.
+    Not reported if the answers are a few class names, or quote their prompt. A task that copies
+    whole sentences is a note.
     """
     if evidence.task == "masked":
-        return _odd_masking(evidence) or _odd_text(evidence)
-    return _odd_text(evidence) or _against_each_other(evidence) or _swapped(evidence)
+        return _wrong_masking(evidence) or _broken_up_text(evidence)
+    return _broken_up_text(evidence) or _same_text(evidence) or _languages_swapped(evidence)
 
 
 def _suspect(
-    rows: list[Row], hit: set[int], message: Phrase, floor: float, severity: Severity = "warning"
+    rows: Sequence[Row],
+    affected: Container[Row],
+    message: Phrase,
+    floor: float = 0.5,
+    severity: Severity = "warning",
 ) -> Detection | None:
     def find(row: Row) -> Marks | None:
-        return {"text": range(row.first_target, row.end)} if row.number in hit else None
+        return {"text": range(row.first_target, row.end)} if row in affected else None
 
     return in_rows(rows, find, message, severity=severity, confirmed=False, floor=floor, strength=2)
 
 
-def _read_sides(evidence: Evidence) -> list[_Sides]:
-    known = evidence.vocabulary.known and evidence.source_vocabulary.known
-    roles, found = evidence.roles, dict[tuple[str, str], _Sides]()
-
-    def spelled(row: Row, places: list[int]) -> str:
-        if not known:
-            return "".join(f"{row.tokens[at]}," for at in places)
-        return "".join("".join(evidence.spans[row.number][at - row.start] for at in places).split())
-
-    for row in evidence.rows:
-        turns = evidence.turns[row.number]
-        words = [at for at in range(row.start, row.end) if roles.is_word(row.tokens[at])]
-        if (
-            len(turns) > 1
-            and turns[-2].by_user
-            and turns[-1] is evidence.all_turns[row.number][-1]
-            and not turns[-1].by_user
-        ):
-            answer = turns[-1].words
-            prompt = spelled(row, [at for at in words if at < turns[-1].header.start])
-        elif evidence.task == "seq2seq":
-            ids = list(filter(evidence.source_roles.is_word, evidence.source(row)))
-            text = (
-                evidence.source_vocabulary.decode(ids) if known else "".join(f"{i}," for i in ids)
-            )
-            prompt, answer = "".join(text.split()), words
-        elif evidence.has_prompts and not turns:
-            first = row.first_target
-            prompt = spelled(row, [at for at in words if at < first])
-            answer = [at for at in words if at >= first]
-        else:
-            continue
-        if prompt and answer:
-            sides = _Sides(row, prompt, spelled(row, answer), len(answer))
-            found.setdefault((sides.prompt, sides.answer), sides)
-    return list(found.values())
-
-
-def _against_each_other(evidence: Evidence) -> Detection | None:
-    if evidence.is_stream or len(sides := _read_sides(evidence)) < _LEAST:
+def _same_text(evidence: Evidence) -> Detection | None:
+    if evidence.is_stream:
         return None
-    rows, everyone = [item.row for item in sides], {item.row.number for item in sides}
-    if max(Counter(item.answer for item in sides).values()) >= 0.97 * len(sides):
-        return _suspect(rows, everyone, tr("Different prompts all have the same answer."), 0.5)
-    if len({item.prompt for item in sides}) == 1 and len(sides[0].prompt) > 3:
-        # A model that also reads pictures or sound may well be asked the same of each.
-        reads_more = evidence.task == "causal" and not re.search(
-            "CausalLM|LMHead", str(evidence.header.model.get("class"))
-        )
-        message = tr(
-            "Different answers all have the same prompt, as when the question is left out of it."
-        )
-        return _suspect(rows, everyone, message, 0.5, "note" if reads_more else "warning")
-    return _copied(evidence, sides)
-
-
-def _copied(evidence: Evidence, sides: list[_Sides]) -> Detection | None:
-    long = [item for item in sides if item.answer_words >= 3]
-    # What stands around the copy is the same in each row, unless the prompt says more than it.
-    around = {i.row.number: i.prompt.rpartition(i.answer) for i in long if i.answer in i.prompt}
-    frames = Counter((before, after) for before, _, after in around.values())
-    if not frames:
+    # The last exchange of each row is compared, without the spaces that tokenizers change.
+    pairs: dict[tuple[str, str], Row] = {}
+    long, skipped = set(), evidence.roles.not_text
+    for row, item in {item.row: item for item in evidence.exchanges}.items():
+        if item.prompt and item.answer and (not row.turns or row.ends_with("user", "assistant")):
+            pairs.setdefault(("".join(item.prompt.split()), "".join(item.answer.split())), row)
+            if len([at for at in item.places[:8] if row.tokens[at] not in skipped]) >= 3:
+                long.add(row)
+    if len(pairs) < _MIN_EXAMPLES:
         return None
-    rows, ((before, after), count) = [item.row for item in long], frames.most_common(1)[0]
-    if count >= 0.9 * len(long):
-        sentences = sum(item.answer[-1] in ".!?。！？" for item in long) > len(long) / 2
-        languages = {
-            evidence.vocabulary.settings.get(f"{side}_language") for side in ("source", "target")
-        }
-        asked = (
-            re.search("translat|summar", before + after, re.IGNORECASE)
-            or len(languages - {None}) > 1
-        )
-        message = tr(
-            "Every answer is a copy of its prompt, as when both sides are read from one column."
-        )
-        return (
-            _suspect(rows, set(around), message, 0.5, "warning" if asked else "note")
-            if sentences or asked
-            else None
-        )
-    ending, ended = Counter(after for _, _, after in around.values()).most_common(1)[0]
-    if ended >= 0.8 * len(long) and 2 * count < ended:
-        hit = {number for number, parts in around.items() if parts[2] == ending}
-        return _suspect(rows, hit, tr("The answer already stands at the end of its prompt."), 0.5)
-    # In editing, many a sentence needs no change. In translation, the others share little.
-    others = [item for item in long if item.row.number not in around]
-    edited = sum(
-        item.answer[:6] in item.prompt or item.answer[-6:] in item.prompt for item in others
-    )
-    if 3 * edited > len(others):
+    rows, (prompts, answers) = list(pairs.values()), zip(*pairs, strict=True)
+    if max(Counter(answers).values()) >= 0.97 * len(pairs):
+        return _suspect(rows, set(rows), tr("Different prompts all have the same answer."))
+    if len(set(prompts)) == 1 and len(prompts[0]) > 3:
+        # A model that also reads images or audio may get the same prompt for each of them.
+        text_only = re.search("CausalLM|LMHead", str(evidence.header.model.get("class")))
+        severity: Severity = "note" if evidence.task == "causal" and not text_only else "warning"
+        message = tr("Different answers all have the same prompt. The question may be missing.")
+        return _suspect(rows, set(rows), message, severity=severity)
+    return _answer_in_prompt(evidence, {row: pair for pair, row in pairs.items() if row in long})
+
+
+def _answer_in_prompt(evidence: Evidence, pairs: dict[Row, tuple[str, str]]) -> Detection | None:
+    # The text before and after the copy. It is the same in all rows if it is only a template.
+    around = {
+        row: prompt.rpartition(answer)[::2]
+        for row, (prompt, answer) in pairs.items()
+        if answer in prompt
+    }
+    if not around:
         return None
-    hit = {number for number, parts in around.items() if (parts[0], parts[2]) == (before, after)}
-    return _suspect(
-        rows, hit, tr("Some answers are copies of their prompts, unlike the others."), 0.05
-    )
+    rows, (template, copies) = list(pairs), Counter(around.values()).most_common(1)[0]
+    if copies >= 0.9 * len(rows):
+        sentences = 2 * sum(answer[-1] in ".!?。！？" for _, answer in pairs.values()) > len(rows)
+        settings = evidence.vocabulary.settings
+        languages = {settings.get("source_language"), settings.get("target_language")} - {None}
+        other_task = len(languages) > 1 or re.search("translat|summar", "".join(template).lower())
+        if not (sentences or other_task):
+            return None
+        message = tr("Every answer is a copy of its prompt. Both may be read from the same column.")
+        return _suspect(rows, around, message, severity="warning" if other_task else "note")
+    ending, count = Counter(after for _, after in around.values()).most_common(1)[0]
+    if count >= 0.8 * len(rows) and 2 * copies < count:
+        affected = {row for row, (_, after) in around.items() if after == ending}
+        return _suspect(rows, affected, tr("The prompt already ends with the answer."))
+    # In an editing task, many sentences need no change, and the others resemble their prompts.
+    others = [pair for row, pair in pairs.items() if row not in around]
+    if 3 * sum(a[:6] in prompt or a[-6:] in prompt for prompt, a in others) > len(others):
+        return None
+    affected = {row for row, texts in around.items() if texts == template}
+    message = tr("Some answers are copies of their prompts, unlike the other answers.")
+    return _suspect(rows, affected, message, floor=0.05)
 
 
-def _swapped(evidence: Evidence) -> Detection | None:
-    """By the languages that the tokenizer was set to, or that the prompt asks for."""
-    if (
-        not evidence.vocabulary.known
-        or evidence.roles.tags
-        or not (evidence.task == "seq2seq" or evidence.has_prompts)
-    ):
+def _languages_swapped(evidence: Evidence) -> Detection | None:
+    """The target language is the one that the prompt asks for, or else the tokenizer's setting."""
+    has_prompts = evidence.task == "seq2seq" or evidence.has_prompts
+    if not (has_prompts and evidence.vocabulary.known) or evidence.roles.tags:
         return None
     declared = str(evidence.vocabulary.settings.get("target_language") or "")
-    rows, hit = evidence.rows[:: len(evidence.rows) // 500 + 1], set()
-    for row in rows:
-        asked = _ASKED.search(evidence.source_vocabulary.decode(evidence.prompt(row)))
+    exchanges, affected = evidence.exchanges[:: len(evidence.exchanges) // 500 + 1], set()
+    for item in exchanges:
+        asked = _TRANSLATE.search(item.prompt)
         language = _LANGUAGES.get(asked[2].lower(), "") if asked else declared
-        if language and is_other_language(
-            language, evidence.vocabulary.decode(row.tokens[row.first_target : row.end])
-        ):
-            hit.add(row.number)
-    message = tr(
-        "The answers are not in the language that is asked for, as when the sides are swapped."
-    )
-    return _suspect(rows, hit, message, 0.15)
+        if language and is_other_language(language, item.answer):
+            affected.add(item.row)
+    message = tr("The answers are not in the target language. Source and target may be swapped.")
+    return _suspect([*dict.fromkeys(i.row for i in exchanges)], affected, message, floor=0.15)
 
 
-def _odd_text(evidence: Evidence) -> Detection | None:
-    rows, roles, vocabulary = evidence.rows, evidence.roles, evidence.vocabulary
-    if len(rows) < _LEAST:
+def _broken_up_text(evidence: Evidence) -> Detection | None:
+    rows, vocabulary = evidence.rows, evidence.vocabulary
+    if len(rows) < _MIN_EXAMPLES:
         return None
-    words = {row.number: list(filter(roles.is_word, row.text)) for row in rows}
-    if evidence.task != "seq2seq" and (tiny := {n for n, ids in words.items() if len(ids) == 1}):
-        message = tr("Examples hold a single token, as when a string is taken for a list of texts.")
-        if found := _suspect(rows, tiny - evidence.packed_edges, message, 0.5):
-            return found
-    stuttered = {
-        n
-        for n, ids in words.items()
-        if len(ids) > 5 and sum(a == b for a, b in pairwise(ids)) >= 0.45 * len(ids)
-    }
-    if (
-        vocabulary.known
-        and vocabulary.size > 500
-        and (found := _suspect(rows, stuttered, tr("Most tokens repeat the one before them."), 0.5))
-    ):
+    skipped = evidence.roles.specials | evidence.roles.blanks
+    words = {row: [id_ for id_ in row.text if id_ not in skipped] for row in rows}
+    single = {row for row in evidence.whole_rows if len(words[row]) == 1}
+    message = tr("Examples have a single token. A string may have been used as a list of texts.")
+    if evidence.task != "seq2seq" and (found := _suspect(rows, single, message)):
         return found
-    if (
-        not vocabulary.known
-        or vocabulary.size < 500
-        or vocabulary.scheme not in ("byte-level", "sentencepiece", "wordpiece")
-    ):
+    # A vocabulary of characters has both of the following by design.
+    if not vocabulary.known or vocabulary.size <= 500:
         return None
-    spaced = re.compile(r"(?:(?<![^\s>])[^\W\d_] +){8}", re.ASCII)
+    repeating = {
+        row
+        for row, ids in words.items()
+        if len(ids) > 5 and sum(map(operator.eq, ids, ids[1:])) >= 0.45 * len(ids)
+    }
+    found = _suspect(rows, repeating, tr("Most tokens repeat the token before them."))
+    if found or vocabulary.scheme not in ("byte-level", "sentencepiece", "wordpiece"):
+        return found
 
     def spelled_out(row: Row) -> Marks | None:
-        if spaced.search("".join(evidence.spans[row.number])):
+        if _SPACED_LETTERS.search(row.decoded):
             return {"text": range(row.first_target, row.end)}
-        return (
-            {"source": evidence.sources[row.number]}
-            if spaced.search("".join(evidence.source_spans[row.number]))
-            else None
-        )
+        return {"source": row.source_range} if _SPACED_LETTERS.search(row.decoded_source) else None
 
     message = tr(
-        "Text is spelled letter by letter, as when a string is joined or taken for a list of words."
+        "The text is spelled letter by letter. A string may have been used as a list of words."
     )
     return in_rows(rows, spelled_out, message, severity="warning", confirmed=False, floor=0.3)
 
 
-def _odd_masking(evidence: Evidence) -> Detection | None:
+def _wrong_masking(evidence: Evidence) -> Detection | None:
     rows, masks = evidence.rows, evidence.roles.masks
     if evidence.unmasked or not masks:
         return None
+
+    def mask_as_label(row: Row) -> Marks | None:
+        places = [at for at, id_ in enumerate(row.labels) if id_ in masks]
+        return {"labels": places} if places else None
+
     found = in_rows(
         rows,
-        lambda row: (
-            {"labels": at}
-            if (at := [i for i, id_ in enumerate(row.labels) if id_ in masks])
-            else None
-        ),
-        tr("The labels are the mask token itself, so the model never learns what was hidden."),
+        mask_as_label,
+        tr("The labels are the mask token itself, so the model never learns the masked words."),
         floor=0.1,
-        fix=tr("Clone the ids into the labels before masking them."),
+        fix=tr("Set labels = input_ids.clone() before you mask the inputs."),
     )
     if found:
         return replace(found, explains=("masked-lm-targets",))
-    hidden = {
-        r.number
-        for r in rows
-        if r.length > 6 and sum(id_ in masks for id_ in r.inputs) > 0.6 * (r.length - 2)
+    mostly_masked = {
+        row
+        for row in rows
+        if row.length > 6 and sum(map(row.inputs.count, masks)) > 0.6 * (row.length - 2)
     }
-    return _suspect(
-        rows,
-        hidden,
-        tr("Most of the text is masked, as when the choice of tokens is inverted."),
-        0.6,
-    )
+    message = tr("Most of the text is masked. The selection of tokens to mask may be inverted.")
+    return _suspect(rows, mostly_masked, message, floor=0.6)

@@ -9,7 +9,6 @@ from analyze.checks.findings import CannotRun, Severity
 from analyze.checks.gradients import MIN_TARGETS, READABLE, TRAINS_LABEL
 from analyze.checks.losses import columns, extent_of, until_end
 from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
-from analyze.checks.rules.data_order import is_preference_data
 from analyze.checks.rules.label_shift import calls_with_other_shift
 from dumper import format as fmt
 from reports.locale import Phrase, tr
@@ -49,7 +48,7 @@ def loss_mismatch(evidence: Evidence) -> Outcome:
     """
     if found := _wrong_shift(evidence):
         return found
-    if is_preference_data(evidence) or evidence.header.settings.get("loss_type") == "dft":
+    if evidence.has_preference_pairs or evidence.header.settings.get("loss_type") == "dft":
         return None
     batches = evidence.batches.filter(pl.col("nll") > 0.02)
     obstacle = None
@@ -294,7 +293,7 @@ def loss_weights_uneven(evidence: Evidence) -> Outcome:
     Not reported: class weights, weights by difficulty (such as focal loss), and preference losses.
     """
     frame = gradients.positions(evidence)
-    if is_preference_data(evidence):
+    if evidence.has_preference_pairs:
         return None
     row = [*gradients.MICRO_BATCH, "rows"]
     counts = frame.filter(_LABEL >= 0).group_by(row).len("targets")

@@ -8,7 +8,6 @@ from analyze.checks.evidence import Evidence
 from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, check
-from analyze.checks.rules.data_order import is_preference_data
 from analyze.checks.targets import Targets
 from dumper import format as fmt
 from reports.locale import tr
@@ -66,7 +65,7 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
 
 def _training_targets(evidence: Evidence) -> Targets:
     evidence.require_training()
-    if is_preference_data(evidence):
+    if evidence.has_preference_pairs:
         raise CannotRun(tr("the batches are preference pairs, whose loss is not cross-entropy"))
     return evidence.targets
 

@@ -11,7 +11,6 @@ from analyze.checks.extent import Extent
 from analyze.checks.findings import CannotRun
 from analyze.checks.losses import extent_of
 from analyze.checks.rule import Detection, check
-from analyze.checks.rules.data_order import is_preference_data
 from analyze.dump.ragged import Ragged
 from analyze.examples.rows import Row
 from dumper import format as fmt
@@ -56,7 +55,7 @@ def unexplained_change(evidence: Evidence) -> Detection | None:
     nll = evidence.records.group_by("step").agg(value=pl.mean("nll")).sort("step")
     if max(len(loss), len(nll), len(norm)) < _MIN_STEPS:
         raise CannotRun(tr("fewer than {count} steps were recorded", count=_MIN_STEPS))
-    is_nll = not is_preference_data(evidence)
+    is_nll = not evidence.has_preference_pairs
     for name, series, ratio, difference in (
         (tr("loss"), loss, 1.12, 0.15),
         (tr("cross-entropy of the labels"), nll if is_nll else nll.clear(), 1.12, 0.15),

@@ -1,9 +1,10 @@
-"""Do the ids belong to this model, and does the text fit its vocabulary?"""
+"""Find token ids from another tokenizer, and text that the vocabulary does not cover."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -12,119 +13,129 @@ from analyze.checks.evidence import Evidence
 from analyze.checks.extent import find_extent
 from analyze.checks.findings import CannotRun, Side
 from analyze.checks.rule import Detection, Marks, check, in_rows
+from analyze.dump.ragged import Ragged, look_up
 from analyze.examples.rows import Row
 from reports.locale import tr
 
-_MOST_UNKNOWN = 0.015
+_MAX_UNKNOWN = 0.015
 
 
 @check(
     "tokenizer-mismatch",
-    tr("The ids seem to come from another tokenizer"),
+    tr("The token ids seem to come from another tokenizer"),
     tr(
-        "Tokenize with the model's own tokenizer, and clear cached data that another one made. "
-        "Encode targets with text_target=, so that the target's vocabulary is used."
+        "Tokenize with the model's own tokenizer, and delete cached datasets that another "
+        "tokenizer made. Tokenize translations with text_target=."
     ),
 )
 def tokenizer_mismatch(evidence: Evidence) -> Detection | None:
-    """Labels lie beyond the vocabulary, or are cut into pieces that this tokenizer would have
-    joined, or a confident model does no better on them than a uniform guess.
+    """Ids are outside the vocabulary, or words are split into tokens that this tokenizer would have
+    merged, or a confident model predicts the labels no better than a random guess.
 
-    Silent on training from scratch, where predictions are flat or repeat the input.
+    The last sign is not used when training from scratch, where predictions are flat or repeat the
+    input.
     """
     known = evidence.vocabulary.known
-    if known and (found := _beyond_vocabulary(evidence) or _oddly_cut(evidence)):
+    if known and (found := _outside_vocabulary(evidence) or _unmerged_tokens(evidence)):
         return replace(found, rows=frozenset())  # only some of the affected rows show it
-    found = (_shattered(evidence) if known else None) or _confidently_lost(evidence)
+    found = (_split_into_bytes(evidence) if known else None) or _confidently_wrong(evidence)
     return found and replace(found, yields_to=("text-garbled",))
 
 
-def _beyond_vocabulary(evidence: Evidence) -> Detection | None:
-    size, specials = evidence.vocabulary.size, evidence.roles.specials
-
-    def beyond(row: Row) -> list[int]:
-        ids = enumerate(row.text, row.start)
-        return [at for at, id_ in ids if id_ >= size and id_ not in specials]
-
-    # A few such ids are special tokens that the loop added itself.
-    if len({row.tokens[at] for row in evidence.rows for at in beyond(row)}) < 10:
+def _outside_vocabulary(evidence: Evidence) -> Detection | None:
+    used = set().union(*(row.text for row in evidence.rows)) - evidence.roles.specials
+    outside = {id_ for id_ in used if id_ >= evidence.vocabulary.size}
+    # A few such ids are special tokens that the training code added itself.
+    if len(outside) < 10:
         return None
-    message = tr("The text holds ids that this tokenizer does not have.")
-    return in_rows(evidence.rows, lambda r: {"text": at} if (at := beyond(r)) else None, message)
+    message = tr("The examples contain ids that this tokenizer does not have.")
+    return in_rows(
+        evidence.rows, lambda r: {"text": at} if (at := r.find(outside)) else None, message
+    )
 
 
-def _oddly_cut(evidence: Evidence) -> Detection | None:
-    """Subword tokenizers do not leave two pieces of a word apart that they have as one."""
+def _unmerged_tokens(evidence: Evidence) -> Detection | None:
+    """A subword tokenizer does not leave two tokens apart if it has them as one token."""
     if evidence.vocabulary.scheme not in ("byte-level", "sentencepiece", "wordpiece"):
         return None
-    table = evidence.vocabulary.table.filter(
-        ~pl.col("special"), ~pl.col("added"), pl.col("piece").str.contains(r"^(##|[▁Ġ])?[a-zA-Z]+$")
+    rows, piece = evidence.rows, pl.col("piece")
+    pieces = evidence.vocabulary.table.filter(
+        ~pl.col("special"), ~pl.col("added"), piece.str.contains(r"^(##|[▁Ġ])?[a-zA-Z]+$")
+    ).select(
+        pl.col("id").cast(pl.Int64),
+        text=pl.when("space_before").then(pl.lit(" ")).otherwise(pl.lit(""))
+        + pl.col("bytes").cast(pl.String),
     )
-    spelled = dict(table.select("id", pl.struct("space_before", "bytes")).rows())
-    pieces = {id_: b" " * item["space_before"] + item["bytes"] for id_, item in spelled.items()}
-    known = set(pieces.values())
-
-    def joins(row: Row) -> list[tuple[int, bool]]:
-        return [
-            (at, pieces[a] + pieces[b] in known)
-            for at, (a, b) in enumerate(pairwise(row.text), row.start)
-            if a in pieces and b in pieces and pieces[b][0] != ord(" ")
-        ]
-
-    def find(row: Row) -> Marks | None:
-        places = [at for at, joinable in joins(row) if joinable]
-        return {"text": [*places, *(at + 1 for at in places)]} if places else None
-
-    message = tr(
-        "Words are cut into pieces that this tokenizer would have joined, so another one seems to "
-        "have made the ids. Subword dropout looks the same."
+    ids, text = Ragged.of_ids([row.text for row in rows]), pl.col("text")
+    inside_words = (
+        pl.DataFrame({"row": ids.row, "index": ids.index, "id": ids.values})
+        .join(pieces, on="id", how="left", maintain_order="left")
+        .with_columns(merged=text.shift() + text)
+        .filter(pl.col("index") > 0, pl.col("merged").is_not_null(), ~text.str.starts_with(" "))
+        .with_columns(mergeable=pl.col("merged").is_in(pieces["text"].implode()))
     )
-    # Long texts have the odd such place by chance, so judge by the share of all joins.
-    if not (found := in_rows(evidence.rows, find, message, severity="warning", confirmed=False)):
+    # Long texts have such a place by chance, so judge by the fraction of all places.
+    steps = np.array([row.step for row in rows])[inside_words["row"].to_numpy()]
+    if not find_extent(steps, inside_words["mergeable"].to_numpy(), 0.008, 5):
         return None
-    flags = [(row.step, joinable) for row in evidence.rows for _, joinable in joins(row)]
-    clear = find_extent([step for step, _ in flags], [flag for _, flag in flags], 0.008, 5)
-    return found if clear else None
+    places = defaultdict(list)
+    for number, index in inside_words.filter("mergeable").select("row", "index").rows():
+        places[rows[number]] += [rows[number].start + index - 1, rows[number].start + index]
+    return in_rows(
+        rows,
+        lambda row: {"text": places[row]} if row in places else None,
+        tr(
+            "Words are split into tokens that this tokenizer would have merged, so another "
+            "tokenizer seems to have made the ids. BPE dropout has the same effect."
+        ),
+        severity="warning",
+        confirmed=False,
+    )
 
 
-def _shattered(evidence: Evidence) -> Detection | None:
-    """Labels spelled out byte by byte, beside a source that the same vocabulary covers well."""
+def _split_into_bytes(evidence: Evidence) -> Detection | None:
+    """Labels that are spelled byte by byte, although the same vocabulary covers the source well."""
     if evidence.task != "seq2seq" or evidence.source_vocabulary is not evidence.vocabulary:
         return None
-    table = evidence.vocabulary.table
-    sizes = dict(zip(table["id"], table["bytes"].bin.size() + table["space_before"], strict=True))
-    specials = evidence.roles.specials
+    rows, table = evidence.rows, evidence.vocabulary.table
+    sizes = (table["bytes"].bin.size() + table["space_before"]).to_numpy()
 
-    def density(ids: list[int]) -> float:
-        known = [sizes.get(id_, 0) for id_ in ids if id_ not in specials]
-        return sum(known) / max(len(known), 1)
+    def bytes_per_token(texts: list[Sequence[int]]) -> np.ndarray:
+        ids = Ragged.of_ids(texts)
+        ids = ids.where(~np.isin(ids.values, list(evidence.roles.specials)))
+        return ids.mean(look_up(table["id"].to_numpy(), sizes, ids.values))
 
-    def find(row: Row) -> Marks | None:
-        target = density(row.text)
-        if (
-            row.length <= 6
-            or not 0 < target < 1.75
-            or target > 0.45 * density(evidence.source(row))
-        ):
-            return None
-        text = "".join(evidence.spans[row.number])
-        return {"text": []} if sum(map(str.isalpha, text)) > len(text) / 2 else None
-
-    message = tr(
-        "The labels are cut into single letters or bytes while the sources are not, as when "
-        "targets are encoded with the source's tokenizer."
+    target, source = (
+        bytes_per_token([r.text for r in rows]),
+        bytes_per_token([r.source for r in rows]),
     )
-    return in_rows(evidence.rows, find, message, severity="warning", confirmed=False, floor=0.4)
+    short = (target > 0) & (target < 1.75) & (target <= 0.45 * source)
+    affected = {
+        row
+        for row in compress(rows, short)
+        if row.length > 6 and 2 * sum(map(str.isalpha, row.decoded)) > len(row.decoded)
+    }
+    return in_rows(
+        rows,
+        lambda row: {"text": []} if row in affected else None,
+        tr(
+            "The labels are split into single letters or bytes, but the sources are not. The "
+            "targets may have been tokenized with the source language's tokenizer."
+        ),
+        severity="warning",
+        confirmed=False,
+        floor=0.4,
+    )
 
 
-def _confidently_lost(evidence: Evidence) -> Detection | None:
+def _confidently_wrong(evidence: Evidence) -> Detection | None:
     targets = evidence.targets
     uniform = math.log(max(evidence.header.logit_width or evidence.vocabulary.size, 2))
     first = targets[targets.step == targets.step[0]]
-    # Random weights can be confident too: tied ones repeat their input, and others favour no token.
-    favourites = Counter(first.top_ids.ravel().tolist()).most_common(3)
+    # Random weights can be confident too: tied weights repeat the input, others favor no token.
+    favorites = Counter(first.top_ids.ravel().tolist()).most_common(3)
     untrained = np.mean(first.top_ids[:, 0] == first.fed) > 0.3 or (
-        np.median(first.nll) > uniform and sum(n for _, n in favourites) < 0.4 * len(first)
+        np.median(first.nll) > uniform and sum(n for _, n in favorites) < 0.4 * len(first)
     )
     if untrained and evidence.task != "masked":
         return None
@@ -136,68 +147,62 @@ def _confidently_lost(evidence: Evidence) -> Detection | None:
     counts, misses = np.bincount(targets.row, minlength=size), np.bincount(targets.row, lost, size)
     rows = [row for row in evidence.rows if counts[row.number] >= 5]
     message = tr(
-        "The model is confident, yet on these examples it does no better than a uniform guess, as "
-        "when the ids mean other tokens to it."
+        "The model is confident, but on these examples it does no better than a random guess. The "
+        "ids may stand for other tokens than those it was pretrained with."
     )
 
     def find(row: Row) -> Marks | None:
         if misses[row.number] < 0.55 * counts[row.number]:
             return None
-        return {"text": (targets.index[lost & (targets.row == row.number)] + evidence.lag(row))}
+        return {"text": (targets.index[lost & (targets.row == row.number)] + row.label_offset)}
 
     return in_rows(rows, find, message, severity="warning", confirmed=False, floor=0.04, strength=3)
 
 
 @check(
     "unknown-tokens",
-    tr("Much of the text is unknown to the vocabulary"),
+    tr("Much of the text becomes the unknown token"),
     tr(
-        "Use a vocabulary that covers this text: train it on this corpus, turn on byte fallback, "
-        "or filter out other scripts. Check casing and normalisation."
+        "Use a tokenizer that covers this text: train one on this corpus, turn on byte fallback, "
+        "or remove text in other scripts. Check lowercasing and Unicode normalization."
     ),
 )
 def unknown_tokens(evidence: Evidence) -> Detection | None:
-    """The unknown id makes up more than 1.5% of the text or of the sources, or much of one row
-    in twenty.
+    """The unknown token makes up more than 1.5% of the text or of the sources, or a quarter of more
+    than 3% of the examples.
 
-    Silent where it shares its id with the pad or with EOS.
+    Not reported if the unknown token has the same id as padding or EOS.
     """
-    rows = evidence.rows
-    if not evidence.vocabulary.known and not evidence.roles.unknowns:
-        raise CannotRun(
-            tr('the unknown id is not known: pass a tokenizer or special_ids={"unk": ...}')
-        )
-    return _unknown_in(evidence, rows, "text") or _unknown_in(evidence, rows, "source")
+    rows, roles = evidence.rows, evidence.roles
+    if not evidence.vocabulary.known and not roles.unknowns:
+        raise CannotRun(tr("the id of the unknown token was not recorded"), "tokenizer=")
+    if evidence.task != "seq2seq":
+        return _unknown_in("text", {row: _attended(row, row.find(roles.unknowns)) for row in rows})
+    unknowns = evidence.source_roles.unknowns
+    in_source = {
+        row: _attended(row, [at for at in row.source_range if row.inputs[at] in unknowns])
+        for row in rows
+    }
+    found = _unknown_in("text", {row: row.find(roles.unknowns) for row in rows})
+    return found or _unknown_in("source", in_source)
 
 
-def _unknown_in(evidence: Evidence, rows: list[Row], side: Side) -> Detection | None:
-    roles = evidence.roles if side == "text" else evidence.source_roles
-    places, counts = {}, {}
-    for row in rows:
-        span = range(row.start, row.end) if side == "text" else evidence.sources[row.number]
-        ids = row.tokens if side == "text" else row.inputs
-        mask = row.mask if side == "source" or evidence.task != "seq2seq" else None
-        places[row.number] = [
-            at
-            for at in span
-            if ids[at] in roles.unknowns and not (mask and mask[at : at + 1] == [False])
-        ]
-        counts[row.number] = len(span)
-    message = tr(
-        "Text is replaced by the unknown token, so the model can neither read nor write it."
-    )
-    hits, steps = [len(found) for found in places.values()], [row.step for row in rows]
-    if spread := find_extent(steps, hits, _MOST_UNKNOWN, 3, "tokens", list(counts.values())):
-        row = next(row for row in rows if row.step >= spread.first_step and places[row.number])
-        numbers = frozenset(number for number, found in places.items() if found)
-        return Detection(message, spread, "warning", True, row, {side: places[row.number]}, numbers)
-    # A run of unknown characters is often a single token.
-    return in_rows(
-        rows,
-        lambda r: (
-            {side: at} if 4 * len(at := places[r.number]) >= counts[r.number] and at else None
-        ),
-        message,
-        severity="warning",
-        floor=0.03,
-    )
+def _attended(row: Row, places: list[int]) -> list[int]:
+    mask = row.mask or []
+    return places and [at for at in places if mask[at : at + 1] != [False]]
+
+
+def _unknown_in(side: Side, places: dict[Row, list[int]]) -> Detection | None:
+    sizes = {row: row.length if side == "text" else len(row.source) for row in places}
+    message = tr("Text is replaced by the unknown token, so the model cannot read or write it.")
+    hits, steps = list(map(len, places.values())), [row.step for row in places]
+    if extent := find_extent(steps, hits, _MAX_UNKNOWN, 3, "tokens", list(sizes.values())):
+        row = next(row for row, found in places.items() if row.step >= extent.first_step and found)
+        numbers = frozenset(row.number for row, found in places.items() if found)
+        return Detection(message, extent, "warning", True, row, {side: places[row]}, numbers)
+
+    # A run of unknown characters is often a single token, so a few can stand for much of a row.
+    def mostly_unknown(row: Row) -> Marks | None:
+        return {side: places[row]} if 4 * len(places[row]) >= max(sizes[row], 1) else None
+
+    return in_rows(list(places), mostly_unknown, message, severity="warning", floor=0.03)

@@ -1,240 +1,233 @@
-"""Does a length cap cut what the model should read or write?"""
+"""Find prompts, sources and answers that were truncated."""
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun, Side
+from analyze.checks.findings import CannotRun
 from analyze.checks.rule import GENERATIVE, Detection, Fix, check, in_rows
-from analyze.checks.rules.special_tokens import cut_rows
 from analyze.examples.rows import Row
 from reports.locale import tr
 
-_SHORT_CAP = 32  # no cap for "very long documents"
-_SHORT_SOURCE = 128  # longer sources are often cut on purpose, as for a summary
-_MORE_ROOM = Fix(
-    tr("Raise the maximum length, or drop the examples that do not fit."),
-    trl=tr("Raise max_length in SFTConfig, or filter out the examples that do not fit."),
+_SHORT_DOCUMENT = 32  # tokens: a limit this low is not meant for long documents
+_SHORT_SOURCE = 128  # longer sources are often truncated on purpose, as for summaries
+_SENTENCE_END = re.compile(r"[.!?。！？]\W*$")
+_RAISE_MAX_LENGTH = Fix(
+    tr("Raise max_length when you tokenize, or remove the examples that do not fit."),
+    trl=tr("Raise max_length in SFTConfig, or remove the examples that do not fit."),
 )
-_MISREAD = (
-    "loss-mask-misplaced",
-    "template-mismatch",
-    "bos-missing",
-    "prompt-in-loss",
+# With truncated prompts, these checks misread the rows.
+_SYMPTOMS = (
+    "loss-mask-misplaced", "template-mismatch", "bos-missing", "prompt-in-loss",
     "targets-truncated",
-)
+)  # fmt: skip
 
 
-@check("prompt-truncated", tr("The length cap cuts the prompts"), _MORE_ROOM, GENERATIVE)
-def prompt_truncated(evidence: Evidence) -> Detection | None:
-    """An answer follows a prompt that lost its end, and the assistant's header with it. Or prompts,
-    sources or whole rows pile up at one length, and there lack the ending or the opening that the
-    shorter ones have. Sources that are cut at more than 128 tokens are a note.
+def truncated_rows(evidence: Evidence) -> tuple[set[Row], int]:
+    """The rows that end without a stop token at one common length, and that length."""
+    rows = [row for row in evidence.whole_rows if not row.finished]
+    for lengths in ([row.length for row in rows], [sum(row.supervised) for row in rows]):
+        limit = max(lengths, default=0)
+        if lengths.count(limit) >= max(2, 0.6 * len(rows)):
+            return {row for row, size in zip(rows, lengths, strict=True) if size == limit}, limit
+    return set(), 0
 
-    Silent on packed text, and on prompts that all have one length and one form.
+
+def _unusual_at_limit(
+    rows: Sequence[Row], length: Callable[[Row], int], edge: Callable[[Row], Hashable]
+) -> tuple[set[Row], int]:
+    """Find many rows at the greatest length whose first or last tokens differ from shorter rows'.
+
+    Args:
+        rows: The rows to compare.
+        length: Gives the length that may be limited.
+        edge: Gives the tokens at the edge that may be truncated.
+
+    Returns:
+        The truncated rows, if any, and the greatest length.
     """
-    if evidence.is_stream or not (
-        evidence.task == "seq2seq" or evidence.has_prompts or evidence.template
-    ):
-        return None
+    lengths = list(map(length, rows))
+    counts, limit = Counter(lengths), max(lengths, default=0)
+    if counts[limit] < 3 or counts[limit] <= 1.5 * max(counts[limit - 1], counts[limit - 2]):
+        return set(), limit
+    longest = {row: edge(row) for row, size in zip(rows, lengths, strict=True) if size == limit}
+    shorter = Counter(edge(row) for row in rows if row not in longest)
+    least = max(2, 0.03 * shorter.total())
+    usual = {tokens for tokens, count in shorter.items() if count >= least}
+    unusual = {row for row, tokens in longest.items() if tokens not in usual}
+    regular = sum(shorter[tokens] for tokens in usual) >= max(4, 0.6 * shorter.total())
+    # One long example that returns in every epoch is not truncation.
+    varied = len({longest[row] for row in unusual}) > 2
+    return (unusual if regular and varied and 2 * len(unusual) > len(longest) else set()), limit
+
+
+@check("prompt-truncated", tr("Prompts are truncated"), _RAISE_MAX_LENGTH, GENERATIVE)
+def prompt_truncated(evidence: Evidence) -> Detection | None:
+    """The answer follows a prompt that lost its end, including the assistant header. Or many
+    prompts, sources or whole examples have exactly the maximum length, and lack the start or the
+    end that shorter ones have. Sources that are truncated at more than 128 tokens are a note.
+
+    Not reported for packed text, or if all prompts have the same length and form.
+    """
     if evidence.task == "seq2seq":
         evidence.require_inputs()
-        return _cut_sources(evidence)
-    found = _header_lost(evidence) or _cut_prompts(evidence) or _opening_lost(evidence)
-    return found and replace(found, explains=_MISREAD)
+        return _sources_truncated(evidence)
+    if evidence.is_stream or not (evidence.has_prompts or evidence.template):
+        return None
+    found = evidence.has_prompts and (_header_lost(evidence) or _end_lost(evidence))
+    found = found or _start_lost(evidence)
+    return replace(found, explains=_SYMPTOMS) if found else None
 
 
 def _header_lost(evidence: Evidence) -> Detection | None:
-    template = evidence.template
-    if not template or not evidence.has_prompts:
+    if not (template := evidence.template):
         return None
-    headless, broken = {}, 0
-    for row in evidence.rows:
-        first = row.first_target
-        turns = [turn for turn in evidence.all_turns[row.number] if turn.header.start < first]
-        later = evidence.all_turns[row.number][len(turns) :]
-        if (
-            turns
-            and not later
-            and turns[-1].role != "assistant"
-            and first < row.end
-            and evidence.is_finished(row)
-        ):
-            headless[row.number] = first
-            broken += turns[-1].end > first
-    # A whole prompt without the header is the template's fault. A cut one ends in mid-turn.
-    if 4 * broken < len(headless):
+    headless = {
+        row
+        for row in evidence.rows
+        if row.turns and row.turns[-1].role != "assistant" and row.finished
+        if row.turns[-1].header.start < row.first_target < row.end
+    }
+    # A complete prompt without the header is a template problem. A truncated one ends in mid-turn.
+    if 4 * sum(row.turns[-1].end > row.first_target for row in headless) < len(headless):
         return None
-    rows = [row for row in evidence.rows if row.number in headless]
-    sizes = (
-        Counter(row.length for row in rows),
-        Counter(headless[row.number] - row.start for row in rows),
-    )
-    if len(rows) > 0.9 * len(evidence.rows) and all(
-        max(size.values()) < len(rows) / 3 for size in sizes
-    ):
+    lengths = Counter(row.length for row in headless)
+    prompts = Counter(row.first_target - row.start for row in headless)
+    commonest = max((*lengths.values(), *prompts.values()), default=0)
+    if len(headless) > 0.9 * len(evidence.rows) and commonest < len(headless) / 3:
         return None
     return in_rows(
         evidence.rows,
-        lambda row: {"text": [at - 1, at]} if (at := headless.get(row.number)) else None,
+        lambda r: {"text": [r.first_target - 1, r.first_target]} if r in headless else None,
         tr(
-            "Prompts break off and the answer follows at once, without the assistant's header, so "
-            "the model learns to answer in mid-question."
+            "Prompts are cut off, and the answer follows without the assistant header. The model "
+            "learns to answer in the middle of a question."
         ),
         confirmed=template.is_certain,
         severity="error" if template.is_certain else "warning",
     )
 
 
-def _cut_prompts(evidence: Evidence) -> Detection | None:
+def _end_lost(evidence: Evidence) -> Detection | None:
     rows = [row for row in evidence.rows if row.start + 2 < row.first_target < row.end]
-    if not evidence.has_prompts:
-        return None
-    endings = {
-        row.number: tuple(row.tokens[row.first_target - 2 : row.first_target]) for row in rows
-    }
-    lasts = {number: ending[-1] for number, ending in endings.items()}
-    found = [
-        _odd_at_cap(lengths, marks)
-        for lengths in (
-            {r.number: r.first_target - r.start for r in rows},
-            {r.number: r.length for r in rows},
-        )
-        for marks in (lasts, endings)
-    ]
-    cut, cap = max(found, key=lambda item: len(item[0]))
+    candidates = (
+        _unusual_at_limit(rows, length, edge)
+        for length in (lambda row: row.first_target - row.start, lambda row: row.length)
+        for edge in (lambda row: row.prompt[-1], lambda row: row.prompt[-2:])
+    )
+    truncated, limit = max(candidates, key=lambda found: len(found[0]))
+    message = tr(
+        "Prompts seem to be truncated at {limit:,} tokens: they lack the ending that shorter "
+        "prompts have.",
+        limit=limit,
+    )
     return in_rows(
         rows,
-        lambda row: {"text": [row.first_target - 1]} if row.number in cut else None,
-        tr(
-            "At {cap:,} tokens prompts lack the ending that the shorter ones have: they seem cut.",
-            cap=cap,
-        ),
+        lambda row: {"text": [row.first_target - 1]} if row in truncated else None,
+        message,
         severity="warning",
         confirmed=False,
         floor=0.03,
     )
 
 
-def _opening_lost(evidence: Evidence) -> Detection | None:
+def _start_lost(evidence: Evidence) -> Detection | None:
     rows = evidence.rows
-    lengths = {row.number: row.length for row in rows}
-    cut, cap = _odd_at_cap(lengths, {row.number: tuple(row.text[:2]) for row in rows})
-    if not cut:
-        cut, cap = _odd_at_cap(lengths, {row.number: row.text[0] for row in rows})
+    truncated, limit = _unusual_at_limit(rows, lambda r: r.length, lambda r: tuple(r.text[:2]))
+    if not truncated:
+        truncated, limit = _unusual_at_limit(rows, lambda r: r.length, lambda r: r.text[0])
+    message = tr(
+        "Examples seem to be truncated from the left at {limit:,} tokens: they lack the beginning "
+        "that shorter examples have.",
+        limit=limit,
+    )
     return in_rows(
         rows,
-        lambda row: {"text": [row.start]} if row.number in cut else None,
-        tr(
-            "At {cap:,} tokens rows lack the opening that the shorter ones have: they seem cut "
-            "from the left.",
-            cap=cap,
-        ),
+        lambda row: {"text": [row.start]} if row in truncated else None,
+        message,
         severity="warning",
         confirmed=False,
         floor=0.03,
     )
 
 
-def _cut_sources(evidence: Evidence) -> Detection | None:
-    is_word = evidence.source_roles.is_word
-    sources = {row.number: source for row in evidence.rows if (source := evidence.source(row))}
-    lengths = {number: len(source) for number, source in sources.items()}
-    cut, cap = _odd_at_cap(
-        lengths, {n: next(filter(is_word, reversed(ids)), None) for n, ids in sources.items()}
+def _sources_truncated(evidence: Evidence) -> Detection | None:
+    rows, first_word = (
+        [row for row in evidence.rows if row.source],
+        evidence.source_roles.first_word,
     )
-    if not cut and evidence.source_vocabulary.known and evidence.vocabulary.known:
-        # Where nearly all are cut, the targets show how a text ends.
-        def ended(side: Side, row: Row) -> bool:
-            vocabulary = evidence.source_vocabulary if side == "source" else evidence.vocabulary
-            ids = sources[row.number] if side == "source" else row.text
-            return bool(re.search(r"[.!?。！？]\W*$", vocabulary.decode(ids[-4:])))
-
-        full = [row for row in evidence.rows if lengths.get(row.number) == cap]
-        if len(full) > 0.8 * len(sources):
-            cut = {r.number for r in full[:500] if ended("text", r) and not ended("source", r)}
-            cut = {row.number for row in full} if 2 * len(cut) > len(full[:500]) else set()
+    truncated, limit = _unusual_at_limit(
+        rows, lambda row: len(row.source), lambda row: first_word(reversed(row.source))
+    )
+    full = {row for row in rows if len(row.source) == limit}
+    if not truncated and len(full) > 0.8 * len(rows):
+        # If nearly all sources are truncated, the targets show how a text should end.
+        unfinished = sum(
+            bool(_SENTENCE_END.search(item.answer)) and not _SENTENCE_END.search(item.prompt)
+            for item in evidence.exchanges
+            if item.row in full and evidence.source_vocabulary.known
+        )
+        truncated = full if 2 * unfinished > len(full) else set()
+    message = tr(
+        "Sources are truncated at {limit:,} tokens, so the model learns to write about text that "
+        "it cannot see.",
+        limit=limit,
+    )
     return in_rows(
         evidence.rows,
-        lambda row: {"source": evidence.sources[row.number][-2:]} if row.number in cut else None,
-        tr(
-            "Sources are cut off at {cap:,} tokens, so the model learns to write what it cannot "
-            "read.",
-            cap=cap,
-        ),
-        severity="warning" if cap <= _SHORT_SOURCE else "note",
+        lambda row: {"source": row.source_range[-2:]} if row in truncated else None,
+        message,
+        severity="warning" if limit <= _SHORT_SOURCE else "note",
         confirmed=False,
         floor=0.03,
     )
 
 
-def _odd_at_cap(lengths: Mapping[int, int], edges: Mapping[int, Hashable]) -> tuple[set[int], int]:
-    """Rows that pile up at the greatest length with another edge than the shorter ones have."""
-    counts = Counter(lengths.values())
-    cap = max(counts, default=0)
-    shorter = Counter(edges[number] for number, length in lengths.items() if length < cap)
-    usual = {edge for edge, count in shorter.items() if count >= max(2, 0.03 * shorter.total())}
-    odd = {
-        number for number, length in lengths.items() if length == cap and edges[number] not in usual
-    }
-    regular = sum(shorter[edge] for edge in usual) >= max(4, 0.6 * shorter.total())
-    piled = counts[cap] > 1.5 * max(counts[cap - 1], counts[cap - 2])
-    # One long example that comes in every epoch is no pile.
-    varied = len({edges[number] for number in odd}) > 2
-    return (odd if regular and piled and varied and 2 * len(odd) > counts[cap] else set()), cap
-
-
-@check(
-    "targets-truncated",
-    tr("The length cap cuts the targets"),
-    _MORE_ROOM,
-    GENERATIVE,
-)
+@check("targets-truncated", tr("Labels are truncated"), _RAISE_MAX_LENGTH, GENERATIVE)
 def targets_truncated(evidence: Evidence) -> Detection | None:
-    """More than 3% of the answers stop at one length, without a stop token or with one that was
-    added in mid-sentence. For plain documents, some of which do fit, it is a note.
+    """More than 3% of the answers or translations end at the same length, either without a stop
+    token or with one that was added in the middle of a sentence. For plain documents it is a note.
 
-    Silent on packing, on chunked text, and on documents that are all longer than the cap.
+    Not reported for packed or chunked text, or if all documents are longer than the limit.
     """
     evidence.require_stop_token()
-    rows = evidence.rows
+    rows, first_word = evidence.rows, evidence.roles.first_word
     if evidence.is_stream:
         return None
-    cut, cap = cut_rows(evidence)
-    answers = evidence.task == "seq2seq" or evidence.has_prompts or any(evidence.turns)
-    if not answers and (len(cut) > 0.75 * len(rows) or _continuations(evidence) > len(cut) / 3):
+    truncated, limit = truncated_rows(evidence)
+    answers = evidence.task == "seq2seq" or evidence.has_prompts or evidence.has_dialogue
+    if not answers and (
+        len(truncated) > 0.75 * len(rows) or _count_continuations(evidence) > len(truncated) / 3
+    ):
         return None
-    if len(cut) == len(rows) and not evidence.vocabulary.known:
-        raise CannotRun(
-            tr("all rows have one length, and without a tokenizer their endings cannot be read")
-        )
-    confirmed = len(cut) >= 0.03 * len(rows)
-    if not confirmed:
-        is_word = evidence.roles.is_word
-        endings = {r.number: next(filter(is_word, reversed(r.text)), None) for r in rows}
-        closed, longest = _odd_at_cap({row.number: row.length for row in rows}, endings)
-        cut, cap, confirmed = (
-            (closed, longest, False) if len(closed) > len(cut) else (cut, cap, True)
-        )
+    if len(truncated) == len(rows) and not evidence.vocabulary.known:
+        raise CannotRun(tr("all examples have the same length, and no tokenizer was recorded"))
+    confirmed = True
+    if len(truncated) < 0.03 * len(rows):
+        # EOS may have been added after truncation.
+        found = _unusual_at_limit(rows, lambda r: r.length, lambda r: first_word(reversed(r.text)))
+        if len(found[0]) > len(truncated):
+            (truncated, limit), confirmed = found, False
+    message = tr(
+        "Labels are truncated at {limit:,} tokens, so the model never sees how these texts end.",
+        limit=limit,
+    )
     return in_rows(
         rows,
-        lambda row: {"text": range(row.end)[-2 + confirmed :]} if row.number in cut else None,
-        tr(
-            "Targets are cut off at {cap:,} tokens, so the model does not see how they end.",
-            cap=cap,
-        ),
-        severity="warning" if answers or cap <= _SHORT_CAP else "note",
+        lambda row: {"text": range(row.end)[-2 + confirmed :]} if row in truncated else None,
+        message,
+        severity="warning" if answers or limit <= _SHORT_DOCUMENT else "note",
         confirmed=confirmed,
         floor=0.03,
     )
 
 
-def _continuations(evidence: Evidence) -> int:
-    """How many rows start in mid-text, as all but the first chunk of a document do."""
-    rows, starts = evidence.rows, evidence.roles.starts
-    opened = sum(row.tokens[row.start] in starts for row in rows)
-    if opened > len(rows) / 10 or not evidence.vocabulary.known:
-        return len(rows) - opened
-    return sum("".join(evidence.spans[row.number][:2]).lstrip()[:1].islower() for row in rows)
+def _count_continuations(evidence: Evidence) -> int:
+    """How many rows start in mid-text, as all chunks of a document but the first do."""
+    rows = evidence.rows
+    with_bos = sum(row.text[0] in evidence.roles.starts for row in rows)
+    if with_bos > len(rows) / 10 or not evidence.vocabulary.known:
+        return len(rows) - with_bos
+    return sum("".join(row.spans[:2]).lstrip()[:1].islower() for row in rows)

@@ -9,9 +9,7 @@ from analyze.checks import audit
 from analyze.checks.evidence import Evidence
 from analyze.checks.extent import Extent, find_extent, significance
 from analyze.checks.findings import CannotRun, Severity
-from analyze.checks.pair_fit import fit_percentiles
 from analyze.checks.rule import GENERATIVE, Detection, Outcome, Passed, Verified, check
-from analyze.checks.rules.unrelated_pairs import read_pairs
 from analyze.checks.targets import Targets
 from analyze.dump.ragged import Ragged, look_up
 from reports.locale import tr
@@ -69,7 +67,7 @@ def _sees_next_token(evidence: Evidence) -> Detection | None:
     gains = targets.own_label_gain(pairs)
     first, gains = pairs[np.abs(gains) > 1, 0], gains[np.abs(gains) > 1]
     extent = find_extent(targets.step[first], gains > 0, 0.6, 3.5, "tokens")
-    if not extent or extent.share <= 0.85:
+    if not extent or extent.fraction <= 0.85:
         return None
     message = tr(
         "Rows that start with the same tokens each get their own next token predicted. That is "
@@ -88,7 +86,7 @@ def _too_accurate(evidence: Evidence) -> Detection | None:
         accurate &= (epochs.max() if accurate[0] else epochs) <= _MAX_EPOCHS
     if not accurate.any():
         return None
-    firsts = {(*evidence.source(row), *row.text): row.number for row in evidence.all_rows[::-1]}
+    firsts = {row.content: row.number for row in evidence.all_rows[::-1]}
     numbers = np.sort(list(firsts.values()))
     chosen = np.flatnonzero(accurate[steps] & np.isin(targets.row, numbers))[-600:]
     known = chosen[targets.row[chosen] >= numbers[-2000:][0]]
@@ -130,7 +128,7 @@ def _hard_to_guess(evidence: Evidence, targets: Targets, numbers: np.ndarray) ->
     """
     rows = [evidence.all_rows[number] for number in numbers]
     row = np.searchsorted(numbers, targets.row)
-    prompts = Ragged.of_ids([evidence.prompt(item) for item in rows]).distinct()
+    prompts = Ragged.of_ids([item.prompt for item in rows]).distinct()
     answers = Ragged.of_ids([item.tokens[item.first_target : item.end] for item in rows])
     labels, label = np.unique(targets.label, return_inverse=True)
     # [rows, ids]: which prompts contain an id, and which answers contain a label.
@@ -225,7 +223,7 @@ def _same_predictions(evidence: Evidence, pairs: np.ndarray) -> Detection | None
     same &= targets.entropy[a] == targets.entropy[b]
     steps = targets.step[a]
     extent = find_extent(steps, same, 0.9, 1.5, "tokens")
-    if not extent or extent.share <= 0.98 or extent.last_step != steps[-1]:
+    if not extent or extent.fraction <= 0.98 or extent.last_step != steps[-1]:
         return None
     # Just after a random start, the effect of the source can be lost in rounding.
     always = extent.first_step == steps[0] and steps[-1] - steps[0] >= 15
@@ -255,10 +253,10 @@ def _source_does_not_help(evidence: Evidence, pairs: np.ndarray) -> Detection | 
     if not (stopped or pretrained or (steps[-1] >= _EARLY and _beats_unigrams(targets))):
         return None
     # The model is at fault only if the sources do say something about their targets.
-    texts = read_pairs(evidence)
-    if len(texts.rows) < 20 or not texts.is_translation():
+    texts = evidence.pairs
+    if len(texts.rows) < 20 or not texts.is_translation:
         return None
-    if fit_percentiles(texts.sources, texts.targets).mean() < 0.66:
+    if texts.fit.mean() < 0.66:
         return None
     message = tr(
         "The decoder has learned the target language, but the source does not help it to predict "

@@ -106,4 +106,4 @@ def found(path, *arguments, **options):
 def assert_named(finding, code, severity, words):
     assert finding, "nothing was found"
     assert (finding.code, finding.severity) == (code, severity), finding.message.en
-    assert words in f"{finding.message.en} {finding.fix.en}"
+    assert words in f"{finding.message.en} {finding.fix.en}", finding.message.en

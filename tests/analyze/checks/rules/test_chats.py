@@ -1,4 +1,4 @@
-"""The checks of format and of turns, which share their chats."""
+"""The checks of the chat template, the loss mask and truncation."""
 
 import pytest
 
@@ -63,14 +63,14 @@ def test_a_healthy_chat_is_silent(tmp_path, name):
 BROKEN = {
     "another format": (
         lambda r: [(f"Human: {words(r)}\nAssistant:", False), (" " + words(r), True), END],
-        "template-mismatch", "warning", "marked otherwise",
+        "template-mismatch", "warning", "other role headers",
     ),
     "other speakers": (
         lambda r: [SYSTEM, *turn("human", words(r)), *turn("gpt", words(r), True)],
-        "template-mismatch", "warning", "names for the speakers",
+        "template-mismatch", "warning", "other role names",
     ),
     "no format": (plain, "template-mismatch", "note", "no chat format"),
-    "no default system turn": (exchange, "template-mismatch", "warning", "adds a system turn"),
+    "no default system turn": (exchange, "template-mismatch", "warning", "no system message"),
     "a lost line break": (
         lambda r: [*asked(r)[:-1], *answer(r)], "template-mismatch", "warning", "line break",
     ),
@@ -80,10 +80,10 @@ BROKEN = {
     ),
     "no header": (
         lambda r: [*asked(r), (words(r), True), END],
-        "template-mismatch", "warning", "without the assistant's header",
+        "template-mismatch", "warning", "no assistant header",
     ),
     "two headers": (
-        lambda r: [*asked(r), HEADER, *answer(r)], "template-mismatch", "error", "stands twice",
+        lambda r: [*asked(r), HEADER, *answer(r)], "template-mismatch", "error", "appears twice",
     ),
     "applied twice": (
         lambda r: [SYSTEM, *turn("user", "".join(t for t, _ in [*asked(r), HEADER])), *answer(r)],
@@ -107,11 +107,11 @@ BROKEN = {
         lambda r: [*chat(r)[:-1], END], "stop-token-mismatch", "warning", "two stop tokens",
     ),
     "a learned tool": (
-        lambda r: with_tool(r, learned=True), "tool-output-in-loss", "error", "tool's turns",
+        lambda r: with_tool(r, learned=True), "tool-output-in-loss", "error", "tool turns",
     ),
     "a learned tool as the user": (
         lambda r: with_tool(r, learned=True, role="user", result="<tool_response>{}"),
-        "tool-output-in-loss", "error", "tool's turns",
+        "tool-output-in-loss", "error", "tool turns",
     ),
     "a learned result": (lambda r: inline(r, True), "tool-output-in-loss", "note", "inside"),
     "the last turn only": (
@@ -120,11 +120,11 @@ BROKEN = {
     ),
     "a later question": (
         lambda r: [*chat(r), *turn("user", words(r), True), *answer(r)],
-        "prompt-in-loss", "warning", "later turns",
+        "prompt-in-loss", "warning", "later user turns",
     ),
     "the system turn": (
         lambda r: [*turn("system", words(r), True), *exchange(r)],
-        "loss-mask-misplaced", "error", "wrong side",
+        "loss-mask-misplaced", "error", "wrongly included",
     ),
     "BOS before the answer": (
         lambda r: [("<s>", False), *asked(r), *turn("assistant", "<s>" + words(r), True)],
@@ -140,7 +140,7 @@ BROKEN = {
     ),
     "the answer in the prompt": (
         lambda r: [SYSTEM, *turn("user", words(r) + (a := words(r))), *turn("assistant", a, True)],
-        "data-implausible", "warning", "already stands",
+        "data-implausible", "warning", "already ends",
     ),
 }  # fmt: skip
 
@@ -168,7 +168,7 @@ def test_answers_must_start_as_the_generation_prompt_ends(tmp_path):
 def test_the_answers_last_token_must_stop_generation(tmp_path):
     base = tokenizer(eos="</s>")
     finding = found(tmp_path / "a", tok=base, special_ids={"stop": base.eos_token_id})
-    assert_named(finding, "stop-token-mismatch", "error", "run on")
+    assert_named(finding, "stop-token-mismatch", "error", "keep writing")
     both = base.convert_tokens_to_ids(["</s>", "<|im_end|>"])
     assert found(tmp_path / "b", tok=base, special_ids={"stop": both}) is None
 
@@ -177,7 +177,7 @@ def test_the_answers_last_token_must_stop_generation(tmp_path):
     ("block", "words_"),
     [
         ("{% generation %}{{ m.content }}{% endgeneration %}", "outside the chat template"),
-        ("{{ m.content }}", "reach over"),
+        ("{{ m.content }}", "Extend the labels"),
     ],
 )
 def test_a_masked_stop_is_not_blamed_on_a_pad_that_is_another_token(tmp_path, block, words_):
@@ -237,7 +237,7 @@ def long_chat(rng):
             ("prompt-truncated", "warning", "14 tokens"),
         ),
         (plain, None, lambda row: row[-24:], ("prompt-truncated", "warning", "from the left")),
-        (long_chat, CHATML, lambda row: row[:40], ("no-targets", "error", "truncation ate")),
+        (long_chat, CHATML, lambda row: row[:40], ("no-targets", "error", "truncation removed")),
     ],
 )
 def test_a_length_cap_gives_one_finding(tmp_path, parts, template, edit, expected):

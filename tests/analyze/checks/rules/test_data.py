@@ -1,6 +1,7 @@
 """The checks that read row hashes, and the one that reads the loss's course."""
 
 import random
+import re
 
 import pytest
 import torch
@@ -38,6 +39,12 @@ def run(path, rows, held=(), size=16, metrics=None, **options):
     return check(path).findings
 
 
+def shown(finding):
+    """The ids of a finding's example."""
+    pieces = re.findall(r"</?s>|\w+", str(finding.example.lines[0]))
+    return [PIECES.index(piece if "<" in piece else f"▁{piece}") for piece in pieces]
+
+
 def shuffled(rows, seed=0):
     return random.Random(seed).sample(rows, len(rows))
 
@@ -51,20 +58,49 @@ def test_held_out_rows_are_looked_up_among_all_training_rows(tmp_path, shared, s
     findings = run(tmp_path, ROWS[:320], ROWS[320 - shared :][:64])
     expected = [("eval-in-train", severity, shared, 64)] if severity else []
     assert [(f.code, f.severity, f.affected, f.examined) for f in findings] == expected
+    assert all(shown(finding) in ROWS[320 - shared : 320] for finding in findings)
+
+
+def test_data_that_starts_again_shows_a_repeated_row_from_a_step_that_was_recorded(tmp_path):
+    (finding,) = run(tmp_path, ROWS[:96] + ROWS[:480])
+    assert_named(finding, "data-repeated", "error", "starts from the beginning")
+    assert shown(finding) in ROWS[:96]
+
+
+@pytest.mark.parametrize("fraction", [0, 0.15])
+def test_a_fraction_of_unrelated_pairs_is_found_and_counted(tmp_path, fraction):
+    rng = random.Random(0)
+
+    def text():
+        return rng.choices(range(5, 35), k=rng.randrange(4, 10))
+
+    sources = [text() for _ in range(640)]
+    targets = [[id_ + 30 for id_ in (text() if rng.random() < fraction else s)] for s in sources]
+    torch.manual_seed(0)
+    with Dumper(tmp_path, PIECES, special_ids=SPECIAL_IDS, task="seq2seq", every=1) as dump:
+        for step, at in enumerate(range(0, 640, 64), 1):
+            batch = causal_batch([[*ids, EOS] for ids in sources[at : at + 64]])
+            batch["labels"] = causal_batch([[*ids, EOS] for ids in targets[at : at + 64]])["labels"]
+            dump.record(step, batch, torch.randn(*batch["labels"].shape, len(PIECES)))
+    found = [
+        f.affected / f.examined for f in check(tmp_path).findings if f.code == "pairs-unrelated"
+    ]
+    assert found == ([pytest.approx(fraction, abs=0.06)] if fraction else [])
 
 
 @pytest.mark.parametrize(
     ("rows", "severity", "words"),
     [
-        (shuffled(ROWS[:66] + ROWS[:1] * 30), "warning", "comes 31 times"),
-        (shuffled(ROWS[:300] * 2), "warning", "each 2 times"),
-        (shuffled(ROWS[:600] + ROWS[:200]), "warning", "each 2 times"),
-        (ROWS[:16] * 24, "note", "same 16 rows"),
+        (shuffled(ROWS[:66] + ROWS[:1] * 30), "warning", "occurs 31 times"),
+        (shuffled(ROWS[:300] * 2), "warning", "each occurs 2 times"),
+        (shuffled(ROWS[:600] + ROWS[:200]), "warning", "each occurs 2 times"),
+        (ROWS[:16] * 24, "note", "same 16 examples"),
     ],
 )
 def test_copies_of_rows_are_named(tmp_path, rows, severity, words):
     (finding,) = run(tmp_path, rows)
     assert_named(finding, "rows-duplicated", severity, words)
+    assert rows.count(shown(finding)) > 1
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analyze.checks.extent import find_extent, significance
-from analyze.checks.pair_fit import fit_percentiles
 
 
 @given(st.integers(1, 60), st.integers(0, 60), st.floats(0.01, 0.9))
@@ -38,11 +37,3 @@ def test_chance_clusters_in_a_long_run_raise_no_alarm():
         assert (
             find_extent(steps, np.random.default_rng(seed).random(len(steps)) < 0.005, 0.01) is None
         )
-
-
-def test_unrelated_pairs_fit_as_chance_has_it_and_translations_far_better():
-    rng = np.random.default_rng(0)
-    sources = [rng.integers(0, 80, rng.integers(4, 12)).tolist() for _ in range(600)]
-    targets = [[word + 100 for word in reversed(source)] for source in sources]
-    assert fit_percentiles(sources, targets).mean() > 0.97
-    assert abs(fit_percentiles(sources, targets[1:] + targets[:1]).mean() - 0.5) < 0.05
