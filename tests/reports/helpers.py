@@ -143,7 +143,7 @@ def saying(text):
     """A document with this text in every place that takes one."""
     spans = (text, Code(text), " ", Piece(text), Strong(text), Marked(text))
     links = (ExampleLink(text, text), SectionLink(text, text))
-    line = Line("labels", [scored(text, 1, 0), Token(text, "special", piece=text)])
+    line = Line("labels", [scored(text, 1, 0), Token(text, "special", piece=text)], text)
     example = Example(text, text, 1, text, [Line("source", line.tokens), line], 1, text, note=text)
     events = [Event(text, 1)]
     blocks = [

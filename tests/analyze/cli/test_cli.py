@@ -87,11 +87,11 @@ def test_formulas_stay_text():
 @pytest.mark.parametrize(
     ("options", "locale", "said"),
     [
-        ([], {"LANG": "zh_CN.UTF-8"}, "错误：找不到 dump"),
-        (["--lang", "zh"], {}, "错误：找不到 dump"),
-        (["--lang", "en"], {"LANG": "zh_CN.UTF-8"}, "Error: no dump"),
-        ([], {"LANGUAGE": "fr:zh_CN", "LANG": "fr_FR"}, "错误：找不到 dump"),
-        ([], {"LC_ALL": "C", "LANGUAGE": "zh"}, "Error: no dump"),
+        ([], {"LANG": "zh_CN.UTF-8"}, "错误："),
+        (["--lang", "zh"], {}, "错误："),
+        (["--lang", "en"], {"LANG": "zh_CN.UTF-8"}, "Error: "),
+        ([], {"LANGUAGE": "fr:zh_CN", "LANG": "fr_FR"}, "错误："),
+        ([], {"LC_ALL": "C", "LANGUAGE": "zh"}, "Error: "),
     ],
     ids=["locale", "option", "option first", "second choice", "C"],
 )

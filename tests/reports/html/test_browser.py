@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from reports.document import Document, Example, Excerpt, Line, Token
 from reports.html.page import to_notebook
+from reports.locale import tr
 from reports.text import visible
 from tests.reports.helpers import CONTROLS, MARKUP, chat, document, masked, saying, scored
 from tests.reports.html.driving import PHONE, drawn_chart, point_at, shown_ids
@@ -47,7 +48,7 @@ def test_the_slider_recolours_a_probe_in_place_and_the_filters_narrow_the_rest(v
         assert otter.bounding_box() == place
 
     expect(shown_ids(page)).to_have_text(["easy", "hard"])
-    page.get_by_label("Order").select_option(label="Worst first")
+    page.get_by_label("Sort").select_option(label="Highest loss first")
     expect(shown_ids(page)).to_have_text(["hard", "easy"])
 
     search = page.get_by_label("Search text or id")
@@ -55,7 +56,7 @@ def test_the_slider_recolours_a_probe_in_place_and_the_filters_narrow_the_rest(v
     expect(page.locator(".results .card")).to_have_attribute("data-key", "200/hard")
     expect(page.locator(".found")).to_have_text(["badger", "digs200"])
     search.fill("walrus")
-    expect(page.locator(".results")).to_have_text("Nothing on this page matches.")
+    expect(page.locator(".results")).to_have_text("No results on this page.")
     search.fill("")
     page.get_by_label("Split").select_option("eval")
     expect(shown_ids(page)).to_have_text(["rtl"])
@@ -81,6 +82,18 @@ def test_a_link_opens_its_example_and_survives_a_reload(visit):
     expect(page).to_have_url(re.compile(r"\.html$"))
     page.evaluate("location.hash = '#example=unknown'")
     expect(page.locator("dialog")).to_contain_text("not included in the page")
+
+
+def test_a_line_with_a_title_is_linked_to_its_own_kind_at_other_steps(visit):
+    answers = [
+        Example(f"{step}-{title}", "pair", step, "train", [Line("labels", [Token("a")], title)])
+        for step in (8, 16)
+        for title in ("Chosen", "Rejected")
+    ]
+    page = visit(Document("Run", [], examples=answers))
+    page.evaluate("location.hash = '#example=8-Rejected'")
+    expect(page.locator("dialog .role")).to_have_text("Rejected")
+    expect(page.locator(".other-steps a")).to_have_attribute("href", "#example=16-Rejected")
 
 
 def test_a_long_table_is_paged_searched_and_sorted(visit):
@@ -148,7 +161,7 @@ def test_users_text_stays_text(visit):
 
 def test_a_dark_phone_in_chinese(visit):
     page = visit(document("zh"), color_scheme="dark", **PHONE)
-    expect(page.locator("nav a").nth(1)).to_have_text("发现")
+    expect(page.locator("nav a").nth(1)).to_have_text(tr("Findings").zh)
     for answer in page.locator(".verdict").all():
         expect(answer).to_be_in_viewport()
     page.locator(".callout .marked").tap()

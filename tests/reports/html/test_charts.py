@@ -86,7 +86,7 @@ def test_a_click_opens_its_own_split_and_says_if_the_step_is_another(visit):
         expect(page.locator("output")).to_have_text(f"step {step}")
         expect(page.locator("output")).to_be_in_viewport()
         expect(shown_ids(page).first).to_have_text(first)
-        assert page.locator(".notice").inner_text().split(" For a")[0] == notice
+        assert page.locator(".notice").inner_text().split(" To see")[0] == notice
 
 
 def test_every_point_of_a_scatter_opens_something(visit):
