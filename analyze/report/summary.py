@@ -14,6 +14,7 @@ from analyze.checks.rules.results import (
     describe_decline,
     describe_group,
     metric_name,
+    worst_groups,
 )
 from analyze.objectives.curves import OutcomeCurves
 from analyze.report.blocks import labels
@@ -204,9 +205,8 @@ def _describe_learning(run: ReportContext) -> Phrase:
         else describe_change(learning.metric, trend)
         for trend in (main, *others)[:_MAX_SPLITS]
     ]
-    groups = sorted(learning.groups.declining, key=lambda group: group.status != "forgotten")
     if learning.status in ("forgetting", "uneven"):
-        said += map(describe_group, groups[:1])
+        said += map(describe_group, worst_groups(learning)[:1])
     return join_sentences([*said, *non_finite[:1], *_comments(run, main)])
 
 
@@ -234,6 +234,8 @@ def _comments(run: ReportContext, main: Trend[Measurement]) -> Iterator[Phrase]:
             yield tr("Chosen answers have become less likely too, but less so than rejected ones.")
     elif learning.groups.mix_changed and len(learning.groups.each) > 1:
         yield tr("The mix of data groups changed, which also moves the training loss.")
+    elif learning.overfit and status == "learning":
+        yield tr("So small a rise is common, but more steps are unlikely to help.")
     elif main.worsened and main not in learning.declines:
         yield tr("Harder batches can explain the rise in training loss.")
     elif status == "early":
@@ -306,7 +308,9 @@ def _progress_events(
     elif trend.split == fmt.PROBE and "probes" in sections:
         link = "probes"
     # A decline is an event of its own, which comes from its finding.
-    if trend not in run.learning.declines and trend is not run.learning.overfit:
+    if not (
+        run.learning.is_serious(trend) and trend in (*run.learning.declines, run.learning.overfit)
+    ):
         first, last = trend.start.first_step, trend.end.last_step
         name, end = metric_name(metric, trend.split), format_number(trend.end.value)
         text = tr("The {metric} showed no clear change, and ended at {end}.", metric=name, end=end)

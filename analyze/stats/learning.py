@@ -31,6 +31,7 @@ MetricName = Literal["loss", "margin", "reward"]
 _METRICS: dict[str, MetricName] = {fmt.PREFERENCE: "margin", fmt.REWARD: "reward"}
 _SPLIT_ORDER = {fmt.TRAIN: 0, fmt.CORPUS: 1, fmt.EVAL: 2, fmt.PROBE: 4, fmt.PROBE_TRAIN_MODE: 5}
 _MIN_SETBACK = 0.1  # a smaller rise in training loss is usually due to harder batches
+_MIN_SERIOUS_RISE = 0.05  # eval loss often ends a little above its lowest in a healthy run
 _BEST_CAUTION = 1.5  # the best of several margins or rewards is also high by luck
 # The ten most frequent tokens are all that the model has learned, if they are this fraction of its
 # predictions, and this much more than their fraction of the labels.
@@ -64,6 +65,12 @@ class Learning:
     overfit: Trend[Measurement] | None = None
     declines: tuple[Trend[Measurement], ...] = ()
     non_finite: Mapping[str, int] = field(default_factory=dict)
+
+    def is_serious(self, trend: Trend[Measurement] | None) -> bool:
+        """Whether a trend has got worse by enough to be a warning, and not only a note."""
+        if trend is None or trend.best is None:
+            return False
+        return self.metric != "loss" or trend.end.value > trend.best.value * (1 + _MIN_SERIOUS_RISE)
 
 
 def jobs(dump: Dump) -> list[Job]:
@@ -140,6 +147,7 @@ def _non_finite_since(sums: pl.DataFrame, split: str) -> int | None:
 def _find_declines(found: Learning) -> Learning:
     main, *others = found.trends.values()
     held_out = [trend for trend in others if trend.best]
+    held_out.sort(key=found.is_serious, reverse=True)
     if _has_declined(found, main, others):
         return replace(found, trend=main, declines=(main, *held_out))
     # The gain of a fine-tune is lost in the noise of its batches, but shows on fixed examples.
@@ -177,13 +185,14 @@ def _is_forgetting(found: Groups, split: str) -> bool:
 def _status(found: Learning) -> Status:
     trend, by_group = found.trend, found.groups
     assert trend
-    if trend in found.declines:
+    if trend in found.declines and found.is_serious(trend):
         return "worse" if trend.worsened else "setback"
-    if any(group.status == "forgotten" for group in by_group.each):
+    worse_groups = [group for group in by_group.each if found.is_serious(group.decline)]
+    if any(group.status == "forgotten" for group in worse_groups):
         return "forgetting"
-    if found.overfit:
+    if found.is_serious(found.overfit):
         return "overfitting"
-    if found.declines or found.non_finite or by_group.declining:
+    if worse_groups or found.non_finite or any(map(found.is_serious, found.declines)):
         return "uneven"
     if trend.improved:
         return "learning"

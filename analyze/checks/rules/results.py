@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.extent import Extent
-from analyze.checks.findings import CannotRun
+from analyze.checks.findings import CannotRun, Severity
 from analyze.checks.rule import Detection, Fix, check
 from analyze.stats.groups import Group
 from analyze.stats.learning import Learning
@@ -64,6 +64,14 @@ def describe_decline(metric: str, trend: Trend[Measurement]) -> Phrase:
     return tr("The {metric} fell from its highest value, {best}, to {end}.", **values)
 
 
+def worst_groups(learning: Learning) -> list[Group]:
+    """The groups whose loss has risen, the serious and the forgotten ones first."""
+    return sorted(
+        learning.groups.declining,
+        key=lambda group: (not learning.is_serious(group.decline), group.status != "forgotten"),
+    )
+
+
 def describe_group(group: Group) -> Phrase:
     """Sentences about a group whose loss has risen."""
     assert group.decline
@@ -91,9 +99,10 @@ def describe_group(group: Group) -> Phrase:
 )
 def overfitting(evidence: Evidence) -> Detection | None:
     """The loss on a held-out split has risen from its lowest value, while the training loss has
-    fallen. The rise must exceed 2%, 0.02 nats and the noise between examples. The finding starts at
-    the evaluation with the lowest loss. A run that learns from preferences or rewards is judged by
-    its margin or its reward. It is only suspected if the gain in training is within the noise.
+    fallen. The rise must exceed 2%, 0.02 nats and the noise between examples, and up to 5% it is
+    only a note. The finding starts at the evaluation with the lowest loss. It is only suspected if
+    the fall in training loss may be noise. A run that learns from preferences or rewards is judged
+    by its margin or its reward.
     """
     evidence.require_training()
     learning = _require_trends(evidence)
@@ -116,8 +125,9 @@ def overfitting(evidence: Evidence) -> Detection | None:
         keep_best = tr("To keep the best checkpoint, set load_best_model_at_end=True.")
         fix = Fix(advice, trainer=join_sentences([advice, keep_best]))
     explains = _explained_groups(learning, [trend])
+    severity = _severity(learning, [trend])
     return Detection(
-        message, _extent(trend), "warning", training.improved, explains=explains, fix=fix
+        message, _extent(trend), severity, training.improved, explains=explains, fix=fix
     )
 
 
@@ -176,13 +186,12 @@ def reward_falling(evidence: Evidence) -> Detection | None:
 )
 def group_loss_rising(evidence: Evidence) -> Detection | None:
     """The loss of a [group](groups.md) has risen from its lowest value by more than 2%, 0.02 nats
-    and the noise between examples. If the model is no longer trained on the group, it is forgetting
-    it. A rise on training batches alone is only suspected.
+    and the noise between examples. Up to 5% it is only a note. If the model is no longer trained on
+    the group, it is forgetting it. A rise on training batches alone is only suspected.
     """
-    declining = _require_trends(evidence).groups.declining
-    if not declining:
+    learning = _require_trends(evidence)
+    if not (declining := worst_groups(learning)):
         return None
-    declining.sort(key=lambda group: group.status != "forgotten")
     first, others = declining[0], declining[_DESCRIBED_GROUPS:]
     said = list(map(describe_group, declining[:_DESCRIBED_GROUPS]))
     if others:
@@ -200,7 +209,11 @@ def group_loss_rising(evidence: Evidence) -> Detection | None:
             step=extent.first_step,
         )
     return Detection(
-        join_sentences(said), extent, "warning", first.decline.split != fmt.TRAIN, fix=fix
+        join_sentences(said),
+        extent,
+        _severity(learning, [first.decline]),
+        first.decline.split != fmt.TRAIN,
+        fix=fix,
     )
 
 
@@ -245,14 +258,24 @@ def _declines(learning: Learning) -> Detection | None:
     message = join_sentences(describe_decline(learning.metric, trend) for trend in declines)
     confirmed = any(trend.split != fmt.TRAIN for trend in declines)
     explains = _explained_groups(learning, declines)
-    return Detection(message, _extent(declines[0]), "warning", confirmed, explains=explains)
+    return Detection(
+        message, _extent(declines[0]), _severity(learning, declines), confirmed, explains=explains
+    )
 
 
 def _explained_groups(learning: Learning, trends: Sequence[Trend[Measurement]]) -> tuple[str, ...]:
     """If all groups of a split got worse together, the groups need no finding of their own."""
     by_group = learning.groups.trends_in(trends[0].split)
     together = by_group and all(trend.best for trend in by_group)
-    return ("group-loss-rising",) if together and learning.status != "forgetting" else ()
+    # A serious rise in one group must not be hidden under a note.
+    hidden = learning.status == "forgetting" or (
+        not learning.is_serious(trends[0]) and any(map(learning.is_serious, by_group))
+    )
+    return ("group-loss-rising",) if together and not hidden else ()
+
+
+def _severity(learning: Learning, trends: Sequence[Trend[Measurement]]) -> Severity:
+    return "warning" if any(map(learning.is_serious, trends)) else "note"
 
 
 def _extent(trend: Trend[Measurement]) -> Extent:

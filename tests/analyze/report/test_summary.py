@@ -69,6 +69,17 @@ def test_overfitting_names_the_evaluation_with_the_lowest_loss(tmp_path):
     assert silenced._document.answers[1].level == "note"
 
 
+def test_a_small_rise_in_eval_loss_is_only_a_note(tmp_path):
+    with recorder(tmp_path) as dump:
+        for step, skill in enumerate(RISING, 1):
+            record(dump, step, skill)
+            fed = batch(999)
+            dump.record(step, fed, logits(fed["labels"], 1 if step < 9 else 0.9), split="eval")
+    data = analyze.build_report(tmp_path).data
+    assert data["summary"]["learning"] == "learning" and "eval loss rose" in data["summary"]["text"]
+    assert [f["severity"] for f in data["findings"] if f["code"] == "overfitting"] == ["note"]
+
+
 def test_overfitting_is_not_checked_without_evaluations(tmp_path):
     skipped = analyze.diagnose(analyze.load(run(tmp_path, RISING))).skipped
     assert "overfitting" in [item.code for item in skipped]
