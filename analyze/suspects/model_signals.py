@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from analyze.dump.ragged import Array
-from analyze.suspects.occurrences import Occurrences
-from analyze.suspects.trigrams import count_ids, of_ids
+from analyze.suspects.occurrences import Occurrences, count_ids, of_ids
 
 MODEL_SIGNALS = ("excess_loss", "log_stop_loss", "final_loss", "stop_loss", "prompt_unused")
 MAX_STAGES = 24

@@ -134,7 +134,7 @@ class Reliability:
         if self.cut_to_length:
             text = tr(
                 "Most of the longest texts end where the model expects them to continue. There "
-                "are too many of them to list as cut off. Check for a length limit in the code "
+                "are too many of them to list one by one. Check for a length limit in the code "
                 "that made the dataset."
             )
             found.append((tr("Many texts seem to be truncated"), text))

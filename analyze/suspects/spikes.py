@@ -24,7 +24,7 @@ Basis = Literal["ranks", "non-finite", "text"]
 
 
 @dataclass(frozen=True)
-class Carrier:
+class SpikeExample:
     """An example that contributed much to a spike."""
 
     key: str
@@ -41,7 +41,7 @@ class Spike:
     usual: float | None
     basis: Basis
     examples: int
-    carriers: tuple[Carrier, ...] = ()
+    carriers: tuple[SpikeExample, ...] = ()
     widespread: bool = False  # most of the batch has a high loss
 
 
@@ -122,10 +122,10 @@ def _explain(
 ) -> Spike:
     scored = scores.score_occurrences(scorer, seen)
 
-    def carrier(row: int, share: float | None, positions: Array, tokens: Array) -> Carrier:
+    def carrier(row: int, share: float | None, positions: Array, tokens: Array) -> SpikeExample:
         key, name = scored["key"][int(row)], scored["example_id"][int(row)]
         places, ids = (tuple(a[: scores.MAX_FAULTS].tolist()) for a in (positions, tokens))
-        return Carrier(key, name, share, places, ids)
+        return SpikeExample(key, name, share, places, ids)
 
     ranks = Ragged.of(seen.frame["label_rank"])
     broken = ranks.sum(ranks.values == 0) > 0
@@ -142,7 +142,7 @@ def _explain(
         # Only one guess, unless others look wrong too.
         best = best.filter((pl.col("score") > 0) | (pl.int_range(pl.len()) == 0))
         guesses = tuple(
-            Carrier(key, name, None, (), ())
+            SpikeExample(key, name, None, (), ())
             for key, name in best.select("key", "example_id").rows()
         )
         return Spike(step, loss, usual, "text", seen.rows, guesses)

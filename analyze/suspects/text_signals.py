@@ -7,8 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from analyze.dump.ragged import Array, Ragged
-from analyze.suspects.occurrences import Occurrences, among
-from analyze.suspects.trigrams import CELLS, Trigrams, byte_lengths, count_ids, of_ids
+from analyze.suspects.occurrences import (
+    CELLS,
+    Occurrences,
+    Trigrams,
+    among,
+    byte_lengths,
+    count_ids,
+    of_ids,
+)
 from analyze.text.aligner import Match, WordAligner, distinct_words, within_budget
 
 LEXICAL_SIGNALS = ("source_odds", "source_shortfall", "target_odds", "target_shortfall")

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from analyze.dump.ragged import Array, Ragged
-from analyze.suspects.occurrences import Occurrences
-from analyze.suspects.trigrams import count_ids, of_ids
+from analyze.suspects.occurrences import Occurrences, count_ids, of_ids
 from analyze.text.defects import DEFECTS
 from dumper.format import CORPUS
 

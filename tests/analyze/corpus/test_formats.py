@@ -61,6 +61,9 @@ SAME = {
     "alpaca.jsonl": jsonl(
         {"instruction": s, "text": f"Q: {s} A: {t}", "output": t} for s, t in PAIRS
     ),
+    "repeated-prompt.jsonl": jsonl(
+        {"instruction": s, "input": s[:8], "output": t} for s, t in PAIRS
+    ),
     "wrapped.json": json.dumps({"version": 2, "data": [{"src": s, "tgt": t} for s, t in PAIRS]}),
     "pretty.json": "\n".join(json.dumps({"src": s, "tgt": t}, indent=1) for s, t in PAIRS),
     "ids.tsv": tsv(*((f"ch2_p{n}", *pair) for n, pair in enumerate(PAIRS))),
@@ -106,6 +109,7 @@ CHATS = {
     "pandas.csv": table(
         [("messages",), *((str(chat(*p)).replace("}, {", "}\n {"),) for p in PAIRS)]
     ),
+    "unanswered.jsonl": jsonl({"messages": chat(s), "response": t} for s, t in PAIRS),
     "completion.jsonl": jsonl({"completion": chat(*p)[1:], "prompt": chat(*p)[:1]} for p in PAIRS),
     "sharegpt-chosen.json": json.dumps(
         [

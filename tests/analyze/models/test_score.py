@@ -179,7 +179,7 @@ def test_wrong_calls_name_their_cause(tmp_path, tokenizer, data):
     save_model(tmp_path / "model", "seq2seq", tokenizer)
     (tmp_path / "text.txt").write_text("No source here\n")
     result = score(tmp_path, tmp_path / "text.txt")
-    assert result.exit_code == 2 and "needs a source and a target" in result.stderr
+    assert result.exit_code == 2 and "a source and a target column are needed" in result.stderr
     assert not (tmp_path / "dump").exists()
 
 
