@@ -27,7 +27,8 @@ def test_no_translation_is_missing_or_stale(language):
     assert found == set(wording()), "run make generated, and translate"
     for entry in entries:
         for text in entry.msgstr_plural.values() or [entry.msgstr]:
-            assert blanks(text) - {"n"} == blanks(entry.msgid) - {"n"}, entry.msgid
+            english = entry.msgid_plural or entry.msgid
+            assert blanks(text) - {"n"} == blanks(english) - {"n"}, english
 
 
 def test_all_wording_can_be_extracted_and_has_its_values():
