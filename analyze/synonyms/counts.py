@@ -243,7 +243,7 @@ def _support(alternatives: pl.DataFrame) -> pl.DataFrame:
 def _best(examples: pl.DataFrame, *ties: str) -> pl.DataFrame:
     ordered = examples.sort("weight", *ties, descending=True)
     distinct = ordered.unique(["a", "b", "sampling_key"], keep="first", maintain_order=True)
-    return distinct.filter(pl.int_range(pl.len()).over("a", "b") < _EXAMPLES)
+    return distinct.group_by("a", "b").head(_EXAMPLES)
 
 
 def _examples(

@@ -16,7 +16,7 @@ from analyze.stats.learning import LearnedSteps, learned_steps
 from analyze.stats.trend import LossSums
 from analyze.synonyms import scoring
 from analyze.synonyms.counts import WordReader, minable
-from analyze.synonyms.evidence import Evidence, Runner, collect_evidence
+from analyze.synonyms.scoring import Evidence, Runner, collect_evidence
 from analyze.synonyms.trust import Trust, judge_trust
 from analyze.text.language import Language, named_language
 from reports.locale import Phrase, tr

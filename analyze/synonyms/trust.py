@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from analyze.stats.learning import LearnedSteps
-from analyze.synonyms.evidence import Evidence
-from analyze.synonyms.scoring import source_agreement
+from analyze.synonyms.scoring import Evidence, source_agreement
 from analyze.text.language import UNKNOWN
 from reports.document import Public
 from reports.locale import Phrase, join_sentences, tr

@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from bisect import bisect_left
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
@@ -49,23 +51,28 @@ def match_script(word: str, sentence: str) -> str:
 def cut(run: str) -> tuple[str, ...]:
     """The words of a run of Chinese characters, in the script that it came in."""
     # jieba's dictionary is simplified. Its HMM for unknown words joins real words by mistake.
-    lengths = map(len, _segmenter().cut(fold_script(run), HMM=False))
+    folded = fold_script(run)
+    for at, character in enumerate(folded):
+        _load_words(character)
+        _load_words(folded[at : at + 2])
+    lengths = map(len, _segmenter().cut(folded, HMM=False))
     return tuple(run[start:end] for start, end in pairwise(accumulate(lengths, initial=0)))
 
 
 def frequency(word: str) -> int:
     """The count of `word` in jieba's dictionary, or 0 if it is not listed."""
-    return int(_segmenter().FREQ.get(fold_script(word), 0))
+    return _entry(word)[0]
 
 
 def dictionary(rarest: int) -> list[str]:
     """The words of jieba's dictionary with a count of `rarest` or more."""
-    return [word for word, count in _segmenter().FREQ.items() if count >= rarest and is_han(word)]
+    entries = map(str.split, _segmenter().lines)
+    return [word for word, count, _ in entries if int(count) >= rarest and is_han(word)]
 
 
 def part_of_speech(word: str) -> str:
     """The dictionary's tag, such as n, v, a, nr (a person) or m (a number); "" if it has none."""
-    return str(_segmenter().tags.get(fold_script(word), ""))
+    return _entry(word)[1]
 
 
 def is_particle(word: str) -> bool:
@@ -96,23 +103,43 @@ def _converter(configuration: str) -> Any:
 
 @cache
 def _segmenter() -> Any:
+    """jieba with an empty table of words, and the sorted `lines` of its dictionary.
+
+    Its own loader takes most of a second, and unmarshals a cache file from the shared temporary
+    folder. A text needs few of the 349,000 words, so `_load_words` adds them as they are needed.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about pkg_resources and escapes in its patterns
         import jieba
 
-    # jieba's own loader is several times slower, and it unmarshals a cache file from the shared
-    # temporary folder. The table that it needs lists every prefix of a word, with a count of 0.
     segmenter = jieba.Tokenizer()
     with segmenter.get_dict_file() as file:
-        columns = {"word": pl.String, "count": pl.Int64, "tag": pl.String}
-        table = pl.read_csv(file.read(), has_header=False, separator=" ", schema=columns)
-    words, lengths = table["word"], table["word"].str.len_chars()
-    prefixes = pl.concat(
-        words.filter(lengths > n).str.head(n) for n in range(1, lengths.to_numpy().max())
-    )
-    segmenter.FREQ = dict.fromkeys(prefixes.unique().to_list(), 0)
-    listed = words.to_list()
-    segmenter.FREQ.update(zip(listed, table["count"].to_list(), strict=True))
-    segmenter.total, segmenter.initialized = table["count"].sum(), True
-    segmenter.tags = dict(zip(listed, table["tag"].to_list(), strict=True))
+        data = file.read()
+    counts = pl.read_csv(data, has_header=False, separator=" ", columns=[1]).to_series()
+    segmenter.total, segmenter.initialized = counts.sum(), True
+    segmenter.lines = sorted(data.decode().splitlines())
     return segmenter
+
+
+@lru_cache(maxsize=200_000)
+def _load_words(start: str) -> None:
+    """Give jieba the word of one character `start`, or all words that begin with these two."""
+    table = _segmenter().FREQ
+    for word, count, _ in _entries(start.ljust(2)):
+        for end in range(1, len(word)):
+            table.setdefault(word[:end], 0)  # jieba needs every prefix of a word
+        table[word] = int(count)
+
+
+@lru_cache(maxsize=200_000)
+def _entry(word: str) -> tuple[int, str]:
+    return next(((int(count), tag) for _, count, tag in _entries(f"{fold_script(word)} ")), (0, ""))
+
+
+def _entries(prefix: str) -> Iterator[list[str]]:
+    """The word, count and tag of each line of the dictionary that begins with `prefix`."""
+    lines = _segmenter().lines
+    at = bisect_left(lines, prefix)
+    while at < len(lines) and lines[at].startswith(prefix):
+        yield lines[at].split()
+        at += 1

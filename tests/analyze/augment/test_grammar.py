@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from analyze.augment.examples import OriginalExample, Replacement
 from analyze.augment.filters import ReplacementFilter
+from analyze.augment.from_dump import CorpusUsage
 from analyze.augment.rewrite import apply
-from analyze.augment.usage import CorpusUsage
 from analyze.examples.passages import Part
 from analyze.text import grammar
 from analyze.text.language import Language

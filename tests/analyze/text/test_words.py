@@ -1,3 +1,5 @@
+import random
+
 import polars as pl
 import pytest
 from hypothesis import example, given, settings
@@ -147,9 +149,20 @@ def test_stems_agree_with_nltk(code, name, words):
     assert list(map(Language(code).stem, words.split())) == list(expected)
 
 
-def test_jieba_gets_the_table_of_its_own_loader_and_writes_no_cache_file(tmp_path, monkeypatch):
+def test_chinese_is_cut_as_with_jiebas_own_loader():
+    import jieba
+
+    whole = jieba.Tokenizer()
+    whole.FREQ, whole.total = whole.gen_pfdict(whole.get_dict_file())
+    whole.initialized = True
+    rng, words = random.Random(0), chinese.dictionary(50)
+    for _ in range(300):
+        run = chinese.fold_script("".join(rng.sample(words, 5)))
+        assert chinese.cut(run) == tuple(whole.cut(chinese.fold_script(run), HMM=False))
+    assert (chinese.frequency("医生"), chinese.frequency("医猫")) == (whole.FREQ["医生"], 0)
+
+
+def test_jieba_writes_no_cache_file(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    segmenter = chinese._segmenter.__wrapped__()
-    assert list(segmenter.cut("我喜欢猫", HMM=False)) == ["我", "喜欢", "猫"]
-    assert (segmenter.FREQ, segmenter.total) == segmenter.gen_pfdict(segmenter.get_dict_file())
+    list(chinese._segmenter.__wrapped__().cut("我喜欢猫", HMM=False))
     assert not list(tmp_path.iterdir())
