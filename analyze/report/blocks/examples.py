@@ -10,6 +10,7 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.dump.frames import TARGET_COLUMNS
+from analyze.dump.ragged import Ragged
 from analyze.dump.vocabulary import Vocabulary, visible
 from analyze.examples import decoded
 from analyze.examples.alignment import RecordDecoder
@@ -98,16 +99,26 @@ def display(
     records = _cut_long_rows(records, limit, focus or {}, dump.task)
     examples = decoded.decode_examples(dump, records, segment=segment)
     extra = (
-        *("offset", "decoder_input_ids", "generated_ids", "predicted_id", "group"),
-        *("key", "cut", "skipped", "length"),
+        "key",
+        "group",
+        "offset",
+        "decoder_input_ids",
+        "predicted_id",
+        "cut",
+        "skipped",
+        "length",
     )
+    # Decoding many rows costs little more than decoding one.
+    predicted = _plain(dump.vocabulary, [_predicted_ids(e, dump.task) for e in examples])
+    generated = _plain(dump.vocabulary, records["generated_ids"].fill_null([]).to_list())
+    rows = records.select(extra).iter_rows(named=True)
     return [
         Example(
             key=row["key"],
             example_id=example.example_id or "",
             step=example.step,
             split=example.split,
-            lines=_lines(dump, example, row, row["key"] in whole),
+            lines=_lines(dump, example, row, row["key"] in whole, prediction, generation),
             bleu=example.bleu,
             bleu_unit=UNITS[example.bleu_unit],
             generated_bleu=example.generated_bleu,
@@ -115,12 +126,19 @@ def display(
             note=_note(example, row),
             group=row["group"] or "",
         )
-        for example, row in zip(examples, records.select(extra).iter_rows(named=True), strict=True)
+        for example, row, prediction, generation in zip(
+            examples, rows, predicted, generated, strict=True
+        )
     ]
 
 
 def _lines(
-    dump: Dump, example: decoded.DecodedExample, row: dict[str, Any], whole: bool
+    dump: Dump,
+    example: decoded.DecodedExample,
+    row: dict[str, Any],
+    whole: bool,
+    prediction: list[Token],
+    generation: list[Token],
 ) -> list[Line]:
     vocabulary, task, offset = dump.vocabulary, RecordDecoder.of(dump).task, row["offset"]
     ranked = row["predicted_id"] is not None
@@ -135,18 +153,17 @@ def _lines(
         decoder = row["decoder_input_ids"] or []
         if whole or _unexpected(decoder, example):
             reach = max((token.index for token in example.tokens), default=len(decoder)) + 1
-            lines.append(Line("decoder_input", _plain(vocabulary, decoder[:reach], offset)))
+            lines.append(Line("decoder_input", _plain(vocabulary, [decoder[:reach]], offset)[0]))
     elif [token.id for token in example.inputs] != [token.id for token in example.tokens]:
         lines.append(Line("input", fed))
     lines.append(Line("labels", labels, _labels_title(dump, example.reason, labels)))
-    if task == "masked":
-        lines.append(Line("prediction", _filled_in(vocabulary, example)))
-    else:
-        best = [
-            t.target.candidates[0].id for t in example.tokens if t.target and t.target.candidates
+    if task == "masked" and prediction:
+        # The filled-in text is styled like the labels, so that the blanks stand out.
+        prediction = [
+            replace(token, kind=label.kind) if label.score or token.kind == "text" else token
+            for token, label in zip(prediction, labels, strict=True)
         ]
-        lines.append(Line("prediction", _plain(vocabulary, best)))
-    lines.append(Line("generated", _plain(vocabulary, row["generated_ids"] or [])))
+    lines += [Line("prediction", prediction), Line("generated", generation)]
     return [line for line in lines if line.tokens]
 
 
@@ -189,34 +206,34 @@ def _token(token: decoded.Token, offset: int, kind: Any) -> Token:
     return Token(token.text, kind, score, token.index + offset, piece)
 
 
-def _plain(vocabulary: Vocabulary, ids: Sequence[int], offset: int | None = None) -> list[Token]:
+def _plain(
+    vocabulary: Vocabulary, rows: Sequence[Sequence[int]], offset: int | None = None
+) -> list[list[Token]]:
+    """Turn rows of ids into tokens without scores. With an `offset`, they have positions."""
     special = vocabulary.special_ids
     return [
-        Token(
-            text,
-            "special" if token in special else "text",
-            position=None if offset is None else offset + index,
-        )
-        for index, (token, text) in enumerate(zip(ids, vocabulary.spans(ids), strict=True))
+        [
+            Token(
+                text,
+                "special" if token in special else "text",
+                position=None if offset is None else offset + index,
+            )
+            for index, (token, text) in enumerate(zip(ids, texts, strict=True))
+        ]
+        for ids, texts in zip(rows, vocabulary.spans_of_rows(Ragged.of_ids(rows)), strict=True)
     ]
 
 
-def _filled_in(vocabulary: Vocabulary, example: decoded.DecodedExample) -> list[Token]:
-    """Return the row with the model's first choice at each masked position."""
+def _predicted_ids(example: decoded.DecodedExample, task: str) -> list[int]:
+    """Return the model's first choices. Those of a masked model are filled into the whole row."""
     best = {
-        t.index: t.target.candidates[0].id
-        for t in example.tokens
-        if t.target and t.target.candidates
+        token.index: token.target.candidates[0].id
+        for token in example.tokens
+        if token.target and token.target.candidates
     }
-    if not best:
-        return []
-    tokens = _plain(vocabulary, [best.get(token.index, token.id) for token in example.tokens])
-    return [
-        replace(shown, kind="mask" if token.index in best else "prompt")
-        if token.index in best or shown.kind == "text"
-        else shown
-        for token, shown in zip(example.tokens, tokens, strict=True)
-    ]
+    if task == "masked" and best:
+        return [best.get(token.index, token.id) for token in example.tokens]
+    return list(best.values())
 
 
 def _note(example: decoded.DecodedExample, row: dict[str, Any]) -> Phrase | str:

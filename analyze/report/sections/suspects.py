@@ -10,6 +10,7 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.ragged import Ragged
 from analyze.objectives import learns_text
+from analyze.progress import working
 from analyze.report.blocks import labels
 from analyze.report.blocks import suspects as suspect_blocks
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
@@ -61,7 +62,8 @@ def section(run: ReportContext) -> SectionResult:
     if dump.unmasked:
         unfit = tr("No example was checked, because the model saw every label (--mask none).")
         return SectionResult(_TITLE, [Paragraph(unfit)])
-    found = summary.summarize(dump)
+    with working(tr("searching for suspect examples")):
+        found = summary.summarize(dump)
     if found is None:
         nothing = tr("No example was checked, because the dump has no train or corpus split.")
         return SectionResult(_TITLE, [Paragraph(nothing)])

@@ -7,6 +7,7 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.objectives import learns_text
+from analyze.progress import working
 from analyze.report.section import ReportContext, ReportOptions, SectionResult
 from analyze.scan import Job
 from analyze.synonyms import mine
@@ -43,7 +44,8 @@ def section(run: ReportContext) -> SectionResult | None:
     if not learns_text(run.dump):
         return None
     try:
-        thesaurus, mined = mine.mine_sample(run.dump, run.options.terms)
+        with working(tr("searching for near-synonyms")):
+            thesaurus, mined = mine.mine_sample(run.dump, run.options.terms)
     except NothingToMineError as error:
         why = tr("No near-synonyms were searched for: {reason}.", reason=error.reason)
         return SectionResult(_TITLE, [Paragraph(why)], data={"pairs": []})

@@ -26,7 +26,7 @@ def test_report_writes_each_format_and_the_scalars_without_torch(full, tmp_path)
     command = [sys.executable, "-c", code, "report", full, *options.split()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "Is it learning? Yes." in done.stdout
+    assert "learning? Yes" in done.stdout
     curves = json.loads((tmp_path / "r.json").read_text())["curves"]
     assert {split: [p["step"] for p in curve] for split, curve in curves.items()} == {
         "eval": [5, 10, 15]
@@ -63,7 +63,7 @@ def test_chinese_wording_and_units(tmp_path):
         record(dump, 1, 3)
     report = analyze.build_report(tmp_path / "dump", lang="zh")
     assert report.data["bleu_unit"] == "characters"
-    assert "Top-1 准确率为" in report.data["summary"]["text"]
+    assert "损失" in report.data["summary"]["text"]
     titles = [b.title for b in walk(report._document.blocks) if isinstance(b, Section)]
     assert all(isinstance(title, Phrase) and title.zh != title.en for title in titles)
     text = cli("show", tmp_path / "dump", "--bleu-unit", "words", "-n", 1).stdout
@@ -86,7 +86,7 @@ def test_a_report_displays_in_a_notebook(report):
         (["report", "--terms", "terms.md", "-o", "terms.md"], "is an input"),
         (["report", "--tensorboard", "terms.md"], "takes a folder"),
         (["show", "--step", "7", "--split", "eval"], "5 and 10"),
-        (["show", "--step", "99"], "try 20"),
+        (["show", "--step", "99"], "nearest recorded step is 20"),
         (["show", "--id", "nobody"], "no example with id 'nobody'"),
     ],
 )
@@ -105,7 +105,7 @@ def test_show_gives_the_last_step_a_chosen_one_or_the_worst(full):
     assert re.findall(r"^Step (\d+) · (\S+)", text, re.M) == [
         ("20", s) for s in ("train", "eval", "probe")
     ]
-    assert "3 of 12 shown" in text
+    assert "Showing 3 of 12" in text
     assert "\x1b" not in text
     records = analyze.load(full, steps=4, splits="train").records.collect()
     worst = records["example_id"][records["label_logprob"].list.mean().arg_min()]
@@ -149,7 +149,11 @@ def test_a_followed_report_is_rewritten_for_new_files_until_the_run_ends(tmp_pat
     monkeypatch.setattr(frames, "read_table", lambda *a, **k: opened.append(a) or read(*a, **k))
     result = cli("report", tmp_path / "dump", "--follow", "-o", page)
     assert result.exit_code == 0
-    assert re.findall(r"wrote .*html(.*)", result.stderr) == [" to step 1", " to step 2", ""]
+    assert re.findall(r"wrote .*html(.*)", result.stderr) == [
+        ", up to step 1",
+        ", up to step 2",
+        "",
+    ]
     assert "Is it learning?" in result.stdout
     editions.append(page.read_text("utf-8"))
     assert ['"live":true' in text for text in editions] == [True, True, False]

@@ -80,7 +80,7 @@ def test_an_odd_dump_has_a_report_and_can_be_shown(tmp_path, case):
     assert "zq" not in to_json(private) and "▪" not in repr((private.answers, private.blocks))
     shown = cli("show", tmp_path / "dump")
     assert shown.exit_code == 0
-    assert ("ranks were not recorded" in shown.stdout) == (case == "spike")
+    assert ("ranks of this example" in shown.stdout) == (case == "spike")
 
 
 def test_steps_with_scalars_alone(tmp_path):

@@ -145,7 +145,7 @@ def test_a_probe_lists_every_change_of_its_text_or_says_that_it_does_not(tmp_pat
 
 
 def test_a_token_is_learned_or_not_learned_only_on_enough_occurrences(tmp_path):
-    labels = torch.tensor([[2] * 9 + [3] * 9 + [4, 5]])
+    labels = torch.tensor([[2, 3] * 9 + [4, 5]])
     with recorder(tmp_path) as dump:
         for step in range(1, 5):
             dump.record(step, {"labels": labels}, logits(labels - labels % 2, 30))
