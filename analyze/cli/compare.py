@@ -32,7 +32,7 @@ from reports.locale import tr
     "outputs",
     metavar="FILE",
     multiple=True,
-    help="Write to this .html, .md or .json file instead of printing. Repeatable.",
+    help="Write to this .html, .md or .json file instead of printing. Can be repeated.",
 )
 @overwrite_option
 @language_option

@@ -116,10 +116,10 @@ def selection_options(command: Command) -> Command:
         help="Read only these steps, including both ends. Either end can be omitted.",
     )
     @click.option(
-        "--split", metavar="NAME", multiple=True, help="Read only this split. Repeatable."
+        "--split", metavar="NAME", multiple=True, help="Read only this split. Can be repeated."
     )
     @click.option(
-        "--group", metavar="NAME", multiple=True, help="Read only this group. Repeatable."
+        "--group", metavar="NAME", multiple=True, help="Read only this group. Can be repeated."
     )
     @click.option("--scheduler", metavar="ADDRESS", help="Read the files on this Dask cluster.")
     @click.option("--no-cache", is_flag=True, help="Do not read or write the cache.")
