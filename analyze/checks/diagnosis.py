@@ -145,25 +145,26 @@ def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:
     if UNEXPLAINED in causes:
         others = (code for code in causes if code not in (UNEXPLAINED, *RESULT_CODES))
         step = found[UNEXPLAINED].spread.first_step
-        if cause := next((code for code in others if _accounts_for(found[code], step)), ""):
+        if cause := next((code for code in others if _accounts_for(code, found[code], step)), ""):
             causes[cause] += [UNEXPLAINED, *causes.pop(UNEXPLAINED)]
     return causes
 
 
-def _accounts_for(cause: Detection, step: int) -> bool:
+def _accounts_for(code: str, cause: Detection, step: int) -> bool:
     """A fault may take effect at any later step, and be recorded only a while after it began."""
-    if cause.severity == "note":
-        return step / 2 <= cause.spread.first_step <= 2 * step
+    if cause.severity == "note":  # a note about a few rows cannot move the loss of the run
+        is_wide = code == "data-not-shuffled" or cause.spread.fraction > 0.5
+        return is_wide and step / 2 <= cause.spread.first_step <= 2 * step
     return cause.spread.first_step <= 2 * step + 8
 
 
 def _explains(cause: Detection, symptom: Detection) -> bool:
     if cause.severity == "note":
         return False
-    if symptom.severity == "note" and symptom.spread.share < 0.5:
+    if symptom.severity == "note" and symptom.spread.fraction < 0.5:
         return True
     if cause.rows and symptom.rows:
-        return cause.spread.share > 0.5 or 2 * len(symptom.rows & cause.rows) > len(symptom.rows)
+        return cause.spread.fraction > 0.5 or 2 * len(symptom.rows & cause.rows) > len(symptom.rows)
     # A cause does not explain what began before it, unless the cause takes time to show.
     return not cause.confirmed or symptom.spread.first_step >= cause.spread.first_step / 2 - 4
 

@@ -18,8 +18,9 @@ def excerpt(evidence: Evidence, row: Row, marks: Marks) -> FindingExample:
     if evidence.task == "seq2seq" and "input" not in places:
         places = {"source": set(), **places}
     lines = tuple(_line(evidence, row, side, marked) for side, marked in places.items())
-    lag = evidence.lag(row)
-    positions = {at - lag for at in places.get("text", ())} | places.get("labels", set())
+    positions = {at - row.label_offset for at in places.get("text", ())} | places.get(
+        "labels", set()
+    )
     return FindingExample(
         row.key,
         row.example_id,

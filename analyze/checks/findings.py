@@ -164,7 +164,7 @@ class Diagnosis:
         examples: How many of its examples the checks read.
         recorded_examples: How many of its examples the dump has.
         promises: The outcomes by category of checks.
-        lost_files: How many of the dump's files are damaged or missing.
+        lost_files: How many of the dump's files are corrupted or missing.
         readable: False if there are no records, or if most of a table is lost.
         scored_fraction: Below 1 if `analyze score` has not finished. None for a training run.
     """

@@ -47,7 +47,7 @@ def command(
     """Check a training run for problems.
 
     Exits with status 1 if there is an error, so a script can stop after a short trial run. Exits
-    with status 2 if a file of the dump is damaged or missing.
+    with status 2 if a file of the dump is corrupted or missing.
 
     \b
     Examples:

@@ -109,11 +109,11 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
     if not diagnosis.readable and not diagnosis.has_fault():
         if not diagnosis.examples:
             return tr("No verdict: the dump has no record that can be read.")
-        return tr("No verdict: most of the dump's files are damaged or missing.")
+        return tr("No verdict: most of the dump's files are corrupted or missing.")
     if diagnosis.lost_files and not diagnosis.has_fault():
         return trn(
-            "The dump is incomplete: {n:,} file is damaged or missing. The rest shows no error.",
-            "The dump is incomplete: {n:,} files are damaged or missing. The rest shows no error.",
+            "The dump is incomplete: {n:,} file is corrupted or missing. The rest shows no error.",
+            "The dump is incomplete: {n:,} files are corrupted or missing. The rest shows no error.",
             diagnosis.lost_files,
         )
     if not findings:
@@ -257,7 +257,9 @@ def _coverage(diagnosis: Diagnosis) -> Paragraph:
         said.append(notice)
     if lost := diagnosis.lost_files:
         said.append(
-            trn("{n:,} file is damaged or missing.", "{n:,} files are damaged or missing.", lost)
+            trn(
+                "{n:,} file is corrupted or missing.", "{n:,} files are corrupted or missing.", lost
+            )
         )
     if diagnosis.ignored:
         codes = join_list(map(Public, diagnosis.ignored))

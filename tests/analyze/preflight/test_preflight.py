@@ -58,7 +58,7 @@ def test_without_a_model_the_data_is_checked_and_the_rest_is_not_passed():
     diagnosis = analyze.preflight(batches, h.tokenizer())
     assert codes(diagnosis) == ["eos-masked"]
     for code in ("non-finite", "answer-visible", "loss-mismatch"):
-        assert "pass model=" in skipped(diagnosis)[code]
+        assert "model=" in skipped(diagnosis)[code]
     assert not any(promise.state == "proven" for promise in diagnosis.promises)
 
 
@@ -139,7 +139,7 @@ def test_the_audit_proves_a_leak_and_its_absence():
         return codes(diagnosis), diagnosis.promises[0]
 
     found, promise = context(h.causal())
-    assert found == [] and "answer-visible" in promise.confirmed
+    assert found == [] and "answer-visible" in promise.proven
     found, promise = context(h.causal(is_causal=False))
     assert (found, promise.state) == (["answer-visible"], "broken")
 

@@ -140,7 +140,7 @@ def test_a_dump_that_is_mostly_lost_never_reads_as_healthy(tmp_path):
     found = analyze.build_report(tmp_path)
     assert "ok" not in [answer.level for answer in found._document.answers]
     assert "Too little of the dump could be read" in repr(found)
-    assert "step 3: 6 damaged or missing files" in repr(found)
+    assert "step 3: 6 corrupted or missing files" in repr(found)
 
 
 def test_a_fault_leads_and_qualifies_a_falling_loss(tmp_path):
