@@ -94,7 +94,7 @@ class ExampleDecoder(alignment.RecordDecoder):
     @classmethod
     def of(cls, dump: Dump) -> ExampleDecoder:
         decoder, some = super().of(dump), preview_rows(dump)
-        if some and any(prompts_in_loss(some.turns[r.number], r.supervised) for r in some.all_rows):
+        if some and any(prompts_in_loss(r.turns, r.supervised) for r in some.all_rows):
             return replace(decoder, template=some.template)
         return decoder
 
