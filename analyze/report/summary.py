@@ -64,8 +64,8 @@ _VERDICTS: dict[Status, tuple[Phrase, Level]] = {
 }
 _OUTCOME_METRICS: dict[str, dict[str, tuple[Phrase, Format]]] = {
     "margin": {
-        "margin": (tr("Margin"), "number"),
-        "wins": (tr("Preference accuracy"), "percent"),
+        "margin": (tr("Reward margin"), "number"),
+        "wins": (tr("Reward accuracy"), "percent"),
         "chosen": (tr("Chosen reward"), "number"),
         "rejected": (tr("Rejected reward"), "number"),
     },

@@ -30,10 +30,10 @@ from reports.locale import Phrase, join_clauses, join_list, join_sentences, tr, 
 CATEGORIES_ANCHOR = Public("what-was-checked")
 PHRASE_KEYS = ("message", "title", "fix")  # of a finding's JSON
 _UNITS = {
-    "examples": tr("examples"),
+    "examples": trc("unit", "examples"),
     "tokens": trc("unit", "tokens"),
-    "batches": tr("batches"),
-    "steps": tr("steps"),
+    "batches": trc("unit", "batches"),
+    "steps": trc("unit", "steps"),
 }
 _SIDES = {
     "source": tr("Source: "),
@@ -113,7 +113,8 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
     if diagnosis.lost_files and not diagnosis.has_fault():
         return trn(
             "The dump is incomplete: {n:,} file is corrupted or missing. The rest shows no error.",
-            "The dump is incomplete: {n:,} files are corrupted or missing. The rest shows no error.",
+            "The dump is incomplete: {n:,} files are corrupted or missing. The rest shows no "
+            "error.",
             diagnosis.lost_files,
         )
     if not findings:

@@ -169,8 +169,8 @@ def test_bleu_that_an_echo_inflates_is_not_drawn(tmp_path):
             fed = batch(step, length=20)
             dump.record(step, fed, logits(fed["labels"].roll(lag, 1), 20))
     found = analyze.build_report(tmp_path)
-    chart = charts(found, "convergence")["Teacher-forced BLEU (words)"]
+    [chart] = [c for title, c in charts(found, "convergence").items() if "BLEU" in title]
     assert chart.series[0].y == [None, 100]
-    assert "repeats the token" in chart.caption.en
+    assert "repeats its input token" in chart.caption.en
     early = next(example for example in found._document.examples if example.step == 1)
-    assert "repeats the token" in early.note.en
+    assert "repeats its input token" in early.note.en
