@@ -24,7 +24,7 @@ def make_rows(
         shards: The files of a folder, so that a message can name one.
         layout: The columns to read.
     """
-    make, rows, empty = _RowMaker(layout), [], []
+    make, rows, empty = _RowMaker(layout), list[Row](), list[Row]()
     width = max(column.index for column in (*layout.prompt, layout.target)) + 1
     for number, (line, cells) in enumerate(table.records, 1):
         if len(cells) < width:

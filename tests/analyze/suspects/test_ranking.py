@@ -151,6 +151,11 @@ def test_the_command_writes_every_example(dump, tmp_path):
     assert "100% of the rows" in " ".join(result.stdout.split())
 
 
+def test_the_command_speaks_chinese(dump):
+    said = run("suspects", dump, "--top", 1, "--lang", "zh").stdout
+    assert "可疑样本" in said and "training examples" not in said
+
+
 def test_text_stays_text_in_tables_and_terminals(tmp_path):
     pairs = [replace(pair, id=f"=HYPERLINK(\x1b[31m{pair.id})") for pair in PAIRS[:60]]
     result = run("suspects", record(tmp_path / "dump", pairs), "-o", tmp_path / "out.csv")
