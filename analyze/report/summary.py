@@ -133,8 +133,10 @@ def plain_lines(document: Document) -> Iterator[str]:
                 case Metrics():
                     for metric in block.items:
                         value = format_number(metric.value, metric.format)
-                        note = f" ({say(metric.note)})" if metric.note else ""
-                        yield f"  - {say((metric.label, tr(': '), value))}{note}"
+                        shown: Text = value
+                        if metric.note:
+                            shown = tr("{value} ({note})", value=value, note=metric.note)
+                        yield f"  - {say((metric.label, tr(': '), shown))}"
 
 
 def _anything_wrong(run: ReportContext, events: Sequence[TimelineEvent]) -> Answer:
@@ -146,8 +148,8 @@ def _anything_wrong(run: ReportContext, events: Sequence[TimelineEvent]) -> Answ
         items[_MAX_ITEMS:] = [tr("and {more} more", more=more)]
     blocks: list[Block] = [Bullets(items)] if items else []
     if diagnosis.readable:
-        link = SectionLink(findings.CATEGORIES_ANCHOR, tr("What was checked"))
-        blocks.append(Paragraph((link, tr(". "), findings.in_brief(diagnosis)), muted=True))
+        link = SectionLink(findings.CATEGORIES_ANCHOR, tr("See what was checked."))
+        blocks.append(Paragraph((findings.in_brief(diagnosis), Public(" "), link), muted=True))
     else:
         blocks.append(Paragraph(findings.verdict(diagnosis)))
     level: Level = "warning"
@@ -162,6 +164,8 @@ def _anything_wrong(run: ReportContext, events: Sequence[TimelineEvent]) -> Answ
         verdict = tr("The recording is incomplete")
     else:
         verdict, level = tr("No problem found"), "ok"
+        if notes := diagnosis.findings:
+            verdict = tr("{value} ({note})", value=verdict, note=findings.count_by_severity(notes))
     return Answer(tr("Is anything wrong?"), verdict, level, blocks)
 
 

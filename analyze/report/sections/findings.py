@@ -182,7 +182,7 @@ def list_not_run(diagnosis: Diagnosis) -> Bullets:
     by_reason: dict[Phrase, list[str]] = {}
     for item in diagnosis.not_run:
         reason = item.reason
-        if item.option:
+        if item.option not in reason.en:
             reason = tr("{reason} (needs {option})", reason=reason, option=Public(item.option))
         by_reason.setdefault(reason, []).append(item.code)
     return Bullets([(*_codes(codes), tr(": "), why) for why, codes in by_reason.items()])
