@@ -54,7 +54,7 @@ class Targets:
     def example(self, rows: Rows, at: int) -> dict[str, Any]:
         """The arguments of a `Detection` that mark target number `at` in its row."""
         row = rows.all_rows[self.row[at]]
-        return {"row": row, "marks": {"text": [self.index[at] + rows.lag(row)]}}
+        return {"row": row, "marks": {"text": [self.index[at] + row.label_offset]}}
 
     def same_prefix_pairs(self) -> np.ndarray:
         """Pairs of targets, [n, 2], from one step, with the same prefix and different labels.
