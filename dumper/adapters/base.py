@@ -178,7 +178,7 @@ class HookedDumper(Dumper):
         """Call this after each step. All processes get their first True at the same step."""
         fault = self._guard.fault_to_stop_for(step)
         if fault and self._guard.error:
-            message = f"training stops after step {step}, because of the error [{fault.code}] above"
+            message = f"training stops after step {step}, because of the error above"
             self.reporter.warn("stopped", message)
         return fault is not None
 

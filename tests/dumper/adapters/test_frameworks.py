@@ -114,7 +114,7 @@ def test_ids_that_do_not_fit_a_pack_are_named(dump):
     ids, positions = torch.arange(2, 8)[None], torch.tensor([[0, 1, 2, 0, 1, 2]])
     batch = {"input_ids": ids, "labels": ids, "position_ids": positions}
     with (
-        pytest.warns(DumperWarning, match=r"id_column is not used.* 3 values.* mark 2 packed"),
+        pytest.warns(DumperWarning, match=r"example_ids is not used.* 3 values.* mark 2 packed"),
         Dumper(dump, task="causal") as dumper,
     ):
         dumper.record(1, batch, torch.zeros(1, 6, 9), example_ids=["a", "b", "c"])

@@ -66,7 +66,8 @@ def test_a_trainer_stops_when_its_batches_can_no_longer_be_recorded(tmp_path, du
     with pytest.warns(DumperWarning) as said:
         trainer.train()
     assert trainer.state.global_step == 4
-    assert "because of the error [guard-failed]" in str(said[-1].message)
+    *_, fault, stop = (str(item.message) for item in said if item.category is DumperWarning)
+    assert "[guard-failed]" in fault and "stops after step 4," in stop
 
 
 def test_a_short_run_has_its_final_check_when_train_returns_and_the_same_weights(tmp_path, dump):

@@ -100,7 +100,7 @@ def test_where_it_cannot_run_it_says_so(tmp_path, obstacle):
 
 
 def test_it_needs_a_model(tmp_path):
-    with pytest.raises(ValueError, match="pass model="):
+    with pytest.raises(ValueError, match="Pass model="):
         Dumper(tmp_path, task="causal", audit=True)
 
 

@@ -106,7 +106,7 @@ def test_a_full_disk_warns_once_and_catches_up(processes, tmp_path):
     results = processes.Queue()
     processes.Process(target=outgrow_the_disk, args=(str(tmp_path), results)).start()
     (message,) = results.get(timeout=60)
-    assert "cannot write the dump" in message
+    assert "could not write the dump" in message
     assert rows_by_step(tmp_path) == dict.fromkeys(range(1, 7), 6)
     assert not list(tmp_path.rglob("*.tmp"))
 
