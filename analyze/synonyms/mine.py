@@ -17,7 +17,7 @@ from analyze.stats.trend import LossSums
 from analyze.synonyms import scoring
 from analyze.synonyms.counts import WordReader, minable
 from analyze.synonyms.scoring import Evidence, Runner, collect_evidence
-from analyze.synonyms.trust import Trust, judge_trust
+from analyze.synonyms.trust import MIN_TOP1, Trust, judge_trust
 from analyze.text.language import Language, named_language
 from reports.locale import Phrase, tr
 
@@ -199,6 +199,14 @@ def sample_jobs(dump: Dump) -> list[Job]:
 def mine_sample(dump: Dump, terms: Sequence[str]) -> tuple[Thesaurus, int]:
     """Like `mine`, on a part of the shared sample. Also returns the number of targets mined."""
     learning = _steps_to_mine(dump)
+    if learning.top1 < MIN_TOP1["source" if dump.task == "seq2seq" else "context"]:
+        raise NothingToMineError(
+            tr(
+                "the model's top-1 accuracy is only {top1:.0%}, which is too low to give reliable "
+                "pairs",
+                top1=learning.top1,
+            )
+        )
     records = sample(dump).filter(minable(learning.first_step))
     keys = ("step", "process", "micro_batch", "row", "offset")
     records = records.with_columns(sampling_key(records, keys)).sort("sampling_key")

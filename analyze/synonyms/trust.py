@@ -14,7 +14,7 @@ _LEVELS: tuple[Level, ...] = ("good", "fair", "poor")
 _LEVEL_NAMES = {"good": tr("good"), "fair": tr("fair"), "poor": tr("poor")}
 
 # Below this top-1 accuracy, a model predicts frequent words instead of words that fit.
-_WEAK = {"source": 0.45, "word": 0.6, "context": 0.2}
+MIN_TOP1 = {"source": 0.45, "word": 0.6, "context": 0.2}
 _MEMORIZED = 0.97
 _TINY, _SMALL = 5_000, 50_000  # targets, not counting repeats
 _SOURCE_IGNORED, _SOURCE_USED = 0.25, 0.5  # of `source_agreement`
@@ -62,7 +62,7 @@ def _about_model(
     learning: LearnedSteps, evidence: Evidence, task: str
 ) -> list[tuple[Level, Phrase]]:
     problems: list[tuple[Level, Phrase]] = []
-    weak = _WEAK[evidence.model_input]
+    weak = MIN_TOP1[evidence.model_input]
     agreement = source_agreement(evidence.pairs) if evidence.model_input == "source" else None
     if learning.top1 < weak:
         note = tr(

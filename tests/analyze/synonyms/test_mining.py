@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import analyze
 from analyze.errors import RanklensError
-from analyze.synonyms.mine import mine, mine_with
+from analyze.synonyms.mine import NothingToMineError, mine, mine_sample, mine_with
 from analyze.synonyms.substitutions import substitutions
 from analyze.text.language import Language
 from analyze.text.relations import relation
@@ -86,7 +86,10 @@ def test_a_weak_model_is_said_to_be_too_weak_and_nothing_is_trusted(tmp_path):
     sentences = either(SOFA) + filler()
     for sentence in sentences:
         sentence.label = 0.2
-    thesaurus = mine(write_dump(tmp_path, [sentences]))
+    dump = write_dump(tmp_path, [sentences])
+    with pytest.raises(NothingToMineError, match="top-1 accuracy is only"):
+        mine_sample(dump, ())
+    thesaurus = mine(dump)
     assert thesaurus.trust.level == "poor"
     assert "too weak" in notes(thesaurus) and "Train it longer" in notes(thesaurus)
     assert thesaurus.pairs["trusted"].to_list() == [False]
