@@ -17,6 +17,7 @@ from analyze.examples.alignment import RecordDecoder
 from analyze.examples.decoded import key_column
 from analyze.objectives import kind_of
 from analyze.report.blocks.labels import UNITS
+from analyze.stats.run_metrics import PROBE_SPLITS
 from dumper import format as fmt
 from reports.document import Example, Line, Score, Text, Token
 from reports.locale import Phrase, join_sentences, tr, trc
@@ -156,7 +157,7 @@ def _lines(
             lines.append(Line("decoder_input", _plain(vocabulary, [decoder[:reach]], offset)[0]))
     elif [token.id for token in example.inputs] != [token.id for token in example.tokens]:
         lines.append(Line("input", fed))
-    lines.append(Line("labels", labels, _labels_title(dump, example.reason, labels)))
+    lines.append(Line("labels", labels, _labels_title(dump, example, labels)))
     if task == "masked" and prediction:
         # The filled-in text is styled like the labels, so that the blanks stand out.
         prediction = [
@@ -167,15 +168,16 @@ def _lines(
     return [line for line in lines if line.tokens]
 
 
-def _labels_title(dump: Dump, reason: str, tokens: Sequence[Token]) -> Text:
+def _labels_title(dump: Dump, example: decoded.DecodedExample, tokens: Sequence[Token]) -> Text:
     """Name what the line holds: for a language model, that is the whole text and its prompt."""
     if dump.task == "seq2seq":
         return trc("translation", "Labels")
     if dump.task in fmt.CLASS_TASKS:
         return ""
-    if reason == fmt.REJECTED:
+    if example.reason == fmt.REJECTED:
         return tr("Prompt and rejected answer")
-    if kind_of(dump) == fmt.PREFERENCE:
+    is_scheduled = example.reason == fmt.SCHEDULED and example.split not in PROBE_SPLITS
+    if is_scheduled and kind_of(dump) == fmt.PREFERENCE:
         return tr("Prompt and chosen answer")
     # The first token of any text is not a target, which does not make it a prompt.
     has_prompt = dump.task == "causal" and any(token.kind == "prompt" for token in tokens[1:])

@@ -54,7 +54,8 @@ def start_and_end(curves: OutcomeCurves, names: MetricNames, counted: Phrase) ->
         for window in dict.fromkeys((windows[0], windows[-1])):
             means = [curves.mean(name, window, split) for name in names]
             count = means[0].count if means[0] else None
-            rows.append([split, labels.steps(*window), count, *(m and m.value for m in means)])
+            values = [mean.value if mean else None for mean in means]
+            rows.append([split, labels.steps(*window), count, *values])
     columns = [Column(labels.SPLIT, names=True), Column(tr("Steps")), Column(counted, "integer")]
     columns += [Column(*about) for about in names.values()]
     return [Table(columns, rows, tr("Means at the start and at the end"))] if rows else []

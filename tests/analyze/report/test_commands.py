@@ -31,7 +31,7 @@ def test_report_writes_each_format_and_the_scalars_without_torch(full, tmp_path)
     assert {split: [p["step"] for p in curve] for split, curve in curves.items()} == {
         "eval": [5, 10, 15]
     }
-    assert "Is it learning?" in (tmp_path / "r.html").read_text()
+    assert "Is the model learning?" in (tmp_path / "r.html").read_text()
     images = re.findall(r"!\[.*\]\((.*)\)", (tmp_path / "r.md").read_text())
     assert images and all((tmp_path / image).exists() for image in images)
     events = EventAccumulator(str(tmp_path / "board" / "ranklens")).Reload().Scalars("eval/top1")
@@ -154,7 +154,7 @@ def test_a_followed_report_is_rewritten_for_new_files_until_the_run_ends(tmp_pat
         ", up to step 2",
         "",
     ]
-    assert "Is it learning?" in result.stdout
+    assert "Is the model learning?" in result.stdout
     editions.append(page.read_text("utf-8"))
     assert ['"live":true' in text for text in editions] == [True, True, False]
     assert "steps 1–2" in editions[1]

@@ -148,7 +148,7 @@ def test_a_token_is_learned_or_not_learned_only_on_enough_occurrences(tmp_path):
     labels = torch.tensor([[2, 3] * 9 + [4, 5]])
     with recorder(tmp_path) as dump:
         for step in range(1, 5):
-            dump.record(step, {"labels": labels}, logits(labels - labels % 2, 30))
+            dump.record(step, {"input_ids": labels, "labels": labels}, logits(labels & ~1, 30))
     *_, table, _ = tokens.section(view(analyze.load(tmp_path))).blocks
     status = [column.title.en for column in table.columns].index("Status")
     assert [row[status].en for row in table.rows] == [
