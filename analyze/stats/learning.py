@@ -32,6 +32,7 @@ _METRICS: dict[str, MetricName] = {fmt.PREFERENCE: "margin", fmt.REWARD: "reward
 _SPLIT_ORDER = {fmt.TRAIN: 0, fmt.CORPUS: 1, fmt.EVAL: 2, fmt.PROBE: 4, fmt.PROBE_TRAIN_MODE: 5}
 _MIN_SETBACK = 0.1  # a smaller rise in training loss is usually due to harder batches
 _MIN_SERIOUS_RISE = 0.05  # eval loss often ends a little above its lowest in a healthy run
+_MIN_PAIRS = 16  # the margin of fewer is too often negative by chance
 _BEST_CAUTION = 1.5  # the best of several margins or rewards is also high by luck
 # The ten most frequent tokens are all that the model has learned, if they are this fraction of its
 # predictions, and this much more than their fraction of the labels.
@@ -131,7 +132,7 @@ def _outcome_trends(dump: Dump, metric: str) -> dict[str, Trend[Measurement]]:
         improved, worsened = end.exceeds(start), start.exceeds(end)
         # Against a reference model, the margin of a model that has learned nothing is 0.
         if curves.last("unmoved", split) and (len(series) > 1 or split != fmt.TRAIN):
-            improved, worsened = end.exceeds(0.0), end.is_below(0.0)
+            improved, worsened = end.exceeds(0.0), end.count >= _MIN_PAIRS and end.is_below(0.0)
         declined = worsened or best.exceeds(end, _BEST_CAUTION)
         trends[split] = Trend(split, tuple(series), best if declined else None, improved, worsened)
     return trends
@@ -207,7 +208,7 @@ def _only_frequent_tokens(found: Learning, statistics: Statistics) -> bool:
     main = next(iter(found.trends.values()))
     if found.metric != "loss" or found.trend is not main:
         return False
-    in_labels = statistics.frequent.filter(split=main.split)["share"].sum()
+    in_labels = float(statistics.frequent.filter(split=main.split)["share"].sum())
     end = statistics.pooled(main.split, main.end.first_step, main.end.last_step)
     return bool(end["frequent_share"][0] > max(_FREQUENT_FRACTION, in_labels + _FREQUENT_EXCESS))
 

@@ -7,6 +7,7 @@ import analyze
 from analyze.checks.catalog import RESULT_CODES
 from reports.document import plain
 from reports.text import format_number
+from tests.analyze.objectives import helpers as objectives
 from tests.analyze.report.helpers import (
     PIECES,
     batch,
@@ -83,6 +84,26 @@ def test_a_small_rise_in_eval_loss_is_only_a_note(tmp_path):
 def test_overfitting_is_not_checked_without_evaluations(tmp_path):
     skipped = analyze.diagnose(analyze.load(run(tmp_path, RISING))).skipped
     assert "overfitting" in [item.code for item in skipped]
+
+
+@pytest.mark.parametrize(
+    ("code", "make"),
+    [
+        ("margin-falling", lambda path: objectives.preferences(path, lambda _: 0.01, lambda x: x)),
+        ("reward-falling", lambda path: objectives.rewards(path, lambda done: 0.9 - 0.7 * done)),
+        (
+            "overfitting",
+            lambda path: objectives.preferences(
+                path, lambda x: x, lambda _: 0.01, held_out=lambda done: 1.2 - done
+            ),
+        ),
+    ],
+)
+def test_a_falling_margin_or_reward_is_a_finding(tmp_path, code, make):
+    data = analyze.build_report(make(tmp_path / "dumps")).data
+    [finding] = [item for item in data["findings"] if item["code"] in RESULT_CODES]
+    assert (finding["code"], finding["severity"]) == (code, "warning")
+    assert finding["message"].split(". ")[0] in data["summary"]["text"]
 
 
 def test_a_forgotten_group_is_a_finding_and_not_overfitting(tmp_path):
