@@ -164,7 +164,7 @@ class Evidence(Rows):
 
     @cached_property
     def exchanges(self) -> list[Exchange]:
-        return list(read_exchanges(self, self.has_prompts, self.is_stream))
+        return list(read_exchanges(self.all_rows, self.has_prompts, self.is_stream))
 
     @cached_property
     def pairs(self) -> SentencePairs:

@@ -24,7 +24,7 @@ class Exchange(NamedTuple):
     complete: bool  # whether the answer's end is in the row
 
 
-def read_exchanges(rows: Rows, has_prompts: bool, is_stream: bool) -> Iterator[Exchange]:
+def read_exchanges(rows: Sequence[Row], has_prompts: bool, is_stream: bool) -> Iterator[Exchange]:
     """Give one exchange for each assistant turn, and one for each row that is not a chat.
 
     Args:
@@ -32,8 +32,7 @@ def read_exchanges(rows: Rows, has_prompts: bool, is_stream: bool) -> Iterator[E
         has_prompts: Whether the tokens before a row's first label are a prompt.
         is_stream: Whether the rows are chunks, which start and end anywhere.
     """
-    hidden = rows.source_roles.specials - rows.source_roles.unknowns
-    for row in rows.all_rows:
+    for row in rows:
         spans, prompt = row.plain_spans, ""
         for turn in row.turns:
             body = spans[turn.header.stop - row.start : turn.end - row.start]
@@ -44,8 +43,7 @@ def read_exchanges(rows: Rows, has_prompts: bool, is_stream: bool) -> Iterator[E
             prompt += f"{text}\n"
         if not row.turns and row.length and True in row.supervised:
             size = max(row.first_target - row.start, 0) if has_prompts else 0
-            source = zip(row.source, row.source_spans, strict=True)
-            prompt = "".join([span for id_, span in source if id_ not in hidden] or spans[:size])
+            prompt = row.plain_source + "".join(spans[:size])
             answer, places = "".join(spans[size:]), range(row.start + size, row.end)
             yield Exchange(
                 row, prompt.strip(), answer.strip(), places, row.finished and not is_stream

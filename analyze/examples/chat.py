@@ -213,7 +213,9 @@ class ChatTemplate:
             for role, own in marks.items()
         )
         ending = "|".join(map(_pattern, (*self.endings, *_TOOL_ENDINGS)))
-        return re.compile(opening, re.IGNORECASE), re.compile(ending)
+        # Testing the first character before all alternatives makes the search several times faster.
+        firsts = re.escape("".join({mark.strip()[0] for own in marks.values() for mark in own}))
+        return re.compile(f"(?=[{firsts}])(?:{opening})", re.IGNORECASE), re.compile(ending)
 
     def turns(self, tokens: Sequence[int], spans: Sequence[str], start: int = 0) -> list[Turn]:
         """Split a row into turns.
@@ -226,16 +228,17 @@ class ChatTemplate:
         (opening, ending), roles, text = self._patterns, self.roles, "".join(spans)
         marks, edges = list(opening.finditer(text)), list(accumulate(map(len, spans), initial=0))
         limits = [*(mark.start() for mark in marks), len(text)][1:]
-        turns = []
+        not_text, turns = roles.not_text, []
         for mark, limit in zip(marks, limits, strict=True):
             if closed := ending.search(text, mark.end(), limit):
                 limit = closed.start()
-            first, end = (start + bisect_right(edges, at) - 1 for at in (mark.start(), limit))
+            first = start + bisect_right(edges, mark.start()) - 1
+            end = start + bisect_right(edges, limit) - 1
             body = start + bisect_left(edges, mark.end())
             # A turn ends at a stop token. The next packed conversation may start after it.
             ids = tokens[body:end]
             stop = body + min(map(ids.index, roles.stops.intersection(ids)), default=end - body)
-            words = [at for at in range(body, stop) if tokens[at] not in roles.not_text]
+            words = [at for at in range(body, stop) if tokens[at] not in not_text]
             characters = mark.end(), edges[stop - start] if stop < end else limit
             role = "tool" if _TOOL_AS_USER.match(text, mark.end()) else str(mark.lastgroup)
             turns.append(Turn(role, range(first, body), words, stop, characters))

@@ -63,6 +63,7 @@ class Row:
     source_spans: Sequence[str] = ()
     decoded: str = ""
     decoded_source: str = ""
+    plain_source: str = ""  # without special tokens
     turns: Sequence[Turn] = ()  # empty if no chat template is recognized
 
     @property
@@ -82,7 +83,7 @@ class Row:
 
     def ends_with(self, *roles: str) -> bool:
         """Whether the last turns have these roles."""
-        return tuple(turn.role for turn in self.turns[-len(roles) :]) == roles
+        return [turn.role for turn in self.turns[-len(roles) :]] == list(roles)
 
     def find(self, ids: Set[int]) -> list[int]:
         """The positions in the text that have one of these ids."""
@@ -136,13 +137,13 @@ class Rows:
         texts = self.vocabulary.spans_of_rows(Ragged.of_ids([row.text for row in rows]))
         for row, spans in zip(rows, texts, strict=True):
             row.spans, row.decoded = spans, "".join(spans)
-            row.plain_spans = [
-                "" if i in hidden else s for i, s in zip(row.text, spans, strict=True)
-            ]
+            row.plain_spans = _hide(hidden, row.text, spans)
         if self.task == "seq2seq":
+            hidden = self.source_roles.specials - self.source_roles.unknowns
             texts = self.source_vocabulary.spans_of_rows(Ragged.of_ids([r.source for r in rows]))
             for row, spans in zip(rows, texts, strict=True):
                 row.source_spans, row.decoded_source = spans, "".join(spans)
+                row.plain_source = "".join(_hide(hidden, row.source, spans))
         if self.task == "causal" and self.vocabulary.known:
             decoded = [row.decoded for row in rows]
             self.template = ChatTemplate.find(self.vocabulary, self.roles, decoded)
@@ -198,6 +199,10 @@ class Rows:
     @property
     def turns(self) -> list[list[Turn]]:
         return [row.dialogue for row in self.all_rows]
+
+
+def _hide(hidden: Set[int], ids: Sequence[int], spans: list[str]) -> list[str]:
+    return ["" if id_ in hidden else span for id_, span in zip(ids, spans, strict=True)]
 
 
 def preview_rows(dump: Dump) -> Rows | None:

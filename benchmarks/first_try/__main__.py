@@ -49,7 +49,7 @@ def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     workshop = Workshop(public(options.data, "report"), seed=1)
-    print("| Report | Figure | Broken | Twin | Said of the broken run | Said of the twin |")
+    print("| Report | Metric | Broken | Twin | Findings: broken | Findings: twin |")
     print("|---|---|--:|--:|---|---|")
     for report in (report for report in REPORTS if options.only in report.name):
         cells = [f"[{report.name}]({report.address})", report.figure]

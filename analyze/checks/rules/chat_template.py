@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate, pairwise
 
 from analyze.checks.evidence import Evidence
@@ -16,6 +17,7 @@ from reports.locale import tr
 
 _CHAT_MODEL = re.compile(r"instruct|chat|[-_]it\b", re.IGNORECASE)
 _TAIL = 8  # the end of a generation prompt is recognized by this many characters
+_MAX_PROMPT_TOKENS = 64  # of a generation prompt
 # With broken turns, these checks misread every row.
 _SYMPTOMS = (
     "template-debris", "loss-mask-misplaced", "eos-missing", "prompt-in-loss", "bos-doubled",
@@ -220,34 +222,39 @@ def _normalizer(evidence: Evidence) -> Callable[[str], str]:
 
 def _between_turns(evidence: Evidence, whole_rows: list[Row]) -> Detection | None:
     normalize, samples = _normalizer(evidence), evidence.sample_chats
+    prompts = list(map(normalize, samples.prompts))
+
+    @cache
+    def joints(role: str, following: str) -> list[str]:
+        return list(map(normalize, samples.joints(role, following)))
 
     def lacks(row: Row, turn: Turn, expected: list[str]) -> bool:
-        """Whether none of the expected texts is found at the header of this turn."""
-        truncated = turn.end >= row.end and len(turn.words) < 8 and not row.finished
-        if truncated or not expected:
+        """Whether none of the expected texts is found around the header of this turn."""
+        if turn.end >= row.end and len(turn.words) < 8 and not row.finished:  # truncated
             return False
         first, stop = turn.header.start - row.start, turn.header.stop - row.start
-        # A token has at least one character, except for the later bytes of a split character.
-        reach = 4 * max(map(len, expected))
-        before, header, after = (
-            normalize("".join(row.spans[max(a, 0) : b]))
-            for a, b in ((first - reach, first), (first, stop), (stop, stop + reach))
-        )
-        texts = map(normalize, expected)
-        return not any(t in before[-len(t) :] + header + after[: len(t)] for t in texts)
+        for text in expected:
+            # There are at most as many tokens as bytes, and some that `normalize` removes.
+            reach = 2 * len(text.encode())
+            before = normalize("".join(row.spans[max(first - reach, 0) : first]))
+            header = normalize("".join(row.spans[first:stop]))
+            after = normalize("".join(row.spans[stop : stop + reach]))
+            if text in before[-len(text) :] + header + after[: len(text)]:
+                return False
+        return bool(expected)
 
     def differs(row: Row, turn: Turn, following: Turn) -> bool:
         # Anything may come between two packed conversations.
         after_bos = row.tokens[following.header.start - 1] in evidence.roles.starts
         if following.by_user and (evidence.is_stream or after_bos):
             return False
-        return lacks(row, following, samples.joints(turn.role, following.role))
+        return lacks(row, following, joints(turn.role, following.role))
 
     def skips_prompt(row: Row) -> Marks | None:
         if not row.ends_with("user", "assistant"):
             return None
         last = row.turns[-1]
-        return {"text": last.header} if last.words and lacks(row, last, samples.prompts) else None
+        return {"text": last.header} if last.words and lacks(row, last, prompts) else None
 
     return in_rows(
         evidence.rows,
@@ -286,7 +293,7 @@ def _prompt_boundary(evidence: Evidence, rows: list[Row]) -> Detection | None:
         if not (answers := [turn for turn in row.turns if turn.role == "assistant"]):
             continue
         first = answers[-1].header.start
-        spans = row.spans[first - row.start :]
+        spans = row.spans[first - row.start :][:_MAX_PROMPT_TOKENS]
         text, token_ends = "".join(spans), list(accumulate(map(len, spans)))
         ends = [text.index(tail) + len(tail) for tail in tails if tail in text]
         lasts = {end: bisect_left(token_ends, end) for end in ends}

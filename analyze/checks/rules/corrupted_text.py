@@ -165,13 +165,13 @@ def _printed_object(row: Row) -> Marks | None:
 
 
 def _unfilled(evidence: Evidence, row: Row) -> Marks | None:
-    for turn in row.dialogue:
-        text = "".join(row.spans[at - row.start] for at in turn.words[:5]).strip()
+    for turn in (turn for turn in row.dialogue if len(turn.words) <= len("None")):
+        text = "".join(row.spans[at - row.start] for at in turn.words).strip()
         if turn.end < row.end and (text == "None" or answer_defect("", text) == "empty"):
             return {"text": range(turn.header.start, turn.end + 1)}
     if 0 < len(row.source) < 3 and evidence.source_roles.specials.issuperset(row.source):
         return {"source": row.source_range}
-    defect = answer_defect("", (row.decoded_source + "".join(row.plain_spans)).strip())
+    defect = answer_defect("", (row.plain_source + "".join(row.plain_spans)).strip())
     return {"text": []} if defect == "placeholder" or (defect and not row.offset) else None
 
 

@@ -141,10 +141,11 @@ def _confidently_wrong(evidence: Evidence) -> Detection | None:
         return None
     if np.median(first.nll) > 3 * uniform:
         return None
-    lost = (targets.nll > 0.85 * uniform) & (targets.nll > targets.entropy + 2)
-    lost &= targets.entropy < uniform - 2
+    wrong = (targets.nll > 0.85 * uniform) & (targets.nll > targets.entropy + 2)
+    wrong &= targets.entropy < uniform - 2
     size = evidence.examples
-    counts, misses = np.bincount(targets.row, minlength=size), np.bincount(targets.row, lost, size)
+    counts = np.bincount(targets.row, minlength=size).tolist()
+    places = Ragged(targets.index, targets.row, size).where(wrong).to_list()
     rows = [row for row in evidence.rows if counts[row.number] >= 5]
     message = tr(
         "The model is confident, but on these examples it does no better than a random guess. The "
@@ -152,9 +153,9 @@ def _confidently_wrong(evidence: Evidence) -> Detection | None:
     )
 
     def find(row: Row) -> Marks | None:
-        if misses[row.number] < 0.55 * counts[row.number]:
+        if len(places[row.number]) < 0.55 * counts[row.number]:
             return None
-        return {"text": (targets.index[lost & (targets.row == row.number)] + row.label_offset)}
+        return {"text": [at + row.label_offset for at in places[row.number]]}
 
     return in_rows(rows, find, message, severity="warning", confirmed=False, floor=0.04, strength=3)
 

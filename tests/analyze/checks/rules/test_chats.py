@@ -37,6 +37,10 @@ def inline(rng, learned):
     return [*asked(rng), HEADER, (CALL, True), result, (words(rng), True), END]
 
 
+def refusal(rng):
+    return "I cannot assist. " * (rng.random() < 0.1)
+
+
 def plain(rng, between=" =", ending=END):
     return [(f"<s>{words(rng, 4, 20)}{between}", False), (" " + words(rng), True), ending]
 
@@ -133,6 +137,10 @@ BROKEN = {
     "arguments as a string": (
         lambda r: with_tool(r, call='{"name": "look", "arguments": "{\\"at\\": 1}"}'),
         "template-debris", "warning", "JSON twice",
+    ),
+    "a refusal": (
+        lambda r: [*asked(r), *turn("assistant", refusal(r) + words(r), True)],
+        "canned-refusals", "note", "stock phrase",
     ),
     "one answer": (
         lambda r: [*asked(r), *turn("assistant", "bal fen.", True)],

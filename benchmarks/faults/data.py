@@ -1,4 +1,4 @@
-"""Broken and healthy runs for the promises of format, turns, data and steadiness."""
+"""Broken and healthy runs for the checks of chats, of the data and of sudden changes."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from benchmarks.faults.broken import BART, BERT, CHAT, GPT2, LLAMA, T5
 from benchmarks.faults.recipe import Recipe
 
 
-def promised() -> list[Recipe]:
+def data_runs() -> list[Recipe]:
     chat, pairs, lines = (partial(kind, steps=8, every=1) for kind in (CHAT, T5, LLAMA))
     template, stop, cut = "template-mismatch", "stop-token-mismatch", "prompt-truncated"
     tool, odd, change = "tool-output-in-loss", "data-implausible", "unexplained-change"
