@@ -26,8 +26,6 @@ class Extent:
     def fraction(self) -> float:
         return self.affected / self.examined
 
-    share = fraction
-
 
 def significance(hits: float, count: float, rate: float) -> float:
     """The evidence, in nats, that hits are more frequent than `rate` (Chernoff's bound).

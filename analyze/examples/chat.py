@@ -117,7 +117,7 @@ _TOOL_AS_USER = re.compile(r"\s*<\s*tool_response\s*>")
 TRIED_ROWS = 60
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     """One message of a chat. Positions are indices into the row's tokens."""
 

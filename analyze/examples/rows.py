@@ -193,13 +193,6 @@ class Rows:
                 return True
         return False
 
-    def lag(self, row: Row) -> int:
-        return row.label_offset
-
-    @property
-    def turns(self) -> list[list[Turn]]:
-        return [row.dialogue for row in self.all_rows]
-
 
 def _hide(hidden: Set[int], ids: Sequence[int], spans: list[str]) -> list[str]:
     return ["" if id_ in hidden else span for id_, span in zip(ids, spans, strict=True)]
