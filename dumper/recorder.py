@@ -17,9 +17,9 @@ from dumper.capture import batch as batches
 from dumper.capture import model as models
 from dumper.capture.alignment import Alignment
 from dumper.capture.batch import Names, check_int
+from dumper.capture.host_batch import IGNORE_INDEX, HostBatch, LabelSpec
 from dumper.capture.logits import OVERWRITTEN, LazyLogits, Logits, MissingLogits, holds_gradients
 from dumper.capture.ranking import Targets, check_labels, score_targets
-from dumper.capture.rows import IGNORE_INDEX, HostBatch, LabelSpec
 from dumper.capture.schedule import Schedule, SpikeDetector
 from dumper.capture.snapshot import Measurement, Snapshot, take_scalars
 from dumper.capture.training_state import TrainingState

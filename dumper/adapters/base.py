@@ -13,10 +13,10 @@ from dumper.adapters.hooks import ForwardHooks
 from dumper.adapters.loss_scaling import LossScaling, TrainerLoss
 from dumper.capture import batch as batches
 from dumper.capture.batch import Names
+from dumper.capture.host_batch import HostBatch
 from dumper.capture.logits import Batch, LazyLogits, Logits, MissingLogits, match_positions
 from dumper.capture.model import virtual_tokens
 from dumper.capture.ranking import Targets
-from dumper.capture.rows import HostBatch
 from dumper.errors import CannotCapture, Reporter
 from dumper.format import CLASSIFICATION, TRAIN
 from dumper.guard import check_on_fault

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from dumper.capture.batch import check_logits, labels_of, read_batch
+from dumper.capture.host_batch import HostBatch, LabelSpec
 from dumper.capture.logits import Batch, Logits
 from dumper.capture.ranking import check_labels, score_targets
-from dumper.capture.rows import HostBatch, LabelSpec
 from dumper.capture.snapshot import Snapshot
 from dumper.errors import Reporter
 

@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import Node
 
+from dumper.capture.host_batch import IGNORE_INDEX, HostBatch, LabelSpec
 from dumper.capture.logits import LazyLogits, MissingLogits
 from dumper.capture.ranking import score
-from dumper.capture.rows import IGNORE_INDEX, HostBatch, LabelSpec
 from dumper.capture.snapshot import Snapshot, local_shard
 from dumper.errors import Reporter
 from dumper.format import TASKS

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from dumper import format as fmt
+from dumper.capture.host_batch import HostBatch
 from dumper.capture.logits import LazyLogits
 from dumper.capture.model import takes_ids
-from dumper.capture.rows import HostBatch
 from dumper.capture.snapshot import Snapshot
 from dumper.errors import Reporter
 from dumper.format import CLASS_TASKS, CLASSIFICATION, MAX_ROW_LENGTH, MAX_VOCABULARY

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dumper.capture.host_batch import HostBatch
 from dumper.capture.logits import LazyLogits
 from dumper.capture.ranking import Targets, head_rows, upload
-from dumper.capture.rows import HostBatch
 from dumper.capture.snapshot import Snapshot
 
 _POSITIONS = 2_048

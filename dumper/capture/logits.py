@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dumper.capture.rows import LabelSpec
+from dumper.capture.host_batch import LabelSpec
 from dumper.errors import CannotCapture
 from dumper.format import MAX_VOCABULARY
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dumper.capture.host_batch import HostBatch
 from dumper.capture.logits import LazyLogits
-from dumper.capture.rows import HostBatch
 from dumper.capture.snapshot import Snapshot
 from dumper.format import OUTPUT_COLUMNS
 

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 from torch import nn
 
 from dumper.capture.gradient import watch_gradient
+from dumper.capture.host_batch import HostBatch
 from dumper.capture.logits import LazyLogits, Logits
 from dumper.capture.model import dropouts, is_partitioned
 from dumper.capture.optimizer import OptimizerTracker, fingerprint
 from dumper.capture.parameters import ParameterTracker
 from dumper.capture.ranking import Targets
-from dumper.capture.rows import HostBatch
 from dumper.capture.snapshot import Measurement
 from dumper.errors import Reporter
 from dumper.format import TASKS, WEIGHTS

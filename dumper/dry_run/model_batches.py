@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dumper.capture.batch import read_batch
-from dumper.capture.rows import HostBatch, LabelSpec
+from dumper.capture.host_batch import HostBatch, LabelSpec
 from dumper.capture.snapshot import Snapshot
 from dumper.dry_run.batches import LoadedBatch
 

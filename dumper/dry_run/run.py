@@ -19,9 +19,9 @@ from torch.nn.parallel import DistributedDataParallel
 from dumper.adapters.base import HookedDumper
 from dumper.adapters.loss_scaling import TrainerLoss
 from dumper.adapters.objectives import objective_class
+from dumper.capture.host_batch import LabelSpec
 from dumper.capture.logits import MissingLogits
 from dumper.capture.model import is_classifier, is_sharded, local_model, task_and_shift
-from dumper.capture.rows import LabelSpec
 from dumper.dry_run import model_batches
 from dumper.dry_run.batches import LoadedBatch, guess_task, read_batches
 from dumper.dry_run.state import preserved

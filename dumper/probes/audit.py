@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dumper.capture.host_batch import HostBatch, LabelSpec
 from dumper.capture.model import is_sharded, local_model, unwrap
-from dumper.capture.rows import HostBatch, LabelSpec
 from dumper.capture.snapshot import Snapshot
 from dumper.errors import Reporter
 from dumper.format import AUDIT_OBSTACLES, EXPERIMENTS

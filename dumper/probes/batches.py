@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from dumper.capture.batch import is_pair, read_batch
-from dumper.capture.rows import LabelSpec
+from dumper.capture.host_batch import LabelSpec
 from dumper.format import CLASS_TASKS, CLASSIFICATION
 
 Batch = dict[str, Any]

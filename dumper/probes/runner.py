@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from dumper.capture.host_batch import LabelSpec
 from dumper.capture.logits import logits_of, match_positions
 from dumper.capture.model import is_sharded, local_model, unwrap, virtual_tokens
-from dumper.capture.rows import LabelSpec
 from dumper.errors import Reporter
 from dumper.format import CLASS_TASKS, PROBE, PROBE_TRAIN_MODE
 from dumper.probes.batches import Batch, Probes, as_batches

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from dumper.capture.rows import LabelSpec
+from dumper.capture.host_batch import LabelSpec
 from dumper.format import END_MARKER, SUPERVISED, FileName, Footer, Header, checksum
 from dumper.vocabulary.table import Vocabulary
 from dumper.writing.runs import JobStart, WriterFolder, claim_folder, process_identity, processes_of

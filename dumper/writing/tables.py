@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dumper.capture.batch import Names
+from dumper.capture.host_batch import HostBatch
 from dumper.capture.ranking import Targets
-from dumper.capture.rows import HostBatch
 from dumper.capture.snapshot import Measurement, Snapshot
 from dumper.format import (
     EXCERPT_TOKENS,

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dumper.capture.rows import HostBatch, LabelSpec
+from dumper.capture.host_batch import HostBatch, LabelSpec
 from dumper.capture.schedule import SpikeDetector
 from dumper.capture.snapshot import Measurement, take_scalars
 from dumper.errors import Reporter

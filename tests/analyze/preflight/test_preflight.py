@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 import analyze
 from analyze import RanklensError
 from dumper import DumperCallback
-from dumper.capture.rows import LabelSpec
+from dumper.capture.host_batch import LabelSpec
 from dumper.dry_run import model_batches
 from dumper.dry_run.batches import LoadedBatch
 from tests.analyze.checks.rules import chats
