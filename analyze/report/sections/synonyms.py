@@ -48,7 +48,8 @@ def section(run: ReportContext) -> SectionResult | None:
             thesaurus, mined = mine.mine_sample(run.dump, run.options.terms)
     except NothingToMineError as error:
         why = tr("No near-synonyms were searched for: {reason}.", reason=error.reason)
-        return SectionResult(_TITLE, [Paragraph(why)], data={"pairs": []})
+        data = {"trust": "poor", "notes": [why.en], "first_step": None, "pairs": []}
+        return SectionResult(_TITLE, [Paragraph(why)], data=data)
     trust = thesaurus.trust
     pairs = thesaurus.pairs.filter(pl.col("score") >= _LEAST_SCORE).head(_SHOWN)
     notes = [Paragraph(phrase) for phrase in (trust.basis, *trust.notes)]
