@@ -8,9 +8,8 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.report.blocks import labels
-from analyze.suspects.blind_spots import CAUSES
 from analyze.suspects.reasons import NOTES
-from analyze.suspects.reliability import Reliability
+from analyze.suspects.reliability import CAUSES, Reliability
 from reports.document import (
     Block,
     Cell,
