@@ -10,6 +10,7 @@ from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.examples.alignment import RecordDecoder
 from analyze.objectives import require_text
+from analyze.progress import working
 from analyze.scan import Job, scan
 from analyze.scan.sampling import batch_index, lowest_keys, sample, sampling_key
 from analyze.stats.learning import LearnedSteps, learned_steps
@@ -139,7 +140,8 @@ def mine_with(
 ) -> Thesaurus:
     """`mine`, where `run` runs each job."""
     reader = WordReader(RecordDecoder.of(dump), learning.first_step, tuple(terms))
-    evidence = collect_evidence(run, reader, dump.source_vocabulary, language, known)
+    with working(tr("scoring word pairs")):
+        evidence = collect_evidence(run, reader, dump.source_vocabulary, language, known)
     trust = judge_trust(learning, evidence, dump.task)
     return Thesaurus(_ranked(evidence, trust), trust, learning, reader, evidence)
 
