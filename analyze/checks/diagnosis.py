@@ -27,6 +27,7 @@ from analyze.checks.rule import Check, Detection, Fix, Outcome, Passed, Verified
 from analyze.dump import Dump
 from analyze.errors import RanklensError
 from analyze.objectives import kind_of
+from analyze.progress import track
 from analyze.scan.sampling import SAMPLE_TARGETS
 from reports.locale import Phrase, tr
 
@@ -77,7 +78,10 @@ def diagnose(
     checks = {check.code: check for check in CHECKS if applies(check, dump.task, kind_of(dump))}
     own = {code: evidence[views.get(code, dump)] for code in checks}
     unrun = {code: Skipped(code, reason) for code, reason in (withheld or {}).items()}
-    outcomes = {code: unrun.get(code) or _run(check, own[code]) for code, check in checks.items()}
+    outcomes = {
+        code: unrun.get(code) or _run(check, own[code])
+        for code, check in track(checks.items(), tr("running the checks"))
+    }
     found = {code: item for code, item in outcomes.items() if isinstance(item, Detection)}
     skipped = [item for item in outcomes.values() if isinstance(item, Skipped)]
     causes = _fold(found)

@@ -12,6 +12,7 @@ from analyze.checks.rules.duplicates import ONE_EPOCH
 from analyze.dump import load
 from analyze.errors import RanklensError
 from analyze.preflight.result import Preflight, describe_coverage, show_row
+from analyze.progress import working
 from analyze.report.section import require_language
 from dumper.dry_run import DryRun, record_dry_run
 from reports.locale import Phrase, tr
@@ -38,7 +39,8 @@ def check_dry_run(
     require_language(lang)
     with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:
         try:
-            done = record_dry_run(Path(folder, "dump"), source, **parts)
+            with working(tr("running the first batches")):
+                done = record_dry_run(Path(folder, "dump"), source, **parts)
         except (ValueError, TypeError) as error:
             raise RanklensError(tr("preflight: {error}", error=error)) from error
         dump = load(Path(folder, "dump"), cache=False)

@@ -11,7 +11,7 @@ from analyze.checks.diagnosis import known_codes
 from analyze.dump import Dump, load
 from analyze.errors import RanklensError
 from analyze.output import check_output, output_format, write_atomic
-from analyze.progress import printable
+from analyze.progress import printable, track, working
 from analyze.report.privacy import for_sharing
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, require_language
 from analyze.report.sections import (
@@ -174,11 +174,13 @@ def _read(dump: Dump, options: ReportOptions) -> ReportContext:
     for module in SECTIONS:
         jobs += module.jobs(dump, options) if hasattr(module, "jobs") else []
     scan_many(dump, jobs)
-    return ReportContext(dump, stats.statistics(dump, options.segment), options)
+    with working(tr("computing the metrics")):
+        return ReportContext(dump, stats.statistics(dump, options.segment), options)
 
 
 def _document(run: ReportContext, language: Language) -> Document:
-    made = ((module.__name__.rpartition(".")[2], module.section(run)) for module in SECTIONS)
+    modules = track(SECTIONS, tr("writing the sections"))
+    made = ((module.__name__.rpartition(".")[2], module.section(run)) for module in modules)
     parts = {name: part for name, part in made if part}
     answers, summary = summarize(run, parts)
     sections = [Section(Public(name), part.title, part.blocks) for name, part in parts.items()]
