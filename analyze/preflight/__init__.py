@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,12 @@ def preflight(
         >>> print(diagnosis)
         >>> assert not diagnosis.fails()
     """
-    from analyze.preflight.dry_run import check_dry_run
-
     parts = {"tokenizer": tokenizer, "model": model, "eval_loader": eval_loader, "loss": loss}
-    return check_dry_run(source, parts | options | ({"task": task} if task else {}), ignore, lang)
+    parts |= options | ({"task": task} if task else {})
+    state = random.getstate()  # importing rich draws from the global generator
+    try:
+        from analyze.preflight.dry_run import check_dry_run
+
+        return check_dry_run(source, parts, ignore, lang)
+    finally:
+        random.setstate(state)

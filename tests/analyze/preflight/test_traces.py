@@ -1,6 +1,8 @@
 """Training after `preflight` is what it would have been without it."""
 
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -131,3 +133,14 @@ def test_an_endless_iterator_that_keeps_its_place_in_an_attribute_is_turned_back
     loader = Endless()
     assert "Read the first" in str(analyze.preflight(loader, h.tokenizer()))
     assert loader.place == 0
+
+
+def test_the_first_call_and_its_printing_draw_no_random_number():
+    script = """
+import random, torch, analyze
+ids = torch.arange(40).reshape(4, 10)
+state = random.getstate()
+repr(analyze.preflight([{"input_ids": ids, "labels": ids}], task="causal"))
+assert random.getstate() == state
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
