@@ -78,7 +78,7 @@ def _unmerged_tokens(evidence: Evidence) -> Detection | None:
     steps = np.array([row.step for row in rows])[inside_words["row"].to_numpy()]
     if not find_extent(steps, inside_words["mergeable"].to_numpy(), 0.008, 5):
         return None
-    places = defaultdict(list)
+    places = defaultdict[Row, list[int]](list)
     for number, index in inside_words.filter("mergeable").select("row", "index").rows():
         places[rows[number]] += [rows[number].start + index - 1, rows[number].start + index]
     return in_rows(

@@ -137,8 +137,8 @@ def course(level, name="loss", **others):
     ("metrics", "words"),
     [
         (course(lambda step: 3 + (step >= 50)), "Nothing else"),
-        (course(lambda step: 3 - (step >= 50)), "the loss goes from"),
-        (course(lambda step: 3 + (step >= 50), lr=lambda step: 1 + 9 * (step >= 50)), "(1 to 10)"),
+        (course(lambda step: 3 - (step >= 50)), "the loss changes from"),
+        (course(lambda step: 3 + (step >= 50), lr=lambda step: 1 + 9 * (step >= 50)), "1 to 10"),
         (course(lambda step: 1 + 9 * (step >= 50), "grad_norm", loss=lambda _: 3), "gradient norm"),
     ],
 )
