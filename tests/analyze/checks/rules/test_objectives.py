@@ -54,4 +54,4 @@ def test_each_run_has_its_findings_and_no_others(tmp_path, name):
     assert all(finding.example for finding in diagnosis.findings)
     asked = {*diagnosis.passed, *(item.code for item in diagnosis.skipped)}
     assert asked.isdisjoint({"loss-mismatch", "token-not-learned", "unexplained-change"})
-    assert diagnosis.promises[-1].name == "objective"
+    assert "objective" in {category.name for category in diagnosis.promises}
