@@ -116,7 +116,7 @@ def overfitting(evidence: Evidence) -> Detection | None:
         [describe_decline(learning.metric, trend), describe_change(learning.metric, training)]
     )
     fix = None
-    if best is not trend.start:
+    if best.last_step > 1:  # an evaluation before training has no checkpoint
         advice = tr(
             "Use the checkpoint of step {step:,}. Next time, stop earlier, lower the learning "
             "rate or add data.",
