@@ -45,9 +45,8 @@ def sampling_key(records: pl.DataFrame, columns: Sequence[str], seed: int = 0) -
     for name in columns:
         column = records[name]
         if column.dtype == pl.String:
-            column = column.fill_null("")
-            codes = {text: zlib.crc32(text.encode()) for text in column.unique()}
-            column = column.replace_strict(codes, return_dtype=pl.Int64)
+            texts = column.fill_null("").cast(pl.Binary).to_list()
+            column = pl.Series(np.fromiter(map(zlib.crc32, texts), np.int64, len(texts)))
         state += column.fill_null(-1).to_numpy().astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
