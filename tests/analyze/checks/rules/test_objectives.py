@@ -30,7 +30,7 @@ RUNS = {
     "never rewarded": (rewards(lambda done: 0), {"rewards-flat": "error"}),
     "collapsed": (
         rewards(lambda done: 0.5 - done, entropy=fading),
-        {"rewards-flat": "warning", "entropy-collapsed": "warning"},
+        {"rewards-flat": "warning", "entropy-collapsed": "warning", "reward-falling": "warning"},
     ),
     "solved": (
         rewards(lambda done: 2 * done, entropy=fading),
