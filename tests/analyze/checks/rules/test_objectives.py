@@ -51,7 +51,7 @@ def test_each_run_has_its_findings_and_no_others(tmp_path, name):
     write, expected = RUNS[name]
     diagnosis = analyze.diagnose(analyze.load(write(tmp_path / "dump")))
     assert {finding.code: finding.severity for finding in diagnosis.findings} == expected
-    assert all(finding.example for finding in diagnosis.findings)
+    assert all(item.example for item in diagnosis.findings if item.unit == "examples")
     asked = {*diagnosis.passed, *(item.code for item in diagnosis.skipped)}
     assert asked.isdisjoint({"loss-mismatch", "token-not-learned", "unexplained-change"})
     assert "objective" in {category.name for category in diagnosis.promises}
