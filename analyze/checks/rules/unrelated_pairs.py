@@ -10,6 +10,7 @@ from analyze.examples.rows import Row
 from reports.locale import tr
 
 _MIN_PAIRS = 40
+_MIN_PAIRS_FOR_FRACTION = 100  # with fewer, right pairs with rare words also fit badly
 
 
 @check(
@@ -80,6 +81,8 @@ def _range_of_steps(steps: np.ndarray, fit: np.ndarray, translation: bool) -> Ex
 
 def _scattered(steps: np.ndarray, fit: np.ndarray) -> Extent | None:
     """Unrelated pairs are spread evenly down to the worst fit, where free translations are rare."""
+    if len(fit) < _MIN_PAIRS_FOR_FRACTION:
+        return None
     worst, poor = (fit < 0.3).sum(), ((fit >= 0.3) & (fit < 0.7)).sum()
     flat = worst / 0.3 > 0.5 * poor / 0.4
     # The better the other pairs fit, the smaller the fraction that can be found.

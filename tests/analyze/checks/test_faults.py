@@ -88,7 +88,9 @@ def test_a_run_is_named_by_its_fault_and_by_nothing_else(workshop, tmp_path, slu
 
 def test_the_benchmark_has_two_variants_of_every_kind_and_the_quick_part_one():
     kinds = [recipe.code for recipe in broken()]
-    tested = "".join(p.read_text("utf-8") for p in Path(__file__).parent.glob("rules/test_*.py"))
+    tests = Path(__file__).parents[1]
+    files = [*tests.glob("checks/rules/test_*.py"), tests / "report" / "test_summary.py"]
+    tested = "".join(path.read_text("utf-8") for path in files)
     benchmarked = {code for code in CODES if f'"{code}"' not in tested}
     assert all(kinds.count(code) >= 2 for code in benchmarked)
     assert {RECIPES[slug].code for slug in QUICK} >= {*benchmarked, None}
