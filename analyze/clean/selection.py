@@ -78,7 +78,7 @@ def rank(dump: Dump, options: CleanOptions) -> pl.DataFrame:
         ranking.reliability.warn()
         chosen = pl.col("suspect") | (options.share is not None)
         chosen &= ~pl.col("reason").is_in(_FOUND_IN_FILE)
-        parts += [part.filter(chosen).select(_RANKED.names()) for part in ranking.parts()]
+        parts += [part.filter(chosen).select(_RANKED.names()) for part in ranking]
     return pl.concat(parts, how="vertical_relaxed")
 
 

@@ -49,7 +49,7 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
 
     def counted() -> Iterator[pl.DataFrame]:
         nonlocal total
-        for part in ranking.parts():
+        for part in ranking:
             if total < top:
                 first.append(part.head(top - total))
             reasons.update(part.filter("suspect")["reason"])

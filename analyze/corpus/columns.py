@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from analyze.corpus.cells import Column, flag, unpack
 from analyze.corpus.chats import read_turns
@@ -37,6 +37,10 @@ class ColumnRoles:
         """In the order of a chat."""
         columns = (self.system, self.tools, self.history, *self.prompt, self.target)
         return [column for column in columns if column]
+
+    @cached_property
+    def has_chat(self) -> bool:
+        return any(column.is_chat for column in (*self.prompt, self.target))
 
     @property
     def paired(self) -> bool:

@@ -24,13 +24,14 @@ def make_rows(
         shards: The files of a folder, so that a message can name one.
         layout: The columns to read.
     """
-    make, rows, empty = _RowMaker(layout), list[Row](), list[Row]()
+    rows, empty = list[Row](), list[Row]()
     width = max(column.index for column in (*layout.prompt, layout.target)) + 1
     for number, (line, cells) in enumerate(table.records, 1):
         if len(cells) < width:
             raise wrong_width(_place(table, shards, number), len(cells), width)
         try:
-            row = make(line if line == number else number, line, cells)  # one int, not two
+            # Where the two numbers are equal, one int object serves for both.
+            row = _make_row(layout, line if line == number else number, line, cells)
         except CorpusError:
             with naming(_place(table, shards, number)):
                 raise
@@ -76,75 +77,67 @@ def _place(table: Table, shards: list[Shard], number: int) -> Phrase:
     return place
 
 
-class _RowMaker:
-    def __init__(self, layout: ColumnRoles) -> None:
-        self._layout = layout
-        self._chat = any(column.is_chat for column in (*layout.prompt, layout.target))
-        self._companions = [c.index for c in (layout.system, layout.history, layout.tools) if c]
+def _make_row(layout: ColumnRoles, number: int, line: int, cells: list[Any]) -> Row:
+    name = _cell(cells, layout.id)
+    name = None if name in (None, "") else text_of(str(name))
+    bad = layout.thumb is not None and flag(_cell(cells, layout.thumb)) is False
+    source, target, turns = None, "", []
+    if layout.has_chat or _is_turn(cells[layout.target.index]):
+        turns = _turns(layout, cells)
+    else:
+        _check_lists(layout, cells)
+        target = _answer(cells[layout.target.index])
+        if layout.prompt:
+            source = _joined(cells, layout.prompt)
+        elif layout.rejected and not (turns := read_transcript(target)):
+            source, target = _shared_opening(target, _answer(_cell(cells, layout.rejected)))
+    tools = read_tools(_cell(cells, layout.tools)) if layout.tools else ()
+    opening = _opening(layout, cells, turns) if layout.system or layout.history else []
+    if source and source.strip() and (opening or tools):
+        turns = [Message("user", source), Message("assistant", target)]
+    if not (turns or layout.has_chat):
+        return Row(number, line, source, target, id=name, known_bad=bad)
+    turns = [*opening, *turns]
+    last = max((i for i, turn in enumerate(turns) if turn.role == "assistant"), default=0)
+    source = next((turn.text for turn in turns[:last][::-1] if turn.text.strip()), "")
+    target = turns[last].text if last else ""
+    return Row(number, line, source, target, tuple(turns), name, tools, bad)
 
-    def __call__(self, number: int, line: int, cells: list[Any]) -> Row:
-        layout = self._layout
-        name = _cell(cells, layout.id)
-        name = None if name in (None, "") else text_of(str(name))
-        bad = layout.thumb is not None and flag(_cell(cells, layout.thumb)) is False
-        source, target, turns = None, "", []
-        if self._chat or _is_turn(cells[layout.target.index]):
-            turns = self._turns(cells)
-        else:
-            self._check_lists(cells)
-            target = _answer(cells[layout.target.index])
-            if layout.prompt:
-                source = _joined(cells, layout.prompt)
-            elif layout.rejected and not (turns := read_transcript(target)):
-                source, target = _shared_opening(target, _answer(_cell(cells, layout.rejected)))
-        tools = read_tools(_cell(cells, layout.tools)) if layout.tools else ()
-        opening = self._opening(cells, turns) if self._companions else []
-        if source and source.strip() and (opening or tools):
-            turns = [Message("user", source), Message("assistant", target)]
-        if not (turns or self._chat):
-            return Row(number, line, source, target, id=name, known_bad=bad)
-        turns = [*opening, *turns]
-        last = max((i for i, turn in enumerate(turns) if turn.role == "assistant"), default=0)
-        source = next((turn.text for turn in turns[:last][::-1] if turn.text.strip()), "")
-        target = turns[last].text if last else ""
-        return Row(number, line, source, target, tuple(turns), name, tools, bad)
 
-    def _check_lists(self, cells: list[Any]) -> None:
-        """A list of targets is a list of right answers only where one text asks for them."""
-        layout, targets = self._layout, cells[self._layout.target.index]
-        is_list = isinstance(targets, list) and len(targets) > 1
-        if is_list and all(isinstance(cells[column.index], list) for column in layout.prompt):
-            raise CorpusError(
-                tr(
-                    "column {column} has a list of sentences or tokens. Write one example in "
-                    "each row, with its text as one string",
-                    column=layout.target,
-                )
+def _check_lists(layout: ColumnRoles, cells: list[Any]) -> None:
+    """A list of targets is a list of right answers only where one text asks for them."""
+    targets = cells[layout.target.index]
+    is_list = isinstance(targets, list) and len(targets) > 1
+    if is_list and all(isinstance(cells[column.index], list) for column in layout.prompt):
+        raise CorpusError(
+            tr(
+                "column {column} has a list of sentences or tokens. Write one example in "
+                "each row, with its text as one string",
+                column=layout.target,
             )
-
-    def _opening(self, cells: list[Any], turns: list[Message]) -> list[Message]:
-        layout = self._layout
-        own = any(turn.role == "system" for turn in turns)
-        system = None if own else _cell(cells, layout.system)
-        if isinstance(system, dict | list):
-            parts = system.get("parts") if isinstance(system, dict) else system
-            system = {"role": "system", "content": parts}
-        history = unpack(_cell(cells, layout.history))
-        return [*read_turns(system, "system"), *read_turns(history, "user")]
-
-    def _turns(self, cells: list[Any]) -> list[Message]:
-        layout = self._layout
-        answer = _turns_in(cells, layout.target, "assistant")
-        if any(turn.role == "user" for turn in answer) or not layout.prompt:
-            return answer  # it repeats its prompt
-        chats = [column for column in layout.prompt if column.is_chat]
-        prompt = [turn for column in chats for turn in _turns_in(cells, column, "user")]
-        prompt += read_turns(
-            _joined(cells, tuple(c for c in layout.prompt if not c.is_chat)), "user"
         )
-        if layout.rejected and prompt and prompt[-1].role == "assistant" and answer:
-            prompt = prompt[:-1] if prompt[-1].content == answer[0].content else prompt
-        return [*prompt, *answer] if answer else []
+
+
+def _opening(layout: ColumnRoles, cells: list[Any], turns: list[Message]) -> list[Message]:
+    own = any(turn.role == "system" for turn in turns)
+    system = None if own else _cell(cells, layout.system)
+    if isinstance(system, dict | list):
+        parts = system.get("parts") if isinstance(system, dict) else system
+        system = {"role": "system", "content": parts}
+    history = unpack(_cell(cells, layout.history))
+    return [*read_turns(system, "system"), *read_turns(history, "user")]
+
+
+def _turns(layout: ColumnRoles, cells: list[Any]) -> list[Message]:
+    answer = _turns_in(cells, layout.target, "assistant")
+    if any(turn.role == "user" for turn in answer) or not layout.prompt:
+        return answer  # it repeats its prompt
+    chats = [column for column in layout.prompt if column.is_chat]
+    prompt = [turn for column in chats for turn in _turns_in(cells, column, "user")]
+    prompt += read_turns(_joined(cells, tuple(c for c in layout.prompt if not c.is_chat)), "user")
+    if layout.rejected and prompt and prompt[-1].role == "assistant" and answer:
+        prompt = prompt[:-1] if prompt[-1].content == answer[0].content else prompt
+    return [*prompt, *answer] if answer else []
 
 
 def _cell(cells: list[Any], column: Column | None) -> Any:

@@ -4,13 +4,13 @@ import codecs
 import io
 from array import array
 from collections.abc import Container, Iterable, Iterator
-from itertools import chain, compress, groupby, islice
+from itertools import chain, compress, groupby
 from pathlib import Path
 
 from analyze.corpus.formats.arrow import keep_rows
 from analyze.corpus.formats.decoding import LINE_END
 from analyze.corpus.formats.files import CODECS, KINDS, inner_suffix, naming, read_bytes
-from analyze.corpus.formats.json_values import item_spans, pair_spans
+from analyze.corpus.formats.json_values import item_spans
 from analyze.corpus.formats.table import Span, Table
 from analyze.corpus.formats.tmx import unit_spans
 from analyze.corpus.reader import CorpusFile
@@ -71,19 +71,16 @@ def _shard_without(data: bytes, table: Table, dropped: list[bool]) -> bytes:
     if table.encoding is None:
         return keep_rows(data, table.kind, [not drop for drop in dropped], table.nested)
     plain = table.encoding in ("utf-8", "utf-8-sig") and not data.startswith(codecs.BOM_UTF8)
-    if plain and table.unit == "line":
-        # Line ends are the same bytes in Latin-1, where a character takes one byte of memory.
-        text = data.decode("latin-1")
-        return _cut(data, text, "latin-1", _line_spans(text, table, dropped))
-    text = data.decode(table.encoding)
-    if table.nested:
-        return _cut(data, text, table.encoding, _nested_spans(text, table.nested, dropped))
+    # Line ends are the same bytes in Latin-1, where a character takes one byte of memory.
+    encoding = "latin-1" if plain and table.unit == "line" else table.encoding
+    text = data.decode(encoding)
     if table.unit == "line":
-        return _cut(data, text, table.encoding, _line_spans(text, table, dropped))
-    spans = unit_spans(text) if table.kind == "TMX" else item_spans(text)
-    if len(spans) != len(dropped):
+        return _cut(data, text, encoding, _line_spans(text, table, dropped))
+    lists = [unit_spans(text)] if table.kind == "TMX" else item_spans(text, table.nested)
+    if sum(map(len, lists)) != len(dropped):
         raise CorpusError(tr("the rows cannot be located in the file: save it as JSONL"))
-    return _cut(data, text, table.encoding, _runs(text, spans, dropped, table.kind == "TMX"))
+    spans = compress(lists[0], dropped) if table.kind == "TMX" else _with_commas(lists, dropped)
+    return _cut(data, text, encoding, spans)
 
 
 def _line_spans(text: str, table: Table, dropped: list[bool]) -> Iterator[Span]:
@@ -95,26 +92,16 @@ def _line_spans(text: str, table: Table, dropped: list[bool]) -> Iterator[Span]:
             yield ends[line - 1], ends[table.last_lines.get(line, line)]
 
 
-def _nested_spans(text: str, key: str, dropped: list[bool]) -> Iterator[Span]:
+def _with_commas(lists: list[list[Span]], dropped: list[bool]) -> Iterator[Span]:
+    """Each run of dropped items of these JSON lists, with the comma that sets it apart."""
     remaining = iter(dropped)
-    for spans in pair_spans(text, key):
-        yield from _runs(text, spans, list(islice(remaining, len(spans))), xml=False)
-
-
-def _runs(text: str, spans: list[Span], dropped: list[bool], xml: bool) -> Iterator[Span]:
-    """The items, each with the comma or the white space that sets it apart."""
-    if xml:
-        for (start, end), drop in zip(spans, dropped, strict=True):
-            while drop and text[start - 1].isspace():
-                start -= 1
-            yield start, end if drop else start
-        return
-    for drop, run in groupby(range(len(spans)), dropped.__getitem__):
-        first, *_, last = [*run] * 2
-        if drop and last + 1 < len(spans):
-            yield spans[first][0], spans[last + 1][0]
-        elif drop:
-            yield spans[first - 1][1] if first else spans[0][0], spans[last][1]
+    for spans in lists:
+        for drop, run in groupby(range(len(spans)), lambda _: next(remaining)):
+            first, *_, last = [*run] * 2
+            if drop and last + 1 < len(spans):
+                yield spans[first][0], spans[last + 1][0]
+            elif drop:
+                yield spans[first - 1][1] if first else spans[0][0], spans[last][1]
 
 
 def _cut(data: bytes, text: str, encoding: str, spans: Iterable[Span]) -> bytes:

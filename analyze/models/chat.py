@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -106,8 +106,7 @@ class TemplatedChat:
                 raise RanklensError(
                     tr(
                         "the chat template changes the answer in line {line}, so its tokens cannot "
-                        "be "
-                        "found. Pass --no-chat",
+                        "be found. Pass --no-chat",
                         line=self._line,
                     )
                 )
@@ -172,7 +171,6 @@ def _with_written_arguments(turn: dict[str, Any]) -> dict[str, Any]:
     return turn
 
 
-def common_prefix_length(part: Sequence[object], whole: Sequence[object]) -> int:
+def common_prefix_length(part: Any, whole: Any) -> int:
     """How many first items are equal. So a token across the end of a prompt is in the answer."""
-    pairs = enumerate(zip(part, whole, strict=False))
-    return next((i for i, (a, b) in pairs if a != b), min(len(part), len(whole)))
+    return len(os.path.commonprefix([part, whole]))  # noqa: RUF071 (not paths)

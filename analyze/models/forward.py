@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from analyze.models.encode import IGNORE, EncodedRow
 from analyze.models.loading import LoadedModel
@@ -14,10 +15,8 @@ from dumper.capture.logits import LazyLogits
 
 def collate(examples: Sequence[EncodedRow], loaded: LoadedModel) -> dict[str, torch.Tensor]:
     def padded(rows: list[np.ndarray], value: int) -> torch.Tensor:
-        matrix = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
-        for index, row in enumerate(rows):
-            matrix[index, : len(row)] = row
-        return torch.from_numpy(matrix).to(loaded.model.device)
+        tensors = [torch.from_numpy(row) for row in rows]
+        return pad_sequence(tensors, True, value).to(loaded.model.device, torch.int64)
 
     return {
         "input_ids": padded([e.input_ids for e in examples], loaded.pad_id),

@@ -78,8 +78,7 @@ def load_model(name: str, options: ScoreOptions) -> LoadedModel:
         raise RanklensError(
             tr(
                 "{name} has no trained weights for the task {task}: {missing} is missing. Try "
-                "another "
-                "--task",
+                "another --task",
                 name=name,
                 task=task,
                 missing=missing[0],

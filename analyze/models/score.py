@@ -95,12 +95,27 @@ def score(
     if done == len(batches):
         make_latest(open_storage(output, None), run)
     else:
-        settings = asdict(options) | {"terms": len(options.terms), "rows_too_long": too_long}
-        settings["chat_template"] = bool(options.chat_template)
-        settings["example_ids"] = "row numbers"
-        settings["row_ids"] = bool(names)
-        settings[PLANNED_BATCHES] = len(batches)
-        dumper = _open(loaded, output, run, options, settings)
+        settings = asdict(options) | {
+            "terms": len(options.terms),
+            "rows_too_long": too_long,
+            "chat_template": bool(options.chat_template),
+            "example_ids": "row numbers",
+            "row_ids": bool(names),
+            PLANNED_BATCHES: len(batches),
+        }
+        dumper = Dumper(
+            output,
+            loaded.tokenizer,
+            model=loaded.model,
+            task=loaded.task,
+            shift=loaded.task == "causal",
+            every=1,
+            top_k=options.top_k,
+            run=run,
+            spikes=0,
+            settings=settings,
+            strict=True,
+        )
         _record(loaded, batches, names, groups, done, dumper, contrast)
     targets = sum(int((e.labels != IGNORE).sum()) for e in examples)
     return ScoreResult(run, len({e.row for e in examples}), targets, len(batches), done, too_long)
@@ -229,24 +244,6 @@ def _find_run(output: str, name: str) -> tuple[str, int]:
         names = chain([name], (f"{name}-{n}" for n in count(2)))
         run = next(run for run in names if run not in used)
     return run, done
-
-
-def _open(
-    loaded: LoadedModel, output: str, run: str, options: ScoreOptions, settings: dict[str, object]
-) -> Dumper:
-    return Dumper(
-        output,
-        loaded.tokenizer,
-        model=loaded.model,
-        task=loaded.task,
-        shift=loaded.task == "causal",
-        every=1,
-        top_k=options.top_k,
-        run=run,
-        spikes=0,
-        settings=settings,
-        strict=True,
-    )
 
 
 @torch.no_grad()

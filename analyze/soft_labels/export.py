@@ -1,7 +1,6 @@
 """Write a dump's top-k lists to a training file, if its model is good enough as a teacher."""
 
 import json
-import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from analyze.objectives import require_text
 from analyze.output import atomic_path
 from analyze.progress import track
 from analyze.scan import stream
-from analyze.soft_labels.pooling import OccurrencesJob, pool
+from analyze.soft_labels.pooling import OccurrencesJob, pool, targets_of
 from analyze.stats.learning import beats_unigram, learned_steps, unigram_loss
 from analyze.suspects.spill import Spill
 from dumper.format import MAX_TOP_K
@@ -34,7 +33,7 @@ SCHEMA = pa.schema(
         ("topk_logprobs", pa.list_(pa.list_(pa.float32()))),
     ]
 )
-_PART_BYTES, _MOST_PARTS = 10_000_000, 500  # of the dump; each part is an open file
+_PART_BYTES = 10_000_000  # of the dump
 _SAMPLE_PIECES = 200
 _USEFUL_ACCURACY = 0.5  # top-1, of a model that is still improving
 _LEAST_TARGETS = 30  # targets
@@ -61,8 +60,7 @@ def since_learned(dump: Dump) -> Dump:
         raise RanklensError(
             tr(
                 "the model had not finished learning: its top-1 accuracy was {accuracy:.0%} and "
-                "still "
-                "rising fast at the end. Train it longer, or choose the steps with --steps",
+                "still rising fast at the end. Train it longer, or choose the steps with --steps",
                 accuracy=learning.top1,
             )
         )
@@ -77,20 +75,15 @@ def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Expor
         path: The Parquet file to write.
         top_k: The most tokens in a list. By default, as many as the dump has.
     """
-    with tempfile.TemporaryDirectory() as folder, atomic_path(path, [dump.path]) as temporary:
-        size = sum(file.entry.size for file in dump.files())
-        parts = min(size // _PART_BYTES + 1, _MOST_PARTS)
-        spills = {name: Spill(Path(folder), name, parts) for name in ("examples", "targets")}
-        steps, shifts, occurrences = set[int](), set[bool](), 0
+    with Spill(dump, _PART_BYTES) as spill, atomic_path(path, [dump.path]) as temporary:
+        steps, shifts = Counter[int](), set[bool]()  # how many records each step has
         by_label: list[pl.DataFrame] = []
         for frames in stream(dump, OccurrencesJob(RecordDecoder.of(dump))):
-            for name, spill in spills.items():
-                spill.add(frames[name], pl.col("example_id").hash() % parts)
-            steps.update(frames["examples"]["step"].unique())
-            shifts.update(frames["examples"]["shift"].unique())
-            occurrences += frames["examples"].height
-            by_label = [_by_label(frames["targets"], by_label)]
-        if not occurrences:
+            spill.add(records := frames["records"], pl.col("example_id").hash() % spill.parts)
+            steps.update(records["step"])
+            shifts.update(records["shift"].unique())
+            by_label = [_by_label(records, by_label)]
+        if not steps:
             raise RanklensError(
                 tr("run {run} has no top-k lists in these steps and splits", run=dump.run)
             )
@@ -106,9 +99,8 @@ def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Expor
         sums = Counter[str]()
         schema = SCHEMA.with_metadata({"soft_labels": _describe(dump, shift)})
         with pq.ParquetWriter(temporary, schema, compression="zstd") as writer:
-            pairs = zip(*(spill.drain() for spill in spills.values()), strict=True)
-            for examples, targets in track(pairs, tr("averaging the top-k lists"), parts):
-                rows = pool(examples, targets, top_k or dump.header.top_k or MAX_TOP_K)
+            for records in track(spill.drain(), tr("averaging the top-k lists"), spill.parts):
+                rows = pool(records, top_k or dump.header.top_k or MAX_TOP_K)
                 writer.write_table(rows.select(SCHEMA.names).to_arrow().cast(schema))
                 sums.update(_sums(rows))
         if not sums["listed"]:
@@ -117,7 +109,7 @@ def write_soft_labels(dump: Dump, path: Path, top_k: int | None = None) -> Expor
             )
     counts = sums["rows"], sums["examples"], sums["targets"]
     means = sums["listed"] / sums["targets"], sums["on_label"] / sums["targets"]
-    return ExportResult(*counts, occurrences, min(steps), max(steps), shift, *means)
+    return ExportResult(*counts, steps.total(), min(steps), max(steps), shift, *means)
 
 
 def check_teacher(dump: Dump) -> None:
@@ -143,15 +135,19 @@ def check_teacher(dump: Dump) -> None:
             )
 
 
-def _by_label(targets: pl.DataFrame, earlier: list[pl.DataFrame]) -> pl.DataFrame:
+def _by_label(records: pl.DataFrame, earlier: list[pl.DataFrame]) -> pl.DataFrame:
     """For each label so far: how often it was a target, how often ranked first, and its NLL."""
-    rows = targets.filter(pl.col("label_logprob").is_not_nan()).select(
-        "label_id",
-        count=pl.lit(1, pl.Int64),
-        hits=(pl.col("topk_ids").list.first() == pl.col("label_id")).cast(pl.Int64),
-        nll=-pl.col("label_logprob").cast(pl.Float64),
+    rows = (
+        targets_of(records)
+        .filter(pl.col("label_logprob").is_not_nan())
+        .select(
+            "label_id",
+            count=pl.lit(1, pl.Int64),
+            hits=(pl.col("topk_ids").list.first() == pl.col("label_id")).cast(pl.Int64),
+            nll=-pl.col("label_logprob").cast(pl.Float64),
+        )
     )
-    return pl.concat([rows, *earlier]).group_by("label_id").sum()
+    return pl.concat([rows.collect(), *earlier]).group_by("label_id").sum()
 
 
 def _refuse_unlearned(labels: pl.DataFrame) -> None:

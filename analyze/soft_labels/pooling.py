@@ -12,16 +12,19 @@ from analyze.scan import Frames, Job
 from dumper.format import SCHEDULED
 from reports.locale import tr
 
+IGNORE = -100  # whatever the run's own was
 _TARGET = ("key", "place")
+_LISTS = ("label_id", "label_logprob", "topk_ids", "topk_logprobs")  # an item for each target
 
 
-def pool(examples: pl.DataFrame, targets: pl.DataFrame, top_k: int) -> pl.DataFrame:
+def pool(records: pl.DataFrame, top_k: int) -> pl.DataFrame:
     """One row for each key, with the probability of its lists (`listed`) and its labels.
 
     Probabilities are averaged, and count as 0 where a list lacks the token. A target whose logits
     were never finite has an empty list.
     """
-    finite = targets.lazy().filter(pl.col("topk_logprobs").list.first().is_finite())
+    targets = targets_of(records)
+    finite = targets.filter(pl.col("topk_logprobs").list.first().is_finite())
     probability = pl.col("topk_logprobs").cast(pl.Float64).exp() / pl.col("seen")
     entries = (
         finite.with_columns(seen=pl.len().over(_TARGET))
@@ -38,8 +41,7 @@ def pool(examples: pl.DataFrame, targets: pl.DataFrame, top_k: int) -> pl.DataFr
         on_label=pl.col("probability").filter(pl.col("topk_ids") == pl.col("label_id")).sum(),
     )
     rows = (
-        targets.lazy()
-        .select(_TARGET)
+        targets.select(_TARGET)
         .unique()
         .join(lists, _TARGET, how="left")
         .sort("place")
@@ -47,25 +49,24 @@ def pool(examples: pl.DataFrame, targets: pl.DataFrame, top_k: int) -> pl.DataFr
         .agg(pl.col("topk_ids", "topk_logprobs").fill_null([]), pl.sum("listed", "on_label"))
     )
     names = pl.col("example_id", "input_ids", "labels").first()
-    found = examples.lazy().group_by("key").agg(names).join(rows, "key")
+    found = records.lazy().group_by("key").agg(names).join(rows, "key")
     # Row numbers in their order, and not as texts.
     order = pl.col("example_id").cast(pl.Int64, strict=False), "example_id", "key"
     return found.sort(order, nulls_last=True).drop("key").collect()
 
 
-IGNORE = -100  # whatever the run's own was
-_TARGET_COLUMNS = ("label_logprob", "topk_ids", "topk_logprobs")
+def targets_of(records: pl.DataFrame) -> pl.LazyFrame:
+    """A row for each target of the `records` of `OccurrencesJob`. Its `place` counts from 0."""
+    place = pl.int_ranges(pl.col("label_id").list.len(), dtype=pl.Int32)
+    return records.lazy().select("key", *_LISTS, place=place).explode(*_LISTS, "place")
 
 
 @dataclass(frozen=True)
 class OccurrencesJob(Job):
-    """`examples` has a row for each record, and `targets` one for each of their labels.
-
-    Records share a `key` if they have the same id and tokens. A target's `place` counts from 0.
-    """
+    """The records without padding. They share a `key` if they have the same id and tokens."""
 
     view: RecordDecoder
-    columns = (*COLUMNS, "step", "reason", "example_id", *_TARGET_COLUMNS)
+    columns = tuple(dict.fromkeys((*COLUMNS, "step", "reason", "example_id", *_LISTS)))
 
     def map(self, frame: pl.DataFrame) -> Frames:
         # At a loss spike the model's predictions are unreliable.
@@ -75,17 +76,13 @@ class OccurrencesJob(Job):
                 tr("the dump has no input_ids, which a student model needs for training")
             )
         inputs, labels, usable = self._unpadded(records)
-        examples = records.select("example_id", "step", "shift", input_ids=inputs, labels=labels)
-        examples = examples.with_columns(key=pl.struct("example_id", "input_ids", "labels").hash())
-        owner = np.repeat(np.arange(records.height), records["position"].list.len().to_numpy())
-        lists = pl.DataFrame([flat(records[n]) for n in ("label_id", *_TARGET_COLUMNS)])
-        names = examples.select("key", "example_id")[owner]
-        targets = lists.with_columns(*names, owner=owner).filter(usable)
-        place = pl.int_range(pl.len(), dtype=pl.Int32).over("owner")
-        return {
-            "examples": examples.filter(pl.col("labels").list.max() != IGNORE),
-            "targets": targets.with_columns(place=place).drop("owner"),
-        }
+        kept = Ragged.of(records["position"])
+        lists = pl.col(_LISTS).list.gather(kept.with_values(kept.index).where(usable).lists())
+        found = records.select(
+            "example_id", "step", "shift", lists, input_ids=inputs, labels=labels
+        )
+        found = found.with_columns(key=pl.struct("example_id", "input_ids", "labels").hash())
+        return {"records": found.filter(pl.col("label_id").list.len() > 0)}
 
     def _unpadded(self, records: pl.DataFrame) -> tuple[pl.Series, pl.Series, np.ndarray]:
         """The inputs, the labels, and which of the recorded targets those still hold."""

@@ -9,6 +9,7 @@ import polars as pl
 
 from analyze.dump.ragged import Array
 from analyze.suspects.occurrences import Occurrences, count_ids, of_ids
+from dumper.format import SPIKE
 
 MODEL_SIGNALS = ("excess_loss", "log_stop_loss", "final_loss", "stop_loss", "prompt_unused")
 MAX_STAGES = 24
@@ -16,6 +17,9 @@ MIN_STAGE = 32
 BANDS = 12  # of token frequency: each spans a factor of e
 # One name that the model cannot spell should not outweigh a sentence.
 CAP = 12.0
+# The skill at which the model's signals start to count, and at which they count in full. A
+# translator needs more, because it gets some skill without reading its source.
+_SKILL = {"seq2seq": (0.25, 0.8), "causal": (0.05, 0.35), "masked": (0.05, 0.35)}
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,13 @@ class ModelBaseline:
         # A cell with few tokens is smoothed toward the mean of its stage.
         return cls(stages, rarities, (losses + 2 * loss[:, None]) / (counted + 2), loss, skill)
 
+    def trust(self, seen: Occurrences) -> Array:
+        """From 0 to 1: the weight of the model's signals at each row's stage."""
+        skill = self.skill[self.stages.of(seen.frame)]
+        # At a spike it may be the model that has gone wrong.
+        at_spike = seen.frame["reason"].eq_missing(SPIKE).to_numpy()
+        return np.interp(skill, _SKILL[seen.decoder.task], (0, 1)) * np.where(at_spike, 0.25, 1)
+
     def best_occurrences(self, seen: Occurrences) -> Array:
         """A mask of each example's occurrence at the stage where the model was best."""
         order = np.argsort(-self.skill[self.stages.of(seen.frame)], kind="stable")
@@ -110,9 +121,9 @@ class ModelBaseline:
         if seen.decoder.task != "masked":
             stop = seen.decoder.target.is_marker(labels.values) & (labels.from_end < 2)
             stopped = np.where(labels.sum(stop) > 0, 0, np.nan)
-            # A translator is slightly less sure of EOS while part of the source is untranslated.
-            found["log_stop_loss"] = np.log(labels.sum(seen.loss * stop) + 1e-3) + stopped
             found["stop_loss"] = labels.sum(seen.loss * stop) + stopped
+            # A translator is slightly less sure of EOS while part of the source is untranslated.
+            found["log_stop_loss"] = np.log(found["stop_loss"] + 1e-3)
             found["prompt_unused"] = prompt_unused(seen)
             found["final_loss"] = (
                 labels.sum(seen.loss.clip(max=CAP) * (labels.from_end < 2)) + stopped

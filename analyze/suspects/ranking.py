@@ -1,10 +1,8 @@
 """Every example of a dump, most suspect first. Only ids and hashes stay in memory."""
 
 import math
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -27,7 +25,6 @@ from reports.locale import tr
 
 _SAMPLE_TARGETS = 200_000
 _PART_BYTES = 100_000_000  # of the dump's files
-_MAX_PARTS = 800  # each is an open file
 _TOKENS_AT_ONCE = 600_000  # with padding; each takes about 300 bytes while it is scored
 _DECODED_AT_ONCE = 5_000
 _TOKEN = pl.Struct({"position": pl.Int32, "token": pl.String})
@@ -67,7 +64,7 @@ class _Score(Job):
 
 
 class Ranking:
-    """The examples of the train and corpus splits. Iterate for frames of them, with their text.
+    """The examples of the train and corpus splits. Iterate for frames of `score_examples`.
 
     Args:
         dump: The dump of a language model or a translator.
@@ -90,32 +87,23 @@ class Ranking:
         records = survey["records"].sort("sampling_key", *KEY_COLUMNS)
         with working(tr("measuring what is usual in the data")):
             seen = read_occurrences(records, ExampleDecoder.of(dump))
-            scorer, odds = SuspectScorer.fit(seen)
+            scorer, _ = SuspectScorer.fit(seen)
         self._dump, self._scorer = dump, scorer
         self.reliability = Reliability.of(dump, scorer, seen, count_distinct(survey["ids"]))
-        size = sum(file.entry.size for file in dump.files())
-        self._parts = min(math.ceil(size / _PART_BYTES), _MAX_PARTS)
-        self._cuts = np.empty(0)
-        if self._parts > 1:
-            some = scores.score_examples(scorer, scores.score_occurrences(scorer, seen, odds))
-            self._cuts = np.quantile(-some["score"], np.arange(1, self._parts) / self._parts)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        return (with_text(self._dump, part) for part in self.parts())
-
-    def parts(self) -> Iterator[pl.DataFrame]:
-        """The same frames with token ids in place of text, as `score_examples` gives them."""
-        with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:
-            by_id, by_score = (Spill(Path(folder), name, self._parts) for name in ("id", "score"))
+        dump, scorer = self._dump, self._scorer
+        with Spill(dump, _PART_BYTES) as by_id, Spill(dump, _PART_BYTES) as by_score:
             contents = []
-            for part in stream(self._dump, _Score(self._scorer)):
-                if part:
-                    by_id.add(part["scored"], pl.col("example_id").hash() % self._parts)
-                    contents.append(part["scored"].select("example_id", "content"))
-            duplicates = find_duplicates(pl.concat(contents))
-            band = pl.lit(pl.Series(self._cuts)).search_sorted(-pl.col("score"))
-            for occurrences in track(by_id.drain(), tr("grouping the records"), self._parts):
-                by_score.add(scores.score_examples(self._scorer, occurrences, duplicates), band)
+            for part in filter(None, stream(dump, _Score(scorer))):
+                by_id.add(part["scored"], pl.col("example_id").hash() % by_id.parts)
+                contents.append(part["scored"].select("example_id", "content"))
+            duplicates, cuts = find_duplicates(pl.concat(contents)), None
+            for occurrences in track(by_id.drain(), tr("grouping the records"), by_id.parts):
+                examples = scores.score_examples(scorer, occurrences, duplicates)
+                if cuts is None:  # any part is a random sample of the examples
+                    cuts = np.quantile(-examples["score"], np.arange(1, by_id.parts) / by_id.parts)
+                by_score.add(examples, pl.lit(pl.Series(cuts)).search_sorted(-pl.col("score")))
             slices = (
                 some
                 for examples in by_score.drain()

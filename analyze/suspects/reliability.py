@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,38 +46,34 @@ class BlindSpot:
     command: str | None = _SCORE
 
 
-def blind_spots(scorer: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ...]:
+def blind_spots(scorer: SuspectScorer, seen: Occurrences) -> Iterator[BlindSpot]:
     """What `scorer` cannot check in the sample `seen`, on which it was fitted."""
-    found = _of_the_dump(scorer, seen)
-    if not scorer.weak:
-        return found
-    unjudged = tuple(reason for reason in NEED_MODEL if reason in scorer.weights)
-    return (BlindSpot(unjudged, "weak-model", _STRONGER), *found)
-
-
-def _of_the_dump(scorer: SuspectScorer, seen: Occurrences) -> tuple[BlindSpot, ...]:
+    if scorer.weak:
+        unjudged = tuple(reason for reason in NEED_MODEL if reason in scorer.weights)
+        yield BlindSpot(unjudged, "weak-model", _STRONGER)
     if not scorer.text.paired:
         paired = ("misaligned", "extra-text", "untranslated", "changed-number", "lost-negation")
-        return (BlindSpot(paired, "no-source"),)
-    if scorer.translates:
-        if not (seen.decoder.source.known and seen.decoder.target.known):
-            return (BlindSpot(("changed-number", "lost-negation"), "no-text"),)
-        if not scorer.words.reads_negation:
-            return (BlindSpot(("lost-negation",), "no-negations", None),)
-        return ()
-    found = []
+        yield BlindSpot(paired, "no-source")
+    elif not scorer.translates:
+        yield from _blind_spots_of_answers(scorer, seen)
+    elif not (seen.decoder.source.known and seen.decoder.target.known):
+        yield BlindSpot(("changed-number", "lost-negation"), "no-text")
+    elif not scorer.words.reads_negation:
+        yield BlindSpot(("lost-negation",), "no-negations", None)
+
+
+def _blind_spots_of_answers(scorer: SuspectScorer, seen: Occurrences) -> Iterator[BlindSpot]:
     gains = seen.labels.sum(seen.gain)[seen.labels.lengths > 0]
     if not np.isfinite(gains).any():
-        found.append(BlindSpot(("misaligned",), "no-contrast"))
+        yield BlindSpot(("misaligned",), "no-contrast")
     elif np.nanmedian(gains) < _LEAST_GAIN:
-        found.append(BlindSpot(("misaligned",), "prompts-unused", _STRONGER))
+        yield BlindSpot(("misaligned",), "prompts-unused", _STRONGER)
     if seen.stopped.mean() < 0.5:
-        found.append(BlindSpot(("cut-off",), "no-stop"))
+        yield BlindSpot(("cut-off",), "no-stop")
     if not seen.decoder.target.known:
-        found.append(BlindSpot(("wrong-language",), "no-text"))
+        yield BlindSpot(("wrong-language",), "no-text")
     elif scorer.words.languages[1] == UNKNOWN:
-        found.append(BlindSpot(("wrong-language",), "unknown-language", None))
-    return tuple(found)
+        yield BlindSpot(("wrong-language",), "unknown-language", None)
 
 
 _ABRUPT = 5.0  # how far the loss of an unexpected stop token is above the usual one
@@ -150,7 +147,7 @@ class Reliability:
         if unfinished := dump.scored_fraction is not None and dump.scored_fraction < 1:
             fraction = dump.scored_fraction
         best = scorer.model.best_occurrences(seen)
-        spots = blind_spots(scorer, seen)
+        spots = tuple(blind_spots(scorer, seen))
         hidden = {reason for spot in spots for reason in spot.reasons}
         checked = tuple(reason for reason in scorer.weights if reason not in hidden)
         if scorer.words.reads_defects:

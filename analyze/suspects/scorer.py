@@ -80,9 +80,6 @@ _FLOORS = {
 _FLOOR = 0.1
 # The range of a z-score. Being much better than usual in one signal does not cancel the others.
 _LOWEST, _HIGHEST = -2.0, 10.0
-# The skill at which the model's signals start to count, and at which they count in full. A
-# translator needs more, because it gets some skill without reading its source.
-_SKILL = {"seq2seq": (0.25, 0.8), "causal": (0.05, 0.35), "masked": (0.05, 0.35)}
 # Pair signals count in full where mismatched pairs lie this many deviations from real ones.
 _SEPARATION = 2.5
 _MISMATCHED_ROWS = 600
@@ -142,7 +139,7 @@ class SuspectScorer:
         counted = (
             ordinary & scorer.model.best_occurrences(seen) & (odds[:, _FITTED:].max(axis=1) < 0)
         )
-        some, usable = odds[counted], scorer.is_model_usable(seen.frame)[counted]
+        some, usable = odds[counted], scorer.is_model_usable(seen)[counted]
         # Nor do other faults make a free translation any likelier to be wrong.
         too_rare = tuple(
             name
@@ -186,7 +183,7 @@ class SuspectScorer:
                 signal_weights["log_stop_loss"] = float(np.clip(gap / _SEPARATION, 0, 1))
         best = model.best_occurrences(seen)
         use = _source_use(seen, best) if seen.decoder.task == "seq2seq" else None
-        weak = np.median(_trust(model, seen.decoder, seen.frame)[best]) < _WEAK_TRUST
+        weak = np.median(model.trust(seen)[best]) < _WEAK_TRUST
         weak = bool(weak or (use is not None and use < WEAK_SOURCE_USE))
         limits = LengthLimits.fit(seen)
         scorer = cls(
@@ -213,13 +210,9 @@ class SuspectScorer:
     def weights(self) -> reasons.Weights:
         return self.weight_sets[self.pair_kind]
 
-    def trust(self, frame: pl.DataFrame) -> Array:
-        """From 0 to 1: the weight of the model's signals at each row's stage."""
-        return _trust(self.model, self.decoder, frame)
-
-    def is_model_usable(self, frame: pl.DataFrame) -> Array:
+    def is_model_usable(self, seen: Occurrences) -> Array:
         """Whether the model was strong enough, at each row's stage, to make the row a suspect."""
-        return (self.trust(frame) >= _WEAK_TRUST) & (not self.weak)
+        return (self.model.trust(seen) >= _WEAK_TRUST) & (not self.weak)
 
     def supported(self, odds: Array, usable: Array) -> Array:
         """The log odds of only those reasons that may make each row a suspect.
@@ -236,7 +229,7 @@ class SuspectScorer:
     ) -> dict[str, Array]:
         """Each signal's z-score, discounted by how far it can be relied on."""
         length, stage = _length(self.text, seen), self.model.stages.of(seen.frame)
-        trust, found = self.trust(seen.frame), {}
+        trust, found = self.model.trust(seen), {}
         signals = signals or self.text.signals(seen) | self.model.signals(seen)
         for name, values in signals.items():
             staged = name in MODEL_SIGNALS
@@ -281,13 +274,6 @@ class SuspectScorer:
         for name, rows in self.limits.explained_reasons(seen).items():
             ruled_out[rows, reasons.FAULTS.index(name)] = True
         return np.where(ruled_out, odds.clip(max=_RULED_OUT), odds)
-
-
-def _trust(model: ModelBaseline, decoder: ExampleDecoder, frame: pl.DataFrame) -> Array:
-    low, high = _SKILL[decoder.task]
-    trust = ((model.skill[model.stages.of(frame)] - low) / (high - low)).clip(0, 1)
-    # At a spike it may be the model that has gone wrong.
-    return trust * np.where((frame["reason"] == SPIKE).fill_null(False).to_numpy(), 0.25, 1)
 
 
 def _source_use(seen: Occurrences, rows: np.ndarray) -> float | None:

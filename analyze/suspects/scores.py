@@ -42,7 +42,7 @@ def score_occurrences(
         odds: Their `log_odds`, if those have been computed already.
     """
     labels, odds = seen.labels, scorer.log_odds(seen) if odds is None else odds
-    weight = _LEAST_WEIGHT + scorer.trust(seen.frame) ** 2 * (labels.lengths > 0)
+    weight = _LEAST_WEIGHT + scorer.model.trust(seen) ** 2 * (labels.lengths > 0)
     right, wrong = _outcomes(seen)
     names = ("example_id", "row_id", "group", "step", "split")
     answers = scorer.pair_kind == "answers"
@@ -50,7 +50,7 @@ def score_occurrences(
     occurrences = seen.frame.select(*names, key_column()).with_columns(
         *(pl.Series(reason, odds[:, index]) for index, reason in enumerate(reasons.FAULTS)),
         weight=weight,
-        usable=scorer.is_model_usable(seen.frame),
+        usable=scorer.is_model_usable(seen),
         refusal=pl.Series(list(map(is_refusal, seen.texts))) if answers else pl.lit(False),
         loss=pl.Series(labels.mean(seen.loss), nan_to_null=True),
         confidence=pl.Series(labels.mean(np.exp(-seen.loss)), nan_to_null=True),

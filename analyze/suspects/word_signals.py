@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import takewhile
+from os.path import commonprefix
 
 import numpy as np
 import polars as pl
@@ -52,8 +52,7 @@ class WordBaseline:
         distinct = sources.unique().to_list()
         opening = _common_start(distinct)
         closing = _common_start([source[len(opening) :][::-1] for source in distinct])[::-1]
-        blank = cls(opening, closing, (UNKNOWN, UNKNOWN), False, {}, False)
-        sources = blank._without_template(sources)
+        sources = sources.str.strip_prefix(opening).str.strip_suffix(closing)
         languages = _language(sources), _language(texts)
         readable = set(languages) <= set(negation.LANGUAGES)
         negated = 0
@@ -157,8 +156,7 @@ class WordBaseline:
 
 
 def _common_start(texts: list[str]) -> str:
-    columns = zip(*texts, strict=False) if len(texts) > 1 else ()
-    return "".join(same[0] for same in takewhile(lambda column: len(set(column)) == 1, columns))
+    return commonprefix(texts) if len(texts) > 1 else ""  # noqa: RUF071 (not paths)
 
 
 def _language(texts: pl.Series) -> str:

@@ -31,21 +31,16 @@ def read_json(text: str, by_line: bool) -> Table:
     return tabulate("JSONL", _lines(text), "line")
 
 
-def item_spans(text: str) -> list[Span]:
-    """Where each item lies in the text of a table whose unit is "item"."""
+def item_spans(text: str, nested: str | None) -> list[list[Span]]:
+    """Where the items of `text` lie: one list of all, or each item's own under the key `nested`."""
     start = _skip(text, 0)
     first, end = _value(text, start)
-    if _skip(text, end) < len(text) or _items(first) is None:
-        return [span for _, span in _values(text, start)]
-    if isinstance(first, dict):
-        start = _member(text, start, _wrapper(first))
-    return [span for _, span in _values(text, start + 1)]
-
-
-def pair_spans(text: str, key: str) -> list[list[Span]]:
-    """For each document in `text`, where the pairs lie that it lists under `key`."""
-    lists = (_member(text, start, key) for start, _ in item_spans(text))
-    return [[span for _, span in _values(text, start + 1)] for start in lists]
+    if _skip(text, end) == len(text) and _items(first) is not None:
+        start = (_member(text, start, _wrapper(first)) if isinstance(first, dict) else start) + 1
+    starts = [start]
+    if nested:
+        starts = [_member(text, item, nested) + 1 for _, (item, _) in _values(text, start)]
+    return [[span for _, span in _values(text, at)] for at in starts]
 
 
 def _member(text: str, start: int, key: str | None) -> int:

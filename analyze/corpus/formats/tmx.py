@@ -35,11 +35,13 @@ def read_tmx(text: str) -> Table:
 
 
 def unit_spans(text: str) -> list[Span]:
-    """Where each <tu> element lies in `text`."""
+    """Where each <tu> element lies in `text`, with the white space before it."""
     spans, start = [], 0
     for tag in _TAGS.finditer(text):
         if tag["start"]:
             start = tag.start()
+            while text[start - 1].isspace():
+                start -= 1
         if tag["end"] or tag[0].endswith("/>"):
             spans.append((start, tag.end()))
     return spans

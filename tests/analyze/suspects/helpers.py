@@ -8,7 +8,7 @@ import torch
 from click.testing import CliRunner
 
 from analyze.cli import main
-from analyze.suspects.ranking import Ranking
+from analyze.suspects.ranking import Ranking, with_text
 from dumper import Dumper
 
 WORDS = 120
@@ -104,7 +104,7 @@ def record(path, pairs, task="seq2seq", skill=lambda step: 9.0, split="train", *
 
 
 def ranking_of(dump):
-    return pl.concat(Ranking(dump))
+    return with_text(dump, pl.concat(Ranking(dump)))
 
 
 def run(*arguments):

@@ -100,7 +100,7 @@ def test_spilling_to_disk_changes_nothing(tmp_path, monkeypatch):
     whole = ranked(tmp_path)
     monkeypatch.setattr(ranking, "_PART_BYTES", 40_000)
     monkeypatch.setattr("analyze.dump.frames._BATCH_FILES", 1)
-    assert len(list(Ranking(analyze.load(tmp_path)).parts())) > 3
+    assert len(list(Ranking(analyze.load(tmp_path)))) > 3
     assert_frame_equal(ranked(tmp_path, cache=False), whole)
 
 
