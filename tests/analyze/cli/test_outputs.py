@@ -71,5 +71,5 @@ def test_the_cache_holds_no_examples(original, tmp_path, cache):
             for name in archive.namelist()[1:]:
                 columns |= pl.read_ipc(archive.read(name)).schema
     texts = {name for name, kind in columns.items() if kind == pl.String}
-    assert texts == {"split", "group", "name"}
+    assert texts == {"split", "group", "name", "reason"}  # why a step was recorded
     assert {name for name, kind in columns.items() if kind.is_nested()} == {"row_hashes"}
