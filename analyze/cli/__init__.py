@@ -1,5 +1,6 @@
 """The `analyze` command. Subcommand NAME is `command` in `analyze/cli/NAME.py`."""
 
+import gc
 import io
 import os
 import sys
@@ -29,6 +30,7 @@ _COMMANDS = (
     "compare",
 )
 _BROKEN_PIPE, _INTERRUPTED = 141, 130  # as a shell reports these signals
+_GC_THRESHOLD = 500_000
 
 
 class _Failure(click.ClickException):
@@ -81,6 +83,8 @@ def main(ctx: click.Context) -> None:
       analyze check runs/a --strict   exit with 1 if the run has a problem
       analyze show --follow           watch a run while it trains
     """
+    # Commands make very many small objects. Searching them for cycles would cost a fifth more time.
+    gc.set_threshold(_GC_THRESHOLD)
     if os.environ.get("NO_COLOR"):
         ctx.color = False
     if isinstance(sys.stdout, io.TextIOWrapper):

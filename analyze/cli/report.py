@@ -1,6 +1,5 @@
 """`analyze report`."""
 
-import gc
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
@@ -16,8 +15,6 @@ from analyze.cli.options import (
     overwrite_option,
 )
 from reports.locale import tr
-
-_GC_THRESHOLD = 500_000
 
 
 @click.command("report", short_help="Write a report on a training run.")
@@ -73,8 +70,6 @@ def command(
       analyze report --follow
       analyze report --no-text -o shared.html
     """
-    # A report is a great many small objects, and searching them for cycles costs a tenth more time.
-    gc.set_threshold(_GC_THRESHOLD)
     from analyze.progress import tell
     from analyze.report.build import build_report, check_destination
     from analyze.report.tensorboard import check_tensorboard, write_scalars
