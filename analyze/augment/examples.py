@@ -43,11 +43,9 @@ class OriginalExample:
 class AugmentedExample:
     """A new example: `original` with each of `swaps` made."""
 
-    example_id: str
+    original: OriginalExample
     parts: tuple[Part, ...]
-    original: tuple[Part, ...]
     swaps: tuple[Replacement, ...]
-    row: Row | None = None
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """The rules for what is never replaced, whatever score a model gives it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Collection, Sequence
 
 from analyze.augment.examples import Replacement
 from analyze.text import chinese, function_words
@@ -15,6 +13,8 @@ from analyze.text.words import term_spans
 
 _SENTENCE_START = re.compile(r"(\A|[.!?。！？:\n]|\A\s*[-*•])[\s\"'“‘„«(\[]*\Z")
 _TITLE = re.compile(r"\b(Mrs?|Ms|Dr|Prof|St|Mt|Herrn?|Frau|[A-Z])\.?\s+\Z")
+_NUMBER = re.compile(r"[\d%$€£°]\s*\Z")
+_HAN_NUMBER = re.compile(rf"[\d{function_words.CHINESE_NUMERALS}]\s*\Z")
 _ADVERBS = ("十分", "许多", "很多")  # jieba's dictionary tags these as numbers
 # Code, addresses, markup and special tokens.
 _LITERAL = re.compile(
@@ -24,32 +24,33 @@ _LITERAL = re.compile(
 )
 
 
-@dataclass(frozen=True)
 class ReplacementFilter:
-    """`names` and `protect` hold keys, as `language.key` gives them. `phrases` stay whole."""
+    """Rejects replacements, whether they come from a dump or from a model.
 
-    language: Language
-    names: frozenset[str]
-    protect: frozenset[str]
-    phrases: tuple[str, ...] = ()
+    Args:
+        language: The language of the text.
+        names: The keys of the corpus's names, as `language.key` gives them.
+        protect: The user's words and phrases, which are never replaced or inserted.
+        phrases: More phrases that stay whole.
+    """
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         language: Language,
         names: frozenset[str],
-        protect: Sequence[str],
-        whole: Sequence[str] = (),
-    ) -> Self:
-        keys = {form for word in protect for form in (language.key(word), word.lower())}
-        phrases = [word for word in protect if " " in word or chinese.is_han(word)]
-        return cls(language, names, frozenset(keys), (*phrases, *whole))
+        protect: Collection[str],
+        phrases: Sequence[str] = (),
+    ) -> None:
+        self.language, self._names = language, names
+        own = {form for word in protect for form in (language.key(word), word.lower())}
+        self._protected = own | protected_words(language.code)
+        self._phrases = [*(p for p in protect if " " in p or chinese.is_han(p)), *phrases]
 
     def protected_characters(self, texts: Sequence[str]) -> list[bytearray]:
-        """For each character: whether it is in code, an address, markup or one of `phrases`."""
+        """For each character: whether it is in code, an address, markup or a protected phrase."""
         marks = [bytearray(len(text)) for text in texts]
         literals = ((n, *m.span()) for n, text in enumerate(texts) for m in _LITERAL.finditer(text))
-        for line, start, end in (*literals, *term_spans(texts, self.phrases, overlapping=True)):
+        for line, start, end in (*literals, *term_spans(texts, self._phrases, overlapping=True)):
             marks[line][start:end] = b"\1" * (end - start)
         return marks
 
@@ -64,16 +65,18 @@ class ReplacementFilter:
             and not _is_already_nearby(text, swap)
         )
 
-    def allows_position(self, text: str, start: int, end: int) -> bool:
-        """False if `text[start:end]` is a name, a unit or a part of a longer word."""
+    def allows_position(self, text: str, protected: bytearray, start: int, end: int) -> bool:
+        """False if `text[start:end]` is `protected`, a name, a unit or a part of a longer word."""
         before, word, after = (
             text[max(0, start - 40) : start],
             text[start:end],
             text[end : end + 40],
         )
         return not (
-            self._is_name(before, word, after, nearby(text, start, end))
-            or self._is_unit(before, word)
+            any(protected[start:end])
+            or self._is_name(before, word, after, nearby(text, start, end))
+            # A word right after a number is what the number counts: "5 tablets", "3 例".
+            or (_HAN_NUMBER if chinese.is_han(word) else _NUMBER).search(before)
             or re.search(r"\w[-'’]\Z", before)
             or re.match(r"[-'’]\w|\d", after)
         )
@@ -82,9 +85,7 @@ class ReplacementFilter:
         """False for protected words, names, numbers, units, negations and function words."""
         key = self.language.key(word)
         spellings = {key, chinese.fold_script(word).lower()}
-        if spellings & self.protect or key in self.names or any(map(str.isdigit, word)):
-            return False
-        if spellings & protected_words(self.language.code):
+        if spellings & self._protected or key in self._names or any(map(str.isdigit, word)):
             return False
         if chinese.is_han(word):
             counted_or_named = chinese.part_of_speech(word).startswith(("m", "q", "nr", "ns", "nt"))
@@ -107,12 +108,6 @@ class ReplacementFilter:
             return False
         continued = re.match(r" (?!I\b)(\w)", after)
         return not _SENTENCE_START.search(before) or bool(continued and continued[1].isupper())
-
-    def _is_unit(self, before: str, word: str) -> bool:
-        """A word right after a number is what the number counts: "5 tablets", "3 例"."""
-        if chinese.is_han(word):
-            return re.search(rf"[\d{function_words.CHINESE_NUMERALS}]\s*\Z", before) is not None
-        return re.search(r"[\d%$€£°]\s*\Z", before) is not None
 
 
 def _is_already_nearby(text: str, swap: Replacement) -> bool:

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
 from analyze.augment.examples import ExampleSet, OriginalExample, Replacement
 from analyze.augment.filters import ReplacementFilter
-from analyze.augment.inputs import inputs_from_dump
+from analyze.augment.inputs import read_examples
 from analyze.augment.options import AugmentOptions
 from analyze.corpus import Corpus
 from analyze.dump import Dump
@@ -18,10 +19,9 @@ from analyze.progress import track, working
 from analyze.synonyms.mine import mine
 from analyze.text import chinese, grammar
 from analyze.text.language import Language
-from analyze.text.words import FOLLOWS_A_WORD, split_words, with_character_offsets
+from analyze.text.words import FOLLOWS_A_WORD, words_in_chunks
 from reports.locale import tr
 
-_CHUNK = 50_000
 _EDGE = ""  # punctuation, or the end of the text
 _CONTENT = "*"  # any neighbour that is no function word
 # A synonym that should have had a neighbour this often, and never had it, does not take it.
@@ -33,14 +33,6 @@ _MIN_OVERLAP, _CHANCE = 0.7, 0.6
 # they do not share: "money" in "money in the bank", where the source allows "bench" too.
 _REACH = 5
 _MIN_RATIO = 2.0  # a log-likelihood ratio
-
-
-@dataclass
-class _Side:
-    """One word's neighbours on one side: as they are, and with content words run together."""
-
-    words: Counter[str] = field(default_factory=Counter)
-    kinds: Counter[str] = field(default_factory=Counter)
 
 
 class CorpusUsage:
@@ -59,17 +51,47 @@ class CorpusUsage:
         edited = {e.parts[swap.part].text for e in examples for swap in e.swaps}
         texts = sorted({p.text for e in examples for p in e.parts if p.role in EDITABLE})
         self._counts: Counter[str] = Counter()
-        self._sides: dict[str, tuple[_Side, _Side]] = defaultdict(lambda: (_Side(), _Side()))
-        self._nearby: dict[str, Counter[str]] = defaultdict(Counter)
-        self._around: dict[tuple[str, int], tuple[str, str, list[str]]] = {}
-        for text, start, word, left, right, nearby in self._occurrences(texts, wanted, terms):
-            self._counts[word] += 1
-            self._nearby[word].update(nearby)
-            for side, neighbour in zip(self._sides[word], (left, right), strict=True):
-                side.words[neighbour] += 1
-                side.kinds[self._kind(neighbour)] += 1
-            if text in edited:
-                self._around[text, start] = (left, right, nearby)
+        # By a word and a column of `_neighbours`: how often that column has each value.
+        self._seen: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._around: dict[tuple[str, int], dict[str, Any]] = {}
+        for words in words_in_chunks(texts, terms):
+            for row in self._neighbours(words).filter(pl.col("word").is_in(wanted)).to_dicts():
+                self._counts[row["word"]] += 1
+                self._seen[row["word"], "nearby"].update(row["nearby"])
+                for column in ("left", "right", "left_kind", "right_kind"):
+                    self._seen[row["word"], column][row[column]] += 1
+                if texts[row["line"]] in edited:
+                    self._around[texts[row["line"]], row["char_start"]] = row
+
+    def _neighbours(self, words: pl.DataFrame) -> pl.DataFrame:
+        """Each word's key, those to its `left` and `right`, and the content words `nearby`.
+
+        `left_kind` and `right_kind` are the same, with all content words counted as one.
+        """
+        keys = {word: self._key(word) for word in words["word"].unique()}
+        content = [key for key in keys.values() if not self._language.is_function_word(key)]
+        key, line, edge = pl.col("word"), pl.col("line"), pl.lit(_EDGE)
+        kind = pl.when("content").then(pl.lit(_CONTENT)).otherwise(key)
+        nearby = (
+            pl.when(line == line.shift(by)).then(pl.when("content").then(key).shift(by))
+            for by in range(-_REACH, _REACH + 1)
+            if by
+        )
+        before, after = pl.when(FOLLOWS_A_WORD), pl.when(FOLLOWS_A_WORD.shift(-1))
+        return (
+            words.with_columns(key.replace_strict(keys, return_dtype=pl.String))
+            .with_columns(content=key.is_in(content))
+            .select(
+                "line",
+                "char_start",
+                "word",
+                left=before.then(key.shift()).otherwise(edge),
+                left_kind=before.then(kind.shift()).otherwise(edge),
+                right=after.then(key.shift(-1)).otherwise(edge),
+                right_kind=after.then(kind.shift(-1)).otherwise(edge),
+                nearby=pl.concat_list(nearby).list.drop_nulls().list.unique(),
+            )
+        )
 
     def supports(self, text: str, swap: Replacement, strict: bool) -> bool:
         """Whether the corpus allows a replacement.
@@ -85,35 +107,29 @@ class CorpusUsage:
         word, synonym = self._key(swap.word), self._key(swap.synonym)
         # This occurrence itself says nothing about the word's habits.
         scale = self._counts[synonym] / max(1, self._counts[word] - 1)
-        left, right, nearby = around
-        sides = zip(self._sides[word], self._sides[synonym], (left, right), strict=True)
-        attested = _alike(self._sides[word][1].kinds, self._sides[synonym][1].kinds)
-        attested = attested and not any(self._prefers(other, word, synonym) for other in nearby)
-        contradicted = False
-        for ours, theirs, neighbour in sides:
-            expected, seen = (ours.words[neighbour] - 1) * scale, theirs.words[neighbour]
-            contradicted |= expected >= _EXPECTED and seen < expected / 10
-            kind = self._kind(neighbour)
-            attested &= theirs.kinds[kind] >= max(1, (ours.kinds[kind] - 1) * scale / 3)
+        attested = _alike(self._seen[word, "right_kind"], self._seen[synonym, "right_kind"])
+        attested &= not any(self._prefers(other, word, synonym) for other in around["nearby"])
+        for side, kind in (("left", "left_kind"), ("right", "right_kind")):
+            ours, theirs = (self._seen[key, side][around[side]] for key in (word, synonym))
+            if (expected := (ours - 1) * scale) >= _EXPECTED and theirs < expected / 10:
+                return False
             # A neighbour that the word keeps returning to may make a fixed phrase with it.
-            attested &= seen > 0 or not (ours.words[neighbour] > 1 or self._may_agree(swap.word))
-        return not contradicted and (attested or not strict)
+            attested &= theirs > 0 or not (ours > 1 or self._may_agree(swap.word))
+            ours, theirs = (self._seen[key, kind][around[kind]] for key in (word, synonym))
+            attested &= theirs >= max(1, (ours - 1) * scale / 3)
+        return attested or not strict
 
     def _prefers(self, other: str, word: str, synonym: str) -> bool:
         """Whether `other` is near `word`, rather than `synonym`, more often than by chance."""
         uses = max(1, self._counts[word] - 1)
         fraction = uses / (uses + self._counts[synonym])
-        ours, theirs = self._nearby[word][other] - 1, self._nearby[synonym][other]
+        ours, theirs = self._seen[word, "nearby"][other] - 1, self._seen[synonym, "nearby"][other]
         total = ours + theirs
         if ours <= max(0, fraction * total):
             return False
         cells = ((ours, fraction), (theirs, 1 - fraction))
         ratio = sum(count * math.log(count / total / chance) for count, chance in cells if count)
         return ratio >= _MIN_RATIO
-
-    def _kind(self, neighbour: str) -> str:
-        plain = neighbour == _EDGE or self._language.is_function_word(neighbour)
-        return neighbour if plain else _CONTENT
 
     def _may_agree(self, word: str) -> bool:
         """Whether its neighbours may show its gender or case, which only the corpus knows."""
@@ -126,33 +142,6 @@ class CorpusUsage:
         if self._language.code == "en":
             return "a" if word.lower() == "an" else self._language.key(word)
         return chinese.fold_script(word).casefold()
-
-    def _occurrences(
-        self, texts: list[str], wanted: set[str], terms: Sequence[str]
-    ) -> Iterator[tuple[str, int, str, str, str, list[str]]]:
-        for first in range(0, len(texts), _CHUNK):
-            chunk = texts[first : first + _CHUNK]
-            words = split_words(chunk, terms)
-            keys = {word: self._key(word) for word in words["word"].unique()}
-            key = pl.col("word").replace_strict(keys, return_dtype=pl.String)
-            joined = FOLLOWS_A_WORD
-            content = pl.when(key.is_in([k for k in keys.values() if self._kind(k) != k])).then(key)
-            nearby = (
-                pl.when(pl.col("line") == pl.col("line").shift(by)).then(content.shift(by))
-                for by in range(-_REACH, _REACH + 1)
-                if by
-            )
-            found = words.select(
-                "line",
-                "start",
-                key,
-                left=pl.when(joined).then(key.shift()).otherwise(pl.lit(_EDGE)),
-                right=pl.when(joined.shift(-1)).then(key.shift(-1)).otherwise(pl.lit(_EDGE)),
-                nearby=pl.concat_list(nearby).list.drop_nulls().list.unique(),
-            )
-            found = found.with_columns(with_character_offsets(chunk, words)["start"])
-            for line, *rest in found.filter(pl.col("word").is_in(wanted)).iter_rows():
-                yield chunk[line], *rest
 
 
 def _alike(ours: Counter[str], theirs: Counter[str]) -> bool:
@@ -180,8 +169,13 @@ def replacements_from_dump(
     """
     listed = [word for pair in options.pairs or () for word in pair]
     thesaurus = mine(dump, options.terms, options.language, known=listed)
-    inputs, language = inputs_from_dump(dump, options, corpus, thesaurus), thesaurus.language
-    rules = ReplacementFilter.of(language, thesaurus.names, options.protect)
+    usable = (
+        pl.col("trusted") if options.threshold is None else pl.col("score") >= options.threshold
+    )
+    thesaurus = replace(thesaurus, pairs=thesaurus.pairs.filter(usable))
+    inputs = read_examples(dump, corpus, options, thesaurus)
+    language = thesaurus.lexicon.language
+    rules = ReplacementFilter(language, thesaurus.lexicon.names, options.protect)
     with working(tr("counting neighbouring words")):
         usage = CorpusUsage(inputs.examples, language, options.terms)
     proposed = [example for example in inputs.examples if example.swaps]
@@ -208,8 +202,7 @@ def _filtered(
         synonym = grammar.spell_like(found.synonym, found.word, nearby, rules.language)
         swap, before = replace(found, synonym=synonym), text[max(0, start - 60) : start]
         if (
-            not any(protected[swap.part][start:end])
-            and rules.allows_position(text, start, end)
+            rules.allows_position(text, protected[swap.part], start, end)
             and rules.allows(text, swap)
             and grammar.same_inflection(swap.word, synonym, before, rules.language)
             and usage.supports(text, swap, strict=not listed)

@@ -10,6 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from analyze.augment.examples import ExampleSet, OriginalExample, Replacement
 from analyze.augment.filters import ReplacementFilter
 from analyze.augment.options import AugmentOptions
@@ -20,7 +22,8 @@ from analyze.models.substitutes import SURE
 from analyze.models.substitutes.finder import Finder
 from analyze.models.substitutes.slots import Slot
 from analyze.progress import track
-from analyze.synonyms.terms import compounds, find_words, word_spans
+from analyze.synonyms.terms import compounds, find_words
+from analyze.text.words import words_in_chunks
 from reports.locale import Phrase, tr
 
 _OTHER_SIDE = {"source": "target", "target": "source"}
@@ -56,34 +59,27 @@ class _EditableWords:
         listed = [word for pair in options.pairs or () for word in pair]
         self._terms = (*options.terms, *compounds(listed))
         texts = sorted({p.text for e in examples for p in e.parts if p.role in self._roles})
-        found = find_words(texts, self._terms, options.language)
-        lexicon, language = found.lexicon, found.lexicon.language
-        self.lexicon = lexicon
-        self._partners: dict[str, list[str]] | None = None
-        if options.pairs is not None:
-            self._partners = defaultdict(list)
-            for word, other in options.pairs:
-                self._partners[language.key(word)].append(other)
-                self._partners[language.key(other)].append(word)
-        # Half of "public health" has no synonym. What the user listed is meant, wherever it is.
-        whole = () if options.pairs else tuple(found.phrases)
-        self.rules = ReplacementFilter.of(language, lexicon.names, options.protect, whole)
-        usable = lexicon.forms.filter(lexicon.entries["usable"].gather(lexicon.forms["entry"]))
-        self._replaceable = {
-            word
-            for word in usable["word"]
-            if self.rules.allows_word(word)
-            and (
-                self._is_known(word)
-                if self._partners is None
-                else language.key(word) in self._partners
+        self.lexicon, phrases = find_words(texts, self._terms, options.language)
+        language = self.lexicon.language
+        self._partners: dict[str, tuple[str, ...]] = {}
+        for word, other in (way for pair in options.pairs or () for way in (pair, pair[::-1])):
+            self._partners[language.key(word)] = (
+                *self._partners.get(language.key(word), ()),
+                other,
             )
-        }
-
-    def _is_known(self, word: str) -> bool:
-        """A word that no dictionary has is a name, a typo, or a term that has no synonym."""
-        language = self.rules.language
-        return word in self._terms or language.knows(word) or not language.has_dictionary
+        # Half of "public health" has no synonym. What the user listed is meant, wherever it is.
+        whole = () if options.pairs else phrases
+        self.rules = ReplacementFilter(language, self.lexicon.names, options.protect, whole)
+        words = filter(self.rules.allows_word, self.lexicon.usable["word"])
+        if options.pairs:
+            self._replaceable = {word for word in words if language.key(word) in self._partners}
+        else:
+            # A word that no dictionary has is a name, a typo, or a term that has no synonym.
+            self._replaceable = {
+                word
+                for word in words
+                if word in self._terms or language.knows(word) or not language.has_dictionary
+            }
 
     def __call__(self, examples: Sequence[OriginalExample]) -> list[list[_EditableWord]]:
         language = self.rules.language
@@ -96,15 +92,17 @@ class _EditableWords:
         texts = [part.text for *_, part in parts]
         protected = self.rules.protected_characters(texts)
         found: list[list[_EditableWord]] = [[] for _ in examples]
-        for line, start, end, word in word_spans(texts, self._terms):
+        words = pl.concat(words_in_chunks(texts, self._terms))
+        for line, start, end, word in words["line", "char_start", "char_end", "word"].iter_rows():
             (index, number, part), text = parts[line], texts[line]
-            if word not in self._replaceable or any(protected[line][start:end]):
-                continue
-            if self.rules.allows_position(text, start, end):
-                key, other = language.key(word), _OTHER_SIDE.get(part.role)
-                source = examples[index].text_of(other)
-                among = None if self._partners is None else tuple(self._partners[key])
-                slot = Slot(text, start, end, language, source, among)
+            if word in self._replaceable and self.rules.allows_position(
+                text, protected[line], start, end
+            ):
+                key, source = (
+                    language.key(word),
+                    examples[index].text_of(_OTHER_SIDE.get(part.role)),
+                )
+                slot = Slot(text, start, end, language, source, self._partners.get(key))
                 found[index].append(_EditableWord(number, key, slot))
         return found
 
@@ -140,14 +138,11 @@ class _ReplacementSearch:
 
     def _search(self, examples: list[OriginalExample], needed: int) -> list[list[Replacement]]:
         waiting = self._words(examples)
-        self._guess([word for words in waiting for word in words])
+        new = {w.key: w.slot for words in waiting for w in words if w.key not in self._guesses}
+        self._guesses |= {key: self._finder.model.guess_score(slot) for key, slot in new.items()}
         swaps: list[list[Replacement]] = [[] for _ in examples]
         reasons = [self._reason(words) for words in waiting]
-        good_enough = (
-            max(self._options.min_score, SURE)
-            if self._options.pairs is None
-            else self._options.min_score
-        )
+        good_enough = max(self._options.min_score, 0 if self._options.pairs else SURE)
         for _ in range(_TRIES * needed):
             asked = [
                 (index, word)
@@ -175,10 +170,6 @@ class _ReplacementSearch:
         if not words:
             return _ALL_PROTECTED if self._options.pairs is None else _NOT_LISTED
         return _LOW_SCORE if any(self._finder.model.can_read(p.slot) for p in words) else UNREADABLE
-
-    def _guess(self, words: list[_EditableWord]) -> None:
-        new = {word.key: word.slot for word in words if word.key not in self._guesses}
-        self._guesses |= zip(new, self._finder.model.guess_scores(list(new.values())), strict=True)
 
     def _take(self, words: list[_EditableWord]) -> _EditableWord | None:
         """Remove and return the most promising word, and drop its other occurrences in the row."""

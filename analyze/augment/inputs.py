@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -31,24 +30,24 @@ _SWAPS = {"record": pl.Int64, **_SWAP, "score": pl.Float64, "probability": pl.Fl
 _SPACELESS_SCHEMES = ("wordpiece", "suffix", "words")
 
 
-def inputs_from_corpus(corpus: Corpus) -> ExampleSet:
-    """Every row of `corpus`, with no replacements yet."""
-    parts = [parts_of(row, "causal" if row.messages else "seq2seq") for row in corpus.rows]
-    rows = zip(corpus.rows, parts, strict=True)
-    return ExampleSet.of([OriginalExample(str(row.number), own, (), row) for row, own in rows])
-
-
-def inputs_from_dump(
-    dump: Dump, options: AugmentOptions, corpus: Corpus | None, thesaurus: Thesaurus | None = None
+def read_examples(
+    dump: Dump | None,
+    corpus: Corpus | None,
+    options: AugmentOptions,
+    thesaurus: Thesaurus | None = None,
 ) -> ExampleSet:
-    """The distinct examples of a dump's train and corpus splits.
+    """The distinct examples of a dump's train and corpus splits, or else every row of a corpus.
 
     Args:
-        dump: The recorded run.
-        options: The command's options.
+        dump: The recorded run, if there is one.
         corpus: If given, each example has the text of its row, not that of its decoded tokens.
-        thesaurus: If given, each example has the replacements that are in its top-k lists.
+        options: The command's options.
+        thesaurus: If given, each example has those of its pairs that are in the top-k lists.
     """
+    if dump is None:
+        rows = corpus.rows if corpus else ()
+        parts = ((row, parts_of(row, "causal" if row.messages else "seq2seq")) for row in rows)
+        return ExampleSet.of([OriginalExample(str(row.number), own, (), row) for row, own in parts])
     require_vocabulary(dump)
     frames = scan(dump, _ExampleJob(PassageDecoder.of(dump), thesaurus, options))
     swaps = frames["swaps"].sort(*_SWAP).drop("step").rows_by_key("key")
@@ -90,7 +89,14 @@ class _ExampleJob(Job):
         # The mined records go first, because `substitutions` numbers those alone.
         mined = minable(self.thesaurus.first_step if self.thesaurus else 0)
         frame = pl.concat([frame.filter(mined), frame.filter(~mined)])
-        candidates = self._candidates(frame.filter(mined))
+        candidates: dict[int, list[tuple]] = {}
+        if self.thesaurus and not frame.filter(mined).is_empty():
+            candidates = (
+                substitutions(frame, self.thesaurus, self.options.pairs)
+                .filter(pl.col("probability") >= self.options.min_probability)
+                .select("record", "word", "position", "tokens", "candidate", "score", "probability")
+                .rows_by_key("record")
+            )
         examples, swaps = [], []
         rows = zip(frame.select("example_id", minable()).rows(), self.decoder(frame), strict=True)
         for index, ((example_id, is_mined), passage) in enumerate(rows):
@@ -102,21 +108,8 @@ class _ExampleJob(Job):
         table = pl.DataFrame(examples, _EXAMPLES, orient="row")
         table = table.with_columns(key=pl.concat_list("id", "texts").list.join("\0").hash())
         found = pl.DataFrame(swaps, _SWAPS, orient="row")
-        found = found.with_columns(
-            key=table["key"].gather(found["record"]), step=frame["step"].gather(found["record"])
-        )
+        found = found.with_columns(table["key"][found["record"]], frame["step"][found["record"]])
         return {"examples": table, "swaps": found.drop("record")}
-
-    def _candidates(self, records: pl.DataFrame) -> dict[int, list[tuple]]:
-        if self.thesaurus is None or records.is_empty():
-            return {}
-        threshold = self.options.threshold
-        found = substitutions(records, self.thesaurus, self.options.pairs).filter(
-            pl.col("trusted") if threshold is None else pl.col("score") >= threshold,
-            pl.col("probability") >= self.options.min_probability,
-        )
-        columns = ("record", "word", "position", "tokens", "candidate", "score", "probability")
-        return found.select(columns).rows_by_key("record")
 
     def merge(self, parts: Frames) -> Frames:
         # Where an example recurs, a replacement has the probability of its latest step.
@@ -152,7 +145,10 @@ def _moved(
     recorded = example.parts[swap.part].text
     before = table(recorded[: swap.start]).rpartition(LOST)[2]
     word, after = table(swap.word), table(recorded[swap.end :]).partition(LOST)[0]
-    for index in _likely_parts(swap.part, example.parts, parts):
+    # The row's answers are tried, starting with the one in the same place as the recorded answer.
+    answers = [index for index, part in enumerate(parts) if part.role in EDITABLE]
+    earlier = sum(part.role in EDITABLE for part in example.parts[: swap.part])
+    for index in answers[earlier:] + answers[:earlier]:
         text = parts[index].text
         own, context = text.translate(table), before + word + after
         # The recording can be a part of the row's text, or have a template's text around it.
@@ -171,13 +167,6 @@ def _moved(
             if unicodedata.normalize("NFKC", text[start:end]).casefold() == swap.word.casefold():
                 return replace(swap, part=index, start=start, word=text[start:end])
     return None
-
-
-def _likely_parts(index: int, recorded: tuple[Part, ...], parts: tuple[Part, ...]) -> Iterator[int]:
-    """The row's answers, starting with the one in the same place as the recorded answer."""
-    answers = [i for i, part in enumerate(parts) if part.role in EDITABLE]
-    earlier = sum(part.role in EDITABLE for part in recorded[:index])
-    yield from answers[earlier:] + answers[:earlier]
 
 
 def _intact(
@@ -205,14 +194,10 @@ def _intact(
 
 def _one_shape(examples: list[OriginalExample], warnings: list[Phrase]) -> list[OriginalExample]:
     """The examples in the most common format, because one file has one set of columns."""
-
-    def shape(example: OriginalExample) -> str:
-        return {"user": "assistant"}.get(role := example.parts[-1].role, role)
-
-    shapes = Counter(map(shape, examples))
-    if len(shapes) < 2:
+    shapes = [example.parts[-1].role.replace("user", "assistant") for example in examples]
+    if len(set(shapes)) < 2:
         return examples
-    usual, count = shapes.most_common(1)[0]
+    usual, count = Counter(shapes).most_common(1)[0]
     warnings.append(
         tr(
             "left out {count:,} examples whose format differs from the rest "
@@ -220,4 +205,4 @@ def _one_shape(examples: list[OriginalExample], warnings: list[Phrase]) -> list[
             count=len(examples) - count,
         )
     )
-    return [example for example in examples if shape(example) == usual]
+    return [example for example, shape in zip(examples, shapes, strict=True) if shape == usual]

@@ -9,6 +9,8 @@ from analyze.augment.options import AugmentOptions
 from analyze.corpus.editing import Editor
 from analyze.corpus.export import add_columns
 from analyze.corpus.reader import CorpusFile
+from analyze.corpus.rows import Message
+from analyze.examples.passages import Part
 from reports.locale import Phrase, join_list, tr
 
 SUFFIXES = (".jsonl", ".tsv", ".csv", ".parquet")
@@ -27,55 +29,50 @@ def as_objects(
         side: The side of a pair that was edited.
     """
     editor = Editor(file, source=side == "source") if file else None
-    for row in rows:
-        if not (file and editor and row.row):
-            yield _fields(row) | _history(row)
+    for new in rows:
+        row, is_chat = new.original.row, new.parts[0].role not in _TEXT_ROLES
+        fields: dict[str, Any] = {part.role: part.text for part in new.parts}
+        if is_chat:
+            fields = {"messages": _messages(new.parts, row.messages if row else ())}
+        if not (file and editor and row):
+            yield fields | _history(new, is_chat)
             continue
-        texts = [[part.text for part in parts] for parts in (row.original, row.parts)]
-        own, fields = editor.edited(row.row, *texts), _fields(row)
-        if "messages" in fields and not any(column.is_chat for column in file.layout.texts):
+        if is_chat and not any(column.is_chat for column in file.layout.texts):
             # Only some rows may have a system prompt or a history, and a file has one shape.
-            fields = {"prompt": row.parts[-2].text, "completion": row.parts[-1].text}
-        named = {"row_id": row.row.id} if file.layout.id else {}
-        yield add_columns(own | fields | own, _history(row) | {"row": row.row.number} | named)
+            fields = {"prompt": new.parts[-2].text, "completion": new.parts[-1].text}
+        texts = [[part.text for part in parts] for parts in (new.original.parts, new.parts)]
+        own, named = editor.edited(row, *texts), {"row_id": row.id} if file.layout.id else {}
+        yield add_columns(own | fields | own, _history(new, is_chat) | {"row": row.number} | named)
 
 
-def _is_chat(row: AugmentedExample) -> bool:
-    return row.parts[0].role not in _TEXT_ROLES
-
-
-def _fields(row: AugmentedExample) -> dict[str, Any]:
-    if not _is_chat(row):
-        return {part.role: part.text for part in row.parts}
-    turns = [{"role": part.role, "content": part.text} for part in row.parts]
-    for turn, own in zip(turns, row.row.messages if row.row else (), strict=False):
+def _messages(parts: Sequence[Part], originals: Sequence[Message] = ()) -> list[dict[str, Any]]:
+    """The turns of a chat, with any other fields that its `originals` have."""
+    turns = [{"role": part.role, "content": part.text} for part in parts]
+    for turn, own in zip(turns, originals, strict=False):
         turn |= own.extra or {}
-    return {"messages": turns}
+    return turns
 
 
-def _history(row: AugmentedExample) -> dict[str, Any]:
+def _history(new: AugmentedExample, is_chat: bool) -> dict[str, Any]:
     replacements = [
         {
-            **({"turn": swap.part} if _is_chat(row) else {}),
+            **({"turn": swap.part} if is_chat else {}),
             "start": swap.start,
             "word": swap.word,
             "synonym": swap.synonym,
             "score": round(swap.score, 3),
             **({} if swap.probability is None else {"probability": round(swap.probability, 4)}),
         }
-        for swap in row.swaps
+        for swap in new.swaps
     ]
-    original: object
-    if _is_chat(row):
-        original = [{"role": p.role, "content": p.text} for p in row.original]
-    else:
-        original = row.original[row.swaps[0].part].text
-    return {"example_id": row.example_id, "original": original, "replacements": replacements}
+    parts = new.original.parts
+    original = _messages(parts) if is_chat else parts[new.swaps[0].part].text
+    return {"example_id": new.original.id, "original": original, "replacements": replacements}
 
 
 def count_changed(rows: Sequence[AugmentedExample]) -> int:
     """The number of examples that gave at least one of `rows`."""
-    return len({(row.example_id, row.original) for row in rows})
+    return len({(row.original.id, row.original.parts) for row in rows})
 
 
 def notes(

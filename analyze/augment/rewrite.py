@@ -40,7 +40,7 @@ def new_examples(found: ExampleSet, options: AugmentOptions) -> list[AugmentedEx
         if (key := fingerprint(parts)) in taken:
             return None
         taken.add(key)
-        return AugmentedExample(example.id, parts, example.parts, swaps, example.row)
+        return AugmentedExample(example, parts, swaps)
 
     return list((_best if options.rows else _sampled)(found.examples, options, make))
 

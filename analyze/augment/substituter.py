@@ -11,7 +11,7 @@ from analyze.augment.rewrite import new_examples
 from analyze.errors import RanklensError
 from analyze.examples.passages import Part
 from analyze.models.options import ScoreOptions as ModelOptions
-from analyze.models.substitutes.finder import open_finder
+from analyze.models.substitutes.finder import Finder
 from analyze.models.substitutes.slots import Slot, Substitute
 from analyze.text.language import language_of, named_language
 from reports.locale import tr
@@ -50,7 +50,7 @@ class Substituter:
         options = ModelOptions(
             device=device, prefix=prefix, source_lang=source_lang, target_lang=target_lang
         )
-        self._finder = open_finder(os.fspath(model), options)
+        self._finder = Finder(os.fspath(model), options)
 
     def substitutes(
         self, text: str, start: int, end: int, *, source: str | None = None, count: int = 10

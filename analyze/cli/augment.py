@@ -7,8 +7,8 @@ import click
 from click.core import ParameterSource
 
 from analyze.augment.options import AugmentOptions
-from analyze.cli.corpus_options import corpus_options, open_for
-from analyze.cli.model_options import Model, corpus_alone, model_options
+from analyze.cli.corpus_options import corpus_options
+from analyze.cli.model_options import Model, model_options, open_data
 from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.errors import RanklensError
 from analyze.output import check_output, output_format, write_atomic
@@ -17,7 +17,6 @@ from reports.locale import tr
 
 if TYPE_CHECKING:
     from analyze.augment.examples import ExampleSet
-    from analyze.corpus import Corpus
     from analyze.dump import Dump
 
 _TABLES = (".tsv", ".csv")
@@ -137,6 +136,8 @@ def command(
       analyze augment dumps --corpus pairs.tsv --copies 2 -o more.tsv
       analyze augment --synonyms edited.tsv --protect dose,tablet -o more.jsonl
     """
+    from analyze.augment.from_dump import replacements_from_dump
+    from analyze.augment.inputs import read_examples
     from analyze.augment.output import SUFFIXES, as_objects, count_changed, notes
     from analyze.augment.rewrite import new_examples
     from analyze.corpus.export import export
@@ -160,14 +161,17 @@ def command(
         terms=read_terms(terms) if terms else (),
         **given,
     )
-    dump = None if model and corpus_alone(corpus) else source.load()
-    file = open_for(dump.task if dump else "", corpus, reading) if corpus else None
+    dump, file = open_data(source, corpus, reading, model)
     if file:
         check_output(output, [path for path, _ in file.shards])
     chats = tr("chats cannot be written as TSV or CSV. Write a .jsonl file")
     if suffix in _TABLES and file and any(column.is_chat for column in file.layout.texts):
         raise RanklensError(chats)
-    found = _find_replacements(dump, file.corpus if file else None, model, options)
+    data = file.corpus if file else None
+    if model:
+        found = _from_model(model, read_examples(dump, data, options), options)
+    else:
+        found = replacements_from_dump(cast("Dump", dump), options, data)
     for warning in found.warnings:
         warn(warning)
     made = new_examples(found, options)
@@ -196,25 +200,11 @@ def command(
     click.echo(summary)
 
 
-def _find_replacements(
-    dump: "Dump | None", corpus: "Corpus | None", model: Model | None, options: AugmentOptions
-) -> "ExampleSet":
-    from analyze.augment.from_dump import replacements_from_dump
-    from analyze.augment.inputs import inputs_from_corpus, inputs_from_dump
-
-    if dump and not model:
-        return replacements_from_dump(dump, options, corpus)
-    assert model
-    # First, since a mistake in the data should not wait for a model to load.
-    inputs = (
-        inputs_from_dump(dump, options, corpus)
-        if dump
-        else inputs_from_corpus(cast("Corpus", corpus))
-    )
-    finder = model.open()
+def _from_model(model: Model, inputs: "ExampleSet", options: AugmentOptions) -> "ExampleSet":
+    """The data is read before this, since a mistake in it should not wait for a model to load."""
     from analyze.augment.from_model import UNREADABLE, replacements_from_model
 
-    found = replacements_from_model(finder, inputs, options)
+    found = replacements_from_model(model.open(), inputs, options)
     if not found.examples and found.unchanged[UNREADABLE] > len(inputs.examples) / 2:
         raise RanklensError(
             tr("this model cannot read the text. Use a model for its language, or the other --side")

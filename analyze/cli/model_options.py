@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from analyze.cli.corpus_options import open_for
+from analyze.cli.options import DumpArguments
 from analyze.errors import RanklensError
 from analyze.models.options import ScoreOptions
 from reports.locale import tr
 
 if TYPE_CHECKING:
+    from analyze.corpus.reader import CorpusFile
+    from analyze.dump import Dump
     from analyze.models.substitutes.finder import Finder
 
 Command = Callable[..., Any]
@@ -44,9 +48,9 @@ class Model:
     settings: dict[str, Any]
 
     def open(self) -> "Finder":
-        from analyze.models.substitutes.finder import open_finder
+        from analyze.models.substitutes.finder import Finder
 
-        return open_finder(self.name, ScoreOptions(**self.settings))
+        return Finder(self.name, ScoreOptions(**self.settings))
 
 
 def model_options(help: str | None = None) -> Callable[[Command], Command]:
@@ -76,7 +80,10 @@ def model_options(help: str | None = None) -> Callable[[Command], Command]:
     return decorate
 
 
-def corpus_alone(corpus: Path | None) -> bool:
-    """Whether --corpus was given and DUMP was not."""
-    dump = click.get_current_context().get_parameter_source("dump")
-    return corpus is not None and dump == ParameterSource.DEFAULT
+def open_data(
+    source: DumpArguments, corpus: Path | None, reading: dict[str, Any], model: Model | None
+) -> tuple["Dump | None", "CorpusFile | None"]:
+    """Open DUMP and --corpus. A model that is given --corpus alone needs no dump."""
+    named = click.get_current_context().get_parameter_source("dump") != ParameterSource.DEFAULT
+    dump = None if model and corpus and not named else source.load()
+    return dump, open_for(dump.task if dump else "", corpus, reading) if corpus else None

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from analyze.cli.corpus_options import corpus_options, open_for
-from analyze.cli.model_options import Model, corpus_alone, model_options
+from analyze.cli.corpus_options import corpus_options
+from analyze.cli.model_options import Model, model_options, open_data
 from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.errors import RanklensError
 from analyze.progress import tell, warn
@@ -16,10 +16,10 @@ from reports.locale import Phrase, current_language, tr
 if TYPE_CHECKING:
     import polars as pl
 
-    from analyze.corpus import Corpus
+    from analyze.corpus.reader import CorpusFile
+    from analyze.dump import Dump
     from analyze.synonyms.mine import Thesaurus
     from analyze.synonyms.terms import Text
-    from analyze.synonyms.trust import Trust
 
 _TERMINAL_PAIRS = 50
 
@@ -105,6 +105,7 @@ def command(
     from analyze.output import check_output, write_atomic
     from analyze.synonyms import files
     from analyze.synonyms.mine import mine
+    from analyze.synonyms.terms import TermIndex
 
     if corpus and not model:
         raise RanklensError(tr("{flag} needs --model", flag="--corpus"))
@@ -113,11 +114,16 @@ def command(
         inputs = (source.path, terms, corpus, reading["target_path"], model.name if model else None)
         check_output(output, filter(None, inputs), overwrite)
     kept_whole = read_terms(terms) if terms else ()
+    dump, file = open_data(source, corpus, reading, model)
     if model:
-        texts = _texts(source, corpus, reading)
-        pairs, trust = _from_model(model, texts, kept_whole, word, language, most)
+        focus = kept_whole if word is None else (word,)
+        index = TermIndex(_texts(dump, file), kept_whole, language, known=focus)
+        # Imported last, since a mistake in the data should not wait for torch to load.
+        from analyze.synonyms.from_model import find_synonyms
+
+        pairs, trust = find_synonyms(model.open(), index, focus, most)
     else:
-        thesaurus = mine(source.load(), kept_whole, language)
+        thesaurus = mine(cast("Dump", dump), kept_whole, language)
         pairs, trust = thesaurus.pairs if word is None else thesaurus.look_up(word), thesaurus.trust
     supported = pairs.height
     # Solr's format has no scores to tell the good pairs by, and goes straight into use.
@@ -144,19 +150,13 @@ def command(
     tell(tr("Wrote {summary} to {output}", summary=summary, output=output) if output else summary)
 
 
-def _texts(source: DumpArguments, corpus: Path | None, reading: dict[str, Any]) -> list["Text"]:
-    from analyze.augment.inputs import inputs_from_corpus, inputs_from_dump
+def _texts(dump: "Dump | None", file: "CorpusFile | None") -> list["Text"]:
+    from analyze.augment.inputs import read_examples
     from analyze.augment.options import AugmentOptions
     from analyze.examples.passages import EDITABLE
     from analyze.synonyms.terms import Text
 
-    dump = None if corpus_alone(corpus) else source.load()
-    rows = open_for(dump.task if dump else "", corpus, reading).corpus if corpus else None
-    inputs = (
-        inputs_from_dump(dump, AugmentOptions(), rows)
-        if dump
-        else inputs_from_corpus(cast("Corpus", rows))
-    )
+    inputs = read_examples(dump, file.corpus if file else None, AugmentOptions())
     for warning in inputs.warnings:
         warn(warning)
     return [
@@ -165,24 +165,6 @@ def _texts(source: DumpArguments, corpus: Path | None, reading: dict[str, Any]) 
         for part in example.parts
         if part.role in EDITABLE
     ]
-
-
-def _from_model(
-    model: Model,
-    texts: list["Text"],
-    terms: tuple[str, ...],
-    word: str | None,
-    language: str | None,
-    most: int,
-) -> tuple["pl.DataFrame", "Trust"]:
-    from analyze.synonyms.terms import TermIndex
-
-    focus = terms if word is None else (word,)
-    index = TermIndex(texts, terms, language, known=focus)
-    finder = model.open()
-    from analyze.synonyms.from_model import find_synonyms
-
-    return find_synonyms(finder, index, focus, most)
 
 
 def _show(pairs: "pl.DataFrame") -> None:
@@ -195,13 +177,13 @@ def _show(pairs: "pl.DataFrame") -> None:
 
 
 def _why_none(thesaurus: "Thesaurus", word: str) -> Phrase:
-    number = thesaurus.entry_of(word)
+    number = thesaurus.lexicon.entry_of(word)
     if number is None:
         return tr(
             "{word!r} does not occur in the recorded text. List a phrase in --terms to find it",
             word=word,
         )
-    entry = thesaurus.evidence.lexicon.entries.row(number, named=True)
+    entry = thesaurus.lexicon.entries.row(number, named=True)
     if not entry["usable"]:
         kind = tr("a name") if entry["name"] else tr("a number or a function word")
         return tr(

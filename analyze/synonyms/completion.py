@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from analyze.synonyms.lexicon import Lexicon
-from analyze.synonyms.source_words import SourceWords, similarity
+from analyze.synonyms.source_words import similarity
 
 _COMPLETIONS = 30  # the commonest words that a prefix may lead to
 _UNSEEN_COUNT = 0.5
@@ -22,11 +22,15 @@ class Completions:
 
     words: pl.DataFrame  # prefix, complete, word, b, count: the words that each prefix begins
     safe: pl.DataFrame  # a, prefix, complete, b, fraction: where a is the label, prefix means b
+    unambiguous: pl.DataFrame  # prefix, complete, entry: what a prefix means, whatever the label
     evidence: pl.DataFrame  # a, b, weight, count: the sums over all prefixes, each by its fraction
 
 
 def complete_prefixes(
-    candidates: pl.DataFrame, prefixes: pl.DataFrame, lexicon: Lexicon, sources: SourceWords | None
+    candidates: pl.DataFrame,
+    prefixes: pl.DataFrame,
+    lexicon: Lexicon,
+    profiles: pl.DataFrame | None,
 ) -> Completions:
     """Divide each candidate's weight among the words that begin with its prefix.
 
@@ -34,12 +38,11 @@ def complete_prefixes(
         candidates: The counts of each word's top-k candidates, from `WordCountJob`.
         prefixes: The counts of each word's own prefixes, from the same job.
         lexicon: The words of the corpus.
-        sources: For a translator, the source words of each entry.
+        profiles: For a translator, the source words of each entry.
     """
-    usable = lexicon.entries.filter("usable")["entry"].implode()
+    usable = pl.col("b").is_in(lexicon.usable["entry"].implode())
     candidates = (
-        candidates.join(lexicon.forms.select("word", a="entry"), on="word")
-        .filter(pl.col("a").is_in(usable))
+        candidates.join(lexicon.usable.select("word", a="entry"), on="word")
         .group_by("a", "prefix", "complete")
         .agg(pl.col("weight", "count").sum())
     )
@@ -53,19 +56,24 @@ def complete_prefixes(
         .head(_COMPLETIONS)
     )
     options = candidates.with_row_index("candidate").join(choices, on=["prefix", "complete"])
-    options = options.join(_affinities(options, candidates, sources), on=["a", "b"])
+    options = options.join(_affinities(options, candidates, profiles), on=["a", "b"])
     weight = pl.col("affinity") * pl.col("uses")
     total = weight.sum().over("candidate") + _UNKNOWN_CLAIM * ~pl.col("spelled")
     options = options.with_columns(fraction=weight / total).filter(
-        pl.col("a") != pl.col("b"), pl.col("b").is_in(usable)
+        pl.col("a") != pl.col("b"), usable
     )
     evidence = options.group_by("a", "b").agg(
         (pl.col("weight", "count") * pl.col("fraction")).sum()
     )
     safe = options.filter(pl.col("fraction") >= _SAFE_FRACTION)
-    return Completions(
-        completions, safe.select("a", "prefix", "complete", "b", "fraction"), evidence
+    unambiguous = (
+        completions.group_by("prefix", "complete", "b")
+        .agg(pl.col("count").sum())
+        .filter(2 * pl.col("count") > pl.col("count").sum().over("prefix", "complete"), usable)
+        .select("prefix", "complete", entry="b")
     )
+    safe = safe.select("a", "prefix", "complete", "b", "fraction")
+    return Completions(completions, safe, unambiguous, evidence)
 
 
 def _completions(prefixes: pl.DataFrame, lexicon: Lexicon) -> pl.DataFrame:
@@ -78,7 +86,7 @@ def _completions(prefixes: pl.DataFrame, lexicon: Lexicon) -> pl.DataFrame:
 
 
 def _affinities(
-    options: pl.DataFrame, candidates: pl.DataFrame, sources: SourceWords | None
+    options: pl.DataFrame, candidates: pl.DataFrame, profiles: pl.DataFrame | None
 ) -> pl.DataFrame:
     """How likely b replaces a: higher if a is a candidate for b, or they share source words."""
     totals = candidates.group_by("a").agg(total=pl.col("weight").sum())
@@ -89,9 +97,8 @@ def _affinities(
     )
     answers = pairs.select(a="b", b="a", answer=pl.col("weight") / pl.col("total"))
     pairs = pairs.join(answers, on=["a", "b"], how="left")
-    affinity = _LEAST_AFFINITY + pl.col("answer").fill_null(0)
-    if sources:
-        affinity += pl.lit(similarity(pairs, sources.profiles).fill_null(0))
+    same_source = similarity(pairs, profiles)["same_source"].fill_null(0)
+    affinity = _LEAST_AFFINITY + pl.col("answer").fill_null(0) + pl.lit(same_source)
     # A prefix that the label's own word can follow is most likely an inflection of it.
     own = pl.col("a") == pl.col("b")
     return pairs.select("a", "b", affinity=pl.when(own).then(1.0).otherwise(affinity))

@@ -12,7 +12,7 @@ from analyze.scan import Frames, Job, sum_by
 from analyze.scan.sampling import lowest_keys, sampling_key
 from analyze.synonyms.cooccurrence import count_cooccurrence, merge_cooccurrence
 from analyze.synonyms.lexicon import count_forms
-from analyze.synonyms.occurrences import WORD_COLUMNS, Occurrences, find_occurrences, text_around
+from analyze.synonyms.occurrences import WORD_COLUMNS, Occurrences, find_occurrences
 from dumper.format import TRAINING_SPLITS
 
 # The size of the sample for word alignment: in (target word, source token) pairs, and in rows.
@@ -128,17 +128,16 @@ class PairJob(WordJob):
     """Counts how the two words of each shortlisted pair (a < b) are used, and keeps examples."""
 
     forms: pl.DataFrame = field(repr=False)  # word, entry: usable ones only
-    unambiguous: pl.DataFrame = field(repr=False)  # prefix, complete, entry: whatever the label
+    unambiguous: pl.DataFrame = field(repr=False)  # `Completions.unambiguous`
     completions: pl.DataFrame = field(repr=False)  # `Completions.safe`
     pairs: pl.DataFrame = field(repr=False)
 
     def count(self, found: Occurrences) -> Frames:
-        records, candidates = found.aligned.records, found.candidates
         labels = found.words.join(self.forms, on="word")
-        alternatives = candidates.join(
+        alternatives = found.candidates.join(
             labels.select("occurrence", a="entry"), on="occurrence"
         ).join(self.completions, on=["a", "prefix", "complete"])
-        probabilities = self._probabilities(labels, candidates, alternatives)
+        probabilities = self._probabilities(labels, found.candidates, alternatives)
         alternatives = self._listed(alternatives.with_columns(label="a"))
         alternatives = alternatives.with_columns(_example_keys(found).gather(alternatives["line"]))
         parts = [
@@ -150,9 +149,9 @@ class PairJob(WordJob):
             {
                 "pairs": pl.concat(parts, how="diagonal").fill_null(0),
                 "entries": probabilities.select("entry", mass="probability", lists=1.0),
-                "examples": _examples(alternatives, found, records),
+                "examples": _examples(alternatives, found),
                 **count_cooccurrence(
-                    labels.select("line", "occurrence", "entry"), self.pairs, records.height
+                    labels.select("line", "occurrence", "entry"), self.pairs, len(found.texts)
                 ),
             }
         )
@@ -162,7 +161,7 @@ class PairJob(WordJob):
         return {
             "pairs": parts["pairs"].group_by("a", "b").agg(sums, pl.col("seen").bitwise_or()),
             "entries": sum_by(parts["entries"], "entry"),
-            "examples": _best(parts["examples"], "key", "position", "prefix"),
+            "examples": _best(parts["examples"]),
             **merge_cooccurrence(parts),
         }
 
@@ -240,33 +239,39 @@ def _support(alternatives: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _best(examples: pl.DataFrame, *ties: str) -> pl.DataFrame:
-    ordered = examples.sort("weight", *ties, descending=True)
+def _best(examples: pl.DataFrame) -> pl.DataFrame:
+    ordered = examples.sort("weight", "key", "position", "prefix", descending=True)
     distinct = ordered.unique(["a", "b", "sampling_key"], keep="first", maintain_order=True)
     return distinct.group_by("a", "b").head(_EXAMPLES)
 
 
-def _examples(
-    alternatives: pl.DataFrame, found: Occurrences, records: pl.DataFrame
-) -> pl.DataFrame:
+def _examples(alternatives: pl.DataFrame, found: Occurrences) -> pl.DataFrame:
     """The occurrences where both words were most probable, with the text around them."""
-    sources = records.select(key_column(), "example_id")
-    alternatives = alternatives.with_columns(
-        *sources[alternatives["line"]],
-        position=found.words["position"].gather(alternatives["occurrence"]),
+    records = found.aligned.records.select(key_column(), "example_id")
+    words = found.words["position", "start", "end", "written", "tokens"]
+    best = _best(
+        alternatives.with_columns(
+            *records[alternatives["line"]], *words[alternatives["occurrence"]]
+        )
     )
-    best = _best(alternatives, "key", "position", "prefix")
-    best = best.with_columns(*found.words["start", "end", "written", "tokens"][best["occurrence"]])
-    before, after = text_around(found.texts, best, _CONTEXT_CHARACTERS + 1)
+    # Bytes are cut first, so that a long text is not copied for each of its words.
+    data, most = [text.encode() for text in found.texts], _CONTEXT_CHARACTERS
+    around = [
+        (
+            data[line][max(start - 4 * most - 4, 0) : start].decode(errors="ignore"),
+            data[line][end : end + 4 * most + 4].decode(errors="ignore"),
+        )
+        for line, start, end in best.select("line", "start", "end").iter_rows()
+    ]
+    before, after = pl.DataFrame(around, {"before": pl.String, "after": pl.String}, orient="row")
     return best.select(
-        "a", "b", "label", "weight", "sampling_key", "key", "example_id", "position",
-        "tokens", "prefix",
-        "written",
-        before=_cut(before, before.str.tail(_CONTEXT_CHARACTERS), r"^(\p{Latin}*\s)?", "…"),
-        after=_cut(after, after.str.head(_CONTEXT_CHARACTERS), r"(\s\p{Latin}*)?$", "…"),
+        "a", "b", "label", "weight", "sampling_key", "key", "example_id", "position", "tokens",
+        "prefix", "written",
+        before=_cut(before, before.str.tail(most), r"^(\p{Latin}*\s)?"),
+        after=_cut(after, after.str.head(most), r"(\s\p{Latin}*)?$"),
     )  # fmt: skip
 
 
-def _cut(whole: pl.Series, part: pl.Series, edge: str, mark: str) -> pl.Series:
+def _cut(whole: pl.Series, part: pl.Series, edge: str) -> pl.Series:
     """`part`, with an ellipsis in the place of a word that the cut broke."""
-    return whole.zip_with(whole == part, part.str.replace(edge, mark))
+    return whole.zip_with(whole == part, part.str.replace(edge, "…"))

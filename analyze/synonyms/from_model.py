@@ -18,10 +18,11 @@ from analyze.models.substitutes.masked import MaskedModel
 from analyze.models.substitutes.queries import unit
 from analyze.models.substitutes.slots import Slot, Substitute
 from analyze.progress import track
-from analyze.synonyms.terms import Span, Term, TermIndex
+from analyze.synonyms.terms import Term, TermIndex, Use
 from analyze.synonyms.trust import Trust
 from analyze.text import chinese
 from analyze.text.function_words import protected_words
+from analyze.text.language import Language
 from analyze.text.relations import can_be_synonyms, relation, word_keys
 from reports.locale import join_list, tr
 
@@ -38,8 +39,8 @@ _SCHEMA: dict[str, Any] = {
     "examples": pl.List(pl.Struct(dict.fromkeys(_EXAMPLE, pl.String))),
 }  # fmt: skip
 
-Pair = tuple[str, str]  # of keys
-Trial = tuple[Span, Slot, Substitute]
+Pair = tuple[Term, Term]
+Trial = tuple[Use, Substitute]
 
 
 def find_synonyms(
@@ -53,85 +54,67 @@ def find_synonyms(
         focus: If not empty, each pair has one of these terms.
         most: The maximum number of pairs of similar terms to score.
     """
-    wanted = list(dict.fromkeys(map(index.key, focus)))
-    common = [key for key, term in index.terms.items() if term.count > 1][: _TERMS_PER_PAIR * most]
-    terms = {key: index.terms[key] for key in (*wanted, *common)}
-    pairs = (
-        _nearest_pairs(finder.model, index, terms, wanted)[:most]
-        if isinstance(finder.model, MaskedModel)
-        else []
-    )
+    wanted = list(dict.fromkeys(index.terms[index.key(term)] for term in focus))
+    common = [term for term in index.terms.values() if term.count > 1][: _TERMS_PER_PAIR * most]
+    terms = list(dict.fromkeys((*wanted, *common)))
     # A list's terms may have synonyms that the text lacks, and a translator has no vectors. The
     # commonest terms have many senses, so their mean vectors lie close to nothing.
-    for key, offer in _suggestions(
-        finder, index, wanted or common[: most if finder.translates else most // 4]
-    ):
-        other = index.key(offer)
-        if other not in index.terms and not (wanted or finder.translates):
-            continue
-        terms.setdefault(other, index.terms.get(other) or Term(_headword(index, offer)))
-        if (key, other) not in pairs and (other, key) not in pairs:
-            pairs.append((key, other))
-    trials = _score_pairs(finder, index, terms, pairs)
+    if isinstance(finder.model, MaskedModel):
+        pairs = _nearest_pairs(finder.model, index.language, terms, wanted)[:most]
+        offered = _suggestions(finder, index, wanted or common[: most // 4], outside=bool(wanted))
+    else:
+        pairs, offered = [], _suggestions(finder, index, wanted or common[:most], outside=True)
+    for term, other in offered:
+        if (term, other) not in pairs and (other, term) not in pairs:
+            pairs.append((term, other))
+    trials = _score_pairs(finder, pairs)
     rows = [
-        _row(
-            index, terms, pair if pair[0] in wanted else _commoner_first(pair, terms), trials, apart
-        )
-        for pair, apart in zip(pairs, index.used_differently(pairs), strict=True)
-        if trials[pair] or trials[pair[::-1]]
+        # A listed term comes first, or else the more frequent one.
+        _row(*((a, b) if a in wanted or a.count >= b.count else (b, a)), trials, apart)
+        for (a, b), apart in zip(pairs, index.used_differently(pairs), strict=True)
+        if trials[a, b] or trials[b, a]
     ]
     table = pl.DataFrame(rows, _SCHEMA).sort(
         "score", "word", "synonym", descending=[True, False, False]
     )
-    return table, _trust(finder, index, len(terms), len(pairs), focus)
-
-
-def _slot(index: TermIndex, use: Span) -> Slot:
-    _, text, source = index.texts[use.line]
-    return Slot(text, use.start, use.end, index.language, source)
-
-
-def _headword(index: TermIndex, offer: str) -> str:
-    lemma = index.language.lemma(offer)
-    return lemma if index.language.capitalises_nouns else lemma.lower()
+    return table, _trust(finder, index, len(set(terms).union(*pairs)), len(pairs), focus)
 
 
 def _nearest_pairs(
-    model: MaskedModel, index: TermIndex, terms: dict[str, Term], wanted: list[str]
+    model: MaskedModel, language: Language, terms: list[Term], wanted: list[Term]
 ) -> list[Pair]:
     """Near neighbours by their mean vectors, the closest first."""
     slots = [
-        (key, slot)
-        for key, term in terms.items()
-        for slot in [_slot(index, use) for use in term.uses[:_TRIED_IN]]
-        or [Slot(term.shown, 0, len(term.shown), index.language)]
+        (term, slot)
+        for term in terms
+        for slot in [use.slot for use in term.uses[:_TRIED_IN]]
+        or [Slot(term.shown, 0, len(term.shown), language)]
         if model.can_read(slot)
     ]
-    vectors: dict[str, list[np.ndarray]] = defaultdict(list)
+    vectors: dict[Term, list[np.ndarray]] = defaultdict(list)
     for first in track(range(0, len(slots), _AT_ONCE), tr("embedding batches of terms")):
-        keys, batch = zip(*slots[first : first + _AT_ONCE], strict=True)
-        for key, vector in zip(keys, model.vectors(batch), strict=True):
-            vectors[key].append(vector)
+        owners, batch = zip(*slots[first : first + _AT_ONCE], strict=True)
+        for term, vector in zip(owners, model.vectors(batch), strict=True):
+            vectors[term].append(vector)
     if len(vectors) < 2:
         return []
-    names, means = list(vectors), np.stack([np.mean(own, 0) for own in vectors.values()])
+    terms, means = list(vectors), np.stack([np.mean(own, 0) for own in vectors.values()])
     directions = unit((means - means.mean(0)) / (means.std(0) + 1e-6))
     found: dict[Pair, float] = {}
-    for number, key in enumerate(names):
-        if wanted and key not in wanted:
+    for term, direction in zip(terms, directions, strict=True):
+        if wanted and term not in wanted:
             continue
-        cosines = directions @ directions[number]
+        cosines = directions @ direction
         nearest = np.argsort(-cosines)[: 4 * _NEIGHBOURS]
-        others = [n for n in nearest if _may_pair(index, terms[key].shown, terms[names[n]].shown)]
+        others = [n for n in nearest if _may_pair(term.shown, terms[n].shown, language)]
         for n in others[:_NEIGHBOURS]:
-            if (names[n], key) not in found:
-                found[key, names[n]] = float(cosines[n])
+            if (terms[n], term) not in found:
+                found[term, terms[n]] = float(cosines[n])
     return sorted(found, key=found.__getitem__, reverse=True)
 
 
-def _may_pair(index: TermIndex, term: str, other: str) -> bool:
+def _may_pair(term: str, other: str, language: Language) -> bool:
     """`can_be_synonyms`, and neither a date or a unit, nor two words with one root."""
-    language = index.language
     ours, theirs = word_keys(term, language), word_keys(other, language)
     if (ours ^ theirs) & protected_words(language.code):
         return False
@@ -139,62 +122,55 @@ def _may_pair(index: TermIndex, term: str, other: str) -> bool:
     return unrelated and can_be_synonyms(term, other, language)
 
 
-def _suggestions(finder: Finder, index: TermIndex, keys: list[str]) -> Iterator[tuple[str, str]]:
-    uses = [(key, _slot(index, use)) for key in keys for use in index.terms[key].uses[:1]]
-    answers = finder([slot for _, slot in uses], _OFFERS)
-    for (key, _), offers in zip(
-        uses, track(answers, tr("finding substitutes"), len(uses)), strict=True
+def _suggestions(
+    finder: Finder, index: TermIndex, terms: list[Term], outside: bool
+) -> Iterator[Pair]:
+    """The model's substitutes for `terms`. With `outside`, new terms are added to `index`."""
+    terms, language = [term for term in terms if term.uses], index.language
+    answers = finder([term.uses[0].slot for term in terms], _OFFERS)
+    for term, offers in zip(
+        terms, track(answers, tr("finding substitutes"), len(terms)), strict=True
     ):
-        for offer in offers:
-            closed = index.language.is_function_word(offer.text) or chinese.is_particle(offer.text)
-            if not closed and _may_pair(index, index.terms[key].shown, offer.text):
-                yield key, offer.text
+        for text in (offer.text for offer in offers):
+            closed = language.is_function_word(text) or chinese.is_particle(text)
+            allowed = not closed and (outside or index.key(text) in index.terms)
+            if allowed and _may_pair(term.shown, text, language):
+                lemma = language.lemma(text)
+                new = Term(lemma if language.capitalises_nouns else lemma.lower())
+                yield term, index.terms.setdefault(index.key(text), new)
 
 
-def _score_pairs(
-    finder: Finder, index: TermIndex, terms: dict[str, Term], pairs: list[Pair]
-) -> dict[Pair, list[Trial]]:
+def _score_pairs(finder: Finder, pairs: list[Pair]) -> dict[Pair, list[Trial]]:
     """For each (a, b): the scores of b as a substitute in sentences of a."""
-    partners: dict[str, list[str]] = defaultdict(list)
+    partners: dict[Term, list[Term]] = defaultdict(list)
     for a, b in pairs:
         partners[a].append(b)
         partners[b].append(a)
     # One slot for each partner: the passes that they share are made once.
     queries = [
-        ((key, other), use, replace(_slot(index, use), among=(terms[other].shown,)))
-        for key, others in partners.items()
-        for use in terms[key].uses[:_TRIED_IN]
+        (term, other, use)
+        for term, others in partners.items()
+        for use in term.uses[:_TRIED_IN]
         for other in others
     ]
-    answers = track(finder([slot for *_, slot in queries], 1), tr("scoring pairs"), len(queries))
+    slots = [replace(use.slot, among=(other.shown,)) for _, other, use in queries]
+    answers = track(finder(slots, 1), tr("scoring pairs"), len(slots))
     trials: dict[Pair, list[Trial]] = defaultdict(list)
-    for (pair, use, slot), found in zip(queries, answers, strict=True):
-        trials[pair] += [(use, slot, substitute) for substitute in found]
+    for (term, other, use), found in zip(queries, answers, strict=True):
+        trials[term, other] += [(use, substitute) for substitute in found]
     return trials
 
 
-def _commoner_first(pair: Pair, terms: dict[str, Term]) -> Pair:
-    a, b = pair
-    return (b, a) if terms[b].count > terms[a].count else pair
-
-
-def _row(
-    index: TermIndex,
-    terms: dict[str, Term],
-    pair: Pair,
-    trials: dict[Pair, list[Trial]],
-    apart: bool,
-) -> dict[str, Any]:
-    ways = [trials[pair], trials[pair[::-1]]]
-    means = [fmean(substitute.score for *_, substitute in way) for way in ways if way]
-    every = sorted((trial for way in ways for trial in way), key=lambda trial: -trial[2].score)
-    word, synonym = terms[pair[0]], terms[pair[1]]
+def _row(word: Term, synonym: Term, trials: dict[Pair, list[Trial]], apart: bool) -> dict[str, Any]:
+    ways = [trials[word, synonym], trials[synonym, word]]
+    means = [fmean(substitute.score for _, substitute in way) for way in ways if way]
+    every = sorted((trial for way in ways for trial in way), key=lambda trial: -trial[1].score)
     return {
         "word": word.shown,
         "synonym": synonym.shown,
         # Halved where the text tells them apart, so that such a pair sinks in the list too.
         "score": round(fmean(means) / (1 + apart), 4),
-        "support": sum(substitute.score >= SAFE for *_, substitute in every),
+        "support": sum(substitute.score >= SAFE for _, substitute in every),
         # Both ways, since a wider term fits wherever a narrower one stands.
         "trusted": len(means) == 2 and min(means) >= SURE and not apart,
         "same_source": None,
@@ -202,12 +178,8 @@ def _row(
         "synonym_count": synonym.count,
         "examples": [
             dict(zip(("before", "after"), slot.around(_SHOWN), strict=True))
-            | {
-                "example_id": index.texts[use.line].example_id,
-                "word": slot.word,
-                "candidate": found.text,
-            }
-            for use, slot, found in every[:3]
+            | {"example_id": example_id, "word": slot.word, "candidate": found.text}
+            for (example_id, slot), found in every[:3]
         ],
     }
 

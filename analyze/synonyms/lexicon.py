@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -43,6 +44,28 @@ class Lexicon:
     def common_words(self) -> list[str]:
         """The commonest that may have synonyms."""
         return self.entries.filter("usable").top_k(200, by=["count", "key"])["shown"].to_list()
+
+    @property
+    def usable(self) -> pl.DataFrame:
+        """The `word`, `entry` and `shown` form of each spelling that may have synonyms."""
+        entries = self.entries[self.forms["entry"]].with_columns(word=self.forms["word"])
+        return entries.filter("usable").select("word", "entry", "shown")
+
+    def entry_of(self, word: str) -> int | None:
+        """The number of `word`'s entry, given any of its forms."""
+        word = " ".join(word.split())
+        spellings = (word, self.language.key(word), word.casefold())
+        return next((self._numbers[text] for text in spellings if text in self._numbers), None)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        forms = self.forms.select("word", "entry").reverse().rows()
+        return (
+            {word.casefold(): entry for word, entry in forms}
+            | dict(forms)
+            | dict(self.entries.select("key", "entry").iter_rows())
+            | dict(self.entries.select("shown", "entry").iter_rows())
+        )
 
     def with_names(self, names: pl.Series) -> "Lexicon":
         """The same, with these entries known to be names."""

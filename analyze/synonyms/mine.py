@@ -1,8 +1,8 @@
 """Mine a thesaurus from the top-k lists of a dump, or of the report's sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 
 import polars as pl
 
@@ -11,15 +11,17 @@ from analyze.errors import RanklensError
 from analyze.examples.alignment import RecordDecoder
 from analyze.objectives import require_text
 from analyze.progress import working
-from analyze.scan import Job, scan
+from analyze.scan import Frames, Job, scan
 from analyze.scan.sampling import batch_index, lowest_keys, sample, sampling_key
 from analyze.stats.learning import LearnedSteps, learned_steps
 from analyze.stats.trend import LossSums
 from analyze.synonyms import scoring
-from analyze.synonyms.counts import WordReader, minable
-from analyze.synonyms.scoring import Evidence, Runner, collect_evidence
+from analyze.synonyms.completion import Completions, complete_prefixes
+from analyze.synonyms.counts import PairJob, WordCountJob, WordJob, WordReader, minable
+from analyze.synonyms.lexicon import Lexicon, build_lexicon
+from analyze.synonyms.source_words import align_with_source
 from analyze.synonyms.trust import MIN_TOP1, Trust, judge_trust
-from analyze.text.language import Language, named_language
+from analyze.text.language import Language, detect_language, named_language
 from reports.locale import Phrase, tr
 
 # The report mines this many targets for each distinct token, within these bounds.
@@ -42,52 +44,30 @@ class Thesaurus:
         pairs: A row per pair, best first, with the columns that docs/synonyms.md lists.
         trust: How reliable the pairs are, and why.
         learning: The steps that were mined.
+        model_input: What the model saw when it predicted a word.
+        signals: A row per pair, with what `scoring.features` reads.
     """
 
     pairs: pl.DataFrame
     trust: Trust
     learning: LearnedSteps
+    model_input: scoring.ModelInput
+    signals: pl.DataFrame = field(repr=False)
     reader: WordReader = field(repr=False)
-    evidence: Evidence = field(repr=False)
-
-    @property
-    def language(self) -> Language:
-        return self.evidence.lexicon.language
+    lexicon: Lexicon = field(repr=False)
+    completions: Completions = field(repr=False)
 
     @property
     def first_step(self) -> int:
         return self.reader.first_step
 
-    @property
-    def names(self) -> frozenset[str]:
-        """The keys of the words that were taken for names."""
-        return self.evidence.lexicon.names
-
-    def entry_of(self, word: str) -> int | None:
-        """The number of `word`'s entry in the lexicon, given any of its forms."""
-        word = " ".join(word.split())
-        spellings = (word, self.language.key(word), word.casefold())
-        return next((self._entries[text] for text in spellings if text in self._entries), None)
-
-    @cached_property
-    def _entries(self) -> dict[str, int]:
-        lexicon = self.evidence.lexicon
-        forms = lexicon.forms.select("word", "entry").reverse().rows()
-        return (
-            {word.casefold(): entry for word, entry in forms}
-            | dict(forms)
-            | dict(lexicon.entries.select("key", "entry").iter_rows())
-            | dict(lexicon.entries.select("shown", "entry").iter_rows())
-        )
-
     def look_up(self, word: str) -> pl.DataFrame:
         """The pairs of `word`, given in any of its forms. It is always in the `word` column."""
-        entry = self.entry_of(word)
-        if entry is None:
-            return self.pairs.clear()
-        key = self.evidence.lexicon.entries["key"][entry]
-        pairs = self.pairs.filter((pl.col("word_key") == key) | (pl.col("synonym_key") == key))
-        return _swapped(pairs, pl.col("word_key") != key)
+        entry = pl.lit(self.lexicon.entry_of(word), pl.UInt32)
+        own = self.pairs.filter(
+            (pl.col("word_entry") == entry) | (pl.col("synonym_entry") == entry)
+        )
+        return _swapped(own, pl.col("word_entry") != entry)
 
 
 def mine(
@@ -131,35 +111,56 @@ def _steps_to_mine(dump: Dump) -> LearnedSteps:
 
 
 def mine_with(
-    run: Runner,
+    run: Callable[[WordJob], Frames],
     dump: Dump,
     learning: LearnedSteps,
     terms: Sequence[str],
     language: Language | None,
     known: Sequence[str] = (),
 ) -> Thesaurus:
-    """`mine`, where `run` runs each job."""
+    """`mine`, where `run` runs each job: over the whole dump, or over a sample of it."""
     reader = WordReader(RecordDecoder.of(dump), learning.first_step, tuple(terms))
     with working(tr("scoring word pairs")):
-        evidence = collect_evidence(run, reader, dump.source_vocabulary, language, known)
-    trust = judge_trust(learning, evidence, dump.task)
-    return Thesaurus(_ranked(evidence, trust), trust, learning, reader, evidence)
-
-
-def _ranked(evidence: Evidence, trust: Trust) -> pl.DataFrame:
-    weights = scoring.choose_weights(evidence.pairs, evidence.model_input)
-    entries = evidence.lexicon.entries
-    pairs = (
-        evidence.pairs.with_columns(score=scoring.score(weights).round(4))
-        .with_columns(trusted=scoring.trusted(evidence.model_input) & (trust.level != "poor"))
-        .join(_examples(evidence), on=["a", "b"], how="left")
-        .sort("score", "support", "word", "synonym", descending=[True, True, False, False])
+        # The first pass finds the words, and shortlists pairs of them.
+        counts = run(WordCountJob(reader))
+        forms, candidates, examples = counts["forms"], counts["candidates"], counts["sample"]
+        language = language or detect_language(forms.sort("count", "word", descending=True)["word"])
+        offered = candidates.filter(pl.col("count").sum().over("prefix") > 1)["prefix"].unique()
+        lexicon = build_lexicon(forms, offered, language, known)
+        profiles, lexicon = align_with_source(examples, lexicon, dump.source_vocabulary)
+        completions = complete_prefixes(candidates, counts["prefixes"], lexicon, profiles)
+        repeats = int(examples["count"].sum()) / examples.height if examples.height else 1.0
+        shortlist = scoring.shortlist(completions.evidence, lexicon, repeats)
+        # The second counts how those pairs are used. The fractions are rounded, so that the result
+        # does not depend on the order in which files were summed.
+        safe = completions.safe.with_columns(pl.col("fraction").round(4))
+        usable = lexicon.usable.drop("shown")
+        contexts = run(PairJob(reader, usable, completions.unambiguous, safe, shortlist["a", "b"]))
+        signals = scoring.with_signals(shortlist, contexts, lexicon, profiles, repeats)
+    seen, targets = counts["view"].row(0)
+    model_input: scoring.ModelInput = (
+        "source" if profiles is not None else "word" if 2 * seen > targets else "context"
     )
-    a, b = entries[pairs["a"]], entries[pairs["b"]]
-    pairs = pairs.select(
-        "word", "synonym", "score", "support", "trusted", pl.col("same_source").round(2),
-        word_count=a["count"], synonym_count=b["count"], word_key=a["key"], synonym_key=b["key"],
-        examples="examples",
+    agreement = scoring.source_agreement(signals)
+    trust = judge_trust(learning, dump.task, model_input, agreement, repeats, language)
+    scored = signals.with_columns(
+        score=scoring.score(scoring.choose_weights(signals, model_input)).round(4)
+    ).with_columns(trusted=scoring.trusted(model_input) & (trust.level != "poor"))
+    pairs = _ranked(scored, _examples(contexts["examples"], completions), lexicon)
+    return Thesaurus(pairs, trust, learning, model_input, signals, reader, lexicon, completions)
+
+
+def _ranked(scored: pl.DataFrame, examples: pl.DataFrame, lexicon: Lexicon) -> pl.DataFrame:
+    """The best pair first, and in each pair the more frequent word."""
+    counts = pl.lit(lexicon.entries["count"])
+    pairs = (
+        scored.join(examples, on=["a", "b"], how="left")
+        .sort("score", "support", "word", "synonym", descending=[True, True, False, False])
+        .select(
+            "word", "synonym", "score", "support", "trusted", pl.col("same_source").round(2),
+            word_count=counts.gather(pl.col("a")), synonym_count=counts.gather(pl.col("b")),
+            word_entry="a", synonym_entry="b", examples="examples",
+        )
     )  # fmt: skip
     return _swapped(pairs, pl.col("word_count") < pl.col("synonym_count"))
 
@@ -168,21 +169,20 @@ def _swapped(pairs: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
     return pairs.with_columns(
         pl.when(where).then(f"{theirs}{part}").otherwise(f"{own}{part}").alias(f"{own}{part}")
         for own, theirs in (("word", "synonym"), ("synonym", "word"))
-        for part in ("", "_count", "_key")
+        for part in ("", "_count", "_entry")
     )
 
 
-def _examples(evidence: Evidence) -> pl.DataFrame:
+def _examples(occurrences: pl.DataFrame, completions: Completions) -> pl.DataFrame:
     """For each pair, a list of occurrences: the text around the word, and the top-k candidate."""
     other = pl.col("a") + pl.col("b") - pl.col("label")
     spelled = (
-        evidence.completions.words.sort("count", "word", descending=True)
+        completions.words.sort("count", "word", descending=True)
         .unique(["prefix", "b"], keep="first")
         .select("prefix", other="b", candidate="word")
     )
     examples = (
-        evidence.examples.join(evidence.pairs, on=["a", "b"], how="semi")
-        .with_columns(other=other)
+        occurrences.with_columns(other=other)
         .join(spelled, on=["prefix", "other"])
         .sort("weight", "key", "position", descending=True)
     )

@@ -54,7 +54,7 @@ class Occurrences:
     def candidates(self) -> pl.DataFrame:
         """A row per alternative to a word: `occurrence`, `prefix`, `complete` (the word is known
         to end there), `probability` and `weight`, with `line`, `word` and `label_probability`."""
-        found = _topk_prefixes(self, self.aligned.view.target, self.aligned.view.task)
+        found = _topk_prefixes(self)
         return found.with_columns(
             *self.words.select("line", "word", "label_probability")[found["occurrence"]]
         ).with_columns(weight=(pl.col("probability") * pl.col("label_probability")).sqrt())
@@ -114,20 +114,9 @@ def _target_probabilities(aligned: AlignedRecords) -> pl.DataFrame:
     )
 
 
-def text_around(texts: list[str], words: pl.DataFrame, most: int) -> tuple[pl.Series, pl.Series]:
-    """Up to `most` characters before and after each of `words`: `line`, `start` and `end`."""
-    data, reach = [text.encode() for text in texts], 4 * most
-    spans = words.select("line", "start", "end").rows()
-    before = [
-        data[n][max(at - reach, 0) : at].decode(errors="ignore")[-most:] for n, at, _ in spans
-    ]
-    after = [data[n][at : at + reach].decode(errors="ignore")[:most] for n, _, at in spans]
-    return pl.Series(before, dtype=pl.String), pl.Series(after, dtype=pl.String)
-
-
-def _topk_prefixes(found: Occurrences, vocabulary: Vocabulary, task: str) -> pl.DataFrame:
+def _topk_prefixes(found: Occurrences) -> pl.DataFrame:
     """The model can depart from the label's word at any of its tokens, so each gives prefixes."""
-    words = found.words
+    words, task = found.words, found.aligned.view.task
     # A masked model may have only part of a word hidden, and still predict another word.
     wanted = words["whole"] | (task == "masked")
     parts = found.parts.with_columns(
@@ -141,7 +130,7 @@ def _topk_prefixes(found: Occurrences, vocabulary: Vocabulary, task: str) -> pl.
         parts = parts.with_columns(earlier=pl.col("label_probability").log() - pl.col("logprob"))
     data, start, end = pl.col("data"), pl.col("start"), pl.col("end")
     word_start, word_end = pl.col("word_start"), pl.col("word_end")
-    pieces = _pieces(vocabulary)
+    pieces = _pieces(found.aligned.view.target)
     parts = parts.filter(_on_boundary(start), _on_boundary(end) | (task != "masked")).with_columns(
         end=pl.when(_on_boundary(end)).then(end).otherwise(word_end)
     ).with_columns(

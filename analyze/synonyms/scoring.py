@@ -1,30 +1,23 @@
-"""Collect the evidence for each pair of words, score it, and decide whether it is trusted.
+"""Shortlist pairs of words, compute their signals, score them, and decide which are trusted.
 
 The weights in weights.json are fitted. The other constants were chosen by hand.
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
-from analyze.dump.vocabulary import Vocabulary
 from analyze.scan import Frames
-from analyze.synonyms.completion import Completions, complete_prefixes
 from analyze.synonyms.cooccurrence import used_differently
-from analyze.synonyms.counts import PairJob, WordCountJob, WordJob, WordReader, estimate_support
-from analyze.synonyms.lexicon import Lexicon, build_lexicon
+from analyze.synonyms.counts import estimate_support
+from analyze.synonyms.lexicon import Lexicon
 from analyze.synonyms.source_words import (
-    SourceWords,
-    align_with_source,
-    further_similarity,
     similarity,
 )
 from analyze.text.chinese import is_particle
-from analyze.text.language import Language, detect_language
 from analyze.text.relations import are_opposites, relation
 
 # What the model saw when it predicted a word: a source, the word itself, or only its context.
@@ -44,7 +37,7 @@ FITTED: dict[str, dict[str, float]] = json.loads(WEIGHTS_FILE.read_bytes())
 _CHOSEN_WITH_WORD = {"mutual": 0.3, "one_way": -0.7, "kin": -0.95}
 
 
-def _shortlist(evidence: pl.DataFrame, lexicon: Lexicon, repeats: float) -> pl.DataFrame:
+def shortlist(evidence: pl.DataFrame, lexicon: Lexicon, repeats: float) -> pl.DataFrame:
     """The pairs (a < b) that the second pass counts, with their `mutual`, `crowd` and `rank`.
 
     Args:
@@ -81,11 +74,11 @@ def _shortlist(evidence: pl.DataFrame, lexicon: Lexicon, repeats: float) -> pl.D
     return pairs.select("a", "b", "mutual", "crowd", rank=rank).sort("a", "b")
 
 
-def _with_evidence(
+def with_signals(
     pairs: pl.DataFrame,
     contexts: Frames,
     lexicon: Lexicon,
-    sources: SourceWords | None,
+    profiles: pl.DataFrame | None,
     repeats: float,
 ) -> pl.DataFrame:
     """The shortlisted `pairs` that have enough support, with the `contexts` from `PairJob`."""
@@ -104,7 +97,7 @@ def _with_evidence(
     entries, language = lexicon.entries, lexicon.language
     words, others = entries["shown"].gather(pairs["a"]), entries["shown"].gather(pairs["b"])
     spelled = list(zip(words, others, strict=True))
-    unknown = pl.lit(None, pl.Float64)
+    same_source, second_source = similarity(pairs, profiles)
     return pairs.with_columns(
         word=words,
         synonym=others,
@@ -112,8 +105,8 @@ def _with_evidence(
         opposed=pl.Series([are_opposites(*pair, language) for pair in spelled], dtype=pl.Boolean),
         grammar=pl.Series([any(map(is_particle, pair)) for pair in spelled], dtype=pl.Boolean),
         used_differently=used_differently(pairs, contexts, repeats),
-        same_source=similarity(pairs, sources.profiles) if sources else unknown,
-        second_source=further_similarity(pairs, sources.profiles) if sources else unknown,
+        same_source=same_source,
+        second_source=second_source,
     ).filter(pl.col("relation").is_in(["none", "same_root"]))
 
 
@@ -176,7 +169,7 @@ def trusted(model_input: ModelInput) -> pl.Expr:
     proportional = pl.col("overlap") / (pl.col("a_mass") * pl.col("b_mass")).sqrt()
     if model_input == "source":
         supported = (pl.col("support") >= 3) & (both_ways | (pl.col("score") >= 0.65))
-        # Two senses of one source word (clock and watch, from "Uhr") fraction no second one, and
+        # Two senses of one source word (clock and watch, from "Uhr") share no second one, and
         # the model tells from the sentence which is meant. It cannot tell synonyms apart.
         one_sense = (proportional >= 0.55) | (
             (proportional >= 0.3) & (pl.col("second_source") >= 0.1)
@@ -193,59 +186,3 @@ def trusted(model_input: ModelInput) -> pl.Expr:
     return (
         apart & distinct & agree & ~pl.any_horizontal("opposed", "grammar", "used_differently")
     ).fill_null(False)
-
-
-# Runs a job over the whole dump, or over a sample of it.
-Runner = Callable[[WordJob], Frames]
-
-
-@dataclass(frozen=True)
-class Evidence:
-    pairs: pl.DataFrame  # a row per pair, with what `scoring.features` reads
-    examples: pl.DataFrame
-    lexicon: Lexicon
-    completions: Completions
-    model_input: ModelInput
-    repeats: float  # how many times each example was recorded, on average
-
-
-def collect_evidence(
-    run: Runner,
-    reader: WordReader,
-    source_vocabulary: Vocabulary,
-    language: Language | None,
-    known: Sequence[str],
-) -> Evidence:
-    """Count the words, shortlist pairs of them, and count how each pair is used."""
-    counts = run(WordCountJob(reader))
-    forms, candidates, sample = counts["forms"], counts["candidates"], counts["sample"]
-    language = language or detect_language(forms.sort("count", "word", descending=True)["word"])
-    offered = candidates.group_by("prefix").agg(pl.col("count").sum()).filter(pl.col("count") > 1)
-    lexicon = build_lexicon(forms, offered["prefix"], language, known)
-    sources = align_with_source(sample, lexicon, source_vocabulary)
-    if sources:
-        lexicon = lexicon.with_names(sources.names)
-    completions = complete_prefixes(candidates, counts["prefixes"], lexicon, sources)
-    repeats = int(sample["count"].sum()) / sample.height if sample.height else 1.0
-    pairs = _shortlist(completions.evidence, lexicon, repeats)
-    contexts = run(_pair_job(reader, lexicon, completions, pairs))
-    pairs = _with_evidence(pairs, contexts, lexicon, sources, repeats)
-    seen, targets = counts["view"].row(0)
-    model_input: ModelInput = "source" if sources else "word" if 2 * seen > targets else "context"
-    return Evidence(pairs, contexts["examples"], lexicon, completions, model_input, repeats)
-
-
-def _pair_job(
-    reader: WordReader, lexicon: Lexicon, completions: Completions, pairs: pl.DataFrame
-) -> PairJob:
-    usable = pl.col("entry").is_in(lexicon.entries.filter("usable")["entry"].implode())
-    unambiguous = (
-        completions.words.group_by("prefix", "complete", entry="b")
-        .agg(pl.col("count").sum())
-        .filter(2 * pl.col("count") > pl.col("count").sum().over("prefix", "complete"), usable)
-        .drop("count")
-    )
-    forms = lexicon.forms.filter(usable).select("word", "entry")
-    # Rounded, so that the result does not depend on the order in which files were summed.
-    safe = completions.safe.with_columns(pl.col("fraction").round(4))
-    return PairJob(reader, forms, unambiguous, safe, pairs.select("a", "b"))

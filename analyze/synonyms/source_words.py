@@ -1,8 +1,5 @@
 """The source words that each target word translates. Synonyms share them; tea and coffee do not."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
@@ -17,26 +14,25 @@ from analyze.text.words import FOLLOWS_A_WORD, split_words
 _PROFILE_SIZE = 8
 
 
-@dataclass(frozen=True)
-class SourceWords:
-    profiles: pl.DataFrame  # entry, item (a source word), value: vectors of length 1
-    names: pl.Series  # the entries that translate names
-
-
 def align_with_source(
     sample: pl.DataFrame, lexicon: Lexicon, vocabulary: Vocabulary
-) -> SourceWords | None:
-    """Align target words with source words. Returns None if the dump has no source text.
+) -> tuple[pl.DataFrame | None, Lexicon]:
+    """Align target words with source words.
 
     Args:
         sample: Examples, with their target `words` and their `source` ids.
         lexicon: The target words.
         vocabulary: The vocabulary of the source.
+
+    Returns:
+        The profiles, or None if the dump has no source text. They have a row per `entry` and
+        `item` (a source word), whose `value`s make a vector of length 1 for each entry. Then the
+        lexicon, in which the translations of names are marked as names.
     """
     sample = sample.filter(pl.col("cells") > 0)
     words = split_words(alignment.texts_of(sample["source"], vocabulary))
     if words.is_empty():
-        return None
+        return None, lexicon
     commonest = words.group_by("word").len().sort("len", "word", descending=True)["word"]
     language = detect_language(commonest)
     stem = pl.col("word").replace_strict({word: language.stem(word) for word in commonest})
@@ -65,35 +61,37 @@ def align_with_source(
         .head(_PROFILE_SIZE)
         .with_columns(pl.col("value") / (pl.col("value") ** 2).sum().over("entry").sqrt())
     )
-    names = profiles["entry"].clear() if language.capitalises_nouns else _names(profiles, source)
-    return SourceWords(profiles, names)
+    if not language.capitalises_nouns:
+        lexicon = lexicon.with_names(_names(profiles, source))
+    return profiles, lexicon
 
 
-def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
-    """The cosine of the profiles of `a` and `b`, for each row. Null where one has none."""
-    return pl.Series(sum(_shared(pairs, profiles), np.zeros(pairs.height))).fill_nan(None)
+def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame | None) -> pl.DataFrame:
+    """Compare the source words of `a` and `b`, for each row of `pairs`.
 
-
-def further_similarity(pairs: pl.DataFrame, profiles: pl.DataFrame) -> pl.Series:
-    """The part of the cosine that the second most shared source word gives."""
-    terms = np.sort([np.zeros(pairs.height), *_shared(pairs, profiles)], axis=0)
-    return pl.Series(terms[-2]).fill_nan(None)
-
-
-def _shared(pairs: pl.DataFrame, profiles: pl.DataFrame) -> Iterator[np.ndarray]:
-    """The cosine's terms: an array for each of a's source words. NaN without a profile."""
-    ranked = profiles.sort("entry", maintain_order=True)
-    entry = ranked["entry"].to_numpy()
-    a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
-    slot = np.arange(len(entry)) - np.searchsorted(entry, entry)
-    shape = (max(part.max(initial=0) for part in (entry, a, b)) + 1, slot.max(initial=0) + 1)
-    items, values = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
-    items[entry, slot], values[entry, slot] = ranked["item"].to_numpy(), ranked["value"].to_numpy()
-    unknown = np.where((items[a, 0] < 0) | (items[b, 0] < 0), np.nan, 0)
-    other_items, other_values = items[b], values[b]
-    for index in range(shape[1]):
-        same = other_items == items[a, index][:, None]
-        yield unknown + np.einsum("ij,ij->i", same, other_values) * values[a, index]
+    Returns:
+        `same_source`, the cosine of their profiles, and `second_source`, the part of it that the
+        second most shared source word gives. Both are null where a word has no profile.
+    """
+    rows = pairs.lazy().select("a", "b")
+    if profiles is None:
+        unknown = pl.lit(None, pl.Float64)
+        return (
+            rows.with_columns(same_source=unknown, second_source=unknown).drop("a", "b").collect()
+        )
+    term = pl.col("value") * pl.col("value_right")
+    shared = (
+        rows.join(profiles.lazy(), left_on="a", right_on="entry")
+        .join(profiles.lazy(), left_on=["b", "item"], right_on=["entry", "item"])
+        .group_by("a", "b")
+        .agg(same_source=term.sum(), second_source=term.top_k(2).sum() - term.max())
+    )
+    aligned = pl.all_horizontal(pl.col("a", "b").is_in(profiles["entry"].implode()))
+    return (
+        rows.join(shared, on=["a", "b"], how="left", maintain_order="left")
+        .select(pl.when(aligned).then(pl.col("same_source", "second_source").fill_null(0)))
+        .collect(engine="streaming")
+    )
 
 
 def _names(profiles: pl.DataFrame, source: pl.DataFrame) -> pl.Series:

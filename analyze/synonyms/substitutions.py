@@ -23,20 +23,31 @@ def substitutions(
         A row per occurrence and `candidate`: `record` (its row), `word`, `position`, `tokens`,
         the candidate's `probability`, and the pair's `score` and `trusted`.
     """
-    found = thesaurus.reader.read(records)
-    lexicon, completions = thesaurus.evidence.lexicon, thesaurus.evidence.completions
-    candidates = found.candidates.join(lexicon.forms.select("word", a="entry"), on="word")
-    forms = completions.words.select("prefix", "complete", "b", "count", candidate="word")
+    lexicon, completions = thesaurus.lexicon, thesaurus.completions
     if pairs is None:
-        options = (
-            completions.safe.join(_mined(thesaurus), on=["a", "b"])
-            .join(forms, on=["prefix", "complete", "b"])
-            .with_columns(pl.col("fraction") * _fraction_within("a", "prefix", "complete", "b"))
-        )
+        listed = thesaurus.pairs.select("score", "trusted", a="word_entry", b="synonym_entry")
     else:
-        options = _given(thesaurus, pairs, forms)
+        entries = [tuple(map(lexicon.entry_of, pair)) for pair in pairs]
+        listed = pl.DataFrame(entries, {"a": pl.UInt32, "b": pl.UInt32}, orient="row")
+        listed = listed.with_columns(score=1.0, trusted=True)
+    # A prefix counts where it is safely the synonym, and is divided among that word's forms. For
+    # the user's pairs it also counts where it spells all of the synonym.
+    completion = ["a", "prefix", "complete", "b"]
+    of_form = pl.col("fraction") * pl.col("count") / pl.col("count").sum().over(completion)
+    spelled = (pl.col("prefix") == pl.col("candidate")) & (pairs is not None)
+    options = (
+        pl.concat([listed, listed.rename({"a": "b", "b": "a"})], how="diagonal")
+        .unique(["a", "b"])
+        .filter(pl.col("a") != pl.col("b"))
+        .join(completions.words.rename({"word": "candidate"}), on="b")
+        .join(completions.safe, on=completion, how="left")
+        .with_columns(fraction=of_form.fill_null(pl.when(spelled).then(1.0)))
+        .drop_nulls("fraction")
+    )
+    found = thesaurus.reader.read(records)
     swaps = (
-        candidates.join(options, on=["a", "prefix", "complete"])
+        found.candidates.join(lexicon.forms.select("word", a="entry"), on="word")
+        .join(options, on=["a", "prefix", "complete"])
         .group_by("occurrence", "candidate")
         .agg(
             (pl.col("probability") * pl.col("fraction")).sum().round_sig_figs(6),
@@ -46,36 +57,3 @@ def substitutions(
     )
     words = found.words.select("position", "tokens", record="line", word="written")
     return swaps.drop("occurrence").hstack(words[swaps["occurrence"]])
-
-
-def _fraction_within(*group: str) -> pl.Expr:
-    return pl.col("count") / pl.col("count").sum().over(group)
-
-
-def _both_ways(pairs: pl.DataFrame) -> pl.DataFrame:
-    both = pl.concat([pairs, pairs.rename({"a": "b", "b": "a"})], how="diagonal")
-    return both.unique(["a", "b"]).filter(pl.col("a") != pl.col("b"))
-
-
-def _mined(thesaurus: Thesaurus) -> pl.DataFrame:
-    entries = thesaurus.evidence.lexicon.entries
-    pairs = thesaurus.pairs.join(entries.select(word_key="key", a="entry"), on="word_key").join(
-        entries.select(synonym_key="key", b="entry"), on="synonym_key"
-    )
-    return _both_ways(pairs.select("a", "b", "score", "trusted"))
-
-
-def _given(
-    thesaurus: Thesaurus, pairs: Iterable[tuple[str, str]], forms: pl.DataFrame
-) -> pl.DataFrame:
-    """The user's pairs count where a prefix is safely the word, or spells all of it."""
-    numbers = [(thesaurus.entry_of(word), thesaurus.entry_of(other)) for word, other in pairs]
-    listed = pl.DataFrame(numbers, schema={"a": pl.UInt32, "b": pl.UInt32}, orient="row")
-    options = (
-        _both_ways(listed.drop_nulls())
-        .join(forms, on="b")
-        .join(thesaurus.evidence.completions.safe, on=["a", "prefix", "complete", "b"], how="left")
-    )
-    completed = pl.col("fraction") * _fraction_within("a", "prefix", "complete", "b")
-    fraction = completed.fill_null(pl.when(pl.col("prefix") == pl.col("candidate")).then(1.0))
-    return options.with_columns(fraction=fraction, score=1.0, trusted=True).drop_nulls("fraction")

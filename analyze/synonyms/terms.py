@@ -1,34 +1,30 @@
 """The terms of a corpus: its content words and fixed phrases, found without a model."""
 
+import math
 import random
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
 
+from analyze.models.substitutes.slots import Slot
 from analyze.scan import sum_by
 from analyze.synonyms.cooccurrence import count_cooccurrence, used_differently
 from analyze.synonyms.lexicon import Lexicon, build_lexicon, count_forms
 from analyze.text import chinese
 from analyze.text.language import UNKNOWN, detect_language, language_of, named_language
-from analyze.text.words import segment, split_words, term_spans, with_character_offsets
+from analyze.text.words import segment, term_spans, words_in_chunks
 
-_CHUNK = 20_000
 # A fixed phrase occurs this often, and in this fraction of the uses of its rarer end.
 _LEAST_USES, _LEAST_FRACTION = 3, 0.2
 _LINKS = ("of",)  # the function words that may stand inside a term: "loss of smell"
 
 
-@dataclass(frozen=True)
-class CorpusWords:
-    lexicon: Lexicon
-    phrases: dict[str, int]  # such as "sore throat" and 呼吸困难, and how often each occurs
-
-
-def find_words(texts: Sequence[str], terms: Sequence[str], language: str | None) -> CorpusWords:
-    """Find the words and the fixed phrases of a corpus.
+def find_words(
+    texts: Sequence[str], terms: Sequence[str], language: str | None
+) -> tuple[Lexicon, list[str]]:
+    """Find the words of a corpus, and its fixed phrases, such as "sore throat" and 呼吸困难.
 
     Args:
         texts: The corpus.
@@ -36,8 +32,7 @@ def find_words(texts: Sequence[str], terms: Sequence[str], language: str | None)
         language: A language code, or None to detect it.
     """
     forms, runs = [], []
-    for first in range(0, max(len(texts), 1), _CHUNK):
-        words = split_words(texts[first : first + _CHUNK], terms)
+    for words in words_in_chunks(texts, terms):
         forms.append(sum_by(count_forms(words), "word", "term"))
         runs.append(_runs(words))
     counted = sum_by(pl.concat(forms), "word", "term").sort("count", "word", descending=True)
@@ -45,17 +40,7 @@ def find_words(texts: Sequence[str], terms: Sequence[str], language: str | None)
     if not language and (len(texts) < 100 or found.code == UNKNOWN):
         found = language_of(" ".join(counted["word"].head(200)))
     lexicon = build_lexicon(counted, (), found, ())
-    return CorpusWords(
-        lexicon, _fixed_phrases(sum_by(pl.concat(runs), "head", "middle", "tail"), lexicon)
-    )
-
-
-def word_spans(texts: Sequence[str], terms: Sequence[str]) -> Iterator[tuple[int, int, int, str]]:
-    """Each word's text, start and end in characters, and spelling (a term's as in `terms`)."""
-    for first in range(0, len(texts), _CHUNK):
-        chunk = texts[first : first + _CHUNK]
-        words = with_character_offsets(chunk, split_words(chunk, terms))
-        yield from words.select(pl.col("line") + first, "start", "end", "word").iter_rows()
+    return lexicon, _fixed_phrases(sum_by(pl.concat(runs), "head", "middle", "tail"), lexicon)
 
 
 def compounds(words: Sequence[str]) -> list[str]:
@@ -78,7 +63,7 @@ def _runs(words: pl.DataFrame) -> pl.DataFrame:
     return runs.group_by("head", "middle", "tail").len("count")
 
 
-def _fixed_phrases(runs: pl.DataFrame, lexicon: Lexicon) -> dict[str, int]:
+def _fixed_phrases(runs: pl.DataFrame, lexicon: Lexicon) -> list[str]:
     language = lexicon.language
     lowered = lexicon.forms.select("count", word=pl.col("word").str.to_lowercase())
     uses = dict(sum_by(lowered, "word").select("word", "count").iter_rows())
@@ -103,8 +88,7 @@ def _fixed_phrases(runs: pl.DataFrame, lexicon: Lexicon) -> dict[str, int]:
         for part in (words[:2], words[1:]) if len(words) == 3 else ():
             if found.get(part, 0) < 1.25 * count:
                 found.pop(part, None)
-    joined = {("" if chinese.is_han(w[0]) else " ").join(w): count for w, count in found.items()}
-    return dict(sorted(joined.items(), key=lambda item: (-item[1], item[0])))
+    return sorted(("" if chinese.is_han(words[0]) else " ").join(words) for words in found)
 
 
 _USES_KEPT = 3
@@ -116,19 +100,30 @@ class Text(NamedTuple):
     source: str | None = None
 
 
-class Span(NamedTuple):
-    line: int
-    start: int
-    end: int
+class Use(NamedTuple):
+    """A term in one of its sentences."""
+
+    example_id: str
+    slot: Slot
 
 
-@dataclass
+@dataclass(eq=False)
 class Term:
-    """`uses` are a random few of its `count` occurrences. A listed term may have none."""
+    """A word or a phrase. A listed term may never occur.
+
+    Attributes:
+        shown: Its dictionary form.
+        places: For each occurrence, its text's number and, unless it is a phrase, its word's.
+        uses: A random few of the occurrences.
+    """
 
     shown: str
-    count: int = 0
-    uses: list[Span] = field(default_factory=list)
+    places: list[tuple[int, int | None]] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return len(self.places)
 
 
 class TermIndex:
@@ -151,55 +146,29 @@ class TermIndex:
         listed = (*listed, *compounds(known))
         self.texts = list({text.text: text for text in reversed(texts)}.values())[::-1]
         plain = [text.text for text in self.texts]
-        found = find_words(plain, listed, language)
-        self.lexicon, self.language = found.lexicon, found.lexicon.language
-        entries, forms = self.lexicon.entries, self.lexicon.forms
-        owners = entries[forms["entry"]].with_columns(word=forms["word"]).filter("usable")
-        shown = dict(owners.select("word", "shown").iter_rows())
-        self._terms: dict[str, Term] = {self.key(term): Term(term) for term in (*known, *listed)}
-        self._random = random.Random(0)
-        # Each term's text, and its first and last word's number.
-        self._places: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
-        starts, ends = {}, {}
-        for number, (line, start, end, word) in enumerate(word_spans(plain, listed)):
-            starts[line, start] = ends[line, end] = number
-            if word in shown and not chinese.is_particle(word):
-                self._add(shown[word], Span(line, start, end), number, number)
-        for line, start, end in term_spans(plain, list(found.phrases), overlapping=True):
-            first, last = starts.get((line, start)), ends.get((line, end))
-            if first is not None and last is not None and first < last:
-                self._add(
-                    chinese.fold_script(plain[line][start:end]).lower(),
-                    Span(line, start, end),
-                    first,
-                    last,
-                )
-        self.terms = dict(sorted(self._terms.items(), key=lambda item: -item[1].count))
+        self.lexicon, phrases = find_words(plain, listed, language)
+        self.language = self.lexicon.language
+        terms = {self.key(term): Term(term) for term in (*known, *listed)}
+        rng = random.Random(0)
+        for shown, line, start, end, number in _occurrences(plain, listed, self.lexicon, phrases):
+            term = terms.setdefault(self.key(shown), Term(shown))
+            term.places.append((line, number))
+            # Reservoir sampling.
+            at = len(term.uses) if len(term.uses) < _USES_KEPT else rng.randrange(term.count)
+            if at < _USES_KEPT:
+                example_id, text, source = self.texts[line]
+                slot = Slot(text, start, end, self.language, source)
+                term.uses[at : at + 1] = [Use(example_id, slot)]
+        self.terms = dict(sorted(terms.items(), key=lambda item: -item[1].count))
 
     def key(self, term: str) -> str:
         """The same for all forms of a word or phrase."""
         return " ".join(map(self.language.key, term.split()))
 
-    def _add(self, shown: str, use: Span, first: int, last: int) -> None:
-        key = self.key(shown)
-        term = self._terms.setdefault(key, Term(shown))
-        term.count += 1
-        self._places[key].append((use.line, first, last))
-        # Reservoir sampling.
-        if len(term.uses) < _USES_KEPT:
-            term.uses.append(use)
-        elif (at := self._random.randrange(term.count)) < _USES_KEPT:
-            term.uses[at] = use
-
-    def used_differently(self, pairs: Sequence[tuple[str, str]]) -> list[bool]:
-        """For each two keys, whether the text uses them for two things."""
-        numbers = {key: n for n, key in enumerate(dict.fromkeys([*self.terms, *sum(pairs, ())]))}
-        # A phrase has no neighbours here: it is a whole term already.
-        words = [
-            (line, first if first == last else None, numbers[key])
-            for key, places in self._places.items()
-            for line, first, last in places
-        ]
+    def used_differently(self, pairs: Sequence[tuple[Term, Term]]) -> list[bool]:
+        """For each two terms, whether the text uses them for two things."""
+        numbers = {term: number for number, term in enumerate(self.terms.values())}
+        words = [(*place, numbers[term]) for term in numbers for place in term.places]
         schema = dict.fromkeys(("line", "occurrence", "entry"), pl.Int64)
         numbered = [(numbers[a], numbers[b]) for a, b in pairs]
         table = pl.DataFrame(numbered, dict.fromkeys("ab", pl.Int64), orient="row")
@@ -207,3 +176,22 @@ class TermIndex:
             pl.DataFrame(words, schema, orient="row"), table, len(self.texts)
         )
         return used_differently(table, counts).to_list()
+
+
+def _occurrences(
+    texts: list[str], listed: Sequence[str], lexicon: Lexicon, phrases: list[str]
+) -> Iterator[tuple[str, int, int, int, int | None]]:
+    """Each content word and phrase: its dictionary form, text, start, end and number.
+
+    The number shows a word's neighbours. A phrase has none: it is a whole term already.
+    """
+    shown = dict(lexicon.usable["word", "shown"].iter_rows())
+    words = pl.concat(words_in_chunks(texts, listed))["line", "char_start", "char_end", "word"]
+    starts, ends = {}, {}
+    for number, (line, start, end, word) in enumerate(words.iter_rows()):
+        starts[line, start] = ends[line, end] = number
+        if word in shown and not chinese.is_particle(word):
+            yield shown[word], line, start, end, number
+    for line, start, end in term_spans(texts, phrases, overlapping=True):
+        if starts.get((line, start), math.inf) < ends.get((line, end), 0):
+            yield chinese.fold_script(texts[line][start:end]).lower(), line, start, end, None

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from analyze.stats.learning import LearnedSteps
-from analyze.synonyms.scoring import Evidence, source_agreement
-from analyze.text.language import UNKNOWN
+from analyze.synonyms.scoring import ModelInput
+from analyze.text.language import UNKNOWN, Language
 from reports.document import Public
 from reports.locale import Phrase, join_sentences, tr
 
@@ -35,36 +35,26 @@ class Trust:
         return tr("Reliability of these pairs: {level}", level=_LEVEL_NAMES[self.level])
 
 
-def judge_trust(learning: LearnedSteps, evidence: Evidence, task: str) -> Trust:
-    """The level is that of the worst problem with the model or with the amount of data."""
-    problems = [*_about_model(learning, evidence, task), *_about_data(learning, evidence)]
-    level = max((level for level, _ in problems), key=_LEVELS.index, default=_LEVELS[0])
-    return Trust(level, _basis(learning), tuple(note for _, note in problems))
+def judge_trust(
+    learning: LearnedSteps,
+    task: str,
+    model_input: ModelInput,
+    agreement: float | None,
+    repeats: float,
+    language: Language,
+) -> Trust:
+    """The level is that of the worst problem with the model or with the data.
 
-
-def _basis(learning: LearnedSteps) -> Phrase:
-    mined = tr(
-        "Steps {first:,} to {last:,} have {targets:,} target tokens, with a top-1 accuracy of "
-        "{top1:.0%}.",
-        first=learning.first_step,
-        last=learning.last_step,
-        targets=learning.targets,
-        top1=learning.top1,
-    )
-    early = tr(
-        "{count:,} target tokens from before the model had learned are left out.",
-        count=learning.left_out,
-    )
-    return join_sentences([mined, early if learning.left_out else None])
-
-
-def _about_model(
-    learning: LearnedSteps, evidence: Evidence, task: str
-) -> list[tuple[Level, Phrase]]:
+    Args:
+        learning: The steps that were mined.
+        task: The dump's task.
+        model_input: What the model saw when it predicted a word.
+        agreement: From `source_agreement`.
+        repeats: How many times each example was recorded, on average.
+        language: The language of the targets.
+    """
     problems: list[tuple[Level, Phrase]] = []
-    weak = MIN_TOP1[evidence.model_input]
-    agreement = source_agreement(evidence.pairs) if evidence.model_input == "source" else None
-    if learning.top1 < weak:
+    if learning.top1 < MIN_TOP1[model_input]:
         note = tr(
             "The model is too weak: at a top-1 accuracy of {top1:.0%}, its top-k lists hold "
             "frequent words instead of synonyms. Train it longer, or run analyze score with a "
@@ -84,32 +74,27 @@ def _about_model(
             "The model was still improving fast at the last step. Train it longer for better pairs."
         )
         problems.append(("fair", note))
-    if learning.top1 > _MEMORIZED and evidence.repeats > 3:
+    if learning.top1 > _MEMORIZED and repeats > 3:
         note = tr(
             "The model has memorized these examples, so it predicts few alternatives. Select "
             "earlier steps with --steps, or run analyze score on text that it has not seen."
         )
         problems.append(("fair", note))
-    if evidence.model_input != "source":
+    if model_input != "source":
         note = tr(
             "A language model has no source sentence to fix the meaning, so some pairs are only "
             "related words or opposites (tea and coffee, left and right). Review the pairs before "
             "use. A translation model gives much better pairs."
         )
         problems.append(("fair", note))
-    if evidence.model_input == "context" and task == "masked":
+    if model_input == "context" and task == "masked":
         note = tr(
             "The model had to predict masked words. A trained masked model gives better pairs, "
             "and faster, when the words are visible: {score} --mask none",
             score=_SCORE,
         )
         problems.append(("fair", note))
-    return problems
-
-
-def _about_data(learning: LearnedSteps, evidence: Evidence) -> list[tuple[Level, Phrase]]:
-    problems: list[tuple[Level, Phrase]] = []
-    distinct = round(learning.targets / evidence.repeats)
+    distinct = round(learning.targets / repeats)
     if distinct < _SMALL:
         note = tr(
             "The dump is too small: its distinct examples have about {distinct:,} target tokens, "
@@ -120,10 +105,27 @@ def _about_data(learning: LearnedSteps, evidence: Evidence) -> list[tuple[Level,
             score=_SCORE,
         )
         problems.append(("poor" if distinct < _TINY else "fair", note))
-    if evidence.lexicon.language.code == UNKNOWN:
+    if language.code == UNKNOWN:
         note = tr(
             "The language was not recognized, so forms of one word may be listed as synonyms. "
             "Set the language with analyze synonyms --language."
         )
         problems.append(("fair", note))
-    return problems
+    level = max((level for level, _ in problems), key=_LEVELS.index, default=_LEVELS[0])
+    return Trust(level, _basis(learning), tuple(note for _, note in problems))
+
+
+def _basis(learning: LearnedSteps) -> Phrase:
+    mined = tr(
+        "Steps {first:,} to {last:,} have {targets:,} target tokens, with a top-1 accuracy of "
+        "{top1:.0%}.",
+        first=learning.first_step,
+        last=learning.last_step,
+        targets=learning.targets,
+        top1=learning.top1,
+    )
+    early = tr(
+        "{count:,} target tokens from before the model had learned are left out.",
+        count=learning.left_out,
+    )
+    return join_sentences([mined, early if learning.left_out else None])

@@ -14,6 +14,7 @@ import polars as pl
 
 from analyze.text import chinese
 
+_CHUNK = 20_000  # texts
 _FOUND = pl.Schema({"line": pl.Int64, "start": pl.Int64, "end": pl.Int64, "word": pl.String})
 
 
@@ -100,9 +101,6 @@ _UNIT = (
 FOLLOWS_A_WORD = (
     (pl.col("line") == pl.col("line").shift()) & (pl.col("start") - pl.col("end").shift() <= 1)
 ).fill_null(False)
-SCHEMA = pl.Schema(
-    {"line": pl.Int64, "start": pl.Int64, "end": pl.Int64, "word": pl.String, "term": pl.Boolean}
-)
 
 
 def split_words(texts: Sequence[str], terms: Sequence[str] = ()) -> pl.DataFrame:
@@ -117,10 +115,9 @@ def split_words(texts: Sequence[str], terms: Sequence[str] = ()) -> pl.DataFrame
     """
     found = find_terms(texts, terms)
     lines = list(texts)
-    spans = found.select("line", "start", "end").iter_rows()
-    for line, own in groupby(spans, key=itemgetter(0)):
+    for line, own in groupby(found.iter_rows(), key=itemgetter(0)):
         data = bytearray(lines[line].encode())
-        for _, start, end in own:
+        for _, start, end, _ in own:
             data[start:end] = b" " * (end - start)
         lines[line] = data.decode()
     units = (
@@ -135,21 +132,25 @@ def split_words(texts: Sequence[str], terms: Sequence[str] = ()) -> pl.DataFrame
         .with_columns(end=size.cum_sum().over("line"), term=False)
         .with_columns(start=pl.col("end") - size)
         .filter(pl.col("word").str.contains(r"^[\p{L}\p{N}]"))
-        .select(SCHEMA.names())
+        .select(*_FOUND, "term")
     )
     if found.is_empty():
         return words
     return pl.concat([words, found.with_columns(term=True)]).sort("line", "start")
 
 
-def with_character_offsets(texts: Sequence[str], words: pl.DataFrame) -> pl.DataFrame:
-    """`words` of `texts`, with `start` and `end` counted in characters."""
-    data = [text.encode() for text in texts]
-    lines = np.cumsum([0, *map(len, data)])[words["line"].to_numpy()]
-    opens = np.frombuffer(b"".join(data), np.uint8) & 0xC0 != 0x80
-    counted = np.append(0, np.cumsum(opens))
-    edges = {edge: counted[lines + words[edge].to_numpy()] for edge in ("start", "end")}
-    return words.with_columns(pl.Series(edge, at - counted[lines]) for edge, at in edges.items())
+def words_in_chunks(texts: Sequence[str], terms: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """`split_words`, for a few texts at a time. `char_start` and `char_end` count characters."""
+    for first in range(0, max(len(texts), 1), _CHUNK):
+        chunk = texts[first : first + _CHUNK]
+        words, data = split_words(chunk, terms), [text.encode() for text in chunk]
+        lines = np.cumsum([0, *map(len, data)])[words["line"].to_numpy()]
+        opens = np.frombuffer(b"".join(data), np.uint8) & 0xC0 != 0x80
+        counted = np.append(0, np.cumsum(opens))
+        start, end = (
+            counted[lines + at.to_numpy()] - counted[lines] for at in words["start", "end"]
+        )
+        yield words.with_columns(pl.col("line") + first, char_start=start, char_end=end)
 
 
 def segment(text: str) -> list[str]:

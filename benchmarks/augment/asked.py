@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from analyze.augment.from_model import replacements_from_model
-from analyze.augment.inputs import inputs_from_corpus
+from analyze.augment.inputs import read_examples
 from analyze.augment.options import AugmentOptions
 from analyze.augment.output import as_objects
 from analyze.augment.rewrite import new_examples
@@ -32,14 +32,8 @@ def ours(texts: list[str], model: str, threshold: float | None) -> tuple[list[di
     finder, options = sets.finder(model), AugmentOptions(threshold=threshold)
     started = time.process_time()
     corpus = Corpus(tuple(Row(n, n, None, text) for n, text in enumerate(texts, 1)))
-    rows = list(
-        as_objects(
-            new_examples(
-                replacements_from_model(finder, inputs_from_corpus(corpus), options), options
-            ),
-            None,
-        )
-    )
+    found = replacements_from_model(finder, read_examples(None, corpus, options), options)
+    rows = list(as_objects(new_examples(found, options), None))
     return rows, time.process_time() - started
 
 

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 
-from analyze.models.loading import load_model
 from analyze.models.options import ScoreOptions
 from analyze.models.substitutes.finder import Finder
 from analyze.models.substitutes.slots import Candidate, Slot
@@ -104,6 +103,4 @@ def weighed(model: str, items: Sequence[Item], work: Path) -> list[list[Candidat
 
 @cache
 def finder(model: str) -> Finder:
-    return Finder(
-        load_model(model, ScoreOptions()), "translate English to German: " * (model == T5)
-    )
+    return Finder(model, ScoreOptions(prefix="translate English to German: " * (model == T5)))

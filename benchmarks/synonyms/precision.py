@@ -20,9 +20,9 @@ def main(dumps: tuple[str, ...]) -> None:
         first, _, last = steps.partition(":")
         dump = analyze.load(path, steps=(int(first or 0), int(last) if last else None))
         thesaurus = mine(dump)
-        code, pairs = thesaurus.language.code, thesaurus.pairs
+        code, pairs = thesaurus.lexicon.language.code, thesaurus.pairs
         orders = [
-            thesaurus.evidence.pairs.sort(column, "a", "b", descending=True)
+            thesaurus.signals.sort(column, "a", "b", descending=True)
             for column in ("support", "mutual")
         ]
         figures = [precision(order["word", "synonym"].rows(), code, 100) for order in orders]

@@ -42,14 +42,13 @@ def fit(features: np.ndarray, offset: np.ndarray, hits: np.ndarray) -> np.ndarra
 def read_trial(folder: Path, model_input: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The best pairs' signals, what the chosen weights add, and whether a thesaurus has them."""
     thesaurus = mine(analyze.load(folder))
-    evidence = thesaurus.evidence
-    pairs = evidence.pairs.top_k(_PAIRS, by=["mutual", "a", "b"]).sort("a", "b")
-    if evidence.model_input != model_input or pairs.is_empty():
+    pairs = thesaurus.signals.top_k(_PAIRS, by=["mutual", "a", "b"]).sort("a", "b")
+    if thesaurus.model_input != model_input or pairs.is_empty():
         raise click.ClickException(f"{folder} has no pairs that rest on the {model_input}")
     signals = pairs.select(**scoring.features())
-    used = scoring.choose_weights(evidence.pairs, evidence.model_input)
+    used = scoring.choose_weights(thesaurus.signals, thesaurus.model_input)
     chosen = [weight - scoring.FITTED[model_input].get(name, 0) for name, weight in used.items()]
-    hits = np.array(listed(pairs["word", "synonym"].rows(), thesaurus.language.code), float)
+    hits = np.array(listed(pairs["word", "synonym"].rows(), thesaurus.lexicon.language.code), float)
     return (
         signals.select(USES[model_input]).to_numpy(),
         signals.select(*used).to_numpy() @ chosen,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from analyze.errors import RanklensError
-from analyze.models.loading import LoadedModel, load_model
+from analyze.models.loading import load_model
 from analyze.models.options import ScoreOptions
 from analyze.models.substitutes.masked import MaskedModel
 from analyze.models.substitutes.slots import Candidate, Slot, Substitute
@@ -42,11 +42,12 @@ class Finder:
     """Finds substitutes.
 
     Args:
-        loaded: A masked model or a translation model.
-        prefix: The text to put before each source. None selects the task prefix of T5.
+        model: The name or folder of a masked model or a translation model.
+        options: How to load and run it.
     """
 
-    def __init__(self, loaded: LoadedModel, prefix: str | None = None) -> None:
+    def __init__(self, model: str, options: ScoreOptions) -> None:
+        loaded = load_model(model, options)
         if loaded.task == "causal":
             raise RanklensError(
                 tr(
@@ -56,12 +57,10 @@ class Finder:
                 )
             )
         self.model = (
-            MaskedModel(loaded) if loaded.task == "masked" else TranslationModel(loaded, prefix)
+            MaskedModel(loaded)
+            if loaded.task == "masked"
+            else TranslationModel(loaded, options.prefix)
         )
-
-    @property
-    def translates(self) -> bool:
-        return isinstance(self.model, TranslationModel)
 
     def language_warnings(self, words: Sequence[str], language: Language) -> list[Phrase]:
         """A warning, if these common words of a corpus are unknown to the model."""
@@ -103,7 +102,3 @@ def ranked(slot: Slot, candidates: Sequence[Candidate], kind: str) -> list[Subst
     for substitute in sorted(scored, key=lambda one: -one.score):
         best.setdefault(slot.language.key(substitute.text), substitute)
     return list(best.values())
-
-
-def open_finder(model: str, options: ScoreOptions) -> Finder:
-    return Finder(load_model(model, options), options.prefix)

@@ -57,9 +57,10 @@ class _SlotState:
 
     slot: Slot
     tokens: list[int]
+    cosines: np.ndarray | None  # to each word of one token, unless the slot is Chinese
     views: dict[int, dict[str, Answer]] = field(default_factory=dict)  # by the number of masks
     offers: dict[str, str] = field(default_factory=dict)  # each form, and how it was offered
-    cosines: np.ndarray | None = None  # to each word of one token
+    phrases: list[tuple[float, str]] = field(default_factory=list)  # each one's loss, and its text
 
 
 class MaskedModel:
@@ -91,14 +92,17 @@ class MaskedModel:
         ]
         return len(whole) < 30 or 4 * sum(whole) >= len(whole)
 
-    def guess_scores(self, slots: Sequence[Slot]) -> list[float]:
-        """A guess at each slot's best score, without a pass. It only orders the search."""
-        spaced = [slot for slot in slots if not slot.is_han and self._words.spaced.words]
-        nearest = dict(zip(spaced, map(self._nearest, spaced, self._cosines(spaced)), strict=True))
-        return [
-            _guess_chinese_score(slot.word) if slot.is_han else nearest.get(slot, 0) / 4
-            for slot in slots
-        ]
+    def guess_score(self, slot: Slot) -> float:
+        """A guess at the slot's best score, without a pass. It only orders the search."""
+        if slot.is_han:
+            # A single character has many senses, and nouns mostly have related words, not synonyms.
+            is_noun = chinese.part_of_speech(slot.word).startswith("n")
+            return 0.3 if len(slot.word) == 1 else 0.4 if is_noun else 0.5
+        if not (table := self._words.spaced).words:
+            return 0
+        cosines = self._words.cosines(slot.word)
+        nearest = usable_forms(slot, (table.words[n] for n in np.argsort(-cosines)[:20]))
+        return next((float(cosines[table.index[word]]) / 4 for word, _ in nearest), 0)
 
     def vectors(self, slots: Sequence[Slot]) -> np.ndarray:
         """The contextual embedding of each slot's word."""
@@ -108,12 +112,16 @@ class MaskedModel:
 
     def candidates(self, slots: Sequence[Slot], count: int, phrases: bool) -> list[list[Candidate]]:
         """`count` candidates for each slot. Without `phrases`, of the likeliest lengths alone."""
-        cases = [_SlotState(slot, self._read.tokens(_in_place(slot, slot.word))) for slot in slots]
+        cases = [
+            _SlotState(
+                slot,
+                self._read.tokens(_in_place(slot, slot.word)),
+                None if slot.is_han else self._words.cosines(slot.word),
+            )
+            for slot in slots
+        ]
         self._add_views([(case, n) for case in cases for n in _lengths(case, phrases)])
-        spaced = [case for case in cases if not case.slot.is_han]
-        for case, cosines in zip(spaced, self._cosines([c.slot for c in spaced]), strict=True):
-            case.cosines = cosines
-        longer = self._phrases([case for case in spaced if case.slot.among is None])
+        self._add_phrases([c for c in cases if c.slot.among is None and not c.slot.is_han])
         for case in cases:
             slot = case.slot
             if slot.among is not None:
@@ -122,8 +130,8 @@ class MaskedModel:
                 }
                 continue
             picked = list(islice(usable_forms(slot, self._offers(case)), count))
-            several = len(case.tokens) > 1
-            picked += islice(usable_forms(slot, longer.get(id(case), ())), count if several else 1)
+            longer = usable_forms(slot, (text for _, text in sorted(case.phrases)))
+            picked += islice(longer, count if len(case.tokens) > 1 else 1)
             case.offers = {form: offer for offer, form in picked}
         reread = self._read(
             _in_place(case.slot, text) for case in cases for text in (case.slot.word, *case.offers)
@@ -173,7 +181,7 @@ class MaskedModel:
                 if name in views
             )
             if case.cosines is not None:
-                priority = priority + _PICK_EMBEDDING * case.cosines / self._words.usual_cosine
+                priority = priority + _PICK_EMBEDDING * case.cosines
             else:
                 # Shown the word, the model keeps one of its characters: 患者 would never be 病人.
                 fresh = ~np.isin(table.ids[..., 0], case.tokens).any(1)
@@ -183,15 +191,14 @@ class MaskedModel:
             ranked += [(-priority[number], table.words[number]) for number in best]
         return (word for _, word in sorted(ranked))
 
-    def _phrases(self, cases: list[_SlotState]) -> dict[int, list[str]]:
-        """Fill each gap of several tokens from the left, by beam search. Best first, by case."""
+    def _add_phrases(self, cases: list[_SlotState]) -> None:
+        """Fill each gap of several tokens from the left, by beam search."""
         beams: list[tuple[_SlotState, int, list[tuple[float, list[int], np.ndarray]]]] = [
             (case, length, [(0.0, [], views["twice"].logprobs[0])])
             for case in cases
             for length, views in case.views.items()
             if length > 1
         ]
-        found: dict[int, list[tuple[float, str]]] = {}
         while beams:
             asked = []
             for case, left, beam in beams:
@@ -204,7 +211,7 @@ class MaskedModel:
                 texts = [(-cost, ids, self._tokenizer.decode(ids).strip()) for cost, ids in grown]
                 texts = [item for item in texts if item[2].replace(" ", "").isalpha()]
                 if left == 1:
-                    found.setdefault(id(case), []).extend((-p, text) for p, _, text in texts)
+                    case.phrases += [(-p, text) for p, _, text in texts]
                     continue
                 gap, width = self._read.masks(left - 1), _BEAM if len(case.tokens) > 1 else 1
                 queries = [
@@ -217,7 +224,6 @@ class MaskedModel:
                 (case, left, [(p, ids, answers[query].logprobs[0]) for p, ids, query in queries])
                 for case, left, queries in asked
             ]
-        return {key: [text for _, text in sorted(texts)] for key, texts in found.items()}
 
     def _entry(self, case: _SlotState, form: str) -> int | None:
         """Where a word of one token has the candidate's evidence: its own, or its offer's."""
@@ -257,12 +263,13 @@ class MaskedModel:
                     max(_logprob(same["hidden"], original.ids), _FLOOR) if same else -10
                 )
             else:
-                cosine = np.dot(*map(self._words.direction, differing(slot.word, form)))
+                usual = self._words.usual_cosine
+                cosine = np.dot(*map(self._words.direction, differing(slot.word, form))) / usual
                 if entry is not None:
                     cosine = max(cosine, case.cosines[entry])
-                signals["embedding"] = cosine / self._words.usual_cosine
-                signals["nearer"] = np.log1p((case.cosines > cosine + 1e-4).sum())
-                signals["crowd"] = np.sort(case.cosines)[-20:-3].mean() / self._words.usual_cosine
+                signals["embedding"] = cosine
+                signals["nearer"] = np.log1p((case.cosines > cosine + 1e-4 / usual).sum())
+                signals["crowd"] = np.sort(case.cosines)[-20:-3].mean()
             signals |= spelling_signals(slot, form)
             yield Candidate(form, {name: float(value) for name, value in signals.items()})
 
@@ -280,23 +287,6 @@ class MaskedModel:
         answers = self._read(Query(f"{word} ", other, ".") for word, other in pairs).values()
         vectors = np.stack([answer.vector for answer in answers if len(answer.ids)])
         return vectors.mean(0), vectors.std(0) + 1e-6
-
-    def _cosines(self, slots: Sequence[Slot]) -> Iterator[np.ndarray]:
-        """Of each slot's embedding, to every word of one token."""
-        for first in range(0, len(slots), 64):
-            own = np.stack([self._words.direction(slot.word) for slot in slots[first : first + 64]])
-            yield from own @ self._words.directions.T
-
-    def _nearest(self, slot: Slot, cosines: np.ndarray) -> float:
-        table = self._words.spaced
-        best = np.argsort(-cosines)[:20]
-        nearest = next(usable_forms(slot, (table.words[number] for number in best)), None)
-        return float(cosines[table.index[nearest[0]]]) / self._words.usual_cosine if nearest else 0
-
-
-def _guess_chinese_score(word: str) -> float:
-    """Nouns mostly have related words, not synonyms, and a single character has many senses."""
-    return 0.3 if len(word) == 1 else 0.4 if chinese.part_of_speech(word).startswith("n") else 0.5
 
 
 def _lengths(case: _SlotState, phrases: bool) -> list[int]:

@@ -1,7 +1,7 @@
 """Run a masked model on short texts in batches, and list the words that its tokens can spell."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -62,10 +62,14 @@ class QueryRunner:
         return [encoded.inputs["input_ids"][at] for at in encoded.middle]
 
     def __call__(self, queries: Iterable[Query]) -> dict[Query, Answer]:
-        encoded = sorted(map(self._encode, dict.fromkeys(queries)), key=_length)
+        batches: list[list[_Encoded]] = []
+        for item in sorted(map(self._encode, dict.fromkeys(queries)), key=_length):
+            if not batches or (len(batches[-1]) + 1) * _length(item) > self._batch_tokens:
+                batches.append([])
+            batches[-1].append(item)
         return {
             item.query: answer
-            for batch in self._batches(encoded)
+            for batch in batches
             for item, answer in zip(batch, self._run(batch), strict=True)
         }
 
@@ -86,16 +90,6 @@ class QueryRunner:
         ids = encoding["input_ids"]
         middle = [at for at in middle if self._tokenizer.convert_ids_to_tokens(ids[at]) != "▁"]
         return _Encoded(query, dict(encoding), middle)
-
-    def _batches(self, shortest_first: Sequence[_Encoded]) -> Iterator[list[_Encoded]]:
-        batch: list[_Encoded] = []
-        for item in shortest_first:
-            if batch and (len(batch) + 1) * _length(item) > self._batch_tokens:
-                yield batch
-                batch = []
-            batch.append(item)
-        if batch:
-            yield batch
 
     @torch.inference_mode()
     def _run(self, batch: list[_Encoded]) -> Iterator[Answer]:
@@ -208,6 +202,10 @@ class ModelWords:
             return self.directions[number]
         ids = self._tokenizer.encode(f" {word}", add_special_tokens=False)
         return unit(self._embeddings[ids].mean(0) - self._centre)
+
+    def cosines(self, word: str) -> np.ndarray:
+        """Between `word` and each word of `spaced`, as multiples of `usual_cosine`."""
+        return self.directions @ self.direction(word) / self.usual_cosine
 
     @cached_property
     def directions(self) -> np.ndarray:

@@ -5,7 +5,7 @@ a left-to-right model accepts "see" for "look" until it reads the "at".
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,11 +59,11 @@ class TranslationModel:
     def kind(self, slot: Slot) -> str:
         return "translator"
 
-    def guess_scores(self, slots: Sequence[Slot]) -> list[float]:
-        return [0.5] * len(slots)
+    def guess_score(self, slot: Slot) -> float:
+        return 0.5
 
     def candidates(self, slots: Sequence[Slot], count: int, phrases: bool) -> list[list[Candidate]]:
-        """As `Masked.candidates`."""
+        """As `MaskedModel.candidates`."""
         cases = [self._case(slot) for slot in slots]
         found = self._search([case for case in cases if case.slot.among is None], phrases)
         offers = [
@@ -77,19 +77,26 @@ class TranslationModel:
             for case, texts in zip(cases, offers, strict=True)
             for text in (case.slot.word, *texts)
         ]
-        totals = dict(zip(asked, self._totals(asked), strict=True))
+        rows = [(case.source, self._written(case.slot, text)) for case, text in asked]
+        # The log-probability of each text in its slot, and that of the words after it.
+        own, sequel = {}, {}
+        for (case, text), (steps, _) in zip(asked, self._run(rows), strict=True):
+            end = len(self._target(case.slot.before + text))
+            own[case, text] = float(steps[len(case.before) : end].sum())
+            sequel[case, text] = float(steps[end:].sum())
+
+        def candidate(case: _Prompt, text: str) -> Candidate:
+            signals = {
+                "own": own[case, text],
+                "word": own[case, case.slot.word],
+                "sequel": sequel[case, text] - sequel[case, case.slot.word],
+            }
+            return Candidate(text, signals | spelling_signals(case.slot, text))
+
         return [
-            [self._candidate(case, text, totals) for text in texts]
+            [candidate(case, text) for text in texts]
             for case, texts in zip(cases, offers, strict=True)
         ]
-
-    def _candidate(
-        self, case: _Prompt, text: str, totals: dict[tuple[_Prompt, str], tuple[float, float]]
-    ) -> Candidate:
-        (own, sequel), (word, word_sequel) = totals[case, text], totals[case, case.slot.word]
-        signals = {"own": own, "word": word, "sequel": sequel - word_sequel}
-        signals |= spelling_signals(case.slot, text)
-        return Candidate(text, {name: float(value) for name, value in signals.items()})
 
     def _case(self, slot: Slot) -> _Prompt:
         source = self._tokenizer.encode(f"{self._prefix}{slot.source}", verbose=False)
@@ -103,14 +110,6 @@ class TranslationModel:
 
     def _written(self, slot: Slot, text: str) -> Tokens:
         return self._target(slot.before + text + slot.around(_AHEAD)[1])
-
-    def _totals(self, asked: list[tuple[_Prompt, str]]) -> Iterator[tuple[float, float]]:
-        """The log-probability of each text in its slot, and that of the words after it."""
-        rows = [(case.source, self._written(case.slot, text)) for case, text in asked]
-        for (case, text), (_, ids), (steps, _) in zip(asked, rows, self._run(rows), strict=True):
-            end = len(self._target(case.slot.before + text))
-            start = min(len(case.before), len(ids))
-            yield steps[start:end].sum(), steps[end:].sum()
 
     def _search(self, cases: list[_Prompt], phrases: bool) -> dict[_Prompt, list[str]]:
         """What else the model would write, likeliest first. It may leave the word at any token."""

@@ -226,7 +226,7 @@ def test_capitals_in_the_source_mark_names_that_the_target_cannot(tmp_path):
     ]
     thesaurus = mine(write_dump(tmp_path, [sentences]))
     assert unordered(thesaurus.pairs) == {pair("Auto", "Wagen")}
-    assert "maria" in thesaurus.names
+    assert "maria" in thesaurus.lexicon.names
 
 
 def test_words_that_keep_to_different_neighbours_are_not_trusted(tmp_path):

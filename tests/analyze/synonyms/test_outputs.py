@@ -139,6 +139,7 @@ def test_the_section_of_a_dump_without_words_says_so(tmp_path, task, split):
     dump = write_dump(tmp_path, [[Sentence("", ". !", masked=(0,))]], task, split)
     part = section(view(dump))
     assert part.data["pairs"] == []
+    assert part.data.keys() == {"trust", "notes", "first_step", "pairs"}
     assert "No pair" in repr(part.blocks) or "No near-synonyms were searched for" in repr(
         part.blocks
     )
