@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from reports import document as d
+from reports.locale import current_language
 from reports.shared import example_text
 from reports.shared.charts import downsample
 from reports.shared.labels import word
@@ -55,7 +56,7 @@ def print_document(document: d.Document, file: TextIO | None = None) -> None:
 def print_blocks(
     blocks: Sequence[d.Block],
     examples: Sequence[d.Example] = (),
-    language: d.Language = "en",
+    language: d.Language | None = None,
     file: TextIO | None = None,
 ) -> None:
     """Print blocks: in colour on a terminal, and as plain text in a pipe or under NO_COLOR.
@@ -63,10 +64,10 @@ def print_blocks(
     Args:
         blocks: What to print.
         examples: The examples that excerpts and explorers among the blocks refer to.
-        language: The language of the messages.
+        language: The language of the messages. The default is that of the running command.
         file: Where to print. The default is standard output.
     """
-    file = file or sys.stdout
+    file, language = file or sys.stdout, language or current_language()
     console = _Console(
         file=file,
         width=None if file.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH,

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from analyze.cli.options import DumpArguments, dump_options, language_option
+from analyze.cli.options import DumpArguments, dump_options
 from analyze.errors import RanklensError
 from reports.locale import tr
 
@@ -33,7 +33,6 @@ from reports.locale import tr
     help="Watch a run that is still training, and print each new finding.",
 )
 @click.option("--verbose", is_flag=True, help="List each check that could not run, and why.")
-@language_option
 def command(
     source: DumpArguments,
     as_json: bool,
@@ -42,7 +41,6 @@ def command(
     sample: int,
     follow: bool,
     verbose: bool,
-    lang: str,
 ) -> None:
     """Check a training run for problems.
 
@@ -62,7 +60,7 @@ def command(
         raise RanklensError(tr("the checks read whole batches, so --group cannot be used"))
     ignored = known_codes(ignore)
     if follow:
-        raise SystemExit(_follow(source, ignored, sample, strict, as_json, verbose, lang))
+        raise SystemExit(_follow(source, ignored, sample, strict, as_json, verbose))
     diagnosis = diagnose(source.load(), ignored, sample)
     if as_json:
         click.echo(json.dumps(diagnosis.to_data(), indent=2))
@@ -70,8 +68,7 @@ def command(
         from analyze.report.sections.findings import callout, closing_blocks
         from reports.terminal import print_blocks
 
-        blocks = [*map(callout, diagnosis.findings), *closing_blocks(diagnosis, verbose)]
-        print_blocks(blocks, language=lang)
+        print_blocks([*map(callout, diagnosis.findings), *closing_blocks(diagnosis, verbose)])
     raise SystemExit(diagnosis.exit_status(strict))
 
 
@@ -82,33 +79,32 @@ def _follow(
     strict: bool,
     as_json: bool,
     verbose: bool,
-    lang: str,
 ) -> int:
     """Print new findings until the run ends, and return the exit status of a plain check."""
     from analyze.checks.monitor import LiveChecker
     from analyze.report.sections.findings import callout, closing_blocks
-    from analyze.report.show import reload_after_pause, start_following
+    from analyze.report.show import watch
     from reports.terminal import print_blocks
 
-    dump, checker = start_following(source.load), LiveChecker(ignored, sample)
+    run, checker = None, LiveChecker(ignored, sample)
+    dumps = watch(source.load, lambda: checker.pause)
     try:
-        while True:
+        for dump in dumps:
+            if dump.run != run:
+                run, checker = dump.run, LiveChecker(ignored, sample)
             ended = dump.ended
             for finding in checker.new_findings(dump, final=ended):
                 if as_json:
                     click.echo(json.dumps(finding.to_data()))
                 else:
-                    print_blocks([callout(finding)], language=lang)
+                    print_blocks([callout(finding)])
             if ended:
                 break
-            run, dump = dump.run, reload_after_pause(dump, source.load, checker.pause)
-            if dump.run != run:
-                checker = LiveChecker(ignored, sample)
     except KeyboardInterrupt:
         if checker.has_fault(strict):
             return 1
         raise  # an unfinished run must not look as if it had passed
     assert checker.diagnosis
     if not as_json:
-        print_blocks(closing_blocks(checker.diagnosis, verbose), language=lang)
+        print_blocks(closing_blocks(checker.diagnosis, verbose))
     return checker.diagnosis.exit_status(strict)

@@ -80,5 +80,5 @@ def command(
         return
     for output in outputs:
         save_document(document, output, dumps, overwrite)
-    print_blocks([b for b in document.blocks if not isinstance(b, Section)], language=lang)
+    print_blocks([b for b in document.blocks if not isinstance(b, Section)])
     tell(tr("wrote {path}", path=", ".join(outputs)))

@@ -2,7 +2,7 @@
 
 import click
 
-from analyze.cli.options import DumpArguments, bleu_option, dump_options, language_option
+from analyze.cli.options import DumpArguments, bleu_option, dump_options
 from reports.locale import tr
 
 
@@ -42,7 +42,6 @@ from reports.locale import tr
     help="Cut longer rows to the N tokens around their highest loss. 0 shows all.",
 )
 @click.option("--worst", is_flag=True, help="Show the examples with the highest loss first.")
-@language_option
 @bleu_option
 def command(
     source: DumpArguments,
@@ -52,7 +51,6 @@ def command(
     limit: int,
     tokens: int,
     worst: bool,
-    lang: str,
     bleu_unit: str,
 ) -> None:
     """Show examples from DUMP (default: dumps), token by token, with each label's rank.
@@ -68,7 +66,7 @@ def command(
         raise click.UsageError(str(tr("--follow cannot be used with --step or --id")))
     from analyze.report import show
 
-    options = show.ShowOptions(limit, worst, lang, segment=bleu_unit == "words", tokens=tokens)
+    options = show.ShowOptions(limit, worst, segment=bleu_unit == "words", tokens=tokens)
     if follow:
         show.follow(source.load, options)
     elif ids:

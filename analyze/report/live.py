@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from analyze.dump import Dump
 from analyze.progress import tell
 from analyze.report.build import Report
-from analyze.report.show import reload_after_pause, start_following
+from analyze.report.show import watch
 from dumper import format as fmt
 from reports.locale import tr
 
@@ -21,10 +21,12 @@ def follow(
     overwrite: bool,
 ) -> Dump:
     """Save a live report whenever the run has new files. Returns the run once it has ended."""
-    dump = start_following(load)
-    report, reported = None, None
+    report, reported, pause = None, None, 0.0
+    dumps = watch(load, lambda: pause)
     try:
-        while not dump.ended:
+        for dump in dumps:
+            if dump.ended:
+                break
             started = time.process_time()
             files = {file.path for kind in fmt.step_tables() for file in dump.files(kind)}
             if files != reported:
@@ -34,7 +36,6 @@ def follow(
                 names = ", ".join(outputs)
                 tell(tr("wrote {names}, up to step {step:,}", names=names, step=dump.last_step))
             pause = max(_PAUSE_FACTOR * (time.process_time() - started), _LEAST_PAUSE_SECONDS)
-            dump = reload_after_pause(dump, load, pause)
     except KeyboardInterrupt:
         if report:
             for output in outputs:

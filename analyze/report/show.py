@@ -18,7 +18,7 @@ from analyze.progress import tell
 from analyze.report.blocks import labels
 from analyze.report.blocks.examples import display, has_long_rows
 from dumper import format as fmt
-from reports.document import Block, Language, Paragraph, Strong
+from reports.document import Block, Paragraph, Strong
 from reports.locale import Phrase, tr
 from reports.terminal import print_blocks
 from reports.text import format_number
@@ -31,7 +31,6 @@ _NLL = -pl.col("label_logprob").list.mean()
 class ShowOptions:
     limit: int  # examples shown; 0 for all
     worst: bool
-    language: Language
     segment: bool
     tokens: int = 0  # of a long row; 0 for all
 
@@ -98,42 +97,43 @@ def show_ids(dump: Dump, ids: Sequence[str], options: ShowOptions) -> None:
             )
         if options.worst:
             shown = _choose(own, options)
-        elif options.limit == 1:
-            shown = own.tail(1)
         else:
             shown = own[labels.evenly(range(own.height), options.limit or own.height)]
-        blocks += [*_display(dump, shown, options), *_more(shown.height, own.height)]
-    print_blocks(blocks, language=options.language)
+        blocks += _display(dump, shown, own.height, options)
+    print_blocks(blocks)
 
 
 def follow(load: Callable[[], Dump], options: ShowOptions) -> None:
     """Print the last recorded step, then each new one, until interrupted."""
-    dump = start_following(load)
-    if (step := last_recorded(dump)) is not None:
-        show_step(dump, step, options)
-    while True:
+    seen = None
+    for dump in watch(load):
+        if seen is not None:
+            # By file and not by step: a restart repeats steps, and evaluation may come later.
+            new = [file for file in dump.files() if file.path not in seen]
+            _print_steps(dump, dump.read(files=new), options)
+        elif (step := last_recorded(dump)) is not None:
+            show_step(dump, step, options)
         seen = {file.path for file in dump.files()}
-        dump = reload_after_pause(dump, load)
-        # By file and not by step: a restart repeats steps, and evaluation may come later.
-        new = [file for file in dump.files() if file.path not in seen]
-        _print_steps(dump, dump.read(files=new), options)
 
 
-def start_following(load: Callable[[], Dump]) -> Dump:
-    """Wait for the run to start, and say which run is being followed."""
-    dump = wait_for(load)
+def watch(
+    load: Callable[[], Dump], pause: Callable[[], float] = lambda: _POLL_SECONDS
+) -> Iterator[Dump]:
+    """Yield a run again and again with its new files, or a newer run once one has started.
+
+    Args:
+        load: Opens the run. It is tried again until the run has a step to read.
+        pause: Returns how many seconds to wait before the next look.
+    """
+    dump = _wait_for(load)
     tell(tr("following run {run}; press Ctrl-C to stop", run=dump.run))
-    return dump
-
-
-def reload_after_pause(dump: Dump, load: Callable[[], Dump], pause: float = _POLL_SECONDS) -> Dump:
-    """Wait, then return the run with its new files, or a newer run if one has started."""
-    sleep(pause)
-    runs, dump = dump.runs, dump.reload()
-    if dump.runs != runs and (latest := wait_for(load)).run != dump.run:
-        dump = latest
-        tell(tr("following the new run {run}", run=dump.run))
-    return dump
+    while True:
+        yield dump
+        sleep(pause())
+        runs, dump = dump.runs, dump.reload()
+        if dump.runs != runs and (latest := _wait_for(load)).run != dump.run:
+            dump = latest
+            tell(tr("following the new run {run}", run=dump.run))
 
 
 def last_recorded(dump: Dump) -> int | None:
@@ -154,7 +154,7 @@ def _steps_after(dump: Dump, step: int) -> Iterator[int]:
             yield int(frame["step"].to_numpy().min())
 
 
-def wait_for(load: Callable[[], Dump]) -> Dump:
+def _wait_for(load: Callable[[], Dump]) -> Dump:
     """Return the dump as soon as it has a step to read."""
     said = ""
     while True:
@@ -183,20 +183,24 @@ def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], options: ShowOption
     keys = [key for key in found if key[1] != fmt.PROBE_TRAIN_MODE] or list(found)
     for step, split in sorted(keys, key=lambda key: (key[0], key[1] != fmt.TRAIN, key[1])):
         batch = found[step, split]
-        shown = pl.concat(batch.shown)
-        blocks: list[Block] = [
-            _heading(step, split, batch),
-            *_display(dump, shown, options),
-        ]
-        print_blocks([*blocks, *_more(shown.height, batch.examples)], language=options.language)
+        examples = _display(dump, pl.concat(batch.shown), batch.examples, options)
+        print_blocks([_heading(step, split, batch), *examples])
     return bool(found)
 
 
-def _display(dump: Dump, records: pl.DataFrame, options: ShowOptions) -> list[Block]:
+def _display(dump: Dump, records: pl.DataFrame, recorded: int, options: ShowOptions) -> list[Block]:
+    """The examples, and notes on what was left out. They are among `recorded` examples."""
     blocks: list[Block] = [*display(dump, records, segment=options.segment, limit=options.tokens)]
     if options.tokens and has_long_rows(records, options.tokens):
         note = tr(
             "Long rows are cut to the part with the highest loss. --tokens 0 shows all tokens."
+        )
+        blocks.append(Paragraph(note, muted=True))
+    if records.height < recorded:
+        note = tr(
+            "Showing {shown:,} of {recorded:,}. --limit 0 shows all.",
+            shown=records.height,
+            recorded=recorded,
         )
         blocks.append(Paragraph(note, muted=True))
     return blocks
@@ -219,10 +223,3 @@ def _heading(step: int, split: str, batch: _Batch) -> Paragraph:
         nll=nll,
     )
     return Paragraph((title, metrics))
-
-
-def _more(shown: int, recorded: int) -> list[Block]:
-    note = tr(
-        "Showing {shown:,} of {recorded:,}. --limit 0 shows all.", shown=shown, recorded=recorded
-    )
-    return [Paragraph(note, muted=True)] if shown < recorded else []

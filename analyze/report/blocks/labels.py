@@ -82,7 +82,7 @@ def shortened(text: str, limit: int = 240, keep_end: bool = False) -> str:
 
 
 def evenly(items: Sequence[int], count: int) -> list[int]:
-    """Return at most `count` evenly spaced items, including the first and the last."""
-    if len(items) <= count:
-        return list(items)
+    """Return at most `count` evenly spaced items: the last, and the first if there is room."""
+    if len(items) <= count or count == 1:
+        return list(items[-count:])
     return [items[index * (len(items) - 1) // (count - 1)] for index in range(count)]
