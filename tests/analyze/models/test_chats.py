@@ -86,7 +86,11 @@ def test_a_template_may_take_arguments_as_json(tmp_path):
 def test_a_template_that_drops_tools_is_named(tmp_path, capsys):
     assert fed(tmp_path, OPENAI, CHAT)[1] == "Soon.<|end|>"
     said = capsys.readouterr().err
-    assert "chat template" in said and "not see the tool definitions" in said and "the tool calls" in said
+    assert (
+        "chat template" in said
+        and "not see the tool definitions" in said
+        and "the tool calls" in said
+    )
 
 
 @pytest.mark.parametrize(("template", "shown"), [(CHAT, "What?"), (WITH_PARTS, "picture What?")])

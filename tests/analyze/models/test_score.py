@@ -191,7 +191,10 @@ def test_a_column_names_the_groups(tmp_path, tokenizer):
         "source\ttarget\tdomain\n" + "".join(f"{s}\t{t}\t{g}\n" for (s, t), g in rows), "utf-8"
     )
     options = "--columns", "source,target", "--group-column"
-    assert "no column 'topic': the columns are 'source'" in score(tmp_path, data, *options, "topic").output
+    assert (
+        "no column 'topic': the columns are 'source'"
+        in score(tmp_path, data, *options, "topic").output
+    )
     assert score(tmp_path, data, *options, "domain").exit_code == 0
     assert [record["group"] for record in by_id(tmp_path)] == ["news", None, "聊天"]
 
@@ -204,7 +207,8 @@ def test_a_template_can_be_given_to_a_tokenizer_that_has_none(tmp_path, tokenize
     assert "give one with --chat-template" in score(tmp_path, data, "--chat").output
     assert "has no chat template" in score(tmp_path, data, "--chat-template", data).output
     assert (
-        "has no chat template" in score(tmp_path, data, "--chat-template", tmp_path / "model").output
+        "has no chat template"
+        in score(tmp_path, data, "--chat-template", tmp_path / "model").output
     )
     assert score(tmp_path, data, "--chat-template", template).exit_code == 0
     assert tokenizer.decode(by_id(tmp_path)[0]["label_id"]) == PAIRS[0][1] + "<|end|>"
