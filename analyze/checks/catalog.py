@@ -131,9 +131,7 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "answer-visible": (
         "examples-interfere", "padding-changes-output", "source-ignored", "token-not-learned",
     ),
-    "predictions-collapsed": (
-        "token-not-learned", "source-ignored", "tokenizer-mismatch", *_GETTING_WORSE,
-    ),
+    "predictions-collapsed": ("token-not-learned", "source-ignored", "tokenizer-mismatch"),
     "tokenizer-mismatch": (
         *_POOR_LEARNING, "text-garbled", "unknown-tokens", "eos-missing", "bos-missing",
         "pairs-unrelated", "data-not-shuffled", "stop-token-mismatch",
@@ -141,14 +139,14 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "text-garbled": ("unknown-tokens", "tokenizer-mismatch", "pairs-unrelated", "rows-duplicated"),
     "unknown-tokens": ("pairs-unrelated", "source-ignored", "rows-duplicated"),
     "targets-truncated": ("pairs-unrelated",),
-    "pairs-unrelated": ("source-ignored", "loss-rising"),
+    "pairs-unrelated": ("source-ignored",),
     "examples-interfere": ("source-ignored", "padding-changes-output"),
     "source-ignored": ("gradients-missing", "loss-rising"),
     "loss-mismatch": ("loss-weights-uneven",),
     "updates-lost": ("token-not-learned",),
     "data-repeated": ("answer-visible", "data-not-shuffled", "rows-duplicated"),
     "rows-duplicated": ("answer-visible", "data-not-shuffled", "pairs-unrelated"),
-    **dict.fromkeys(("resume-broken", "data-not-shuffled", "unexplained-change"), ("loss-rising",)),
+    "resume-broken": ("loss-rising",),
 }  # fmt: skip
 # This code is a symptom of any cause that starts at about the same step.
 UNEXPLAINED = "unexplained-change"

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from dataclasses import astuple
 
 from analyze.checks.catalog import (
     BY_CATEGORY,
@@ -139,13 +140,16 @@ def _category(
 def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:
     """Each cause, with its symptoms."""
     causes: dict[str, list[str]] = {code: [] for code in found}
-    for cause in dict.fromkeys((*SYMPTOMS, *RESULT_CODES)):
-        symptoms = SYMPTOMS.get(cause, ())
-        for symptom in (*symptoms, *(found[cause].explains if cause in found else ())):
-            if cause not in causes or symptom not in causes or symptom in found[cause].yields_to:
+    for code in (code for code in dict.fromkeys((*SYMPTOMS, *RESULT_CODES)) if code in causes):
+        cause = found[code]
+        for symptom in (*SYMPTOMS.get(code, ()), *cause.explains):
+            if symptom not in causes or symptom in cause.yields_to:
                 continue
-            if symptom in found[cause].explains or _explains(found[cause], found[symptom]):
-                causes[cause] += [symptom, *causes.pop(symptom)]
+            # A cause that is only suspected must not hide that the model got worse.
+            if not cause.confirmed and {symptom, *causes[symptom]}.intersection(RESULT_CODES):
+                continue
+            if symptom in cause.explains or _explains(cause, found[symptom]):
+                causes[code] += [symptom, *causes.pop(symptom)]
     if UNEXPLAINED in causes:
         others = (code for code in causes if code not in (UNEXPLAINED, *RESULT_CODES))
         step = found[UNEXPLAINED].spread.first_step
@@ -174,9 +178,9 @@ def _explains(cause: Detection, symptom: Detection) -> bool:
 
 
 def _finding(evidence: Evidence, check: Check, found: Detection, symptoms: list[str]) -> Finding:
-    spread, fix = found.spread, Fix.of(found.fix or check.fixes).worded_for(evidence.trainer)
+    fix = Fix.of(found.fix or check.fixes).worded_for(evidence.trainer)
     return Finding(
-        check.code, found.severity, check.title, found.message, fix, found.confirmed,
-        spread.first_step, spread.last_step, spread.affected, spread.examined, spread.unit,
+        check.code, found.severity, found.title or check.title, found.message, fix,
+        found.confirmed, *astuple(found.spread),
         excerpt(evidence, found.row, found.marks) if found.row else None, tuple(symptoms),
     )  # fmt: skip

@@ -65,6 +65,7 @@ class Detection:
         yields_to: Codes that look the same in a dump. If found too, they are the cause.
         explains: Codes that are symptoms of this problem, whichever rows they affect.
         fix: Advice for this case, in place of the check's usual fix.
+        title: A title for this case, in place of the check's.
     """
 
     message: Phrase
@@ -77,6 +78,7 @@ class Detection:
     yields_to: tuple[str, ...] = ()
     explains: tuple[str, ...] = ()
     fix: Phrase | Fix | None = None
+    title: Phrase | None = None
 
 
 Outcome = Detection | Verified | Passed | None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import analyze
-from analyze.checks.catalog import CODES
+from analyze.checks.catalog import CODES, RESULT_CODES
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Finding
 from benchmarks.faults.recipe import Recipe
@@ -21,8 +21,9 @@ def is_named(recipe: Recipe, findings: Sequence[Finding]) -> bool:
 
 
 def alarms(recipe: Recipe, findings: Sequence[Finding]) -> list[str]:
-    """The warnings and errors that are not the recipe's fault."""
-    return [item.code for item in findings if item.severity != "note" and item.code != recipe.code]
+    """The warnings and errors other than the recipe's fault, and a worse result that it causes."""
+    expected = (recipe.code, *RESULT_CODES) if recipe.code else ()
+    return [item.code for item in findings if item.severity != "note" and item.code not in expected]
 
 
 def table(recipes: Sequence[Recipe], dumps: Path) -> str:

@@ -214,6 +214,7 @@ def group_loss_rising(evidence: Evidence) -> Detection | None:
         _severity(learning, [first.decline]),
         first.decline.split != fmt.TRAIN,
         fix=fix,
+        title=tr("The loss of the group “{name}” is rising", name=first.name),
     )
 
 

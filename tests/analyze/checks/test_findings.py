@@ -4,6 +4,7 @@ from functools import partial
 import pytest
 import torch
 
+import analyze
 from analyze.checks.catalog import CHECKS
 from tests.analyze.checks.helpers import (
     BOS,
@@ -16,6 +17,7 @@ from tests.analyze.checks.helpers import (
     plain_loss,
     record,
 )
+from tests.analyze.report.helpers import mixture
 
 
 def test_every_check_of_the_task_passes_or_says_why_it_could_not_run(tmp_path):
@@ -53,6 +55,12 @@ def test_symptoms_fold_under_their_cause_and_are_ignored_with_it(tmp_path):
     assert (finding.code, finding.symptoms) == ("padding-in-loss", ("attention-mask-wrong",))
     diagnosis = check(tmp_path, ignore=["padding-in-loss"])
     assert (diagnosis.findings, diagnosis.ignored) == ((), ("padding-in-loss",))
+
+
+def test_a_suspected_cause_does_not_hide_a_worse_result(tmp_path):
+    findings = analyze.diagnose(mixture(tmp_path, padded=True)).findings
+    found = {finding.code: finding.confirmed for finding in findings}
+    assert (found["padding-in-loss"], found["group-loss-rising"]) == (False, True)
 
 
 def test_two_causes_give_two_findings(tmp_path):

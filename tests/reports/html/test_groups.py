@@ -27,7 +27,7 @@ def test_the_first_screen_leads_to_a_failed_check_and_to_a_groups_examples(visit
     page = visit(document, **screen)
     wrong = page.locator(".answer").first
     expect(wrong.locator(".verdict .sign")).to_be_in_viewport()
-    expect(page.locator("header")).to_contain_text("zqcode")
+    expect(wrong.get_by_text("zqcode").first).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     wrong.locator("a[href='#padding-in-loss']").first.click()
     expect(page.locator("#padding-in-loss .title")).to_be_in_viewport()
