@@ -5,9 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import Extent
-from analyze.checks.findings import CannotRun
 from reports.locale import tr
 
 _OPTION = "audit=True"

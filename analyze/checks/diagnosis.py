@@ -13,17 +13,9 @@ from analyze.checks.catalog import (
     UNEXPLAINED,
     applies,
 )
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.excerpt import excerpt
-from analyze.checks.findings import (
-    SEVERITIES,
-    CannotRun,
-    Category,
-    CategoryState,
-    Diagnosis,
-    Finding,
-    Skipped,
-)
+from analyze.checks.findings import SEVERITIES, Category, CategoryState, Diagnosis, Finding, Skipped
 from analyze.checks.rule import Check, Detection, Fix, Outcome, Passed, Verified
 from analyze.dump import Dump
 from analyze.errors import RanklensError
@@ -178,7 +170,7 @@ def _explains(cause: Detection, symptom: Detection) -> bool:
 
 
 def _finding(evidence: Evidence, check: Check, found: Detection, symptoms: list[str]) -> Finding:
-    fix = Fix.of(found.fix or check.fixes).worded_for(evidence.trainer)
+    fix = Fix.of(found.fix or check.fix).worded_for(evidence.trainer)
     return Finding(
         check.code, found.severity, found.title or check.title, found.message, fix,
         found.confirmed, *astuple(found.spread),

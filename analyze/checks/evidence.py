@@ -3,17 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from analyze.checks.exchanges import Exchange, SentencePairs, read_exchanges
-from analyze.checks.findings import CannotRun
-from analyze.checks.jobs import Experiments, Gradients, History, Modes, RowCounts, Updates
+from analyze.checks.jobs import History, Modes, RowCounts, Updates, inspected_files
 from analyze.checks.losses import read_batch_losses
 from analyze.checks.targets import Targets, read_targets
 from analyze.dump import Dump
+from analyze.dump.frames import empty_frame
+from analyze.dump.ragged import Ragged
 from analyze.examples.alignment import RecordDecoder
 from analyze.examples.chat import SampleChats
 from analyze.examples.decoded import key_column
@@ -22,7 +24,26 @@ from analyze.scan import Job, scan, scan_many
 from analyze.scan.sampling import BATCH_COLUMNS, batch_index, sample
 from analyze.stats import learning
 from dumper import format as fmt
-from reports.locale import tr
+from reports.locale import Phrase, tr
+
+
+class CannotRun(Exception):
+    """Raised by a check if the dump lacks what it needs. That does not count as a pass.
+
+    Args:
+        reason: Completes the sentence "not checked, because ...".
+        option: The recorder's argument that would let the check run, such as "audit=True".
+    """
+
+    def __init__(self, reason: Phrase, option: str = "") -> None:
+        super().__init__(reason.en)
+        self.reason, self.option = reason, option
+
+
+def require_steps(count: int, least: int) -> None:
+    """Raise `CannotRun` if a check has `count` steps to read, but needs at `least` this many."""
+    if count < least:
+        raise CannotRun(tr("fewer than {count} steps were recorded", count=least))
 
 
 def jobs(dump: Dump, targets: int) -> list[Job]:
@@ -40,11 +61,10 @@ class Evidence(Rows):
     """
 
     def __init__(self, dump: Dump, targets: int) -> None:
-        self.header, self.unmasked = dump.header, dump.unmasked
-        self.dump = dump
-        self.restarts = [attempt.first_step for attempt in dump.attempts[1:]]
-        index, self._history, row_counts, *_ = scan_many(dump, jobs(dump, targets))
+        self.dump, self.header = dump, dump.header
+        index, self._history, row_counts, modes, *_ = scan_many(dump, jobs(dump, targets))
         self._decoder, self.row_counts = RecordDecoder.of(dump), row_counts["rows"]
+        self.modes = modes["modes"]
         trained = ~pl.col("split").is_in([fmt.PROBE, fmt.PROBE_TRAIN_MODE])
         sizes = index["batches"].filter(trained, reason=fmt.SCHEDULED)
         sizes = sizes.select(*BATCH_COLUMNS, "batch_targets", "batch_examples", "uncapped")
@@ -68,26 +88,29 @@ class Evidence(Rows):
             return self.all_rows
         return Rows(self._decoder, self._records_of(split)).all_rows
 
-    def row_with_hash(self, hashes: Iterable[int], split: str = fmt.TRAIN) -> Row | None:
-        """Find a sampled row to show for a problem that was found by row hashes.
+    def rows_matching(
+        self, kind: str, columns: list[str] | None, condition: pl.Expr, split: str
+    ) -> list[Row]:
+        """The sampled rows whose entry in another table meets a condition.
 
         Args:
-            hashes: Hashes of rows, in order of preference.
+            kind: The table. If it has no column `row`, each entry is about a whole micro-batch.
+            columns: The columns to read, or None for all.
+            condition: It may use the table's columns, and `row`.
             split: The split to look in.
         """
-        wanted = pl.DataFrame({"hash": list(hashes)}, {"hash": pl.Int64}).with_row_index(
-            "preference"
-        )
-        records = self._records_of(split).select(*BATCH_COLUMNS, "row").with_row_index("number")
-        own_hash = pl.col("row_hashes").list.get("row", null_on_oob=True)
-        matches = [
-            records.join(steps, on=BATCH_COLUMNS)
-            .select("number", hash=own_hash)
-            .join(wanted, on="hash")
-            for steps in self.dump.read("steps", [*BATCH_COLUMNS, "row_hashes"])
-        ]
-        found = [item for frame in matches for item in frame.select("preference", "number").rows()]
-        return self.rows_of(split)[min(found)[1]] if found else None
+        key, numbers = [*BATCH_COLUMNS, "row"], set()
+        sampled = self._records_of(split).select(key).with_row_index("number")
+        for frame in self.dump.read(kind, columns):
+            joined = sampled.join(frame, [name for name in key if name in frame.columns])
+            numbers.update(joined.filter(condition)["number"])
+        return [row for row in self.rows_of(split) if row.number in numbers]
+
+    def row_with_hash(self, hashes: Iterable[int], split: str = fmt.TRAIN) -> Row | None:
+        """The first sampled row of a split that has one of these hashes."""
+        wanted = pl.col("row_hashes").list.get("row", null_on_oob=True).is_in(list(hashes))
+        rows = self.rows_matching("steps", [*BATCH_COLUMNS, "row_hashes"], wanted, split)
+        return rows[0] if rows else None
 
     @cached_property
     def sample_chats(self) -> SampleChats:
@@ -98,6 +121,11 @@ class Evidence(Rows):
         return len(self.all_rows)
 
     @property
+    def calls(self) -> int:
+        """The number of sampled micro-batches."""
+        return self.records["call"].n_unique()
+
+    @property
     def trainer(self) -> str:
         """Selects the wording of a fix: loop, trainer, trl or lightning."""
         settings = self.header.settings
@@ -106,6 +134,10 @@ class Evidence(Rows):
             return name.lower()
         # A subclass has a name of its own, but only TRL's arguments have these.
         return "trl" if {"packing", "padding_free", "loss_type"} & set(settings) else "trainer"
+
+    def missing_option(self, name: str) -> str:
+        """The argument `name=` if a plain loop left it out. A callback passes it by itself."""
+        return f"{name}=" if self.trainer == "loop" and not getattr(self.header, name, None) else ""
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -131,16 +163,11 @@ class Evidence(Rows):
             raise CannotRun(tr("the EOS token is not known"), "tokenizer=")
 
     @cached_property
-    def cut_by_packing(self) -> set[Row]:
-        """The examples that end a packed row, and so may be cut anywhere."""
-        rows = self.all_rows
-        if not any(row.offset for row in rows):
-            return set()
-        return {a for a, b in zip(rows, [*rows[1:], rows[0]], strict=True) if not b.offset}
-
-    @cached_property
     def whole_rows(self) -> list[Row]:
-        return [row for row in self.rows if row not in self.cut_by_packing]
+        """The rows without the examples that end a packed row, which may be cut anywhere."""
+        rows = self.all_rows
+        followed = {a for a, b in pairwise(rows) if b.offset}
+        return [row for row in self.rows if row in followed or not followed]
 
     @cached_property
     def has_prompts(self) -> bool:
@@ -171,14 +198,6 @@ class Evidence(Rows):
         return SentencePairs(self)
 
     @cached_property
-    def calls(self) -> dict[int, list[Row]]:
-        """The rows of each micro-batch."""
-        calls = defaultdict(list)
-        for row in self.all_rows:
-            calls[row.call].append(row)
-        return calls
-
-    @cached_property
     def is_stream(self) -> bool:
         """Whether rows are chunks of concatenated text, which start and end anywhere."""
         rows, stops = self.rows, self.roles.stops
@@ -187,7 +206,7 @@ class Evidence(Rows):
         full = sum(row.length >= len(row.tokens) - 1 for row in rows)
         unfinished = sum(not row.finished for row in rows)
         widths = Counter(len(row.tokens) for row in rows)
-        even = widths.most_common(1)[0][1] > len(rows) / 2 or len(rows) >= 3 * len(self.calls)
+        even = widths.most_common(1)[0][1] > len(rows) / 2 or len(rows) >= 3 * self.calls
         joined = sum(not stops.isdisjoint(row.labels[1:-4]) for row in rows)
         openings = Counter(row.tokens[row.start] for row in rows)
         anywhere = openings.most_common(1)[0][1] < len(rows) / 2 and not self.has_prompts
@@ -209,6 +228,12 @@ class Evidence(Rows):
         if not len(targets):
             raise CannotRun(tr("no target has finite logits"))
         return targets
+
+    @property
+    def row_nll(self) -> np.ndarray:
+        """The mean NLL of each row's targets, without padding. NaN for a row that has none."""
+        targets = self._targets[~self._is_padding]
+        return Ragged(targets.nll, targets.row, self.examples).mean(targets.nll)
 
     @cached_property
     def padding_targets(self) -> Targets:
@@ -237,15 +262,18 @@ class Evidence(Rows):
 
     @cached_property
     def experiments(self) -> pl.DataFrame:
-        return scan(self.dump, Experiments())["experiments"]
-
-    @cached_property
-    def modes(self) -> pl.DataFrame:
-        return scan(self.dump, Modes())["modes"]
+        frames = self.dump.read("audit", files=inspected_files(self.dump, "audit"))
+        return pl.concat([empty_frame("audit"), *frames])
 
     @cached_property
     def gradient_calls(self) -> pl.DataFrame:
-        return scan(self.dump, Gradients())["calls"].sort(BATCH_COLUMNS[:4])
+        """The gradients table, of the first attempt and of the last."""
+        files = inspected_files(self.dump, "gradients")
+        last = max((file.writer.attempt for file in files), default=1)
+        frames = self.dump.read(
+            "gradients", files=[f for f in files if f.writer.attempt in (1, last)]
+        )
+        return pl.concat([empty_frame("gradients"), *frames]).sort(BATCH_COLUMNS[:4])
 
     @cached_property
     def gradients(self) -> pl.DataFrame:

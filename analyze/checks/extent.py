@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import polars as pl
 
 Unit = Literal["examples", "tokens", "batches", "steps"]
 # A range of steps is chosen after seeing the data, so it needs this many more nats of evidence.
@@ -80,3 +81,26 @@ def find_extent(
     ):
         return None
     return Extent(int(distinct[start]), int(distinct[end - 1]), int(affected), int(examined), unit)
+
+
+def until_end(flags: np.ndarray) -> np.ndarray:
+    """Keep only the last unbroken run of True, if it reaches the end."""
+    return np.logical_and.accumulate(flags[::-1])[::-1]
+
+
+def extent_of(steps: pl.Series, unit: Unit, examined: int = 0) -> Extent:
+    """The extent of hits at these steps, out of `examined`. By default, all that were examined."""
+    steps = steps.sort()
+    return Extent(steps[0], steps[-1], len(steps), examined or len(steps), unit)
+
+
+def scalar_extent(scalar: pl.DataFrame, hits: np.ndarray) -> Extent:
+    """The extent of hits in a frame from `Evidence.scalar`, out of the steps from the first on."""
+    first, last = scalar["first"].to_numpy(), scalar["last"].to_numpy()
+    start, affected = int(first[hits][0]), int((last - first + 1)[hits].sum())
+    return Extent(start, int(last[hits][-1]), affected, int(last[-1]) - start + 1, "steps")
+
+
+def steps_extent(first: int, last: int) -> Extent:
+    """The extent of a problem that every step of a range has."""
+    return Extent(first, last, last - first + 1, last - first + 1, "steps")

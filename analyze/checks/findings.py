@@ -106,19 +106,6 @@ class Finding:
         }
 
 
-class CannotRun(Exception):
-    """Raised by a check if the dump lacks what it needs. That does not count as a pass.
-
-    Args:
-        reason: Completes the sentence "not checked, because ...".
-        option: The recorder's argument that would let the check run, such as "audit=True".
-    """
-
-    def __init__(self, reason: Phrase, option: str = "") -> None:
-        super().__init__(reason.en)
-        self.reason, self.option = reason, option
-
-
 @dataclass(frozen=True)
 class Skipped:
     """A check that could not run, with the arguments of its `CannotRun`."""

@@ -5,8 +5,7 @@ from typing import Any
 import polars as pl
 
 from analyze.checks import audit
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun
+from analyze.checks.evidence import CannotRun, Evidence
 from reports.locale import tr
 
 STEP = ("attempt", "step")

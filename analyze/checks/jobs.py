@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from analyze.dump import Dump
+from analyze.dump.files import DumpFile
 from analyze.scan import Frames, Job
 from analyze.scan.sampling import BATCH_COLUMNS, step_span
 from dumper import format as fmt
@@ -133,9 +135,9 @@ class RowCounts(Job):
 _BITS = 2  # two inspections are kept for each doubling of the run's length
 
 
-def _some_processes() -> pl.Expr:
-    """0, 1, 2, 4, 8 and so on, which reaches other machines too."""
-    return pl.col("process") & (pl.col("process") - 1) == 0
+def inspected_files(dump: Dump, kind: str) -> list[DumpFile]:
+    """A table's files from processes 0, 1, 2, 4, 8 and so on, which reaches other machines too."""
+    return [file for file in dump.files(kind) if file.writer.process.bit_count() <= 1]
 
 
 @dataclass(frozen=True)
@@ -145,37 +147,17 @@ class Updates(Job):
     first_step: int
     kind = "tensors"
 
+    def files(self, dump: Dump) -> list[DumpFile]:
+        return inspected_files(dump, self.kind)
+
     def map(self, frame: pl.DataFrame) -> Frames:
-        return self.merge({"tensors": frame.filter(_some_processes())})
+        return self.merge({"tensors": frame})
 
     def merge(self, parts: Frames) -> Frames:
         frame = parts["tensors"].with_columns(bin=step_span(self.first_step, _BITS))
         step, group = pl.col("step"), ("attempt", "moment", "bin")
         edges = (step == step.max().over(group)) | (step == step.min().over(group))
         return {"tensors": frame.filter(edges).drop("bin")}
-
-
-@dataclass(frozen=True)
-class Gradients(Job):
-    kind = "gradients"
-
-    def map(self, frame: pl.DataFrame) -> Frames:
-        return self.merge({"calls": frame.filter(_some_processes())})
-
-    def merge(self, parts: Frames) -> Frames:
-        attempt = pl.col("attempt")
-        return {"calls": parts["calls"].filter(attempt.is_in([1]) | (attempt == attempt.max()))}
-
-
-@dataclass(frozen=True)
-class Experiments(Job):
-    kind = "audit"
-
-    def map(self, frame: pl.DataFrame) -> Frames:
-        return {"experiments": frame.filter(_some_processes())}
-
-    def merge(self, parts: Frames) -> Frames:
-        return parts
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
-from analyze.checks.extent import Extent, Unit
+from analyze.checks.extent import until_end
 from analyze.checks.targets import Targets
+from analyze.dump.ragged import Ragged
 
 # Relative errors of a loss that is computed in float32, and in bfloat16.
 _FLOAT32, _BFLOAT16 = 3e-4, 8e-3
@@ -25,9 +26,8 @@ def read_batch_losses(records: pl.DataFrame, targets: Targets, padding: np.ndarr
         without the labels that are padding. The last three are NaN where unknown.
     """
     calls, row = records["call"].to_numpy(), targets.row[~padding]
-    size = int(calls.max(initial=0)) + 1
-    sums, counts = (np.bincount(calls[row], of, size) for of in (targets.nll[~padding], None))
-    text_nll = pl.Series(sums / np.where(counts > 0, counts, np.nan)).gather(calls)
+    by_call = Ragged(row, calls[row], int(calls.max(initial=0)) + 1)
+    text_nll = pl.Series(by_call.mean(targets.nll[~padding])).gather(calls)
     nlls = pl.col("loss", "nll", "other_nll", "uniform_nll").cast(pl.Float64)
     is_whole = pl.len().over("call") == pl.col("batch_examples")
     batches = records.select(
@@ -98,21 +98,3 @@ def loss_counts_padding(batches: pl.DataFrame) -> bool | None:
     nll, text_nll = columns(batches, "nll", "text_nll")
     gap = np.abs(nll / text_nll.clip(0.05) - 1).mean()
     return errors[0] < errors[1] if min(errors) < min(max(errors), gap) / 3 else None
-
-
-def until_end(flags: np.ndarray) -> np.ndarray:
-    """Keep only the last unbroken run of True, if it reaches the end."""
-    return np.logical_and.accumulate(flags[::-1])[::-1]
-
-
-def extent_of(steps: pl.Series, unit: Unit, examined: int = 0) -> Extent:
-    """The extent of hits at these steps, out of `examined`. By default, all that were examined."""
-    steps = steps.sort()
-    return Extent(steps[0], steps[-1], len(steps), examined or len(steps), unit)
-
-
-def scalar_extent(scalar: pl.DataFrame, hits: np.ndarray) -> Extent:
-    """The extent of hits in a frame from `Evidence.scalar`, out of the steps from the first on."""
-    first, last = scalar["first"].to_numpy(), scalar["last"].to_numpy()
-    start, affected = int(first[hits][0]), int((last - first + 1)[hits].sum())
-    return Extent(start, int(last[hits][-1]), affected, int(last[-1]) - start + 1, "steps")

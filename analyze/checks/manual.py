@@ -20,7 +20,7 @@ def list_codes() -> str:
         for check in checks:
             only = f" ({', '.join(check.tasks)})" if not set(TASKS) <= set(check.tasks) else ""
             paragraphs = [f"**{check.title.en}**{only}. {check.description}"]
-            paragraphs = [*paragraphs[0].split("\n\n"), f"Fix: {check.fix.en}"]
+            paragraphs = [*paragraphs[0].split("\n\n"), f"Fix: {check.fix.loop.en}"]
             if symptoms := SYMPTOMS.get(check.code):
                 paragraphs.append(f"Can explain: {', '.join(f'`{code}`' for code in symptoms)}.")
             blocks.append(f"#### `{check.code}`")

@@ -4,10 +4,9 @@ from typing import Any
 
 import polars as pl
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.extent import Extent
-from analyze.checks.findings import CannotRun
-from analyze.checks.losses import until_end
+from analyze.checks.evidence import CannotRun, Evidence, require_steps
+from analyze.checks.extent import Extent, steps_extent, until_end
+from analyze.checks.rule import Passed, Verified
 from dumper import format as fmt
 from reports.locale import tr
 
@@ -30,19 +29,22 @@ HAD_GRADIENT = pl.col("gradient_norm").fill_null(0) > 0
 NEVER_CHANGED = pl.col("last_change") < 0
 
 
-def loop_option(evidence: Evidence, option: str) -> str:
-    """`option` for a plain loop, and "" for a callback, which passes it by itself."""
-    return option if evidence.trainer == "loop" else ""
-
-
 def table(evidence: Evidence) -> pl.DataFrame:
     """The dump's tensors table. Raises `CannotRun` if it is empty."""
     evidence.require_training()
     if evidence.tensors.is_empty():
-        given = evidence.header.model or evidence.header.optimizer
-        option = "" if given else loop_option(evidence, "model=")
-        raise CannotRun(tr("the model's parameters were not recorded"), option)
+        raise _not_recorded(evidence)
     return evidence.tensors
+
+
+def _not_recorded(evidence: Evidence) -> CannotRun:
+    option = "" if evidence.header.optimizer else evidence.missing_option("model")
+    return CannotRun(tr("the model's parameters were not recorded"), option)
+
+
+def verified(evidence: Evidence) -> Verified | Passed:
+    """The outcome of a clean result, which is conclusive only if the optimizer was recorded."""
+    return Verified() if evidence.header.optimizer else Passed(evidence.missing_option("optimizer"))
 
 
 def updates(evidence: Evidence) -> pl.DataFrame:
@@ -110,15 +112,12 @@ def frozen_steps(evidence: Evidence) -> tuple[Extent, bool] | None:
     hashes = hashes.filter(pl.col("process") == pl.col("process").min())
     # The first release wrote hashes of 0 under ZeRO-3.
     if (hashes["high"] == 0).all():
-        option = "" if evidence.header.model else loop_option(evidence, "model=")
-        raise CannotRun(tr("the model's parameters were not recorded"), option)
+        raise _not_recorded(evidence)
     start, last = hashes["first"][0], hashes["last"][-1]
-    if len(hashes) < 3 or last - start < _MIN_FROZEN_STEPS - 1:
-        raise CannotRun(tr("fewer than {count} steps were recorded", count=_MIN_FROZEN_STEPS))
+    require_steps(last - start + 1 if len(hashes) > 2 else 0, _MIN_FROZEN_STEPS)
     same = (hashes["low"] == hashes["low"][-1]) & (hashes["high"] == hashes["low"])
     frozen = hashes["first"].filter(until_end(same.fill_null(False).to_numpy()))
     # In low precision, the last updates of a decaying schedule round to zero.
     if len(frozen) < 2 or last - frozen[0] < max(_MIN_FROZEN_STEPS - 1, (last - start) / 5):
         return None
-    steps = last - frozen[0] + 1
-    return Extent(frozen[0], last, steps, steps, "steps"), len(frozen) < len(hashes)
+    return steps_extent(frozen[0], last), len(frozen) < len(hashes)

@@ -7,6 +7,7 @@ lacks what it needs, it raises `CannotRun`.
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.extent import Extent, find_extent
@@ -73,7 +74,7 @@ class Detection:
     severity: Severity = "error"
     confirmed: bool = True
     row: Row | None = None
-    marks: Marks = field(default_factory=dict)
+    marks: Marks = field(default_factory=lambda: {"text": []})
     rows: frozenset[int] = frozenset()
     yields_to: tuple[str, ...] = ()
     explains: tuple[str, ...] = ()
@@ -91,13 +92,9 @@ class Check:
 
     code: str
     title: Phrase
-    fixes: Fix
+    fix: Fix
     tasks: tuple[str, ...]
     detect: Detector
-
-    @property
-    def fix(self) -> Phrase:
-        return self.fixes.loop
 
     @property
     def description(self) -> str:
@@ -123,7 +120,7 @@ def in_rows(
     find: Callable[[Row], Marks | None],
     message: Phrase,
     *,
-    severity: Severity = "error",
+    severity: Severity | None = None,
     confirmed: bool = True,
     floor: float = 0.01,
     strength: float = 1.2,
@@ -135,7 +132,8 @@ def in_rows(
     Args:
         rows: The rows to check.
         find: Returns the positions of the problem in a row, or None.
-        message: As for `Detection`, and so are `severity`, `confirmed` and `fix`.
+        message: As for `Detection`, and so are `confirmed` and `fix`.
+        severity: By default "error" if the problem is confirmed, and otherwise "warning".
         floor: The fraction of rows that a healthy run may have.
         strength: How strong the evidence must be, in nats. See `find_extent`.
         least: The minimum number of affected rows.
@@ -148,4 +146,14 @@ def in_rows(
     hits = [(row, found) for row, found in zip(rows, marks, strict=True) if found]
     first = next(hit for hit in hits if hit[0].step >= spread.first_step)
     numbers = frozenset(row.number for row, _ in hits)
+    severity = severity or ("error" if confirmed else "warning")
     return Detection(message, spread, severity, confirmed, *first, rows=numbers, fix=fix)
+
+
+# Like `in_rows`, for problems where one row is enough.
+in_any_row = partial(in_rows, floor=1e-9, least=1)
+
+
+def marked(places: Sequence[int], side: Side = "text") -> Marks | None:
+    """What the `find` of `in_rows` returns for these positions: None if there are none."""
+    return {side: places} if places else None

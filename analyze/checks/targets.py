@@ -51,6 +51,12 @@ class Targets:
         chances *= 1 - min((counts == 1).sum(), counts.sum() - 1) / counts.sum()
         return float(-(chances * np.log(chances) / (1 - (1 - chances) ** counts.sum())).sum())
 
+    def by_step(self, values: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+        """The mean of `values` at each distinct step, over the targets in `where`. NaN if none."""
+        steps, index = np.unique(self.step, return_inverse=True)
+        keep = np.ones(len(self), bool) if where is None else where
+        return Ragged(values[keep], index[keep], len(steps)).mean(values[keep])
+
     def example(self, rows: Rows, at: int) -> dict[str, Any]:
         """The arguments of a `Detection` that mark target number `at` in its row."""
         row = rows.all_rows[self.row[at]]

@@ -116,7 +116,6 @@ def _unmasked_packing(evidence: Evidence) -> Detection | None:
             "transformers then builds no mask from position_ids, so each example attends to the "
             "examples before it. Use audit=True to confirm this."
         ),
-        severity="warning",
         confirmed=False,
     )
 
@@ -178,7 +177,7 @@ def _unmasked_padding(evidence: Evidence) -> Detection | None:
         pads = [at for at in places if row.inputs[at] in roles.pads]
         return {"input": pads} if len(pads) > 2 else None
 
-    suspect = partial(in_rows, evidence.rows, severity="warning", confirmed=False, floor=0.05)
+    suspect = partial(in_rows, evidence.rows, confirmed=False, floor=0.05)
     message = tr(
         "The rows are padded, but the recorded batches have no attention_mask, so the model "
         "attends to the padding. Use audit=True to confirm this."

@@ -8,11 +8,11 @@ from statistics import fmean, median, pstdev
 import numpy as np
 import polars as pl
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import SEVERITIES, CannotRun, Severity
-from analyze.checks.losses import extent_of
-from analyze.checks.parameters import loop_option
-from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.extent import extent_of
+from analyze.checks.findings import SEVERITIES, Severity
+from analyze.checks.parameters import verified
+from analyze.checks.rule import Detection, Fix, Outcome, Passed, check
 from analyze.dump import Dump
 from analyze.dump.runs import Attempt
 from dumper import format as fmt
@@ -115,9 +115,8 @@ def resume_broken(evidence: Evidence) -> Outcome:
     broken = {resume.step: lost for resume in resumes if (lost := _not_restored(resume))}
     if not broken:
         if all(resume.is_exact() for resume in resumes):
-            option = loop_option(evidence, "optimizer=")
-            return Verified() if evidence.header.optimizer else Passed(option)
-        return Passed("" if evidence.header.model else loop_option(evidence, "model="))
+            return verified(evidence)
+        return Passed(evidence.missing_option("model"))
     step, lost = min(broken.items(), key=lambda item: SEVERITIES.index(item[1][0].severity))
     when = tr("The run was resumed at step {step:,}.", step=step)
     message = join_sentences([when, *(item.message for item in lost)])

@@ -7,9 +7,8 @@ from dataclasses import replace
 from functools import cache
 from itertools import accumulate, pairwise
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun
-from analyze.checks.rule import Detection, Fix, Marks, check, in_rows
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.rule import Detection, Fix, Marks, check, in_rows, marked
 from analyze.examples.chat import ChatTemplate, Turn
 from analyze.examples.rows import Row
 from dumper.format import SAMPLE_WORDS
@@ -149,7 +148,6 @@ def _broken_turns(evidence: Evidence, template: ChatTemplate) -> Detection | Non
                 "Conversations start with the assistant and end with the user. The roles seem to "
                 "be swapped."
             ),
-            severity="warning",
             confirmed=False,
             floor=0.3,
             fix=tr("Check how the speakers in the dataset are mapped to user and assistant."),
@@ -179,8 +177,7 @@ def _other_format(evidence: Evidence) -> Detection | None:
     }
 
     def has_header_tokens(row: Row) -> Marks | None:
-        places = [at for at in row.find(header_ids) if at > row.start]
-        return {"text": places} if places else None
+        return marked([at for at in row.find(header_ids) if at > row.start])
 
     message = tr("The examples have the chat template's special tokens, but other role names.")
     found = in_rows(rows, has_header_tokens, message, severity="warning", floor=0.3)

@@ -7,14 +7,12 @@ from dataclasses import replace
 from functools import partial
 
 from analyze.checks.evidence import Evidence
-from analyze.checks.rule import GENERATIVE, Detection, Fix, Marks, check, in_rows
+from analyze.checks.rule import GENERATIVE, Detection, Fix, Marks, check, in_any_row, in_rows
 from analyze.examples.rows import Row, tokens_covering
 from analyze.text.defects import answer_defect, is_refusal
 from reports.locale import tr
 
 Span = tuple[int, int]
-# Like `in_rows`, for problems where one row is enough.
-in_any_row = partial(in_rows, floor=1e-9, least=1)
 DEBRIS_SYMPTOMS = ("pairs-unrelated", "unknown-tokens", "rows-duplicated", "data-implausible")
 
 _ENTITY = r"& ?(?:amp|quot|apos|lt|gt|nbsp|[a-z](?:uml|acute)|szlig|# ?\d{2,5}|# ?x[0-9a-f]+) ?;"
@@ -69,7 +67,7 @@ def text_garbled(evidence: Evidence) -> Detection | None:
         "to write."
     )
     find = partial(_search_row, _find_garbled)
-    return in_rows(evidence.rows, find, message, severity="warning", confirmed=False)
+    return in_rows(evidence.rows, find, message, confirmed=False)
 
 
 def _find_garbled(text: str) -> Span | None:
@@ -118,7 +116,7 @@ def template_debris(evidence: Evidence) -> Detection | None:
     Not reported for JSON, for lists inside code, or for examples about templates or HTML.
     """
     evidence.require_tokenizer()
-    suspect = partial(in_rows, evidence.rows, severity="warning", confirmed=False)
+    suspect = partial(in_rows, evidence.rows, confirmed=False)
 
     def escaped(pattern: re.Pattern[str]) -> Callable[[Row], Marks | None]:
         return partial(

@@ -7,9 +7,8 @@ from itertools import chain, groupby, pairwise
 import numpy as np
 import polars as pl
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence, require_steps
 from analyze.checks.extent import Extent, find_extent
-from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, Fix, check
 from analyze.examples.rows import Row
 from dumper import format as fmt
@@ -70,7 +69,6 @@ def _repetition(
         "error" if confirmed else "warning",
         confirmed,
         row,
-        {"text": []},
         explains=("rows-duplicated",),
     )
 
@@ -196,8 +194,7 @@ def data_not_shuffled(evidence: Evidence) -> Detection | None:
     """
     evidence.require_training()
     steps = [list(rows) for _, rows in groupby(evidence.rows, lambda row: row.step)]
-    if len(steps) < 4:
-        raise CannotRun(tr("fewer than 4 steps were recorded"))
+    require_steps(len(steps), 4)
     if evidence.has_preference_pairs:
         return None
     return _sorted_rows(evidence, steps) or _jump(evidence)
@@ -226,7 +223,7 @@ def _sorted_rows(evidence: Evidence, steps: list[list[Row]]) -> Detection | None
                 "Neighboring examples start with the same word far more often than by chance. The "
                 "data seems to be read in the order of a sorted file."
             )
-            return Detection(message, extent, "note", False, steps[0][0], {"text": []})
+            return Detection(message, extent, "note", False, steps[0][0])
     return None
 
 
@@ -264,5 +261,5 @@ def _jump(evidence: Evidence) -> Detection | None:
             )
             count = len(set(targets.row[after].tolist()))
             extent = Extent(row.step, int(targets.step[after.stop - 1]), count, count)
-            return Detection(message, extent, "note", False, row, {"text": []})
+            return Detection(message, extent, "note", False, row)
     return None

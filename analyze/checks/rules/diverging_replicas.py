@@ -3,9 +3,8 @@
 import polars as pl
 
 from analyze.checks import parameters
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun
-from analyze.checks.losses import extent_of
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.extent import extent_of
 from analyze.checks.rule import Detection, Fix, Outcome, Verified, check
 from dumper import format as fmt
 from reports.locale import tr

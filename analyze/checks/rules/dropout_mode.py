@@ -2,10 +2,8 @@
 
 import polars as pl
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import find_extent
-from analyze.checks.findings import CannotRun
-from analyze.checks.parameters import loop_option
 from analyze.checks.rule import Detection, Fix, Outcome, Verified, check
 from dumper import format as fmt
 from reports.locale import tr
@@ -32,8 +30,8 @@ def dropout_off(evidence: Evidence) -> Outcome:
     """
     evidence.require_training()
     if evidence.modes.is_empty():
-        option = "" if evidence.header.model else loop_option(evidence, "model=")
-        raise CannotRun(tr("the model's train or eval mode was not recorded"), option)
+        reason = tr("the model's train or eval mode was not recorded")
+        raise CannotRun(reason, evidence.missing_option("model"))
     active, split = pl.col("dropouts_on"), pl.col("split")
     in_training = tr("The model is trained in eval mode, so its dropout has no effect.")
     in_evaluation = tr(

@@ -3,12 +3,11 @@
 import numpy as np
 import polars as pl
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import Extent, significance
-from analyze.checks.findings import CannotRun, Severity
+from analyze.checks.findings import Severity
 from analyze.checks.jobs import MAX_COUNTED_ROWS
-from analyze.checks.rule import Detection, Fix, check, in_rows
-from analyze.checks.rules.corrupted_text import in_any_row
+from analyze.checks.rule import Detection, Fix, check, in_any_row, in_rows
 from analyze.text.defects import find_duplicates
 from dumper import format as fmt
 from reports.locale import tr, trn
@@ -69,7 +68,7 @@ def _same_hashes(evidence: Evidence, split: str) -> Detection | None:
     extent = Extent(*_steps(shared), len(shared), len(held_out))
     row = evidence.row_with_hash(shared["hash"], split) or evidence.row_with_hash(shared["hash"])
     severity: Severity = "error" if extent.fraction > 0.5 else "warning"
-    return Detection(message, extent, severity, row=row, marks={"text": []})
+    return Detection(message, extent, severity, row=row)
 
 
 def _same_sampled_text(evidence: Evidence, split: str) -> Detection | None:
@@ -157,7 +156,7 @@ def rows_duplicated(evidence: Evidence) -> Detection | None:
     if evidence.has_preference_pairs:
         return None
     frequent = rows.filter(pl.col("count") >= _FREQUENT * float(np.median(counts)))
-    if len(rows) == 1 and max(map(len, evidence.calls.values())) > 1:
+    if len(rows) == 1 and evidence.examples > evidence.calls:
         frequent = rows
     if (count := int(frequent["count"].sum())) >= 0.05 * total and len(rows) < MAX_COUNTED_ROWS:
         message = trn(
@@ -176,7 +175,7 @@ def rows_duplicated(evidence: Evidence) -> Detection | None:
             Extent(*_steps(frequent), count, total),
             evidence.row_with_hash(frequent["hash"]),
         )
-        return Detection(message, extent, severity, row=row, marks={"text": []})
+        return Detection(message, extent, severity, row=row)
     first, last = _steps(rows)
     if rows["first"].max() == first and last - first >= 20:
         message = tr("Every step trains on the same {rows:,} examples.", rows=len(rows))
@@ -186,7 +185,7 @@ def rows_duplicated(evidence: Evidence) -> Detection | None:
             lightning=tr("Unless this is intended, check overfit_batches and limit_train_batches."),
         )
         extent, row = Extent(first, last, total, total), evidence.row_with_hash(rows["hash"])
-        return Detection(message, extent, "note", row=row, marks={"text": []}, fix=fix)
+        return Detection(message, extent, "note", row=row, fix=fix)
     return _repeated_within_epoch(evidence, rows) or _exact_copies(evidence)
 
 
@@ -210,7 +209,7 @@ def _repeated_within_epoch(evidence: Evidence, rows: pl.DataFrame) -> Detection 
     )
     extent = Extent(*_steps(early), int(rows_by_count[times:].sum()), len(rows))
     row = evidence.row_with_hash(early["hash"])
-    return Detection(message, extent, "warning", False, row, {"text": []})
+    return Detection(message, extent, "warning", False, row)
 
 
 def _exact_copies(evidence: Evidence) -> Detection | None:

@@ -160,12 +160,12 @@ def _broken_up_text(evidence: Evidence) -> Detection | None:
     message = tr(
         "The text is spelled letter by letter. A string may have been used as a list of words."
     )
-    return in_rows(rows, spelled_out, message, severity="warning", confirmed=False, floor=0.3)
+    return in_rows(rows, spelled_out, message, confirmed=False, floor=0.3)
 
 
 def _wrong_masking(evidence: Evidence) -> Detection | None:
     rows, masks = evidence.rows, evidence.roles.masks
-    if evidence.unmasked or not masks:
+    if evidence.dump.unmasked or not masks:
         return None
 
     def mask_as_label(row: Row) -> Marks | None:

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from analyze.checks import gradients
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.losses import fits_other_shift, loss_error
 from analyze.checks.rule import GENERATIVE, Detection, Marks, check, in_rows
 from analyze.examples.alignment import IGNORED
@@ -66,7 +65,7 @@ def calls_with_other_shift(evidence: Evidence) -> set[int]:
     changed later or was not passed, or in dumps of earlier releases, which did not measure it.
     """
     if gradients.uses_other_shift(evidence):
-        return set(evidence.calls)
+        return set(range(evidence.calls))
     # The gradient is read only in the first steps. A later change shows in the value of the loss.
     return set(evidence.batches["call"].filter(fits_other_shift(evidence.batches)))
 
@@ -95,9 +94,7 @@ def _rows_with_shift(evidence: Evidence, shift: int, message: Phrase) -> Detecti
     doubt = tr("The recorded loss does not confirm this.")
     if evidence.trainer == "loop" and not with_loss:
         doubt = tr("Pass loss= to record() to confirm this.")
-    return replace(
-        found, message=join_sentences([message, doubt]), severity="warning", confirmed=False
-    )
+    return replace(found, message=join_sentences([message, doubt]), confirmed=False)
 
 
 def _model_shifts_labels(evidence: Evidence, row: Row) -> bool:

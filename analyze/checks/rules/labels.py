@@ -6,7 +6,6 @@ from itertools import groupby
 import numpy as np
 
 from analyze.checks.evidence import Evidence
-from analyze.checks.findings import Severity
 from analyze.checks.losses import loss_counts_padding
 from analyze.checks.rule import GENERATIVE, Detection, Fix, Marks, check, in_rows
 from analyze.examples.alignment import IGNORED
@@ -59,9 +58,7 @@ def eos_masked(evidence: Evidence) -> Detection | None:
         return None
 
     message = tr("The EOS token after the text has no label, so the model never learns to stop.")
-    sure = not roles.stops <= roles.guessed
-    severity: Severity = "error" if sure else "warning"
-    found = in_rows(evidence.rows, find, message, confirmed=sure, severity=severity)
+    found = in_rows(evidence.rows, find, message, confirmed=not roles.stops <= roles.guessed)
     if not found or not found.row:
         return None
     stop = found.row.tokens[next(iter(found.marks["text"]))]
@@ -129,7 +126,7 @@ def padding_in_loss(evidence: Evidence) -> Detection | None:
         return _padded_with_bos_or_eos(evidence)
     trained = loss_counts_padding(evidence.batches)
     if trained is None and not _ranks_padding_low(evidence):
-        return replace(found, severity="warning", confirmed=False)
+        return replace(found, confirmed=False)
     note = tr(
         "The labels include padding, but the loss ignores it. Training is not affected, but the "
         "ranks and the NLL in the report count the padding."

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.findings import Side
@@ -125,9 +126,9 @@ def language_tag(evidence: Evidence) -> Detection | None:
     moved = tr("The language tag is not in the position where the model expects it.")
     false = tr("The language tag does not match the language of the text.")
     # Unless the tokenizer declares it, the right position is only inferred from most rows.
-    confirmed = any(declared)
+    in_position = partial(in_rows, rows, severity="error", confirmed=any(declared), floor=0.02)
     return (
-        in_rows(rows, missing, absent, confirmed=confirmed, floor=0.02)
-        or in_rows(rows, misplaced, moved, confirmed=confirmed, floor=0.02)
-        or in_rows(rows, wrong, false, severity="warning", confirmed=False, floor=0.025)
+        in_position(missing, absent)
+        or in_position(misplaced, moved)
+        or in_rows(rows, wrong, false, confirmed=False, floor=0.025)
     )

@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 
 from analyze.checks import parameters
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun
-from analyze.checks.losses import scalar_extent
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.extent import scalar_extent
 from analyze.checks.rule import Detection, Fix, check
 from dumper import format as fmt
 from reports.locale import tr
@@ -33,8 +32,7 @@ _SCHEDULE_LENGTH = Fix(
 def _rates(evidence: Evidence) -> pl.DataFrame:
     if len(rates := evidence.scalar(fmt.LEARNING_RATE)):
         return rates
-    option = parameters.loop_option(evidence, "optimizer=")
-    raise CannotRun(tr("the learning rate was not recorded"), option)
+    raise CannotRun(tr("the learning rate was not recorded"), evidence.missing_option("optimizer"))
 
 
 @check("learning-rate-zero", tr("The learning rate is zero"), _SCHEDULE_LENGTH)

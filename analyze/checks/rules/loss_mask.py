@@ -7,9 +7,8 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun, Severity
-from analyze.checks.rule import GENERATIVE, Detection, Fix, Marks, check, in_rows
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.rule import GENERATIVE, Detection, Fix, Marks, check, in_rows, marked
 from analyze.examples.chat import prompts_in_loss
 from analyze.examples.rows import Row, tokens_covering
 from reports.document import Public
@@ -125,8 +124,7 @@ def loss_mask_misplaced(evidence: Evidence) -> Detection | None:
         return found
     if evidence.template and evidence.has_dialogue:
         sure, find = evidence.template.is_certain, partial(_differs_from_turns, evidence)
-        severity: Severity = "error" if sure else "warning"
-        return in_rows(rows, find, message, severity=severity, confirmed=sure, floor=0.02)
+        return in_rows(rows, find, message, confirmed=sure, floor=0.02)
     if found := in_rows(rows, partial(_ends_early, evidence), message, floor=0.02):
         return found
     if not evidence.has_prompts or evidence.is_stream:
@@ -142,14 +140,12 @@ def loss_mask_misplaced(evidence: Evidence) -> Detection | None:
         if not (places := row.find(separators)):
             return None
         between = range(*sorted((_nearest(row, places) + 1, row.first_target)))
-        stray = [i for i in between if roles.is_word(row.tokens[i]) and row.tokens[i] not in shared]
-        return {"text": stray} if stray else None
+        return marked(
+            [i for i in between if roles.is_word(row.tokens[i]) and row.tokens[i] not in shared]
+        )
 
     sure = not separators.isdisjoint(roles.specials)
-    severity = "error" if sure else "warning"
-    return in_rows(
-        rows, differs_from_separator, message, severity=severity, confirmed=sure, floor=0.03
-    )
+    return in_rows(rows, differs_from_separator, message, confirmed=sure, floor=0.03)
 
 
 def _masked_by_id(evidence: Evidence, rows: list[Row]) -> Detection | None:
@@ -168,8 +164,7 @@ def _masked_by_id(evidence: Evidence, rows: list[Row]) -> Detection | None:
         return None
 
     def find(row: Row) -> Marks | None:
-        places = [at for at in gaps(row) if row.tokens[at] in masked]
-        return {"text": places} if places else None
+        return marked([at for at in gaps(row) if row.tokens[at] in masked])
 
     return in_rows(
         rows,

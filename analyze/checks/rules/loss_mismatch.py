@@ -4,10 +4,11 @@ import numpy as np
 import polars as pl
 
 from analyze.checks import gradients
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun, Severity
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.extent import extent_of, until_end
+from analyze.checks.findings import Severity
 from analyze.checks.gradients import MIN_TARGETS, READABLE, TRAINS_LABEL
-from analyze.checks.losses import columns, extent_of, until_end
+from analyze.checks.losses import columns
 from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
 from analyze.checks.rules.label_shift import calls_with_other_shift
 from dumper import format as fmt
@@ -75,14 +76,14 @@ def loss_mismatch(evidence: Evidence) -> Outcome:
 
 def _wrong_shift(evidence: Evidence) -> Detection | None:
     if calls := calls_with_other_shift(evidence):
-        steps = pl.Series([evidence.calls[call][0].step for call in calls])
+        steps = evidence.records.filter(pl.col("call").is_in(calls)).unique("call")["step"]
         message = tr(
             "The ranks were recorded with another label shift than the loss used, so they are the "
             "ranks of the wrong tokens. This does not affect the training itself."
         )
         upgrade = tr("Record the run again with this version of ranklens.")
         in_loop = tr("Record the run again, and pass loss= to record() from the first batch on.")
-        extent = extent_of(steps, "batches", len(evidence.calls))
+        extent = extent_of(steps, "batches", evidence.calls)
         return Detection(message, extent, "warning", fix=Fix(in_loop, upgrade, lightning=upgrade))
     if evidence.task == "masked" and evidence.header.shift and len(evidence.batches):
         message = tr(

@@ -4,11 +4,11 @@ import polars as pl
 
 from analyze.checks import parameters
 from analyze.checks.evidence import Evidence
+from analyze.checks.extent import extent_of
 from analyze.checks.findings import Severity
 from analyze.checks.gradients import PROCESS
-from analyze.checks.losses import extent_of
 from analyze.checks.parameters import HAD_BACKWARD, HAD_GRADIENT, MIN_UPDATES, extent, names, where
-from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
+from analyze.checks.rule import Detection, Fix, Outcome, check
 from dumper import format as fmt
 from reports.locale import tr
 
@@ -53,14 +53,14 @@ def updates_lost(evidence: Evidence) -> Outcome:
     float32 master weights.
     """
     updates = parameters.updates(evidence)
-    found = _not_updated(updates) or _cleared_early(evidence, updates)
-    if found := found or _missing_backward(evidence) or _rounded_away(evidence, updates):
-        return found
-    if not evidence.header.optimizer:
-        return Passed(parameters.loop_option(evidence, "optimizer="))
     trained = updates.filter(HAD_GRADIENT)
+    all_changed = len(trained) and trained.filter(parameters.NEVER_CHANGED).is_empty()
     return (
-        Verified() if len(trained) and not len(trained.filter(parameters.NEVER_CHANGED)) else None
+        _not_updated(updates)
+        or _cleared_early(evidence, updates)
+        or _missing_backward(evidence)
+        or _rounded_away(evidence, updates)
+        or (parameters.verified(evidence) if all_changed or not evidence.header.optimizer else None)
     )
 
 

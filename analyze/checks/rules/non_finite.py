@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun, Severity
-from analyze.checks.losses import scalar_extent
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.extent import scalar_extent
+from analyze.checks.findings import Severity
 from analyze.checks.rule import Detection, Fix, Marks, check, in_rows
 from analyze.examples.rows import Row
 from dumper import format as fmt

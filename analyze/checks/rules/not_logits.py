@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 
 from analyze.checks import gradients
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun, Severity
-from analyze.checks.losses import columns, extent_of, loss_error
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.extent import extent_of
+from analyze.checks.findings import Severity
+from analyze.checks.losses import columns, loss_error
 from analyze.checks.rule import Detection, Outcome, Verified, check
 from dumper import format as fmt
 from reports.locale import Phrase, tr

@@ -1,16 +1,13 @@
 """Find preference pairs, rewards and classes from which the model cannot learn."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import Extent, Unit
-from analyze.checks.findings import CannotRun, Severity
-from analyze.checks.gradients import MICRO_BATCH
-from analyze.checks.parameters import loop_option
+from analyze.checks.findings import Severity
 from analyze.checks.rule import Detection, check
+from analyze.examples.rows import Row
 from analyze.objectives.classes import confusions
 from analyze.objectives.curves import COLLAPSED_LOGPROB, IS_FLAT, LOW_ENTROPY, Mean, OutcomeCurves
 from dumper import format as fmt
@@ -28,7 +25,7 @@ def _recent(evidence: Evidence, metric: str) -> tuple[OutcomeCurves, Mean]:
     curves = OutcomeCurves.of(evidence.dump)
     if (mean := curves.last(metric)) is None:
         reason = tr("the rewards or log-probabilities that this check needs were not recorded")
-        raise CannotRun(reason, loop_option(evidence, "outcomes="))
+        raise CannotRun(reason, evidence.missing_option("outcomes"))
     if mean.count < _MIN_ROWS or curves.steps().height < _MIN_STEPS:
         raise CannotRun(tr("too few answers were recorded"))
     return curves, mean
@@ -39,13 +36,10 @@ def _extent(fraction: Mean) -> Extent:
     return Extent(fraction.first_step, fraction.last_step, affected, fraction.count)
 
 
-def _example(evidence: Evidence, condition: pl.Expr) -> dict[str, Any]:
-    """The arguments of a `Detection` that show the last sampled row with such an outcome."""
-    key = [*MICRO_BATCH, "split", "row"]
-    sampled, numbers = evidence.records.select(key).with_row_index(), []
-    for outcomes in evidence.dump.read("outcomes"):
-        numbers += sampled.join(outcomes.filter(condition), key, how="semi")["index"].to_list()
-    return {"row": evidence.all_rows[max(numbers)], "marks": {"text": []}} if numbers else {}
+def _example(evidence: Evidence, condition: pl.Expr) -> Row | None:
+    """The last sampled row with such an outcome."""
+    rows = evidence.rows_matching("outcomes", None, condition, evidence.split)
+    return rows[-1] if rows else None
 
 
 def _is_solved(curves: OutcomeCurves) -> bool:
@@ -80,7 +74,7 @@ def pairs_identical(evidence: Evidence) -> Detection | None:
         fraction=same.value,
     )
     severity: Severity = "error" if same.value > 0.5 else "warning"
-    return Detection(message, _extent(same), severity, **_example(evidence, pl.col("identical")))
+    return Detection(message, _extent(same), severity, row=_example(evidence, pl.col("identical")))
 
 
 @check(
@@ -100,7 +94,7 @@ def reference_is_model(evidence: Evidence) -> Detection | None:
     if same.value < 1:
         return None
     message = tr("The model and the reference model give every answer the same log-probability.")
-    return Detection(message, _extent(same), **_example(evidence, pl.col("recorded")))
+    return Detection(message, _extent(same), row=_example(evidence, pl.col("recorded")))
 
 
 @check(
@@ -127,8 +121,8 @@ def chosen_falling(evidence: Evidence) -> Detection | None:
     )
     severity: Severity = "warning" if drift.is_below(4 * COLLAPSED_LOGPROB) else "note"
     fell = pl.col("logprob") - pl.col("reference_logprob") < COLLAPSED_LOGPROB * pl.col("targets")
-    example = _example(evidence, pl.col("chosen") & fell)
-    return Detection(message, _extent(_recent(evidence, "sunk")[1]), severity, False, **example)
+    row = _example(evidence, pl.col("chosen") & fell)
+    return Detection(message, _extent(_recent(evidence, "sunk")[1]), severity, False, row)
 
 
 @check(
@@ -153,14 +147,14 @@ def rewards_flat(evidence: Evidence) -> Detection | None:
         "prompt, so they give no gradient.",
         fraction=flat.value,
     )
-    example = _example(evidence, IS_FLAT)
+    row = _example(evidence, IS_FLAT)
     whole_run = curves.mean("flat", (evidence.dump.first_step, evidence.dump.last_step))
     if whole_run and whole_run.value == 1:
-        return Detection(message, _extent(whole_run), **example)
+        return Detection(message, _extent(whole_run), row=row)
     if _is_solved(curves):
         fix = tr("Nearly all completions get the highest reward, so move on to harder prompts.")
-        return Detection(message, _extent(flat), "note", fix=fix, **example)
-    return Detection(message, _extent(flat), "warning", **example)
+        return Detection(message, _extent(flat), "note", row=row, fix=fix)
+    return Detection(message, _extent(flat), "warning", row=row)
 
 
 @check(
@@ -182,7 +176,7 @@ def completions_cut(evidence: Evidence) -> Detection | None:
     message = tr("{fraction:.0%} of the completions reach the length limit.", fraction=cut.value)
     falling = (first := curves.first("cut")) is not None and first.exceeds(cut)
     severity: Severity = "note" if falling else "warning"
-    return Detection(message, _extent(cut), severity, **_example(evidence, pl.col("cut")))
+    return Detection(message, _extent(cut), severity, row=_example(evidence, pl.col("cut")))
 
 
 @check(
@@ -205,8 +199,8 @@ def entropy_collapsed(evidence: Evidence) -> Detection | None:
         after=entropy.value,
     )
     severity: Severity = "note" if _is_solved(curves) else "warning"
-    example = _example(evidence, pl.col("entropy") < LOW_ENTROPY)
-    return Detection(message, _extent(_recent(evidence, "certain")[1]), severity, False, **example)
+    row = _example(evidence, pl.col("entropy") < LOW_ENTROPY)
+    return Detection(message, _extent(_recent(evidence, "certain")[1]), severity, False, row)
 
 
 @check(

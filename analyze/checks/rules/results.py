@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.extent import Extent
-from analyze.checks.findings import CannotRun, Severity
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.extent import Extent, steps_extent
+from analyze.checks.findings import Severity
 from analyze.checks.rule import Detection, Fix, check
 from analyze.stats.groups import Group
 from analyze.stats.learning import Learning
@@ -241,7 +241,7 @@ def eval_non_finite(evidence: Evidence) -> Detection | None:
         step=step,
         split=split,
     )
-    return Detection(message, _steps(step, evidence.dump.last_step), "warning")
+    return Detection(message, steps_extent(step, evidence.dump.last_step), "warning")
 
 
 def _require_trends(evidence: Evidence) -> Learning:
@@ -280,8 +280,4 @@ def _severity(learning: Learning, trends: Sequence[Trend[Measurement]]) -> Sever
 
 
 def _extent(trend: Trend[Measurement]) -> Extent:
-    return _steps((trend.best or trend.start).last_step, trend.end.last_step)
-
-
-def _steps(first: int, last: int) -> Extent:
-    return Extent(first, last, last - first + 1, last - first + 1, "steps")
+    return steps_extent((trend.best or trend.start).last_step, trend.end.last_step)

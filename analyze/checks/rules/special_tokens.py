@@ -4,8 +4,7 @@ import re
 
 import polars as pl
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.rule import Detection, Fix, Marks, check, in_rows
 from analyze.examples.rows import Row, tokens_covering
 from reports.locale import tr

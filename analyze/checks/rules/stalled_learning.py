@@ -1,12 +1,9 @@
 """Find a model that does not learn one frequent token, or that predicts the same everywhere."""
 
-from itertools import pairwise
-
 import numpy as np
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence, require_steps
 from analyze.checks.extent import Extent
-from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, check
 from analyze.checks.targets import Targets
 from dumper import format as fmt
@@ -36,8 +33,7 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
     Not reported: the first 30 steps, and a token whose probability is still rising fast.
     """
     targets = _training_targets(evidence)
-    if targets.step[-1] - targets.step[0] < _MIN_STEPS:
-        raise CannotRun(tr("fewer than {count} steps were recorded", count=_MIN_STEPS))
+    require_steps(targets.step[-1] - targets.step[0], _MIN_STEPS)
     late = targets[targets.step >= (targets.step[0] + targets.step[-1]) // 2 - 1]
     # With the default `every`, the second half of the run may be a single batch.
     enough = min(_MIN_OCCURRENCES, max(6, len(np.unique(late.row)) // 2))
@@ -73,14 +69,10 @@ def _training_targets(evidence: Evidence) -> Targets:
 def _lags_behind(targets: Targets, label: int) -> bool:
     """From scratch, a frequent token should reach its unigram probability before the others do."""
     own = targets.label == label
-    index = np.unique(targets.step, return_inverse=True)[1]
-    with np.errstate(invalid="ignore"):
-        nll, others = (
-            np.bincount(index, targets.nll * on) / np.bincount(index, on) for on in (own, ~own)
-        )
+    nll, others = (targets.by_step(targets.nll, on) for on in (own, ~own))
     others_learned = (others < targets.unigram_entropy() + 0.4) & ~np.isnan(nll)
     behind = nll[others_learned] > 2 - np.log(own.mean())
-    from_scratch = np.mean(targets.rank[index == 0] <= 10) < 0.15 and nll[0] < others[0] + 2
+    from_scratch = targets.by_step(targets.rank <= 10)[0] < 0.15 and nll[0] < others[0] + 2
     return bool(from_scratch and behind.sum() >= 3 and behind.mean() >= 0.5)
 
 
@@ -128,12 +120,9 @@ def predictions_collapsed(evidence: Evidence) -> Detection | None:
     """
     targets = _training_targets(evidence)
     steps, starts = np.unique(targets.step, return_index=True)
-    if len(steps) < 3:
-        raise CannotRun(tr("fewer than {count} steps were recorded", count=3))
-    parts = [slice(*pair) for pair in pairwise([*starts, len(targets)])]
-    unigram = targets.unigram_entropy()
-    nll = np.array([targets.nll[part].mean() for part in parts])
-    sameness = np.array([_sameness(targets.top_ids[part]) for part in parts])
+    require_steps(len(steps), 3)
+    unigram, nll = targets.unigram_entropy(), targets.by_step(targets.nll)
+    sameness = np.array([_sameness(part) for part in np.split(targets.top_ids, starts[1:])])
     collapsed = (sameness > 0.75) & (nll > 0.85 * unigram)
     # Find the last range of steps in which nearly every step has collapsed.
     score = np.cumsum(np.where(collapsed, 1, -3)[::-1])[::-1]

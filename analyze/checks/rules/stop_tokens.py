@@ -1,7 +1,7 @@
 """Find reasons why the model will not stop generating, or will stop too early."""
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun, Severity
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.findings import Severity
 from analyze.checks.rule import GENERATIVE, Detection, Fix, Marks, check, in_rows
 from analyze.checks.rules.truncation import truncated_rows
 from analyze.examples.rows import Row
@@ -34,7 +34,6 @@ def eos_missing(evidence: Evidence) -> Detection | None:
     if evidence.is_stream:
         return None
     longest, truncated = max(row.length for row in evidence.rows), truncated_rows(evidence)[0]
-    confirmed = not evidence.roles.stops <= evidence.roles.guessed
     return in_rows(
         [row for row in evidence.whole_rows if row.length < longest and row not in truncated],
         lambda row: None if row.finished else {"text": [row.end - 1]},
@@ -42,8 +41,7 @@ def eos_missing(evidence: Evidence) -> Detection | None:
             "Examples end without an EOS token although they were not truncated, so the model does "
             "not learn to stop."
         ),
-        severity="error" if confirmed else "warning",
-        confirmed=confirmed,
+        confirmed=not evidence.roles.stops <= evidence.roles.guessed,
     )
 
 

@@ -6,10 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.extent import Extent
-from analyze.checks.findings import CannotRun
-from analyze.checks.losses import extent_of
+from analyze.checks.evidence import Evidence, require_steps
+from analyze.checks.extent import extent_of, steps_extent
 from analyze.checks.rule import Detection, check
 from analyze.dump.ragged import Ragged
 from analyze.examples.rows import Row
@@ -53,8 +51,7 @@ def unexplained_change(evidence: Evidence) -> Detection | None:
         for name in (fmt.LOSS, fmt.GRAD_NORM)
     )
     nll = evidence.records.group_by("step").agg(value=pl.mean("nll")).sort("step")
-    if max(len(loss), len(nll), len(norm)) < _MIN_STEPS:
-        raise CannotRun(tr("fewer than {count} steps were recorded", count=_MIN_STEPS))
+    require_steps(max(len(loss), len(nll), len(norm)), _MIN_STEPS)
     is_nll = not evidence.has_preference_pairs
     for name, series, ratio, difference in (
         (tr("loss"), loss, 1.12, 0.15),
@@ -144,15 +141,13 @@ def _describe(evidence: Evidence, name: Phrase, jump: _Jump, last: int) -> Detec
     also = tr("Nothing else that was recorded changes at that step.")
     if changes := _setting_changes(evidence, jump.step) + in_data:
         also = tr("Other changes at that step: {changes}.", changes=join_list(changes))
-    count = last - jump.step + 1
-    extent = Extent(jump.step, last, count, count, "steps")
-    row = after[0] if in_data else None
-    return Detection(join_sentences([what, also]), extent, "warning", False, row, {"text": []})
+    message, extent = join_sentences([what, also]), steps_extent(jump.step, last)
+    return Detection(message, extent, "warning", False, after[0] if in_data else None)
 
 
 def _setting_changes(evidence: Evidence, step: int) -> list[Phrase]:
     changes = []
-    if any(abs(start - step) <= _NEAR for start in evidence.restarts):
+    if any(abs(later.first_step - step) <= _NEAR for later in evidence.dump.attempts[1:]):
         changes.append(tr("the run is resumed"))
     evaluated = evidence.row_counts.filter(pl.col("split") != fmt.TRAIN)["first"]
     if evaluated.is_between(step - _NEAR, step + 1).any():

@@ -9,9 +9,9 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import find_extent
-from analyze.checks.findings import CannotRun, Side
+from analyze.checks.findings import Side
 from analyze.checks.rule import Detection, Marks, check, in_rows
 from analyze.dump.ragged import Ragged, look_up
 from analyze.examples.rows import Row
@@ -88,7 +88,6 @@ def _unmerged_tokens(evidence: Evidence) -> Detection | None:
             "Words are split into tokens that this tokenizer would have merged, so another "
             "tokenizer seems to have made the ids. BPE dropout has the same effect."
         ),
-        severity="warning",
         confirmed=False,
     )
 
@@ -122,7 +121,6 @@ def _split_into_bytes(evidence: Evidence) -> Detection | None:
             "The labels are split into single letters or bytes, but the sources are not. The "
             "targets may have been tokenized with the source language's tokenizer."
         ),
-        severity="warning",
         confirmed=False,
         floor=0.4,
     )
@@ -157,7 +155,7 @@ def _confidently_wrong(evidence: Evidence) -> Detection | None:
             return None
         return {"text": [at + row.label_offset for at in places[row.number]]}
 
-    return in_rows(rows, find, message, severity="warning", confirmed=False, floor=0.04, strength=3)
+    return in_rows(rows, find, message, confirmed=False, floor=0.04, strength=3)
 
 
 @check(

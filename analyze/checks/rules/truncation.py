@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.rule import GENERATIVE, Detection, Fix, check, in_rows
 from analyze.examples.rows import Row
 from reports.locale import tr
@@ -106,7 +105,6 @@ def _header_lost(evidence: Evidence) -> Detection | None:
             "learns to answer in the middle of a question."
         ),
         confirmed=template.is_certain,
-        severity="error" if template.is_certain else "warning",
     )
 
 
@@ -127,7 +125,6 @@ def _end_lost(evidence: Evidence) -> Detection | None:
         rows,
         lambda row: {"text": [row.first_target - 1]} if row in truncated else None,
         message,
-        severity="warning",
         confirmed=False,
         floor=0.03,
     )
@@ -147,7 +144,6 @@ def _start_lost(evidence: Evidence) -> Detection | None:
         rows,
         lambda row: {"text": [row.start]} if row in truncated else None,
         message,
-        severity="warning",
         confirmed=False,
         floor=0.03,
     )

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import Extent, find_extent, significance
-from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, check
-from analyze.examples.rows import Row
 from reports.locale import tr
 
 _MIN_PAIRS = 40
@@ -35,7 +33,7 @@ def pairs_unrelated(evidence: Evidence) -> Detection | None:
     if len(pairs.rows) < _MIN_PAIRS:
         raise CannotRun(tr("fewer than {count} distinct pairs were recorded", count=_MIN_PAIRS))
     steps, fit = np.array([row.step for row in pairs.rows]), pairs.fit
-    nll = _row_nll(evidence, pairs.rows)
+    nll = evidence.row_nll[[row.number for row in pairs.rows]]
     extent = _range_of_steps(steps, fit, pairs.is_translation)
     if extent is None and pairs.is_translation:
         extent = _scattered(steps, fit) or _high_loss(steps, fit, nll)
@@ -48,16 +46,6 @@ def pairs_unrelated(evidence: Evidence) -> Detection | None:
         "numbers and words. The lines of the two files may have shifted. The count is an estimate."
     )
     return Detection(message, extent, "warning", False, row, {"text": range(row.start, row.end)})
-
-
-def _row_nll(evidence: Evidence, rows: list[Row]) -> np.ndarray:
-    try:
-        targets = evidence.targets
-    except CannotRun:
-        return np.full(len(rows), np.nan)
-    counts = np.bincount(targets.row, minlength=evidence.examples)
-    sums = np.bincount(targets.row, targets.nll, evidence.examples)
-    return (sums / np.where(counts, counts, np.nan))[[row.number for row in rows]]
 
 
 def _estimate(steps: np.ndarray, fit: np.ndarray, below: float) -> Extent:

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from analyze.checks import audit
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import Extent, find_extent, significance
-from analyze.checks.findings import CannotRun, Severity
+from analyze.checks.findings import Severity
 from analyze.checks.rule import GENERATIVE, Detection, Outcome, Passed, Verified, check
 from analyze.checks.targets import Targets
 from analyze.dump.ragged import Ragged, look_up
+from dumper import format as fmt
 from reports.locale import tr
 
 _MIN_TOKENS = 60
@@ -79,11 +79,9 @@ def _sees_next_token(evidence: Evidence) -> Detection | None:
 def _too_accurate(evidence: Evidence) -> Detection | None:
     targets = evidence.targets
     distinct, steps = np.unique(targets.step, return_inverse=True)
-    accurate = np.bincount(steps, targets.rank == 1) > 0.8 * np.bincount(steps)
-    if accurate.any():
-        epochs = _epochs_done(evidence, distinct)
-        # A model that is accurate from its first step may have been trained on these rows before.
-        accurate &= (epochs.max() if accurate[0] else epochs) <= _MAX_EPOCHS
+    accuracy, epochs = targets.by_step(targets.rank == 1), _epochs_done(evidence, distinct)
+    # A model that is accurate from its first step may have been trained on these rows before.
+    accurate = (accuracy > 0.8) & ((epochs.max() if accuracy[0] > 0.8 else epochs) <= _MAX_EPOCHS)
     if not accurate.any():
         return None
     firsts = {row.content: row.number for row in evidence.all_rows[::-1]}
@@ -95,7 +93,7 @@ def _too_accurate(evidence: Evidence) -> Detection | None:
         return None
     right = targets.rank[hard] == 1
     # A good translator gets 70% of such tokens right, but not so soon after a random start.
-    is_new = np.mean(targets.rank[steps == 0] == 1) < 0.1 and distinct[-1] <= 2 * _PATIENCE
+    is_new = accuracy[0] < 0.1 and distinct[-1] <= 2 * _PATIENCE
     plausible = 0.55 if is_new else 0.9
     if len(hard) < 0.3 * len(chosen) or significance(right.sum(), len(hard), plausible) < 4:
         return None
@@ -112,13 +110,9 @@ def _too_accurate(evidence: Evidence) -> Detection | None:
 
 def _epochs_done(evidence: Evidence, steps: np.ndarray) -> np.ndarray:
     """Estimate how many times the rows of each step had been trained on before."""
-    rows = evidence.hashes.explode("row_hashes")
-    if rows.is_empty():
-        return np.zeros(len(steps))
-    seen = rows.select("step", before=pl.int_range(pl.len()).over("row_hashes"))
-    at, before = seen.group_by("step").mean().sort("step").to_numpy().T
-    # In a long run, only some steps have row hashes.
-    return np.interp(steps, at, before * at / np.arange(1, len(at) + 1))
+    counts = evidence.row_counts.filter(split=fmt.TRAIN)["count"]
+    first, last = evidence.dump.first_step, evidence.dump.last_step
+    return np.floor((steps - first) / (last - first + 1) * counts.sum() / max(len(counts), 1))
 
 
 def _hard_to_guess(evidence: Evidence, targets: Targets, numbers: np.ndarray) -> np.ndarray:
@@ -254,9 +248,7 @@ def _source_does_not_help(evidence: Evidence, pairs: np.ndarray) -> Detection | 
         return None
     # The model is at fault only if the sources do say something about their targets.
     texts = evidence.pairs
-    if len(texts.rows) < 20 or not texts.is_translation:
-        return None
-    if texts.fit.mean() < 0.66:
+    if len(texts.rows) < 20 or not texts.is_translation or texts.fit.mean() < 0.66:
         return None
     message = tr(
         "The decoder has learned the target language, but the source does not help it to predict "

@@ -3,8 +3,8 @@
 import polars as pl
 
 from analyze.checks import parameters
-from analyze.checks.evidence import Evidence
-from analyze.checks.findings import CannotRun, Severity
+from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.findings import Severity
 from analyze.checks.parameters import (
     HAD_BACKWARD,
     HAD_GRADIENT,
@@ -14,7 +14,7 @@ from analyze.checks.parameters import (
     names,
     where,
 )
-from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
+from analyze.checks.rule import Detection, Fix, Outcome, Verified, check
 from reports.locale import tr, trn
 
 _OTHER_MODALITY = NAME.str.contains(r"(?i)vision|visual|image|audio|multi_?modal|projector")
@@ -53,10 +53,8 @@ def gradients_missing(evidence: Evidence) -> Outcome:
     updates = parameters.updates(evidence).filter(~parameters.MAY_BE_UNUSED)
     if found := _no_gradient(updates) or _zero_gradient(updates):
         return found
-    if len(where(updates, ~(HAD_GRADIENT | HAD_BACKWARD).any())):
-        return None
-    option = parameters.loop_option(evidence, "optimizer=")
-    return Verified() if evidence.header.optimizer else Passed(option)
+    unseen = where(updates, ~(HAD_GRADIENT | HAD_BACKWARD).any())
+    return None if len(unseen) else parameters.verified(evidence)
 
 
 def _no_gradient(updates: pl.DataFrame) -> Detection | None:
@@ -75,12 +73,11 @@ def _no_gradient(updates: pl.DataFrame) -> Detection | None:
     severity: Severity = "note"
     if len(of_text := hits.filter(~_OTHER_MODALITY)):
         hits, severity = of_text, _severity(of_text)
-    if hits["remaining"][0] == hits["total"][0]:
-        message = tr(
-            "{some} of {all} trainable parameters get no gradient, so they never change: {names}.",
-            **names(hits),
-        )
-    else:
+    message = tr(
+        "{some} of {all} trainable parameters get no gradient, so they never change: {names}.",
+        **names(hits),
+    )
+    if hits["remaining"][0] < hits["total"][0]:
         message = tr(
             "{some} of {all} trainable parameters stopped getting gradients: {names}.",
             **names(hits),

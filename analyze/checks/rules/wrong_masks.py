@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from analyze.checks.evidence import Evidence
+from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import find_extent, significance
-from analyze.checks.findings import CannotRun
 from analyze.checks.rule import Detection, Marks, check, in_rows
 from analyze.dump.ragged import Ragged
 from analyze.examples.rows import Row
@@ -78,7 +77,7 @@ def masked_lm_targets(evidence: Evidence) -> Detection | None:
     Not reported: the usual 10% of chosen tokens that are left unchanged. This check does not run on
     a dump from `analyze score --mask none`.
     """
-    if evidence.unmasked:
+    if evidence.dump.unmasked:
         raise CannotRun(tr("the corpus was scored with --mask none"))
     evidence.require_inputs()
     rows = evidence.rows

@@ -6,8 +6,9 @@ from click.testing import CliRunner
 import analyze
 from analyze.checks import diagnosis
 from analyze.checks.catalog import FILES
+from analyze.checks.evidence import CannotRun
 from analyze.checks.extent import Extent
-from analyze.checks.findings import CATEGORY_TITLES, CannotRun
+from analyze.checks.findings import CATEGORY_TITLES
 from analyze.checks.rule import Detection, Fix, Passed, Verified, check
 from analyze.cli import main
 from dumper import Dumper

@@ -84,7 +84,7 @@ def test_the_catalogue_is_whole():
     assert {*SYMPTOMS, *(code for codes in SYMPTOMS.values() for code in codes)} <= set(CODES)
     for check in CHECKS:
         assert check.description
-        assert all(re.search("[一-鿿]", phrase.zh) for phrase in (check.title, check.fix))
+        assert all(re.search("[一-鿿]", phrase.zh) for phrase in (check.title, check.fix.loop))
 
 
 def test_the_manual_lists_the_codes_in_the_checks_own_words():

@@ -4,7 +4,6 @@ from functools import partial
 import pytest
 import torch
 
-import analyze
 from analyze.checks.catalog import CHECKS
 from tests.analyze.checks.helpers import (
     BOS,
@@ -58,7 +57,7 @@ def test_symptoms_fold_under_their_cause_and_are_ignored_with_it(tmp_path):
 
 
 def test_a_suspected_cause_does_not_hide_a_worse_result(tmp_path):
-    findings = analyze.diagnose(mixture(tmp_path, padded=True)).findings
+    findings = check(mixture(tmp_path, padded=True)).findings
     found = {finding.code: finding.confirmed for finding in findings}
     assert (found["padding-in-loss"], found["group-loss-rising"]) == (False, True)
 
