@@ -44,27 +44,25 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
     ranking.reliability.warn()
     first: list[pl.DataFrame] = []
     noted: list[pl.DataFrame] = []
-    reasons, note_counts = Counter[str](), Counter[str]()
-    total = 0
+    counts = Counter[tuple[str, bool]]()  # by reason, and by whether the example is a suspect
 
     def counted() -> Iterator[pl.DataFrame]:
-        nonlocal total
         for part in ranking:
-            if total < top:
-                first.append(part.head(top - total))
-            reasons.update(part.filter("suspect")["reason"])
+            if counts.total() < top:
+                first.append(part.head(top - counts.total()))
+            counts.update(part.select("reason", "suspect").rows())
             notes = part.filter(pl.col("reason").is_in(NOTES))
             noted.append(
                 notes.group_by("reason", maintain_order=True).head(suspect_blocks.SHOWN_NOTES)
             )
-            note_counts.update(notes["reason"])
-            total += part.height
             yield part
 
     if file:
         _write((_with_hash(with_text(dump, part)) for part in counted()), file, extension)
     else:
         deque(counted(), maxlen=0)
+    reasons = Counter({reason: count for (reason, suspect), count in counts.items() if suspect})
+    note_counts = {reason: counts[reason, False] for reason in NOTES}
     coverage = [ranking.reliability.coverage()]
     if ranking.reliability.partial:
         coverage.append(tr("To check the whole dataset, run analyze score on it."))
@@ -77,7 +75,7 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
             table.append(Paragraph(note, muted=True))
     return [
         Paragraph(join_sentences(coverage)),
-        Paragraph(_tally(reasons, total)),
+        Paragraph(_tally(reasons, counts.total())),
         *suspect_blocks.scope(ranking.reliability),
         *table,
         *suspect_blocks.notes(dump, note_counts, pl.concat(noted)),

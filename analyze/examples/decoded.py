@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -61,11 +61,9 @@ class DecodedExample:
     tokens: tuple[Token, ...]
     label_text: str
     prediction_text: str  # teacher-forced
-    generated_text: str | None
-    nll: float | None
-    bleu: float | None = None
-    generated_bleu: float | None = None
-    bleu_unit: Unit = "words"
+    bleu: float | None
+    generated_bleu: float | None
+    bleu_unit: Unit
 
 
 def key_column() -> pl.Expr:
@@ -103,39 +101,17 @@ def fetch_ids(dump: Dump, example_ids: Iterable[str | int]) -> pl.DataFrame:
 
 
 def decode_examples(
-    dump: Dump, records: pl.DataFrame, *, bleu: bool = True, segment: bool = False
+    dump: Dump, records: pl.DataFrame, *, segment: bool = False
 ) -> list[DecodedExample]:
     """Decode some records.
 
     Args:
         dump: The dump that they are from.
         records: Rows of `dump.records`, with all columns.
-        bleu: Also compute each example's BLEU.
         segment: Count Chinese BLEU in words, not characters.
     """
-    examples = _decode(RecordDecoder.of(dump).align(records))
-    if not bleu or not examples or dump.task in ("masked", *CLASS_TASKS):
-        return examples
-    references = [example.label_text for example in examples]
-    unit = choose_unit(references, segment) if dump.vocabulary.known else "tokens"
-    forced = sentence_bleu(references, [example.prediction_text for example in examples], unit)
-    free = [example for example in examples if example.generated_text is not None]
-    scores = iter(
-        sentence_bleu([e.label_text for e in free], [e.generated_text or "" for e in free], unit)
-    )
-    return [
-        replace(
-            example,
-            bleu=score if example.nll is not None else None,
-            generated_bleu=None if example.generated_text is None else next(scores),
-            bleu_unit=unit,
-        )
-        for example, score in zip(examples, forced, strict=True)
-    ]
-
-
-def _decode(aligned: AlignedRecords) -> list[DecodedExample]:
-    records, view, tokens, inputs = aligned.records, aligned.view, aligned.tokens, aligned.inputs
+    aligned = RecordDecoder.of(dump).align(records)
+    view, tokens, inputs = aligned.view, aligned.tokens, aligned.inputs
     targets = np.full(len(tokens.row), None, object)
     targets[aligned.targets] = _targets(aligned)
     # A spike that was saved without its logits has labels, but no scores.
@@ -149,17 +125,27 @@ def _decode(aligned: AlignedRecords) -> list[DecodedExample]:
     if view.task == "masked":
         trained, predicted = shown, shown & (aligned.positions.lengths > 0)[tokens.row]
     index, unscored = tokens.index - aligned.lag[tokens.row], np.full(len(inputs.row), None)
+    labels = view.target.decode_rows(tokens.where(trained))
+    predictions = view.target.decode_rows(tokens.with_values(best).where(predicted))
     generated = view.target.decode_rows(Ragged.of(records["generated_ids"]))
-    logprobs = Ragged.of(records["label_logprob"], np.nan)
-    logprobs = logprobs.where(~np.isnan(logprobs.values))
+    has_bleu = dump.task not in ("masked", *CLASS_TASKS)
+    unit = choose_unit(labels, segment) if dump.vocabulary.known else "tokens"
+
+    def bleu(texts: list[str], wanted: Array) -> Array:
+        found, rows = np.full(len(texts), None), np.flatnonzero(wanted & has_bleu)
+        if len(rows):
+            found[rows] = sentence_bleu([labels[r] for r in rows], [texts[r] for r in rows], unit)
+        return found
+
     columns = zip(
         records.select(key_column(), "step", "split", "example_id", "reason").rows(),
         _tokens(view.source, inputs, aligned.attended, inputs.index, unscored, ~aligned.attended),
         _tokens(view.target, tokens, shown, index, targets, aligned.padding),
-        view.target.decode_rows(tokens.where(trained)),
-        view.target.decode_rows(tokens.with_values(best).where(predicted)),
-        pl.Series(generated, dtype=pl.String).set(records["generated_ids"].is_null(), None),
-        pl.Series(-logprobs.mean(logprobs.values), nan_to_null=True),
+        labels,
+        predictions,
+        bleu(predictions, tokens.sum(predicted) > 0),
+        bleu(generated, records["generated_ids"].is_not_null().to_numpy()),
+        repeat(unit, records.height),
         strict=True,
     )
     examples = [DecodedExample(*names, *rest) for names, *rest in columns]
@@ -187,25 +173,17 @@ def _with_words(example: DecodedExample) -> DecodedExample:
 def _targets(aligned: AlignedRecords) -> list[Target]:
     records, show = aligned.records, aligned.view.target.token
     names = ("position", "label_logprob", "entropy", "topk_ids", "topk_logprobs")
-    columns = (ranks_of(records).to_list(), *(flat(records[name]).to_list() for name in names))
+    table = pl.DataFrame([ranks_of(records), *(flat(records[name]) for name in names)])
+    table = table.with_columns(
+        pl.col("label_logprob").cast(pl.Float64).fill_nan(None).clip(upper_bound=0).exp(),
+        pl.col("entropy").fill_nan(None),
+    )
     targets = []
-    for rank, position, logprob, entropy, ids, logprobs in zip(*columns, strict=True):
+    for rank, position, probability, entropy, ids, logprobs in table.iter_rows():
         probabilities = [math.exp(p) if p is not None and p <= 0 else 0.0 for p in logprobs or ()]
         candidates = tuple(map(TopToken, ids or (), map(show, ids or ()), probabilities))
-        targets.append(
-            Target(
-                position=position,
-                rank=rank,
-                probability=None if _is_missing(logprob) else math.exp(min(logprob, 0.0)),
-                entropy=None if _is_missing(entropy) else entropy,
-                candidates=() if rank is None else candidates,
-            )
-        )
+        targets.append(Target(position, rank, probability, entropy, candidates if rank else ()))
     return targets
-
-
-def _is_missing(value: float | None) -> bool:
-    return value is None or math.isnan(value)
 
 
 def _tokens(

@@ -5,7 +5,7 @@ An answer to another question is as fluent as the right one, but its prompt does
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,8 +50,8 @@ class Contrast:
         # As many at a time as the batch has rows, so that it takes no more memory.
         for first in range(0, len(turns), len(examples)):
             some = turns[first : first + len(examples)]
-            batch = collate(list(self._alone(examples, some)), self.loaded)
-            outputs = forward(self.loaded, batch)
+            batch = [self._alone(examples[row].labels[start:end]) for row, start, end in some]
+            outputs = forward(self.loaded, collate(batch, self.loaded))
             for logits, (row, start, end) in zip(
                 getattr(outputs, "logits", outputs), some, strict=True
             ):
@@ -60,16 +60,11 @@ class Contrast:
                 found[row, start:end] = scores.gather(1, labels[:, None])[:, 0].cpu()
         return found
 
-    def _alone(
-        self, examples: Sequence[EncodedRow], turns: list[tuple[int, int, int]]
-    ) -> Iterator[EncodedRow]:
-        for row, start, end in turns:
-            labels = examples[row].labels[start:end]
-            if self.loaded.task == "seq2seq":
-                yield EncodedRow(row, self.blank, labels)
-            else:
-                ids = np.concatenate([self.blank, labels])
-                yield EncodedRow(row, ids, ids)
+    def _alone(self, labels: Ids) -> EncodedRow:
+        if self.loaded.task == "seq2seq":
+            return EncodedRow(0, self.blank, labels)
+        ids = np.concatenate([self.blank, labels])
+        return EncodedRow(0, ids, ids)
 
 
 def _turns(example: EncodedRow) -> list[tuple[int, int]]:

@@ -127,7 +127,7 @@ class SuspectScorer:
             refit: Fit again without the suspects, which would make similar faults look usual.
             weights: The weights of the signals, for each kind of pair.
         """
-        ordinary = (seen.frame["reason"] != SPIKE).fill_null(True).to_numpy(writable=True)
+        ordinary = seen.frame["reason"].ne_missing(SPIKE).to_numpy(writable=True)
         ordinary |= not ordinary.any()
         words = WordBaseline.fit(seen)
         scorer, odds = cls._fit(seen, ordinary, words, weights)

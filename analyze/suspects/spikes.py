@@ -8,6 +8,7 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.dump.ragged import Array, Ragged
+from analyze.examples.decoded import key_column
 from analyze.scan import Frames, Job
 from analyze.scan.sampling import step_span
 from analyze.suspects import scores
@@ -97,35 +98,24 @@ def explain(dump: Dump, scorer: SuspectScorer, jumps: pl.DataFrame) -> list[Spik
     """The largest spikes whose batches are in the dump, in order of step."""
     tried = pl.concat([jumps.head(2 * MAX_SHOWN), jumps.filter("saved").head(MAX_SHOWN)])
     tried = tried.unique("step", maintain_order=True)
-    steps = tried["step"].to_list()
-    files = [
-        file
-        for file in dump.files()
-        if any(file.name.first_step <= step <= file.name.last_step for step in steps)
-    ]
-    wanted = pl.col("step").is_in(steps) & (pl.col("split") == fmt.TRAIN)
-    frames = [frame.filter(wanted) for frame in dump.read(columns=(*COLUMNS, "loss"), files=files)]
     spikes: list[Spike] = []
     for step, loss, usual, _ in tried.iter_rows():
-        batch = pl.concat(frames).filter(step=step) if frames else pl.DataFrame()
-        if batch.height and len(spikes) < MAX_SHOWN:
-            if loss is None:
-                loss = batch.select(pl.col("loss").fill_nan(np.inf).max()).item()
-            spikes.append(
-                _explain(scorer, read_occurrences(batch, scorer.decoder), step, loss, usual)
-            )
+        frames = dump.select(steps=step, splits=fmt.TRAIN).read(columns=(*COLUMNS, "loss"))
+        if len(spikes) < MAX_SHOWN and (batch := [frame for frame in frames if frame.height]):
+            seen = read_occurrences(pl.concat(batch), scorer.decoder)
+            highest = seen.frame.select(pl.col("loss").fill_nan(np.inf).max()).item()
+            spikes.append(_explain(scorer, seen, step, highest if loss is None else loss, usual))
     return sorted(spikes, key=lambda spike: spike.step)
 
 
 def _explain(
     scorer: SuspectScorer, seen: Occurrences, step: int, loss: float | None, usual: float | None
 ) -> Spike:
-    scored = scores.score_occurrences(scorer, seen)
+    names = seen.frame.select(key_column(), "example_id").rows()
 
     def carrier(row: int, share: float | None, positions: Array, tokens: Array) -> SpikeExample:
-        key, name = scored["key"][int(row)], scored["example_id"][int(row)]
         places, ids = (tuple(a[: scores.MAX_FAULTS].tolist()) for a in (positions, tokens))
-        return SpikeExample(key, name, share, places, ids)
+        return SpikeExample(*names[row], share, places, ids)
 
     ranks = Ragged.of(seen.frame["label_rank"])
     broken = ranks.sum(ranks.values == 0) > 0
@@ -138,7 +128,9 @@ def _explain(
         return Spike(step, loss, usual, "non-finite", seen.rows, carriers, broken.mean() > 0.5)
     labels = seen.labels
     if not len(labels.row):
-        best = scores.score_examples(scorer, scored).head(_MAX_CARRIERS)
+        best = scores.score_examples(scorer, scores.score_occurrences(scorer, seen)).head(
+            _MAX_CARRIERS
+        )
         # Only one guess, unless others look wrong too.
         best = best.filter((pl.col("score") > 0) | (pl.int_range(pl.len()) == 0))
         guesses = tuple(

@@ -46,9 +46,10 @@ class TextBaseline:
     def fit(cls, seen: Occurrences, wanted: Array) -> TextBaseline:
         """Count the wanted rows, which must be of different examples."""
         chosen = within_budget(seen.source, seen.text, wanted)
-        sides = _aligner_words(seen.source, chosen), _aligner_words(seen.text, chosen)
-        aligner = WordAligner.fit(*sides, shared_ids=seen.decoder.source is seen.decoder.target)
-        source = seen.source_trigrams.distinct
+        source, target = (distinct_words(s.where(chosen[s.row])) for s in (seen.source, seen.text))
+        aligner = WordAligner.fit(
+            source, target, shared_ids=seen.decoder.source is seen.decoder.target
+        )
         typical, target_spelling = _main_language(seen.text_trigrams.distinct, chosen)
         texts = seen.text.where(chosen[seen.text.row])
         return cls(
@@ -61,9 +62,9 @@ class TextBaseline:
             aligner=aligner,
             dice_sums=tuple(
                 count_ids(side.values, match.dice)
-                for side, match in _match(aligner, *sides, chosen)
+                for side, match in _match(aligner, source, target, chosen)
             ),
-            source_spelling=_count(source, chosen),
+            source_spelling=_count(seen.source_trigrams.distinct, chosen),
             target_spelling=target_spelling,
             endings=np.bincount(_ending(seen)[chosen], minlength=512),
             uses=count_ids(texts.values),
@@ -138,10 +139,6 @@ class TextBaseline:
         if self.by_letter:
             return seen.source
         return _without_template_tokens(self.aligner, seen.source)
-
-
-def _aligner_words(side: Ragged, rows: Array) -> Ragged:
-    return distinct_words(side.where(rows[side.row]))
 
 
 def _without_template_tokens(aligner: WordAligner, source: Ragged) -> Ragged:

@@ -182,7 +182,7 @@ def test_fuzzed_headers_give_a_result_or_a_clear_error(original, folder, data):
         return
     records = dump.records.collect()
     assert records.height == 56
-    assert decode_examples(dump, records.head(1), bleu=False)[0].step == 1
+    assert decode_examples(dump, records.head(1))[0].step == 1
 
 
 @pytest.mark.parametrize("kind", ["header", "vocabulary", "records", "steps"])

@@ -76,7 +76,7 @@ def test_every_reader_finds_the_same_prompt_and_answer(tmp_path_factory, pairs, 
     whole = [ids for ids, _ in rows]
     assert text_offsets(aligned).texts == [*map(words, whole)]
     assert [row.text for row in preview_rows(dump).all_rows] == whole
-    assert [[t.id for t in e.tokens] for e in decode_examples(dump, records, bleu=False)] == whole
+    assert [[t.id for t in e.tokens] for e in decode_examples(dump, records)] == whole
     parts = [[part.text for part in passage.parts] for passage in PassageDecoder.of(dump)(records)]
     assert parts == [[words(side) for side in pair if side] for pair in pairs]
 
