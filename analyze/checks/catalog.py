@@ -41,6 +41,8 @@ BY_CATEGORY: dict[str, tuple[Check, ...]] = {
 CHECKS = tuple(check for checks in BY_CATEGORY.values() for check in checks)
 CODES = tuple(check.code for check in CHECKS)
 RESULT_CODES = tuple(check.code for check in BY_CATEGORY["results"])
+# The categories that say nothing about a corpus that `analyze score` has scored.
+ABOUT_TRAINING = ("loss", "updates", "resume", "steadiness", "results")
 
 # By default a check is for supervised language models. These also apply to other kinds of run.
 _UPDATES = (

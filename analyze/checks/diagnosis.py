@@ -2,9 +2,10 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 from analyze.checks.catalog import (
+    ABOUT_TRAINING,
     BY_CATEGORY,
     CHECKS,
     CODES,
@@ -13,8 +14,9 @@ from analyze.checks.catalog import (
     UNEXPLAINED,
     applies,
 )
-from analyze.checks.evidence import CannotRun, Evidence
+from analyze.checks.evidence import NO_TRAINING, CannotRun, Evidence
 from analyze.checks.excerpt import excerpt
+from analyze.checks.extent import Extent
 from analyze.checks.findings import SEVERITIES, Category, CategoryState, Diagnosis, Finding, Skipped
 from analyze.checks.rule import Check, Detection, Fix, Outcome, Passed, Verified
 from analyze.dump import Dump
@@ -22,6 +24,7 @@ from analyze.errors import RanklensError
 from analyze.objectives import kind_of
 from analyze.progress import track
 from analyze.scan.sampling import SAMPLE_TARGETS
+from dumper import format as fmt
 from reports.locale import Phrase, tr
 
 
@@ -75,6 +78,9 @@ def diagnose(
         code: unrun.get(code) or _run(check, own[code])
         for code, check in track(checks.items(), tr("running the checks"))
     }
+    unused = {"resume"} if len(dump.attempts) < 2 else set()
+    if evidence[dump].split == fmt.CORPUS:
+        outcomes, unused = _for_corpus(evidence[dump], outcomes), set(ABOUT_TRAINING)
     found = {code: item for code, item in outcomes.items() if isinstance(item, Detection)}
     skipped = [item for item in outcomes.values() if isinstance(item, Skipped)]
     causes = _fold(found)
@@ -86,7 +92,7 @@ def diagnose(
     findings.sort(key=lambda item: (SEVERITIES.index(item.severity), not item.confirmed))
     readable = evidence[dump].examples > 0 and not dump.mostly_lost
     categories = (
-        _category(name, of_category, readable, name != "resume" or len(dump.attempts) > 1)
+        _category(name, of_category, readable, name not in unused)
         for name, members in BY_CATEGORY.items()
         if (of_category := {c.code: outcomes[c.code] for c in members if c.code in outcomes})
     )
@@ -112,6 +118,20 @@ def _run(check: Check, evidence: Evidence) -> Outcome | Skipped:
         return Skipped(check.code, error.reason, error.option)
 
 
+def _for_corpus(
+    evidence: Evidence, outcomes: dict[str, Outcome | Skipped]
+) -> dict[str, Outcome | Skipped]:
+    """Adapt the outcomes to `analyze score`, which has no training and no recorder options."""
+    dump, kept = evidence.dump, dict[str, Outcome | Skipped]()
+    for code, item in outcomes.items():
+        if isinstance(item, Detection) and item.rows and item.spread.unit == "examples":
+            whole = Extent(dump.first_step, dump.last_step, len(item.rows), evidence.examples)
+            kept[code] = replace(item, spread=whole)
+        elif not (isinstance(item, Skipped) and (item.option or item.reason == NO_TRAINING)):
+            kept[code] = Passed() if isinstance(item, Passed) else item
+    return kept
+
+
 def _category(
     name: str, outcomes: Mapping[str, Outcome | Skipped], readable: bool, applies: bool
 ) -> Category:
@@ -126,7 +146,9 @@ def _category(
     state: CategoryState = "watched" if verified or passed else "unchecked"
     if broken or (verified and not options and not notes):
         state = "broken" if broken else "proven"
-    return Category(name, verified, passed, broken, codes(Skipped), options, state, applies)
+    return Category(
+        name, verified, passed, broken, codes(Skipped), options, state, applies or bool(broken)
+    )
 
 
 def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:

@@ -26,6 +26,8 @@ from analyze.stats import learning
 from dumper import format as fmt
 from reports.locale import Phrase, tr
 
+NO_TRAINING = tr("no training step was recorded")
+
 
 class CannotRun(Exception):
     """Raised by a check if the dump lacks what it needs. That does not count as a pass.
@@ -156,7 +158,7 @@ class Evidence(Rows):
 
     def require_training(self) -> None:
         if self.split != fmt.TRAIN:
-            raise CannotRun(tr("no training step was recorded"))
+            raise CannotRun(NO_TRAINING)
 
     def require_stop_token(self) -> None:
         if self.rows and not self.roles.stops:

@@ -126,7 +126,7 @@ class Category:
     skipped: tuple[str, ...]
     options: tuple[str, ...]  # the recorder's arguments that would check more
     state: CategoryState
-    applies: bool = True  # False for "resume" in a run that was never resumed
+    applies: bool = True  # False for "resume" without a resume, or "updates" in a scored corpus
 
     @property
     def title(self) -> Phrase:

@@ -10,7 +10,7 @@ from analyze.checks.evidence import Evidence
 from analyze.checks.rule import GENERATIVE, Detection, Fix, Marks, check, in_any_row, in_rows
 from analyze.examples.rows import Row, tokens_covering
 from analyze.text.defects import answer_defect, is_refusal
-from reports.locale import tr
+from reports.locale import join_list, tr
 
 Span = tuple[int, int]
 DEBRIS_SYMPTOMS = ("pairs-unrelated", "unknown-tokens", "rows-duplicated", "data-implausible")
@@ -95,7 +95,7 @@ def _find_garbled(text: str) -> Span | None:
 
 @check(
     "template-debris",
-    tr("The formatting code left errors in the text"),
+    tr("Some examples are empty or have leftover template text"),
     Fix(
         tr(
             "Print one formatted example. With batched=True, Dataset.map passes lists to your "
@@ -180,13 +180,13 @@ def _unusable_answers(evidence: Evidence) -> Detection | None:
         if item.complete and (defect := answer_defect(item.prompt, item.answer))
     }
     counts = Counter(defect for defect, _ in defects.values())
-    message = tr(
-        "Some answers are useless for training. Empty: {empty:,}. With an unfilled placeholder: "
-        "{placeholder:,}. Only markup: {markup:,}.",
-        empty=counts["empty"],
-        placeholder=counts["placeholder"],
-        markup=counts["markup-only"],
-    )
+    kinds = {
+        "empty": tr("empty answers"),
+        "placeholder": tr("answers with an unfilled placeholder"),
+        "markup-only": tr("answers that are only markup"),
+    }
+    listed = (tr("{kind} ({count:,})", kind=kinds[name], count=n) for name, n in counts.items())
+    message = tr("Some answers are useless for training: {kinds}.", kinds=join_list(listed))
     marks: dict[Row, Marks] = {row: {"text": places} for row, (_, places) in defects.items()}
     found = in_any_row(evidence.rows, marks.get, message, severity="warning")
     if found is None or len(defects) > 0.05 * len(evidence.rows):

@@ -86,6 +86,26 @@ def test_an_all_clear_says_what_it_covers(tmp_path):
         assert "Training signal" not in text and "Resuming" not in text
 
 
+def test_a_scored_corpus_is_not_judged_as_a_training_run(tmp_path):
+    def double_in_one_batch(ids, step, rng):
+        return [helpers.BOS, *ids] if step == 2 else ids
+
+    helpers.record(tmp_path, double_in_one_batch, loss=None, steps=3, split="corpus")
+    text = run(tmp_path, "--verbose").stdout
+    assert "16 of the 48 examples" in text and "Data: no problem found" in text
+    for unwanted in ("Weight updates", "Loss computation", "Stability", "training step", "audit="):
+        assert unwanted not in text
+
+
+def test_only_the_defects_that_were_found_are_listed(tmp_path):
+    def placeholder(ids, step, rng):
+        return [helpers.BOS, len(helpers.PIECES) - 1, helpers.EOS]
+
+    helpers.record(tmp_path, placeholder, tokenizer=[*helpers.PIECES[:-1], "{{name}}"], steps=1)
+    (found,) = (f for f in helpers.check(tmp_path).findings if f.code == "template-debris")
+    assert found.message.en.endswith("training: answers with an unfilled placeholder (16).")
+
+
 def test_checks_that_could_not_run_take_one_line_unless_asked_for(tmp_path):
     skipped = helpers.check(helpers.record(tmp_path, tokenizer=None)).skipped
     codes = {item.code for item in skipped} - {"resume-broken"}  # it was never resumed

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[3]
 def test_the_manuals_new_check_is_one_function(tmp_path):
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     code = shutil.copytree(ROOT / "analyze", tmp_path / "code" / "analyze")
-    with (code / "checks" / "rules" / "answers.py").open("a", encoding="utf-8") as file:
+    with (code / "checks" / "rules" / "corrupted_text.py").open("a", encoding="utf-8") as file:
         file.write(re.search(r"```python\n(@check.*?)```", page, re.S)[1])
     dump = record(tmp_path / "dumps", tokenizer=[piece.upper() for piece in PIECES])
     done = subprocess.run(
