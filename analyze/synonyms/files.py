@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from itertools import combinations, product, takewhile
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -46,52 +47,43 @@ def format_of(path: Path, chosen: str | None = None) -> str:
 
 def render(pairs: pl.DataFrame, trust: Trust, kind: str) -> str:
     """The text of a file of `pairs`. `kind` is "tsv", "jsonl" or "solr"."""
-    return "".join({"tsv": _tsv, "jsonl": _jsonl, "solr": _solr}[kind](pairs, trust))
+    if kind == "solr":
+        # A pair a line. Longer groups would claim that synonyms of synonyms are synonyms.
+        notes = [f"# {phrase.en}\n" for phrase in (trust.headline, trust.basis, *trust.notes)]
+        escaped = pairs.select(pl.col("word", "synonym").str.replace_all(r"[\\,=#]", r"\$0"))
+        return "".join([*notes, *(f"{word}, {other}\n" for word, other in escaped.iter_rows())])
+    rows = pairs.select(*_COLUMNS, dump_trust=pl.lit(trust.level), examples="examples")
+    if kind == "jsonl":
+        return "".join(map(_json_line, rows.iter_rows(named=True)))
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")
+    writer.writerow((*_COLUMNS, "dump_trust", "example_ids", "examples"))
+    for *values, examples in rows.cast({"trusted": pl.String}).iter_rows():
+        ids = " | ".join(example["example_id"] or "" for example in examples)
+        cells = (*values, ids, " | ".join(map(_one_line, examples)))
+        writer.writerow(safe_cell(printable(c)) if isinstance(c, str) else c for c in cells)
+    return buffer.getvalue()
+
+
+def _json_line(row: dict[str, Any]) -> str:
+    examples = [
+        {
+            "example_id": example["example_id"],
+            "text": example["before"] + example["word"] + example["after"],
+            "start": len(example["before"]),
+            "word": example["word"],
+            "candidate": example["candidate"],
+        }
+        for example in row["examples"]
+    ]
+    # JSON leaves some line separators and terminal controls raw.
+    line = json.dumps(row | {"examples": examples}, ensure_ascii=False)
+    return re.sub("[\x7f-\x9f\u2028\u2029]", lambda m: f"\\u{ord(m[0]):04x}", line) + "\n"
 
 
 def _one_line(example: dict[str, str]) -> str:
     """An example as "They [began → started] early."."""
-    text = "{before}[{word} → {candidate}]{after}".format_map(example)
-    return printable(" ".join(text.split()))
-
-
-def _tsv(pairs: pl.DataFrame, trust: Trust) -> Iterator[str]:
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")
-    writer.writerow((*_COLUMNS, "dump_trust", "example_ids", "examples"))
-    for word, synonym, *values, examples in pairs.select(*_COLUMNS, "examples").iter_rows():
-        words = [safe_cell(printable(text)) for text in (word, synonym)]
-        cells = [str(cell).lower() if isinstance(cell, bool) else cell for cell in values]
-        ids = printable(" | ".join(example["example_id"] or "" for example in examples))
-        shown = " | ".join(map(_one_line, examples))
-        writer.writerow((*words, *cells, trust.level, safe_cell(ids), safe_cell(shown)))
-    yield buffer.getvalue()
-
-
-def _jsonl(pairs: pl.DataFrame, trust: Trust) -> Iterator[str]:
-    for row in pairs.select(*_COLUMNS, "examples").iter_rows(named=True):
-        row["dump_trust"] = trust.level
-        row["examples"] = [
-            {
-                "example_id": example["example_id"],
-                "text": example["before"] + example["word"] + example["after"],
-                "start": len(example["before"]),
-                "word": example["word"],
-                "candidate": example["candidate"],
-            }
-            for example in row.pop("examples")
-        ]
-        # JSON leaves some line separators and terminal controls raw.
-        line = json.dumps(row, ensure_ascii=False)
-        yield re.sub("[\x7f-\x9f\u2028\u2029]", lambda m: f"\\u{ord(m[0]):04x}", line) + "\n"
-
-
-def _solr(pairs: pl.DataFrame, trust: Trust) -> Iterator[str]:
-    """A pair a line. Longer groups would claim that synonyms of synonyms are synonyms."""
-    for phrase in (trust.headline, trust.basis, *trust.notes):
-        yield f"# {phrase.en}\n"
-    for row in pairs.select("word", "synonym").iter_rows():
-        yield ", ".join(re.sub(r"([\\,=#])", r"\\\1", word) for word in row) + "\n"
+    return " ".join("{before}[{word} → {candidate}]{after}".format_map(example).split())
 
 
 def read_pairs(path: str | Path) -> list[tuple[str, str]]:

@@ -32,7 +32,7 @@ class NothingToMineError(RanklensError):
     """The dump lacks what mining needs."""
 
     def __init__(self, reason: Phrase) -> None:
-        super().__init__(reason.en)
+        super().__init__(reason)
         self.reason = reason
 
 

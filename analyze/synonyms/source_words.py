@@ -73,25 +73,21 @@ def similarity(pairs: pl.DataFrame, profiles: pl.DataFrame | None) -> pl.DataFra
         `same_source`, the cosine of their profiles, and `second_source`, the part of it that the
         second most shared source word gives. Both are null where a word has no profile.
     """
-    rows = pairs.lazy().select("a", "b")
-    if profiles is None:
-        unknown = pl.lit(None, pl.Float64)
-        return (
-            rows.with_columns(same_source=unknown, second_source=unknown).drop("a", "b").collect()
-        )
-    term = pl.col("value") * pl.col("value_right")
-    shared = (
-        rows.join(profiles.lazy(), left_on="a", right_on="entry")
-        .join(profiles.lazy(), left_on=["b", "item"], right_on=["entry", "item"])
-        .group_by("a", "b")
-        .agg(same_source=term.sum(), second_source=term.top_k(2).sum() - term.max())
-    )
-    aligned = pl.all_horizontal(pl.col("a", "b").is_in(profiles["entry"].implode()))
-    return (
-        rows.join(shared, on=["a", "b"], how="left", maintain_order="left")
-        .select(pl.when(aligned).then(pl.col("same_source", "second_source").fill_null(0)))
-        .collect(engine="streaming")
-    )
+    a, b = pairs["a"].to_numpy(), pairs["b"].to_numpy()
+    terms = np.full((_PROFILE_SIZE, pairs.height), np.nan)
+    if profiles is not None:
+        # Arrays with a row per entry are three times faster than a join.
+        entry, slot = profiles.select("entry", slot=pl.int_range(pl.len()).over("entry"))
+        shape = (max(np.max(part, initial=0) for part in (entry.to_numpy(), a, b)) + 1, len(terms))
+        items, values = np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
+        items[entry, slot], values[entry, slot] = profiles["item"], profiles["value"]
+        values[items[:, 0] < 0] = np.nan
+        other_items, other_values = items[b], values[b]
+        for index in range(_PROFILE_SIZE):
+            same = other_items == items[a, index][:, None]
+            terms[index] = np.einsum("ij,ij->i", same, other_values) * values[a, index]
+    terms.sort(axis=0)
+    return pl.DataFrame({"same_source": terms.sum(0), "second_source": terms[-2]}).fill_nan(None)
 
 
 def _names(profiles: pl.DataFrame, source: pl.DataFrame) -> pl.Series:

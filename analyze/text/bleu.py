@@ -10,6 +10,7 @@ import polars as pl
 
 from analyze.dump.spelling import CJK
 from analyze.errors import RanklensError
+from analyze.text import chinese
 from reports.locale import tr
 
 # "characters" splits Chinese alone, as sacrebleu's `zh` does. "tokens" is for bare ids.
@@ -39,8 +40,8 @@ def choose_unit(references: Sequence[str], segment: bool = False) -> Unit:
         segment: Count Chinese words instead of Chinese characters.
     """
     texts = pl.Series(references, dtype=pl.String)
-    chinese, letters = (int(texts.str.count_matches(p).sum()) for p in (r"\p{Han}", r"\p{L}"))
-    if chinese > _CHINESE_FRACTION * letters:
+    han, letters = (int(texts.str.count_matches(p).sum()) for p in (r"\p{Han}", r"\p{L}"))
+    if han > _CHINESE_FRACTION * letters:
         return "segmented words" if segment else "characters"
     return "words"
 
@@ -48,7 +49,8 @@ def choose_unit(references: Sequence[str], segment: bool = False) -> Unit:
 def split_units(texts: Sequence[str], unit: Unit) -> pl.Series:
     """Each text as a list of the units that BLEU counts."""
     if unit == "segmented words":
-        texts = _segment(texts)
+        runs = re.compile(f"[{CJK}]+")
+        texts = [runs.sub(lambda run: f" {' '.join(chinese.cut(run[0]))} ", text) for text in texts]
     text = pl.col("text")
     if unit != "tokens":
         text = pl.format(" {} ", text)
@@ -59,12 +61,6 @@ def split_units(texts: Sequence[str], unit: Unit) -> pl.Series:
     frame = pl.DataFrame({"text": texts}, schema={"text": pl.String})
     # A placeholder, such as ⟨id 7⟩, is one unit.
     return frame.select(text.str.extract_all(r"⟨[^⟩]{1,40}⟩|[^\s⟨]+|⟨")).to_series()
-
-
-def _segment(texts: Sequence[str]) -> list[str]:
-    from analyze.text.chinese import cut
-
-    return [re.sub(f"[{CJK}]+", lambda run: f" {' '.join(cut(run[0]))} ", text) for text in texts]
 
 
 def sentence_bleu(

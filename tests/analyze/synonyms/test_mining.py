@@ -193,8 +193,9 @@ def test_dumps_that_cannot_be_mined_are_refused_with_the_cause(tmp_path, transla
         dump.record(1, {"input_ids": labels, "labels": labels}, torch.zeros(1, 3, 20))
     with pytest.raises(RanklensError, match="Pass the tokenizer"):
         mine(analyze.load(tmp_path))
-    with pytest.raises(RanklensError, match="train or corpus"):
+    with pytest.raises(RanklensError, match="train or corpus") as refused:
         mine(translator.select(splits=["eval"]))
+    assert refused.value.args[0].zh != str(refused.value)  # so that --lang applies
     with pytest.raises(RanklensError, match="the language 'klingon' is not supported"):
         mine(translator, language="klingon")
 
