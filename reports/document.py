@@ -7,7 +7,7 @@ text, and `reports.privacy` hides it, unless it is `Public`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -168,7 +168,7 @@ class Event:
 class Chart:
     """Lines and areas run over steps unless `x_title` names another axis.
 
-    Areas are stacked. Neighbouring charts share a row.
+    Areas are stacked, and bars have one series. Neighbouring charts share a row.
     """
 
     title: Text
@@ -239,11 +239,10 @@ class Example:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """One of the document's examples, shown in place, around the marked positions of a line."""
+    """One of the document's examples, shown in place, around the marked positions of its labels."""
 
     key: str
     positions: Sequence[int] = ()
-    role: Role = "labels"
 
 
 @dataclass(frozen=True)
@@ -348,30 +347,28 @@ def walk(blocks: Sequence[Block]) -> Iterator[Block]:
 
 def linked_keys(blocks: Sequence[Block]) -> list[str]:
     """The keys of the examples that these blocks show or link to, in reading order."""
-    return list(dict.fromkeys(key for key, _ in links(blocks)))
+    return list(dict.fromkeys(link.key for link in links(blocks)))
 
 
-def links(blocks: Sequence[Block]) -> list[tuple[str, Sequence[int]]]:
-    """Each key that is shown or linked to, with the positions that are marked there."""
-    keys: list[tuple[str, Sequence[int]]] = []
-    for block in walk(blocks):
-        content: Sequence[Cell] = ()
-        match block:
-            case Excerpt():
-                keys.append((block.key, block.positions))
+def links(content: Iterable[Block | Cell]) -> Iterator[Excerpt | ExampleLink]:
+    """Each place that shows an example or links to one, in reading order."""
+    for item in content:
+        match item:
+            case str() | int() | float():  # most table cells, which need no further tests
+                continue
+            case Excerpt() | ExampleLink():
+                yield item
             case Explorer():
-                keys.extend((key, ()) for key in block.featured)
+                yield from map(Excerpt, item.featured)
             case Chart():
-                keys.extend((key, ()) for series in block.series for key in series.keys if key)
+                yield from (Excerpt(key) for series in item.series for key in series.keys if key)
             case Paragraph():
-                content = (block.text,)
-            case Callout():
-                content = (block.title,)
+                yield from links(spans(item.text))
             case Bullets():
-                content = block.items
+                yield from links(item.items)
             case Table():
-                content = [cell for row in block.rows for cell in row]
-        for item in content:
-            parts = item if isinstance(item, tuple | list) else (item,)
-            keys.extend((p.key, p.positions) for p in parts if isinstance(p, ExampleLink))
-    return keys
+                yield from links(cell for row in item.rows for cell in row)
+            case Section() | Details() | Callout():
+                yield from links(item.blocks)
+            case tuple():
+                yield from links(item)

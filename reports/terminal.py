@@ -18,7 +18,7 @@ from reports.locale import current_language
 from reports.shared import example_text
 from reports.shared.charts import downsample
 from reports.shared.labels import word
-from reports.shared.tables import bars, cell_text, is_numeric, top_rows
+from reports.shared.tables import bars, is_numeric, metric_list, printed_rows
 from reports.text import format_number, is_finite, visible, visible_lines, visible_piece
 
 _PIPE_WIDTH = 120
@@ -117,7 +117,7 @@ class _Writer:
             case d.Bullets():
                 yield _grid([(Text("•"), self.inline(item)) for item in block.items], gap=1)
             case d.Metrics():
-                yield _grid([self.metric(metric) for metric in block.items])
+                yield from self.block(metric_list(block))
             case d.Table():
                 yield from self.table(block)
             case d.Chart():
@@ -141,10 +141,6 @@ class _Writer:
             nested = self.blocks(block.blocks) if isinstance(block, d.Section | d.Details) else ()
             yield Padding(Group(*self.block(block), *nested), (0, 0, 0, 2), expand=False)
 
-    def metric(self, metric: d.Metric) -> tuple[Text, ...]:
-        value = Text(format_number(metric.value, metric.format), "bold", justify="right")
-        return self.inline(metric.label), value, self.inline(metric.note, "dim")
-
     def curve(self, series: d.Series, chart: d.Chart) -> tuple[Text, ...]:
         values = [y for y in series.y if is_finite(y)]
         name = self.inline(series.name)
@@ -153,16 +149,9 @@ class _Writer:
         low, high = min(values), max(values)
         heights = [(y - low) / (high - low or 1) if is_finite(y) else None for y in series.y]
         first, last = (format_number(y, chart.format) for y in (values[0], values[-1]))
-        if chart.kind == "scatter":  # its points have no order
-            return name, Text(" … ".join(format_number(y, chart.format) for y in (low, high)))
         return name, Text(bars(heights), "blue"), Text(f"{first} → {last}")
 
     def table(self, table: d.Table) -> Iterator[RenderableType]:
-        def cell(value: d.Cell, column: d.Column) -> Text:
-            if isinstance(value, d.TextCell):
-                return self.inline(value)
-            return Text(cell_text(value, column))
-
         if table.title:
             yield self.inline(table.title, "bold")
         grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -171,9 +160,9 @@ class _Writer:
             grid.add_column(
                 self.inline(column.title), justify="right" if side else "left", overflow="fold"
             )
-        rows, note = top_rows(table, self.language)
+        rows, note = printed_rows(table, self.language)
         for row in rows:
-            grid.add_row(*map(cell, row, table.columns))
+            grid.add_row(*map(self.inline, row))
         yield grid
         if note:
             yield Text(note, "dim")
@@ -196,9 +185,8 @@ def _example(
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
-    marked = excerpt and example_text.marked_line(example, excerpt)
     for line in example.lines:
-        marks = set(excerpt.positions) if excerpt and line is marked else ()
+        marks = set(excerpt.positions) if excerpt and line.role == "labels" else ()
         limit = _MAX_EXCERPT_TOKENS if excerpt else None
         grid.add_row(
             Text(example_text.line_title(line, language)), _line(line, language, marks, limit)

@@ -22,9 +22,8 @@ from analyze.report.sections import (
     findings,
     groups,
     optimizer,
-    preferences,
+    outcomes,
     probes,
-    rewards,
     suspects,
     synonyms,
     terms,
@@ -48,8 +47,7 @@ from reports.locale import tr
 # In the order of the page. A module's name is its section's id and its key in the JSON.
 SECTIONS = (
     findings,
-    preferences,
-    rewards,
+    outcomes,
     classes,
     convergence,
     groups,
@@ -181,7 +179,7 @@ def _read(dump: Dump, options: ReportOptions) -> ReportContext:
 def _document(run: ReportContext, language: Language) -> Document:
     modules = track(SECTIONS, tr("writing the sections"))
     made = ((module.__name__.rpartition(".")[2], module.section(run)) for module in modules)
-    parts = {name: part for name, part in made if part}
+    parts = {part.name or name: part for name, part in made if part}
     answers, summary = summarize(run, parts)
     sections = [Section(Public(name), part.title, part.blocks) for name, part in parts.items()]
     return Document(

@@ -76,24 +76,19 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
     def metrics(row: Mapping[str, Any]) -> dict[str, Any]:
         return {key: name(value) if key == "split" else value for key, value in row.items()}
 
-    def by_split(splits: Mapping[str, Any]) -> dict[str, Any]:
-        return {names[split]: _shared(rows, metrics) for split, rows in splits.items()}
+    def by_name(rule: Any) -> Any:
+        """The rule for a dict whose keys are splits or groups."""
+        return lambda parts: {names[key]: _shared(part, rule) for key, part in parts.items()}
 
     def wording(text: Any) -> Any:
         return wording_without_text(text, names)
-
-    def by_group(groups: Mapping[str, Any]) -> dict[str, Any]:
-        rule = keys("status mix", splits=lambda own: {names[s]: own[s] for s in own})
-        return {names[group]: _shared(own, rule) for group, own in groups.items()}
-
-    def outcomes(splits: Mapping[str, Any]) -> dict[str, Any]:
-        return {names[split]: curves for split, curves in splits.items()}
 
     span = "first_step last_step"
     classes = keys(span, classes=keys("labels precision recall f1"), confusion=keys("count"))
     run = keys(
         f"task {span} attempts processes every shift findings scored_fraction",
-        name=name, split=name, splits=name, model=_settings, settings=_settings, curves=by_split,
+        name=name, split=name, splits=name, model=_settings, settings=_settings,
+        curves=by_name(metrics),
     )  # fmt: skip
     finding = f"code severity certainty {span} affected examined unit symptoms"
     return keys(
@@ -106,17 +101,17 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
             start=metrics,
             end=metrics,
         ),
-        curves=by_split,
-        totals=by_split,
-        groups=by_group,
+        curves=by_name(metrics),
+        totals=by_name(metrics),
+        groups=by_name(keys("status mix", splits=by_name(_keep))),
         checks=keys(
             "passed ignored examples recorded_examples promises lost_files readable "
             "scored_fraction",
             split=name,
         ),
         findings=keys(finding, example=_drop, message=wording, title=wording, fix=wording),
-        **dict.fromkeys(("preferences", "rewards"), keys("first last", curves=outcomes)),
-        classes=lambda splits: {names[split]: _shared(splits[split], classes) for split in splits},
+        **dict.fromkeys(("preferences", "rewards"), keys("first last", curves=by_name(_keep))),
+        classes=by_name(classes),
         optimizer=keys(
             "warmup_end restarts skipped skipped_steps",
             settings=_settings,

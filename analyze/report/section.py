@@ -13,10 +13,18 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
+import polars as pl
+
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
+from analyze.dump import Dump
 from analyze.errors import RanklensError
-from analyze.stats.run_metrics import RunMetrics
+from analyze.scan.sampling import sample
+from analyze.stats import Statistics
+from analyze.stats.groups import Groups
+from analyze.stats.learning import Learning, assess_learning, ordered_splits
+from analyze.stats.probes import PROBE_SPLITS
+from dumper import format as fmt
 from reports.document import Block, Level, Text
 from reports.locale import languages, tr
 
@@ -38,14 +46,60 @@ class ReportOptions:
 
 
 @dataclass(frozen=True, eq=False)
-class ReportContext(RunMetrics):
-    """The run, with what several sections need computed once."""
+class ReportContext:
+    """The run's statistics one split at a time, and what several sections need computed once."""
 
-    options: ReportOptions = field(default_factory=ReportOptions)
+    dump: Dump
+    stats: Statistics
+    options: ReportOptions
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
         return diagnose(self.dump, self.options.ignore)
+
+    @cached_property
+    def splits(self) -> tuple[str, ...]:
+        """The splits that have scored targets: training first, probes last."""
+        return ordered_splits(self.stats.totals["split"])
+
+    @property
+    def split(self) -> str:
+        """The main split, which the first screen, the charts and the token tables describe."""
+        return self.splits[0] if self.splits else fmt.TRAIN
+
+    @property
+    def other_splits(self) -> tuple[str, ...]:
+        others = (split for split in self.splits[1:] if split not in PROBE_SPLITS)
+        return tuple(sorted(others, key=lambda split: split == fmt.CORPUS))
+
+    @cached_property
+    def sample(self) -> pl.DataFrame:
+        return sample(self.dump)
+
+    @cached_property
+    def learning(self) -> Learning:
+        return assess_learning(self.dump, self.stats)
+
+    @property
+    def groups(self) -> Groups:
+        return self.learning.groups
+
+    def curve(self, split: str | None = None) -> pl.DataFrame:
+        return self.stats.curves.filter(split=self.split if split is None else split)
+
+    def total(self, split: str | None = None) -> dict[str, Any]:
+        """A split's metrics over all its steps."""
+        return self.stats.totals.filter(split=self.split if split is None else split).row(
+            0, named=True
+        )
+
+    def moves(self, split: str | None = None) -> bool:
+        """Whether a split shows a model at several steps. A corpus pass only counts batches."""
+        return (split or self.split) != fmt.CORPUS and self.curve(split).height > 1
+
+    def frequent_share(self, split: str | None = None) -> float:
+        """The fraction of a split's labels that are its ten most frequent tokens."""
+        return float(self.stats.frequent.filter(split=split or self.split)["share"].sum())
 
 
 @dataclass(frozen=True)
@@ -69,6 +123,7 @@ class SectionResult:
     title: Text
     blocks: Sequence[Block]
     _: KW_ONLY
+    name: str = ""  # its id and its key in the JSON, if that is not its module's name
     data: Mapping[str, Any] = field(default_factory=dict)  # JSON, under the section's name
     top_data: Mapping[str, Any] = field(default_factory=dict)  # JSON, at the top
     example_keys: Sequence[str] = ()  # examples for the page, besides those that blocks link to

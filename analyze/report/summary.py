@@ -5,6 +5,7 @@ It judges nothing itself. Problems come from `diagnose`, and the verdict from `a
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -20,6 +21,7 @@ from analyze.objectives.curves import OutcomeCurves
 from analyze.report.blocks import labels
 from analyze.report.section import ReportContext, SectionResult, TimelineEvent
 from analyze.report.sections import findings
+from analyze.report.sections.outcomes import PREFERENCE_METRICS, MetricNames
 from analyze.stats.learning import Status
 from analyze.stats.tokens import BANDS
 from analyze.stats.trend import Measurement, Trend
@@ -29,7 +31,6 @@ from reports.document import (
     Block,
     Bullets,
     Document,
-    Format,
     Inline,
     Level,
     Metric,
@@ -43,6 +44,7 @@ from reports.document import (
     plain,
 )
 from reports.locale import Phrase, join_clauses, join_sentences, tr
+from reports.shared.tables import metric_list
 from reports.text import format_number
 
 _MAX_ITEMS, _MAX_EVENTS, _MAX_FIXES, _MAX_SPLITS = 4, 8, 2, 3
@@ -62,13 +64,8 @@ _VERDICTS: dict[Status, tuple[Phrase, Level]] = {
     "scored": (tr("The model was scored, not trained"), "note"),
     "no-targets": (tr("Nothing was recorded that could show it"), "warning"),
 }
-_OUTCOME_METRICS: dict[str, dict[str, tuple[Phrase, Format]]] = {
-    "margin": {
-        "margin": (tr("Reward margin"), "number"),
-        "wins": (tr("Reward accuracy"), "percent"),
-        "chosen": (tr("Chosen reward"), "number"),
-        "rejected": (tr("Rejected reward"), "number"),
-    },
+_OUTCOME_METRICS: dict[str, MetricNames] = {
+    "margin": PREFERENCE_METRICS,
     "reward": {
         "reward": (tr("Reward"), "number"),
         "entropy": (tr("Entropy"), "number"),
@@ -117,26 +114,16 @@ def summarize(
 
 def plain_lines(document: Document) -> Iterator[str]:
     """The first screen as plain text, for a terminal."""
-
-    def say(inline: Inline) -> str:
-        return plain(inline, document.language)
-
+    say = partial(plain, language=document.language)
     for answer in document.answers:
         verdict = say(tr("{title}.", title=answer.verdict))
         yield f"{say(answer.question)} {verdict}"
         for block in answer.blocks:
-            match block:
-                case Paragraph():
-                    yield f"  {say(block.text)}"
-                case Bullets():
-                    yield from (f"  - {say(item)}" for item in block.items)
-                case Metrics():
-                    for metric in block.items:
-                        value = format_number(metric.value, metric.format)
-                        shown: Text = value
-                        if metric.note:
-                            shown = tr("{value} ({note})", value=value, note=metric.note)
-                        yield f"  - {say((metric.label, tr(': '), shown))}"
+            match metric_list(block) if isinstance(block, Metrics) else block:
+                case Paragraph(text):
+                    yield f"  {say(text)}"
+                case Bullets(items):
+                    yield from (f"  - {say(item)}" for item in items)
 
 
 def _anything_wrong(run: ReportContext, events: Sequence[TimelineEvent]) -> Answer:

@@ -11,6 +11,7 @@ from analyze.scan.sampling import step_span
 from analyze.stats import Statistics
 from dumper import format as fmt
 
+PROBE_SPLITS = (fmt.PROBE, fmt.PROBE_TRAIN_MODE)
 MAX_PROBES = 16
 _SPAN_BITS = 7  # up to 64 steps are kept each time the step doubles
 _ORDER = ("process", "micro_batch", "row", "offset")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from analyze.dump import Dump
 from analyze.dump.vocabulary import Vocabulary
 from analyze.examples.alignment import RecordDecoder
 from analyze.examples.word_ranks import COLUMNS, word_ranks
 from analyze.scan import Frames, Job, scan, sum_by
 from analyze.stats.axis import finest_stage, restage, stage_widths
-from analyze.stats.run_metrics import RunMetrics
 from analyze.stats.tokens import confusion_counts, token_table
 from dumper.format import SCHEDULED
 
@@ -60,37 +60,44 @@ class WordSums(Job):
         }
 
 
-@dataclass(frozen=True, eq=False)
-class TermMetrics:
-    table: pl.DataFrame  # a row for each term that occurs
-    curve: pl.DataFrame  # all terms together, by step
-    late_top1: float | None
+def tokens_and_words(
+    dump: Dump, tokens: pl.DataFrame, sample: pl.DataFrame, split: str
+) -> pl.DataFrame:
+    """Return the forgotten and the most frequent tokens, and the sample's most frequent words.
 
-
-def tokens_and_words(run: RunMetrics) -> pl.DataFrame:
-    """Return the forgotten and the most frequent tokens, and the sample's most frequent words."""
-    dump = run.dump
-    tokens = run.stats.tokens.filter(split=run.split)
-    tokens = tokens.sort("forgotten", descending=True, maintain_order=True).head(MAX_TOKENS)
-    tables = [_with_text(dump.vocabulary, tokens, "token")]
+    Args:
+        dump: The run.
+        tokens: Its `Statistics.tokens`.
+        sample: Its sample of records.
+        split: The split to describe.
+    """
+    tokens = tokens.filter(split=split).sort("forgotten", descending=True, maintain_order=True)
+    tables = [_with_text(dump.vocabulary, tokens.head(MAX_TOKENS), "token")]
     if dump.vocabulary.known:
         job = WordSums(dump.first_step, RecordDecoder.of(dump), ())
-        sums = job.merge(job.map(run.sample.filter(split=run.split)))
-        words = _word_table(_by_stage(sums, run.split)).filter(pl.col("count") >= _MIN_WORD_COUNT)
+        sums = job.merge(job.map(sample.filter(split=split)))
+        words = _word_table(_by_stage(sums, split)).filter(pl.col("count") >= _MIN_WORD_COUNT)
         tables.append(_with_text(dump.vocabulary, words.head(_MAX_WORDS), "word"))
     return pl.concat(tables).sort("count", descending=True, maintain_order=True)
 
 
-def term_metrics(run: RunMetrics, job: WordSums) -> TermMetrics:
-    """Return the metrics of the terms of `job`, over the whole of the run's main split."""
-    staged = _by_stage(scan(run.dump, job), run.split)
+def term_metrics(
+    dump: Dump, job: WordSums, split: str
+) -> tuple[pl.DataFrame, pl.DataFrame, float | None]:
+    """Measure the terms of `job` over a whole split.
+
+    Returns:
+        A row for each term that occurs, the curve of all terms together, and their top-1 accuracy
+        in the late steps.
+    """
+    staged = _by_stage(scan(dump, job), split)
     count = pl.sum("count")
     curve = staged.group_by("step").agg(
         count, top1=pl.sum("hit") / count, mean_rank=(pl.sum("log_rank") / count).exp()
     )
     hits, total = staged.filter("late").select(pl.sum("hit", "count")).row(0)
-    table = _with_text(run.dump.vocabulary, _word_table(staged), "term")
-    return TermMetrics(table, curve.sort("step"), hits / total if total else None)
+    table = _with_text(dump.vocabulary, _word_table(staged), "term")
+    return table, curve.sort("step"), hits / total if total else None
 
 
 def _by_stage(sums: Frames, split: str) -> pl.DataFrame:

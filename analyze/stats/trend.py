@@ -7,13 +7,14 @@ standard error, which is a paired one wherever two steps scored the same example
 import math
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import polars as pl
 
 from analyze.dump.ragged import Ragged
 from analyze.examples import ranks
+from analyze.objectives.curves import Mean
 from analyze.scan import Frames, Job
 from analyze.scan.sampling import leading_bits, sampling_key
 from analyze.stats.axis import point
@@ -84,17 +85,6 @@ def sum_steps(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
     return frame.group_by(keys).agg(pl.col("first_step").min(), pl.col("step").max(), others)
 
 
-class Measurement(Protocol):
-    """The mean of a metric over a range of steps."""
-
-    @property
-    def value(self) -> float: ...
-    @property
-    def first_step(self) -> int: ...
-    @property
-    def last_step(self) -> int: ...
-
-
 @dataclass(frozen=True)
 class Window:
     """The metrics of one evaluation, or of some neighbouring training steps together."""
@@ -116,6 +106,7 @@ class Window:
         return self.step
 
 
+Measurement = Window | Mean  # of a loss, or of a margin or a reward
 M_co = TypeVar("M_co", bound=Measurement, covariant=True)
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from reports import document as d
 from reports.html.data import ExamplePool, chart_data, table_data
 from reports.shared.labels import word
-from reports.shared.tables import is_numeric
+from reports.shared.tables import cell_text, is_numeric
 from reports.text import format_number, visible, visible_piece
 
 _SIGNS = {"error": "✕", "warning": "!", "note": "i", "ok": "✓"}
@@ -118,7 +118,7 @@ class Body:
                 own.add(block)
                 return self.slot("example", {"pool": own.to_json()})
             case d.Excerpt() if block.key in self.keys:
-                marks = {"role": block.role, "positions": list(map(int, block.positions))}
+                marks = {"positions": list(map(int, block.positions))}
                 return self.slot("excerpt", {"key": visible(block.key), "marks": marks})
             case d.Explorer():
                 return self.slot("explorer", {})
@@ -155,10 +155,7 @@ class Body:
     def table(self, table: d.Table) -> str:
         def cell(tag: str, value: d.Cell, column: d.Column) -> str:
             style = ' class="number"' if is_numeric(column) else ""
-            if isinstance(value, d.TextCell):
-                return f"<{tag}{style}>{self.inline(value)}</{tag}>"
-            assert not isinstance(value, d.Sparkline)
-            return f"<{tag}{style}>{_escape(format_number(value, column.format))}</{tag}>"
+            return f"<{tag}{style}>{self.inline(cell_text(value, column))}</{tag}>"
 
         title = f'<p class="table-title">{self.inline(table.title)}</p>' if table.title else ""
         drawn = (isinstance(value, d.Sparkline) for row in table.rows for value in row)

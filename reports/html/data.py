@@ -1,19 +1,16 @@
 """The compact data from which the page's scripts draw charts, long tables and examples."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
 from reports import document as d
 from reports.shared.charts import downsample
-from reports.shared.tables import cell_text, is_numeric, rank_heights
-from reports.text import is_finite, visible, visible_lines, visible_piece
+from reports.shared.tables import is_numeric, rank_heights
+from reports.text import format_number, is_finite, visible, visible_lines, visible_piece
 
 _MAX_CHOICES = 20
-_MAX_LINE_TOKENS = 12_000
-# After this many examples did not fit, the page is taken to be full.
-_MAX_TOO_LARGE = 10
 _SPAN_KINDS: dict[type, str] = {d.Code: "code", d.Strong: "strong", d.Marked: "mark"}
 _TOKEN_KINDS = {"text": "t", "prompt": "p", "special": "s", "padding": "_", "mask": "m"}
 
@@ -87,7 +84,7 @@ def table_data(table: d.Table, language: d.Language, keys: Collection[str]) -> d
             return {"heights": heights, "text": f"{ranks[0]} → {ranks[-1]}" if ranks else ""}
         if isinstance(value, d.TextCell):
             return [span(item) for item in d.spans(value)]
-        return {"n": _number(value), "text": cell_text(value, column)}
+        return {"n": _number(value), "text": format_number(value, column.format)}
 
     return {
         "searchable": table.searchable,
@@ -115,19 +112,8 @@ class ExamplePool:
         self._table: list[str] = []  # these two hold JSON, so that their size is known
         self._examples: list[str] = []
 
-    def fill(self, examples: Sequence[d.Example], room: float) -> None:
-        """Add, in order, the examples that fit in `room` bytes."""
-        too_large = 0
-        for example in examples:
-            if example.key not in self.keys:
-                size = self.add(example, room)
-                room -= size
-                too_large += not size
-            if too_large == _MAX_TOO_LARGE:
-                break
-
     def add(self, example: d.Example, room: float = float("inf")) -> int:
-        """Add an example if it fits, and return the bytes that it took."""
+        """Add an example if it fits in `room` bytes, and return the bytes that it took."""
         known = len(self._strings)
         encoded = script_json(self._example(example))
         new = list(islice(reversed(self._strings), len(self._strings) - known))[::-1]
@@ -162,7 +148,7 @@ class ExamplePool:
         return _without_blanks(fields)
 
     def _line(self, line: d.Line) -> dict[str, Any]:
-        strings, tokens = self._strings, line.tokens[:_MAX_LINE_TOKENS]
+        strings, tokens = self._strings, line.tokens
         first = tokens[0].position if tokens else None
         positions = [None if token.position is None else int(token.position) for token in tokens]
         in_order = first is not None and positions == list(range(first, first + len(tokens)))
@@ -176,7 +162,6 @@ class ExamplePool:
             "positions": positions[0] if in_order else positions if any(positions) else None,
             "scores": {i: self._score(t.score) for i, t in enumerate(tokens) if t.score},
             "changes": {i: token.change for i, token in enumerate(tokens) if token.change},
-            "cut": len(line.tokens) - len(tokens) or None,
         }
         return _without_blanks(fields)
 

@@ -53,7 +53,9 @@ def to_html(document: Document) -> str:
         notes = [word("content_cut", language, n=items)]
 
     pool = ExamplePool(language)
-    pool.fill(document.examples, room - _size(body, parts))
+    room -= _size(body, parts)
+    for example in document.examples:
+        room -= pool.add(example, room)
     if pool.keys != keys:
         notes.append(word("examples_cut", language, n=len(pool.keys), total=len(keys)))
         body, parts = _body(content, pool.keys)

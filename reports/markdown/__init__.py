@@ -10,8 +10,8 @@ from urllib.parse import quote
 from reports import document as d
 from reports.shared import example_text
 from reports.shared.labels import word
-from reports.shared.tables import cell_text, is_numeric, top_rows
-from reports.text import format_number, visible, visible_piece
+from reports.shared.tables import is_numeric, metric_list, printed_rows
+from reports.text import visible, visible_piece
 
 _MAX_LINE_TOKENS = 160
 _MAX_TARGETS = 32
@@ -97,7 +97,7 @@ class _Writer:
             case d.Bullets():
                 yield "\n".join(f"- {line_start(self.inline(item))}" for item in block.items)
             case d.Metrics():
-                yield "\n".join(map(self.metric, block.items))
+                yield from self.block(metric_list(block), depth)
             case d.Table():
                 yield from self.table(block)
             case d.Chart():
@@ -117,12 +117,6 @@ class _Writer:
                 for key in filter(self.examples.__contains__, block.featured):
                     yield from self.example(self.examples[key])
 
-    def metric(self, metric: d.Metric) -> str:
-        value = escape(format_number(metric.value, metric.format))
-        note = self.inline(metric.note)
-        label = line_start(self.inline(metric.label))
-        return f"- {label}: **{value}**" + (f" ({note})" if note else "")
-
     def callout(self, callout: d.Callout, depth: int) -> str:
         title = f"<b>{word(callout.level, self.language)}: {self.inline(callout.title)}</b>"
         if callout.code:
@@ -131,20 +125,15 @@ class _Writer:
         return "\n".join(f"> {line}" if line else ">" for line in text.split("\n"))
 
     def table(self, table: d.Table) -> Iterator[str]:
-        def cell(value: d.Cell, column: d.Column) -> str:
-            if isinstance(value, d.TextCell):
-                return self.inline(value, in_table=True)
-            return escape(cell_text(value, column))
-
         def row(cells: Iterable[str]) -> str:
             return f"| {' | '.join(cells)} |"
 
-        rows, note = top_rows(table, self.language)
+        rows, note = printed_rows(table, self.language)
         yield self.inline(d.Strong(table.title))
         lines = [
             row(self.inline(column.title) for column in table.columns),
             row("--:" if is_numeric(column) else "---" for column in table.columns),
-            *(row(map(cell, cells, table.columns)) for cells in rows),
+            *(row(self.inline(cell, in_table=True) for cell in cells) for cells in rows),
         ]
         yield "\n".join(lines)
         yield note
@@ -163,9 +152,8 @@ class _Writer:
             f"{code(example.example_id)} · {escape(example_text.heading(example, self.language))}"
         )
         yield line_start(self.inline(example.note))
-        marked = excerpt and example_text.marked_line(example, excerpt)
-        marks = set(excerpt.positions if excerpt else ())
-        yield "\n".join(self.line(line, marks if line is marked else ()) for line in example.lines)
+        marks = {"labels": set(excerpt.positions)} if excerpt else {}
+        yield "\n".join(self.line(line, marks.get(line.role, ())) for line in example.lines)
         if excerpt is None:
             yield from self.targets(example)
 

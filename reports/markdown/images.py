@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from reports.document import Chart, Language, Series, Text, say
+from reports.document import Chart, Language, Text, say
 from reports.shared.charts import BANDS, EVENTS, SERIES, downsample
 from reports.shared.labels import word
 from reports.text import format_number, is_finite, visible
@@ -46,7 +46,7 @@ def chart_image(chart: Chart, language: Language) -> bytes:
             handles.append(handle)
             names.append(label(text))
         if chart.kind == "bars":
-            ticks = [label(x) if isinstance(x, Text) else f"{x:g}" for x in _categories(chart)]
+            ticks = [label(x) if isinstance(x, Text) else f"{x:g}" for x in chart.series[0].x]
             axes.set_xticks(range(len(ticks)), ticks)
             if len("".join(ticks)) > 64:
                 axes.set_xticks(range(len(ticks)), ticks, rotation=25, ha="right")
@@ -72,23 +72,18 @@ def _numbers(values: Sequence[float | None], missing: float = math.nan) -> list[
     return [value if is_finite(value) else missing for value in values]
 
 
-def _categories(chart: Chart) -> list[Any]:
-    return list(dict.fromkeys(x for series in chart.series for x in series.x))
-
-
 def _draw(axes: Any, chart: Chart) -> list[Any]:
     """Draw the series, and return a legend handle for each."""
-    if chart.kind == "areas" and chart.series:
-        return _draw_areas(axes, chart.series, BANDS + EVENTS if chart.of_ranks else SERIES)
+    if chart.kind == "areas":
+        axes.margins(0)
+        layers = [_numbers(series.y, 0) for series in chart.series]
+        colours = BANDS + EVENTS if chart.of_ranks else SERIES
+        return axes.stackplot(chart.series[0].x, *layers, colors=colours)
     handles = []
     for index, series in enumerate(chart.series):
         colour, y = SERIES[index % len(SERIES)], _numbers(series.y)
         if chart.kind == "bars":
-            width, places = 0.8 / len(chart.series), _categories(chart)
-            x = [places.index(name) - 0.4 + width * (index + 0.5) for name in series.x]
-            handles.append(axes.bar(x, y, width, color=colour))
-            if len(series.low):
-                axes.vlines(x, _numbers(series.low), _numbers(series.high), color="#333333")
+            handles.append(axes.bar(range(len(y)), y, color=colour))
         elif chart.kind == "scatter":
             handles.append(axes.scatter(series.x, y, s=8, color=colour, alpha=0.6, linewidths=0))
         else:
@@ -98,15 +93,6 @@ def _draw(axes: Any, chart: Chart) -> list[Any]:
                 low, high = _numbers(series.low), _numbers(series.high)
                 axes.fill_between(series.x, low, high, color=colour, alpha=0.15, linewidth=0)
     return handles
-
-
-def _draw_areas(axes: Any, stack: Sequence[Series], colours: Sequence[str]) -> list[Any]:
-    x: Sequence[Any] = stack[0].x
-    layers = [_numbers(series.y, 0) for series in stack]
-    if len(x) == 1:  # one step has no width of its own
-        x, layers = [x[0] - 0.4, x[0] + 0.4], [layer * 2 for layer in layers]
-    axes.margins(0)
-    return axes.stackplot(x, *layers, colors=colours)
 
 
 def _mark_events(axes: Any, chart: Chart) -> dict[Text, Any]:

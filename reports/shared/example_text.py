@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from reports.document import RANK_BANDS, Example, Excerpt, Language, Line, Score, Token, say
+from reports.document import RANK_BANDS, Example, Language, Line, Score, Token, say
 from reports.shared.labels import word
 from reports.text import format_number, visible, visible_piece
 
@@ -52,14 +52,8 @@ def choices(score: Score) -> Iterator[tuple[str, str]]:
         yield visible_piece(text), format_number(probability, "percent")
 
 
-def marked_line(example: Example, excerpt: Excerpt) -> Line | None:
-    """The line that an excerpt's positions refer to."""
-    lines = {line.role: line for line in example.lines}
-    return lines.get(excerpt.role) or lines.get("labels")
-
-
 def shortened(
-    line: Line, language: Language, marks: Collection[int] = (), limit: int | None = None
+    line: Line, language: Language, marks: Collection[int], limit: int | None
 ) -> list[Token]:
     """A line with repeats folded and, if longer than `limit`, cut to its marks or its ends."""
     tokens = _cut(list(_fold_repeats(line.tokens, marks)), language, marks, limit)

@@ -1,9 +1,20 @@
-"""What the renderers share about tables."""
+"""What the renderers share about tables and other lists of numbers."""
 
 import math
 from collections.abc import Sequence
 
-from reports.document import Cell, Column, Language, Sparkline, Table
+from reports.document import (
+    Bullets,
+    Cell,
+    Column,
+    Inline,
+    Language,
+    Metrics,
+    Sparkline,
+    Table,
+    TextCell,
+)
+from reports.locale import tr
 from reports.shared.labels import word
 from reports.text import format_number, is_finite
 
@@ -16,11 +27,22 @@ def is_numeric(column: Column) -> bool:
     return column.format != "text"
 
 
-def top_rows(table: Table, language: Language) -> tuple[Sequence[Sequence[Cell]], str]:
-    """The rows to print, and a note if they are not all."""
-    if not table.searchable or len(table.rows) <= _TOP_ROWS:
-        return table.rows, ""
-    return table.rows[:_TOP_ROWS], word("first_rows", language, n=_TOP_ROWS, total=len(table.rows))
+def printed_rows(table: Table, language: Language) -> tuple[list[list[Inline]], str]:
+    """The rows to print, with every cell as text, and a note if they are not all."""
+    rows, note = table.rows, ""
+    if table.searchable and len(rows) > _TOP_ROWS:
+        rows, note = rows[:_TOP_ROWS], word("first_rows", language, n=_TOP_ROWS, total=len(rows))
+    return [list(map(cell_text, row, table.columns)) for row in rows], note
+
+
+def metric_list(metrics: Metrics) -> Bullets:
+    """Headline numbers as a list, for where they cannot stand side by side."""
+    items: list[Inline] = []
+    for metric in metrics.items:
+        value = format_number(metric.value, metric.format)
+        noted = tr("{value} ({note})", value=value, note=metric.note)
+        items.append((metric.label, tr(": "), noted if metric.note else value))
+    return Bullets(items)
 
 
 def bars(heights: Sequence[float | None]) -> str:
@@ -39,8 +61,8 @@ def rank_heights(sparkline: Sparkline) -> list[float | None]:
     ]
 
 
-def cell_text(cell: float | Sparkline | None, column: Column) -> str:
-    """A cell that holds no text, as text."""
+def cell_text(cell: Cell, column: Column) -> Inline:
+    """Any cell as text."""
     if isinstance(cell, Sparkline):
         return bars(rank_heights(cell))
-    return format_number(cell, column.format)
+    return cell if isinstance(cell, TextCell) else format_number(cell, column.format)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from analyze.report.blocks import labels
-from analyze.stats.run_metrics import RunMetrics
+from analyze.report.section import ReportContext
 from reports.document import Chart, Event, Series, Text
 from reports.locale import tr
 
@@ -16,7 +16,7 @@ def line(curve: pl.DataFrame, column: str, name: Text, dashed: bool = False) -> 
     return Series(name, curve["step"].to_list(), curve[column].to_list(), dashed, split=split)
 
 
-def bleu_chart(run: RunMetrics, curve: pl.DataFrame) -> list[Chart]:
+def bleu_chart(run: ReportContext, curve: pl.DataFrame) -> list[Chart]:
     """Chart BLEU for a sequence-to-sequence model. It says little about a chat's free answers."""
     if run.dump.task != "seq2seq" or not curve["bleu"].count():
         return []
@@ -32,7 +32,7 @@ def bleu_chart(run: RunMetrics, curve: pl.DataFrame) -> list[Chart]:
     return [Chart(title, series, format="score", caption=caption)]
 
 
-def events(run: RunMetrics) -> list[Event]:
+def events(run: ReportContext) -> list[Event]:
     """Return the warm-up, restarts and skipped updates as marks for a chart."""
     found, first = run.stats.events, run.dump.first_step
     marks = []

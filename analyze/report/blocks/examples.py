@@ -1,6 +1,6 @@
 """Turns records into the examples that the page, Markdown and the terminal show."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -17,13 +17,15 @@ from analyze.examples.alignment import RecordDecoder
 from analyze.examples.decoded import key_column
 from analyze.objectives import kind_of
 from analyze.report.blocks.labels import UNITS
-from analyze.stats.run_metrics import PROBE_SPLITS
+from analyze.stats.probes import PROBE_SPLITS
 from dumper import format as fmt
 from reports.document import Example, Line, Score, Text, Token
 from reports.locale import Phrase, join_sentences, tr, trc
 
 _SOURCE = ("input_ids", "attention_mask")
 _TARGET = ("labels", "loss_mask", "decoder_input_ids", "position_ids")
+# What an example shows besides its decoded record.
+_EXTRA = ("key", "group", "offset", "decoder_input_ids", "predicted_id", "cut", "skipped", "length")
 _MAX_LOSS = 30.0  # so that one infinite or NaN loss does not decide what is shown
 _WINDOW = 64  # tokens over which the loss is summed
 _LEAD = 0.25  # the fraction of the shown tokens that come before the place of interest
@@ -82,7 +84,6 @@ def display(
     records: pl.DataFrame,
     *,
     segment: bool = False,
-    whole: Collection[str] = (),
     limit: int | None = None,
     focus: Mapping[str, int] | None = None,
 ) -> list[Example]:
@@ -92,34 +93,23 @@ def display(
         dump: The dump that the records are from.
         records: Rows of `dump.records`.
         segment: Whether BLEU counts Chinese in words, and not in characters.
-        whole: The keys of the examples whose decoder inputs are always shown.
         limit: The most tokens to show of a row.
         focus: For some keys, the position to show if the row is cut. By default, that is the
             part with the highest loss.
     """
     records = _cut_long_rows(records, limit, focus or {}, dump.task)
     examples = decoded.decode_examples(dump, records, segment=segment)
-    extra = (
-        "key",
-        "group",
-        "offset",
-        "decoder_input_ids",
-        "predicted_id",
-        "cut",
-        "skipped",
-        "length",
-    )
     # Decoding many rows costs little more than decoding one.
     predicted = _plain(dump.vocabulary, [_predicted_ids(e, dump.task) for e in examples])
     generated = _plain(dump.vocabulary, records["generated_ids"].fill_null([]).to_list())
-    rows = records.select(extra).iter_rows(named=True)
+    rows = records.select(_EXTRA).iter_rows(named=True)
     return [
         Example(
             key=row["key"],
             example_id=example.example_id or "",
             step=example.step,
             split=example.split,
-            lines=_lines(dump, example, row, row["key"] in whole, prediction, generation),
+            lines=_lines(dump, example, row, prediction, generation),
             bleu=example.bleu,
             bleu_unit=UNITS[example.bleu_unit],
             generated_bleu=example.generated_bleu,
@@ -137,7 +127,6 @@ def _lines(
     dump: Dump,
     example: decoded.DecodedExample,
     row: dict[str, Any],
-    whole: bool,
     prediction: list[Token],
     generation: list[Token],
 ) -> list[Line]:
@@ -152,7 +141,7 @@ def _lines(
     if task == "seq2seq":
         lines.append(Line("source", fed))
         decoder = row["decoder_input_ids"] or []
-        if whole or _unexpected(decoder, example):
+        if _unexpected(decoder, example):
             reach = max((token.index for token in example.tokens), default=len(decoder)) + 1
             lines.append(Line("decoder_input", _plain(vocabulary, [decoder[:reach]], offset)[0]))
     elif [token.id for token in example.inputs] != [token.id for token in example.tokens]:

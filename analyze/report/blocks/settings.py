@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any
 
+from analyze.report.blocks.labels import shortened
 from reports.document import Public
 from reports.text import MISSING
 
-_MAX_CHARACTERS = 200
 # What the recorder, `analyze score`, the trainers, torch's optimizers and the examples call their
 # settings. Any other name may be the user's own.
 _NAMES = """
@@ -53,5 +53,5 @@ def setting_name(name: str) -> str:
 
 def setting_value(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    text = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
+    text = shortened(text)
     return MISSING if value is None else Public(text) if is_impersonal(value) else text

@@ -40,7 +40,6 @@ _OUTCOMES: dict[str, Cell] = {
 }
 _SEVERITIES = {"error": tr("error"), "warning": tr("warning"), "note": tr("note")}
 _CHANGE = Column(tr("Change"), "change")
-_SHOWN_CHARACTERS = 200
 
 
 def differences(names: Sequence[str], rows: Sequence[Difference], title: Phrase | str) -> Table:
@@ -85,18 +84,17 @@ def examples(names: Sequence[str], result: SplitComparison) -> list[Block]:
 
     def cells(number: int, row: dict[str, Any]) -> list[Cell]:
         numbers = [row["baseline"], row["value"], row["difference"]]
-        pair = " → ".join(_cut(part) for part in (row["source"], row["text"]) if part)
-        predictions = [_cut(row["baseline_prediction"]), _cut(row["prediction"])]
+        pair = " → ".join(labels.shortened(part) for part in (row["source"], row["text"]) if part)
+        predictions = [
+            labels.shortened(row["baseline_prediction"]),
+            labels.shortened(row["prediction"]),
+        ]
         return [private(row["example_id"], Public(f"#{number}")), *numbers, pair, *predictions]
 
     return [
         Table(columns, [cells(n, row) for n, row in enumerate(rows.to_dicts(), 1)], title)
         for title, rows in _improved_and_worsened(result.changed, titles)
     ]
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
 
 
 def _improved_and_worsened(

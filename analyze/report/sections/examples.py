@@ -10,20 +10,18 @@ from analyze.report.blocks import labels
 from analyze.report.blocks.examples import display
 from analyze.report.section import ReportContext, SectionResult
 from analyze.scan.sampling import sampling_key
-from analyze.stats.run_metrics import PROBE_SPLITS
+from analyze.stats.probes import PROBE_SPLITS
 from dumper.format import SCHEDULED
 from reports.document import (
     Block,
     Code,
     Example,
-    Excerpt,
     Explorer,
     Paragraph,
     Public,
     linked_keys,
     links,
     private,
-    walk,
 )
 from reports.locale import tr, trn
 
@@ -123,9 +121,8 @@ def page_examples(run: ReportContext, results: Collection[SectionResult]) -> lis
     """Decode the examples that the sections show or link to, in order, while the page has room."""
     wanted = (key for r in results for key in (*linked_keys(r.blocks), *r.example_keys))
     keys = list(dict.fromkeys(wanted))
-    blocks = [block for result in results for block in result.blocks]
-    whole = [b.key for b in walk(blocks) if isinstance(b, Excerpt) and b.role == "decoder_input"]
-    focus = {key: marks[0] for key, marks in reversed(links(blocks)) if len(marks)}
+    marked = [link for r in results for link in links(r.blocks) if len(link.positions)]
+    focus = {link.key: link.positions[0] for link in marked[::-1]}
     found = run.sample.filter(key_column().is_in(keys))
     if missing := set(keys) - set(found.select(key_column())["key"]):
         found = pl.concat([found, fetch_keys(run.dump, missing).select(found.columns)])
@@ -137,7 +134,6 @@ def page_examples(run: ReportContext, results: Collection[SectionResult]) -> lis
         run.dump,
         found.filter(targets.cum_sum() <= _POOL_TARGETS),
         segment=run.options.segment,
-        whole=whole,
         limit=_MAX_TOKENS,
         focus=focus,
     )

@@ -5,11 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from analyze.dump import Dump
 from analyze.report.blocks import labels
-from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
-from analyze.scan import Job
-from analyze.stats import groups as stats
+from analyze.report.section import ReportContext, SectionResult, TimelineEvent
 from analyze.stats.groups import Group, Groups
 from dumper import format as fmt
 from reports.document import (
@@ -34,10 +31,6 @@ _STATUSES = {
     "unclear": tr("no clear change"),
 }
 _LEFT, _JOINED = tr("removed from training"), tr("added to training")
-
-
-def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
-    return stats.jobs(dump)
 
 
 def section(run: ReportContext) -> SectionResult | None:
@@ -184,7 +177,7 @@ def _status(run: ReportContext, group: Group) -> Phrase:
     own = group.presence
     return join_clauses(
         [
-            _STATUSES[group.status] if run.supervised else None,
+            _STATUSES[group.status] if run.learning.metric == "loss" else None,
             _JOINED if own and own.joined else None,
             _LEFT if own and own.left else None,
         ]

@@ -10,10 +10,9 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.objectives import kind_of
 from analyze.report.blocks import labels
-from analyze.report.blocks.outcomes import text_cell
 from analyze.report.blocks.suspects import RANK_ALL
 from analyze.report.section import ReportContext, SectionResult
-from analyze.report.sections.preferences import answers_table
+from analyze.report.sections.outcomes import answers_table, text_cell
 from analyze.suspects.objectives import ObjectiveSuspects, find_objective_suspects
 from dumper import format as fmt
 from reports.document import (

@@ -32,8 +32,8 @@ def section(run: ReportContext) -> SectionResult | None:
     if not run.dump.vocabulary.known:
         why = tr("Terms cannot be found, because the run was recorded without a tokenizer.")
         return SectionResult(_TITLE, [Paragraph(why)])
-    metrics = term_metrics(run, *jobs(run.dump, run.options))
-    table, curve, seen = metrics.table, metrics.curve, set(metrics.table["text"])
+    table, curve, late_top1 = term_metrics(run.dump, jobs(run.dump, run.options)[0], run.split)
+    seen = set(table["text"])
     missing = [term for term in terms if term not in seen]
     found = trn(
         "The recorded labels of “{split}” contain {count:,} of your {n:,} term.",
@@ -43,11 +43,11 @@ def section(run: ReportContext) -> SectionResult | None:
         count=len(seen),
     )
     accuracy = None
-    if metrics.late_top1 is not None:
+    if late_top1 is not None:
         accuracy = tr(
             "At {when}, the model predicted every token of a term correctly {top1} of the time.",
             when=late_steps(run),
-            top1=format_number(metrics.late_top1, "percent"),
+            top1=format_number(late_top1, "percent"),
         )
     blocks: list[Block] = [Paragraph(join_sentences([found, accuracy]))]
     if curve.height > 1:

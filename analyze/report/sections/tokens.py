@@ -43,7 +43,7 @@ def section(run: ReportContext) -> SectionResult | None:
         "token", "label_id", "top1", "mean_rank", count="late_count"
     )
     confusions = _with_tokens(run, stats.confusions, label="label_id", predicted="predicted_id")
-    entries = tokens_and_words(run)
+    entries = tokens_and_words(run.dump, stats.tokens, run.sample, split)
     scope = tr(
         "These metrics are from the “{split}” split. Mean ranks are geometric means.", split=split
     )

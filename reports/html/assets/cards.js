@@ -50,18 +50,16 @@ function blanksElement(masks) {
 }
 
 function cardElement(example, { marks, query, linked = true, brief = false } = {}) {
-  const withRole = (role) => example.lines.find((line) => line.role === role);
-  const markedLine = marks && (withRole(marks.role) ?? withRole("labels"));
   const marked = new Set(marks?.positions);
   const lines = make("div.lines");
   let masks = [];
   for (const line of example.lines) {
     const tokens = example.tokens(line);
-    for (const token of tokens) token.marked = line === markedLine && marked.has(token.position);
+    for (const token of tokens) token.marked = line.role === "labels" && marked.has(token.position);
     if (query) markFound(tokens, query);
     masks = masks.concat(tokens.filter((token) => token.kind === "mask" && token.score));
     const title = line.role === "prediction" ? word("teacher_forced") : "";
-    const text = lineElement(tokens, { cut: line.cut, brief });
+    const text = lineElement(tokens, { brief });
     text.dataset.role = line.role;
     text.classList.toggle("fed", FED_ROLES.includes(line.role));
     lines.append(make("div.role", { title }, line.title ?? word(line.role)), text);

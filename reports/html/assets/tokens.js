@@ -133,7 +133,7 @@ function foldButton(tokens) {
   return button;
 }
 
-function lineElement(tokens, { cut = 0, brief = false }) {
+function lineElement(tokens, { brief = false }) {
   const line = make(tokens.some(({ text }) => JOINING.test(text)) ? "div.line.joined" : "div.line");
   const kept = keptTokens(tokens, brief);
   for (let start = 0; start < tokens.length;) {
@@ -150,7 +150,6 @@ function lineElement(tokens, { cut = 0, brief = false }) {
     }
     start = end;
   }
-  if (cut) line.append(make("span.muted", {}, word("more_tokens", { n: cut })));
   if (tokens.some((token) => token.score)) line.tabIndex = 0;
   return line;
 }
