@@ -10,7 +10,7 @@ from analyze.dump.frames import KEY_COLUMNS
 from analyze.dump.ragged import flat
 from analyze.examples.ranks import ranks_of
 from analyze.scan import Frames, Job, sum_by
-from analyze.scan.sampling import leading_bits, thin, with_sampling_keys
+from analyze.scan.sampling import SAMPLE_TARGETS, leading_bits, thin, with_sampling_keys
 from analyze.stats.axis import finest_stage, point, restage, stage_widths
 from dumper.format import MAX_VOCABULARY, SCHEDULED, SPIKE
 
@@ -81,7 +81,7 @@ def tally(targets: Arrays, keys: tuple[str, ...], sums: tuple[str, ...] = ()) ->
     )
 
 
-BLEU_TARGETS = 300_000
+BLEU_TARGETS = SAMPLE_TARGETS
 _RANK_BITS = 7  # exact up to 128, then within 2%; 1,000 falls on an edge
 POSITION_BITS = 4
 _LIKELY_FREQUENT = 100
