@@ -61,14 +61,16 @@ def command(
     ignored = known_codes(ignore)
     if follow:
         raise SystemExit(_follow(source, ignored, sample, strict, as_json, verbose))
-    diagnosis = diagnose(source.load(), ignored, sample)
+    dump = source.load()
+    diagnosis = diagnose(dump, ignored, sample)
     if as_json:
         click.echo(json.dumps(diagnosis.to_data(), indent=2))
     else:
         from analyze.report.sections.findings import callout, closing_blocks
         from reports.terminal import print_blocks
 
-        print_blocks([*map(callout, diagnosis.findings), *closing_blocks(diagnosis, verbose)])
+        found = [callout(finding, diagnosis.split) for finding in diagnosis.findings]
+        print_blocks([*found, *closing_blocks(dump, diagnosis, verbose)])
     raise SystemExit(diagnosis.exit_status(strict))
 
 
@@ -96,8 +98,8 @@ def _follow(
             for finding in checker.new_findings(dump, final=ended):
                 if as_json:
                     click.echo(json.dumps(finding.to_data()))
-                else:
-                    print_blocks([callout(finding)])
+                elif checker.diagnosis:
+                    print_blocks([callout(finding, checker.diagnosis.split)])
             if ended:
                 break
     except KeyboardInterrupt:
@@ -106,5 +108,5 @@ def _follow(
         raise  # an unfinished run must not look as if it had passed
     assert checker.diagnosis
     if not as_json:
-        print_blocks(closing_blocks(checker.diagnosis, verbose))
+        print_blocks(closing_blocks(dump, checker.diagnosis, verbose))
     return checker.diagnosis.exit_status(strict)

@@ -42,6 +42,7 @@ from reports.document import (
     Strong,
     Text,
     plain,
+    spans,
 )
 from reports.locale import Phrase, join_clauses, join_sentences, tr
 from reports.shared.tables import metric_list
@@ -94,7 +95,7 @@ def summarize(
     answers = [
         _anything_wrong(run, events),
         _is_it_learning(run, text, start, end),
-        *([_what_happened(events)] if events else []),
+        *([_what_happened(events, run.split != fmt.CORPUS)] if events else []),
         _what_next(sections, events),
     ]
     story = [
@@ -121,7 +122,9 @@ def plain_lines(document: Document) -> Iterator[str]:
         for block in answer.blocks:
             match metric_list(block) if isinstance(block, Metrics) else block:
                 case Paragraph(text):
-                    yield f"  {say(text)}"
+                    # A link such as "See what was checked." leads nowhere in a terminal.
+                    words = tuple(s for s in spans(text) if not isinstance(s, SectionLink))
+                    yield f"  {say(words)}".rstrip()
                 case Bullets(items):
                     yield from (f"  - {say(item)}" for item in items)
 
@@ -334,12 +337,13 @@ def _step_range(event: TimelineEvent) -> tuple[int, int]:
     return event.step, event.last_step or event.step
 
 
-def _what_happened(events: Sequence[TimelineEvent]) -> Answer:
-    """`events` has the most important first."""
+def _what_happened(events: Sequence[TimelineEvent], has_steps: bool) -> Answer:
+    """`events` has the most important first. The steps of a scored corpus only count batches."""
     items: list[Inline] = []
     for event in sorted(events[:_MAX_EVENTS], key=_step_range):
         text: Span = Strong(event.text) if event.level in ("error", "warning") else event.text
-        items.append((SectionLink(event.link, labels.steps(*_step_range(event))), tr(": "), text))
+        when = SectionLink(event.link, labels.steps(*_step_range(event)))
+        items.append((when, tr(": "), text) if has_steps else SectionLink(event.link, event.text))
     blocks: list[Block] = [Bullets(items)]
     if more := len(events[_MAX_EVENTS:]):
         blocks.append(Paragraph(tr("The sections below have {more} more.", more=more), muted=True))

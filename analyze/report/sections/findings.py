@@ -10,6 +10,7 @@ from analyze.report.blocks import labels
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
 from analyze.scan import Job
 from analyze.scan.sampling import SAMPLE_TARGETS
+from dumper.format import CORPUS, TRAIN
 from reports.document import (
     Block,
     Bullets,
@@ -50,13 +51,12 @@ def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
 
 def section(run: ReportContext) -> SectionResult:
     diagnosis, findings = run.diagnosis, run.diagnosis.findings
-    blocks: list[Block] = list(map(callout, findings)) or [Paragraph(verdict(diagnosis))]
+    blocks: list[Block] = [callout(finding, diagnosis.split) for finding in findings]
+    blocks = blocks or [Paragraph(verdict(diagnosis))]
     checked: list[Block] = [categories(diagnosis)]
     if not_run := count_not_run(diagnosis):
         checked.append(Details(not_run, [list_not_run(diagnosis)]))
-    if more := _how_to_check_more(diagnosis):
-        checked.append(Paragraph(more))
-    checked.append(_coverage(diagnosis))
+    checked += [*_how_to_check_more(run.dump, diagnosis), _coverage(diagnosis)]
     if run.dump.groups:
         whole = tr("The checks read whole batches, so they cover all groups.")
         checked.append(Paragraph(whole, muted=True))
@@ -86,10 +86,11 @@ def _headline(finding: Finding) -> Phrase:
     return finding.title if finding.confirmed else tr("{title} (suspected)", title=finding.title)
 
 
-def closing_blocks(diagnosis: Diagnosis, verbose: bool = False) -> list[Block]:
+def closing_blocks(dump: Dump, diagnosis: Diagnosis, verbose: bool = False) -> list[Block]:
     """What `analyze check` prints after the findings.
 
     Args:
+        dump: The run that was checked.
         diagnosis: The result of the checks.
         verbose: Whether to list each check that could not run, and not only count them.
     """
@@ -98,8 +99,7 @@ def closing_blocks(diagnosis: Diagnosis, verbose: bool = False) -> list[Block]:
         hint = None if verbose else tr("--verbose lists them.")
         blocks.append(Paragraph(join_sentences([not_run, hint])))
         blocks += [list_not_run(diagnosis)] * verbose
-    if more := _how_to_check_more(diagnosis):
-        blocks.append(Paragraph(more))
+    blocks += _how_to_check_more(dump, diagnosis)
     return [*blocks, _coverage(diagnosis), Paragraph(Strong(verdict(diagnosis)))]
 
 
@@ -188,17 +188,27 @@ def list_not_run(diagnosis: Diagnosis) -> Bullets:
     return Bullets([(*_codes(codes), tr(": "), why) for why, codes in by_reason.items()])
 
 
-def _how_to_check_more(diagnosis: Diagnosis) -> Phrase | None:
+def _how_to_check_more(dump: Dump, diagnosis: Diagnosis) -> list[Block]:
     options = dict.fromkeys(o for c in diagnosis.promises if c.applies for o in c.options)
-    names = join_list(map(Public, options))
-    return tr("To check more, record the run with: {options}", options=names) if options else None
+    if not options or diagnosis.split == CORPUS:  # `analyze score` does not take these arguments
+        return []
+    names, recorder = join_list(map(Public, options)), labels.recorder_name(dump)
+    text = tr("To check more, pass {options} to {recorder}.", options=names, recorder=recorder)
+    return [Paragraph(text)]
 
 
-def callout(finding: Finding) -> Callout:
-    """One finding in full: what was seen, how widely, an example and the usual fix."""
-    blocks: list[Block] = [Paragraph(finding.message), Paragraph(_extent(finding))]
+def callout(finding: Finding, split: str = TRAIN) -> Callout:
+    """One finding in full: what was seen, how widely, an example and the usual fix.
+
+    Args:
+        finding: The finding.
+        split: The split that was checked. The steps of a corpus only count batches, so they are
+            not named.
+    """
+    has_steps = split != CORPUS
+    blocks: list[Block] = [Paragraph(finding.message), Paragraph(_extent(finding, has_steps))]
     if finding.example:
-        blocks += _example(finding.example)
+        blocks += _example(finding.example, has_steps)
     if finding.symptoms:
         blocks.append(Paragraph((tr("This also explains: "), *_codes(finding.symptoms))))
     blocks.append(Paragraph((Strong(tr("Usual fix: ")), finding.fix)))
@@ -209,25 +219,30 @@ def _codes(codes: Sequence[str]) -> Sequence[Span]:
     return [span for code in codes for span in (Public(", "), Code(Public(code)))][1:]
 
 
-def _extent(finding: Finding) -> Inline:
-    certainty = Strong(tr("Confirmed: ") if finding.confirmed else tr("Suspected: "))
+def _extent(finding: Finding, has_steps: bool) -> Inline:
     steps = labels.steps(finding.first_step, finding.last_step)
-    if finding.unit == "steps" and finding.affected == finding.examined:
-        return certainty, tr("{title}.", title=steps)
-    return certainty, tr(
-        "{count:,} of the {total:,} {unit} checked ({fraction:.0%}), at {steps}.",
+    if has_steps and finding.unit == "steps" and finding.affected == finding.examined:
+        if finding.confirmed:
+            return Strong(tr("Confirmed at {steps}.", steps=steps))
+        return Strong(tr("Suspected at {steps}.", steps=steps))
+    extent = tr(
+        "{count:,} of the {total:,} {unit} checked ({fraction:.0%})",
         count=finding.affected,
         total=finding.examined,
         unit=_UNITS[finding.unit],
         fraction=finding.affected / finding.examined,
-        steps=steps,
     )
+    if has_steps:
+        extent = tr("{extent}, at {steps}", extent=extent, steps=steps)
+    certainty = Strong(tr("Confirmed: ") if finding.confirmed else tr("Suspected: "))
+    return certainty, tr("{title}.", title=extent)
 
 
-def _example(example: FindingExample) -> list[Block]:
-    where = tr(
-        "Example {example_id} at step {step:,}", example_id=example.example_id, step=example.step
-    )
+def _example(example: FindingExample, has_steps: bool) -> list[Block]:
+    name = example.example_id
+    where = tr("Example {example_id}", example_id=name)
+    if has_steps:
+        where = tr("Example {example_id} at step {step:,}", example_id=name, step=example.step)
     lines: list[Inline] = [
         (
             _SIDES[line.side],

@@ -259,5 +259,5 @@ def _next_step(hardest: pl.DataFrame, entries: pl.DataFrame) -> Phrase | None:
     # In a small dump, only the easiest tokens occur often enough to be listed.
     if (missed := hardest.filter(pl.col("top1") < 1 / 3)).height > 1:
         names = quoted(missed["token"].head(3))
-        return tr("The tokens that the model predicts worst are {names}.", names=names)
+        return tr("Look at the tokens that the model predicts worst: {names}.", names=names)
     return None

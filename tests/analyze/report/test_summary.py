@@ -195,3 +195,17 @@ def test_bleu_that_an_echo_inflates_is_not_drawn(tmp_path):
     assert "repeats its input token" in chart.caption.en
     early = next(example for example in found._document.examples if example.step == 1)
     assert "repeats its input token" in early.note.en
+
+
+@pytest.mark.parametrize("split", ["train", "corpus"])
+def test_only_training_has_steps_and_advice_for_the_recorder(tmp_path, split):
+    with recorder(tmp_path) as dump:
+        for step in (1, 2, 3):
+            fed = batch(step)
+            fed["labels"] = torch.nn.functional.pad(fed["labels"], (0, 6))
+            dump.record(step, fed, logits(fed["labels"], 3), split=split)
+    checked, first_screen = cli("check", tmp_path).stdout, repr(analyze.build_report(tmp_path))
+    assert "[padding-in-loss]" in checked
+    assert (" at step" in checked) == ("to Dumper." in checked) == (split == "train")
+    assert ("- steps 1–3: " in first_screen) == (split == "train")
+    assert "See what was checked" not in first_screen
