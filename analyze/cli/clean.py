@@ -27,6 +27,14 @@ def _parse_share(ctx: click.Context, param: click.Parameter, text: str | None) -
     return share
 
 
+def _count_reason(reason: str, count: int) -> str:
+    """In the words of `analyze suspects`, and with the value of --reason where that differs."""
+    from analyze.report.blocks.suspects import REASONS
+
+    words = str(REASONS.get(reason, reason))
+    return f"{count:,} {words}" if words == reason else f"{count:,} {words} ({reason})"
+
+
 def _release_memory() -> None:
     """Arrow and glibc keep the memory of freed arrays, which Python's objects cannot reuse."""
     import pyarrow as pa
@@ -131,9 +139,9 @@ def command(
             fraction=removed_rows / total,
         )
     ]
-    # The reasons are not translated, because they are the values of --reason.
     if counts := Counter(removal.reason for removal in selection.removals).most_common():
-        lines.append(tr("Reasons: {reasons}", reasons=join_list(f"{n:,} {r}" for r, n in counts)))
+        reasons_found = join_list(_count_reason(*count) for count in counts)
+        lines.append(tr("Reasons: {reasons}", reasons=reasons_found))
     if selection.unscored:
         lines.append(
             trn(

@@ -168,7 +168,7 @@ def command(
     if result.resumed >= result.batches:
         click.echo(tr("This model has already scored this data, so it was not run again."))
     line = tr(
-        "{output} has {rows:,} rows with {targets:,} target tokens, as run {run}",
+        "wrote {rows:,} rows ({targets:,} target tokens) to {output}, as the run {run}",
         output=output,
         rows=result.rows,
         targets=result.targets,

@@ -41,16 +41,16 @@ def command(source: DumpArguments, output: str | None, top: int, overwrite: bool
     from analyze.cli.suspects_output import EXTENSIONS, write_suspects
     from analyze.output import atomic_path, check_output, output_format
     from analyze.progress import tell
-    from reports.locale import current_language, tr
+    from reports.locale import tr
     from reports.terminal import print_blocks
 
     if not output:
-        print_blocks(write_suspects(source.load(), None, "", top), language=current_language())
+        print_blocks(write_suspects(source.load(), None, "", top))
         return
     check_output(output, [source.path], overwrite)
     extension = output_format(output, EXTENSIONS)
     dump = source.load()
     with atomic_path(output, [source.path]) as temporary, temporary.open("wb") as file:
         summary = write_suspects(dump, file, extension, top)
-    print_blocks(summary, language=current_language())
+    print_blocks(summary)
     tell(tr("wrote {path}", path=output))

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import IO
 
 import polars as pl
@@ -63,16 +64,16 @@ def _write_ranking(dump: Dump, file: IO[bytes] | None, extension: str, top: int)
         deque(counted(), maxlen=0)
     reasons = Counter({reason: count for (reason, suspect), count in counts.items() if suspect})
     note_counts = {reason: counts[reason, False] for reason in NOTES}
-    coverage = [ranking.reliability.coverage()]
+    # Before the examples were listed, their number was only an estimate.
+    coverage = [replace(ranking.reliability, examples=counts.total()).coverage()]
     if ranking.reliability.partial:
         coverage.append(tr("To check the whole dataset, run analyze score on it."))
     table: list[Block] = []
     if first:
         shown = pl.concat(first)
         table = [suspect_blocks.suspects_table(dump, shown), *suspect_blocks.legend(shown)]
-        if shown.height > reasons.total():
-            note = tr("Rows without a reason are not suspects. They are only the most unusual.")
-            table.append(Paragraph(note, muted=True))
+        note = tr("A score above 0 marks a suspect. Any other rows are only the most unusual.")
+        table.append(Paragraph(note, muted=True))
     return [
         Paragraph(join_sentences(coverage)),
         Paragraph(_tally(reasons, counts.total())),

@@ -51,7 +51,8 @@ def make_rows(
                 )
             )
         note = tr(
-            "rows with an empty source or target: {n:,}, the first at {place}",
+            "rows with an empty source or target: {n:,}, the first at {place}. They are skipped, "
+            "and by default analyze clean removes the rows that have no target",
             n=len(empty),
             place=place,
         )

@@ -166,6 +166,12 @@ class Reliability:
 
     def coverage(self) -> Phrase:
         """One or two sentences on how much of the data was read."""
+        if self.share_seen == 1:
+            return trn(
+                "Read the {n:,} example that the run used.",
+                "Read all {n:,} examples that the run used.",
+                self.examples,
+            )
         read = trn("Read {n:,} training example.", "Read {n:,} training examples.", self.examples)
         if self.share_seen is None:
             return read
@@ -198,10 +204,12 @@ class Reliability:
         if self.examples < FEW_EXAMPLES:
             text = tr(
                 "The number of examples ({examples:,}) is too small to learn what is usual in "
-                "this data, so the scores are rough. Record more steps, or run analyze score on "
-                "the whole dataset.",
+                "this data, so the scores are rough.",
                 examples=self.examples,
             )
+            if self.share_seen != 1:
+                advice = tr("Record more steps, or run analyze score on the whole dataset.")
+                text = join_sentences([text, advice])
             found.append((tr("Few examples"), text))
         return found
 

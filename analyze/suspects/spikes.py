@@ -115,7 +115,8 @@ def _explain(
 
     def carrier(row: int, share: float | None, positions: Array, tokens: Array) -> SpikeExample:
         places, ids = (tuple(a[: scores.MAX_FAULTS].tolist()) for a in (positions, tokens))
-        return SpikeExample(*names[row], share, places, ids)
+        key, name = names[row]
+        return SpikeExample(key, name, share, places, ids)
 
     ranks = Ragged.of(seen.frame["label_rank"])
     broken = ranks.sum(ranks.values == 0) > 0

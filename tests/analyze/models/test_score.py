@@ -149,7 +149,8 @@ def test_the_default_folder_never_hides_a_training_run(tmp_path, tokenizer, data
     monkeypatch.chdir(tmp_path)
     save_model(tmp_path / "model", "seq2seq", tokenizer)
     write(tmp_path / "dumps", [1])
-    assert "scored has 24 rows" in analyze("score", "model", data).stdout
+    said = analyze("score", "model", data).stdout
+    assert "wrote 24 rows" in said and "to scored," in said
     assert load("dumps").runs == ("run-001",)
     assert load("scored").scored_fraction == 1
 

@@ -148,7 +148,7 @@ def test_the_command_writes_every_example(dump, tmp_path):
     assert [row["example_id"] for row in rows] == ranked(dump)["example_id"].to_list()
     assert {"score", "reason", "source", "text", "tokens"} <= set(rows[0])
     assert rows[0]["example_id"] in result.stdout
-    assert "100% of the rows" in " ".join(result.stdout.split())
+    assert f"Read all {len(PAIRS)} examples" in result.stdout
 
 
 def test_the_command_speaks_chinese(dump):
