@@ -39,13 +39,13 @@ class ShowOptions:
 class _Batch:
     """The running totals of one split at one step, and the examples to show of it."""
 
-    shown: list[pl.DataFrame] = field(default_factory=list)
+    shown: pl.DataFrame
     examples: int = 0
     ranks: Counter[int] = field(default_factory=Counter)
     loss: float = 0.0
 
     def add(self, records: pl.DataFrame, options: ShowOptions) -> None:
-        self.shown = [_choose(pl.concat([*self.shown, records]), options)]
+        self.shown = _choose(pl.concat([self.shown, records]), options)
         self.examples += records.height
         tokens = to_tokens(records.lazy()).drop_nulls("label_rank")
         targets = tokens.select(RANK, pl.col("label_logprob").cast(pl.Float64)).collect()
@@ -178,12 +178,12 @@ def _print_steps(dump: Dump, frames: Iterable[pl.DataFrame], options: ShowOption
     found: dict[tuple[int, str], _Batch] = {}
     for frame in frames:
         for part in frame.partition_by("step", "split"):
-            found.setdefault((part["step"][0], part["split"][0]), _Batch()).add(part, options)
+            found.setdefault(part["step", "split"].row(0), _Batch(part.clear())).add(part, options)
     # Probes in train mode only measure dropout: they are shown when they are all there is.
     keys = [key for key in found if key[1] != fmt.PROBE_TRAIN_MODE] or list(found)
     for step, split in sorted(keys, key=lambda key: (key[0], key[1] != fmt.TRAIN, key[1])):
         batch = found[step, split]
-        examples = _display(dump, pl.concat(batch.shown), batch.examples, options)
+        examples = _display(dump, batch.shown, batch.examples, options)
         print_blocks([_heading(step, split, batch), *examples])
     return bool(found)
 

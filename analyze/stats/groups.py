@@ -81,17 +81,17 @@ def by_group(dump: Dump, split: str, test: bool = True) -> Groups:
         sizes = sizes.filter(pl.col("group").is_in(dump.groups))
     sizes = sizes.group_by("group").sum().sort("examples", "group", descending=[True, False])
     names = sizes["group"].head(MAX_GROUPS).to_list()
-    mix = read_mix(fed, split, names)
+    presences, shares = read_mix(fed, split, names)
     parts = rows.filter(pl.col("group").is_in(names)).partition_by("group", "split")
     trends: dict[str, list[Trend[Window]]] = {name: [] for name in names}
     for part in sorted(parts, key=lambda part: (part["split"][0] == fmt.TRAIN, part["split"][0])):
         trends[part["group"][0]].append(loss_trend(part, len(parts), test))
     trained = split == fmt.TRAIN and not fed["own"].filter(split=split).is_empty()
     groups = [
-        Group(name, tuple(own), mix.presences.get(name), trained and name not in mix.presences)
+        Group(name, tuple(own), presences.get(name), trained and name not in presences)
         for name, own in trends.items()
     ]
-    return Groups(tuple(sorted(groups, key=_urgency, reverse=True)), sizes.height, mix.shares)
+    return Groups(tuple(sorted(groups, key=_urgency, reverse=True)), sizes.height, shares)
 
 
 def _urgency(group: Group) -> tuple[float, bool, bool]:

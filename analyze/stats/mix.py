@@ -31,14 +31,14 @@ class Presence:
     left: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Mix:
-    presences: dict[str, Presence]
-    shares: pl.DataFrame  # group, step, share: every group in every stretch of steps
+def read_mix(
+    sums: Frames, split: str, names: list[str]
+) -> tuple[dict[str, Presence], pl.DataFrame]:
+    """The mix of the groups `names` in one split, from the result of `GroupMix`.
 
-
-def read_mix(sums: Frames, split: str, names: list[str]) -> Mix:
-    """The mix of the groups `names` in one split, from the result of `GroupMix`."""
+    Returns:
+        Each group's presence, and its `share` at the last `step` of each stretch of steps.
+    """
     # Each process counts a step once.
     steps = pl.min_horizontal("steps", pl.col("step") - pl.col("first_step") + 1)
     own, whole = (
@@ -48,7 +48,7 @@ def read_mix(sums: Frames, split: str, names: list[str]) -> Mix:
     own = own.filter(pl.col("group").is_in(names))
     parts = own.partition_by("group", as_dict=True)
     presences = {str(name): _presence(part, whole, len(parts)) for (name,), part in parts.items()}
-    return Mix(presences, _shares(own, whole, presences))
+    return presences, _shares(own, whole, presences)
 
 
 def _presence(own: pl.DataFrame, whole: pl.DataFrame, groups: int) -> Presence:

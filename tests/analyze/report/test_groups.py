@@ -117,5 +117,5 @@ def test_only_an_absence_beyond_chance_is_joining_or_leaving(case):
     present, joined, left = SCHEDULES[case]
     fed = [[{"name": "a" if own else "b", "examples": 1, "targets": 9}] for own in present]
     sums = GroupMix(1).map(pl.DataFrame({"step": STEPS, "split": "train", "groups": fed}))
-    found = read_mix(sums, "train", ["a"]).presences["a"]
+    found = read_mix(sums, "train", ["a"])[0]["a"]
     assert (found.joined, found.left, found.last_step) == (joined, left, STEPS[present][-1])
