@@ -279,8 +279,7 @@ class Dumper:
         if not self._writer.started:
             self._start(call, batch, outputs, logits)
 
-        call.micro_batch = self._schedule.advance(step, split)
-        call.kept_rows = self._schedule.take_rows(split, rows)
+        call.micro_batch, call.kept_rows = self._schedule.advance(step, split, rows)
         call.reason = fmt.SCHEDULED if due and call.kept_rows else None
         call.training = getattr(self._model, "training", None)
         call.dropouts = self._state.count_dropouts() if due else None

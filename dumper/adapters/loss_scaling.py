@@ -52,7 +52,7 @@ class LossScaling:
         check_logits(logits, labels_of(tensors))
         rows = HostBatch(Snapshot(tensors).read(), spec)
         check_labels(rows, *logits.shape[1:])
-        nll = score_targets(rows, logits, None, 1).nll
+        nll = score_targets(rows, logits, None, 1).summary["nll"]
         if nll is None or not math.isfinite(nll):
             return
         self._check_head(nll, output)

@@ -1,6 +1,5 @@
 """Read an optimizer's state on every step, without waiting for a device."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -74,7 +73,7 @@ class OptimizerTracker:
             update[fmt.SKIPPED] = 0 if found is None else found > 0
         if self.measures_norm:
             try:
-                update |= _gradient_norm(p.grad for p in self.parameters() if p.grad is not None)
+                update |= _gradient_norm([p.grad for p in self.parameters() if p.grad is not None])
             except (RuntimeError, TypeError):
                 # An exotic gradient, or no memory: this runs inside the user's optimizer.step().
                 self.measures_norm = False
@@ -120,26 +119,18 @@ class OptimizerTracker:
         return {"class": type(self.inner).__name__, "groups": groups}
 
 
-def _gradient_norm(gradients: Iterable[Tensor]) -> dict[str, Tensor]:
-    by_device, sharded = defaultdict(list), False
-    for gradient in gradients:
-        sharded |= hasattr(gradient, "to_local")
-        part = gradient.coalesce().values() if gradient.is_sparse else local_shard(gradient)
-        by_device[part.device].append(part)
-    if not by_device:
+def _gradient_norm(gradients: list[Tensor]) -> dict[str, Tensor]:
+    if not gradients:
         return {}
-    first = _common_device(by_device)
-    norms = [
-        torch.stack([norm.float() for norm in torch._foreach_norm(parts)])
-        for parts in by_device.values()
-    ]
-    norms = [norm.to(first, non_blocking=True) for norm in norms]
-    return {fmt.GRAD_NORM_LOCAL if sharded else fmt.GRAD_NORM_CLIPPED: torch.cat(norms).norm()}
+    sharded = any(hasattr(gradient, "to_local") for gradient in gradients)
+    norms = [norm.float() for norm in torch._foreach_norm(list(map(local_shard, gradients)))]
+    return {fmt.GRAD_NORM_LOCAL if sharded else fmt.GRAD_NORM_CLIPPED: _stack(norms).norm()}
 
 
-def _common_device(devices: Iterable[torch.device]) -> torch.device:
-    """An accelerator, if there is one: a copy to the host would have to be waited for."""
-    return min(devices, key=lambda device: device.type == "cpu")
+def _stack(numbers: list[Tensor]) -> Tensor:
+    """Stack on an accelerator, if one holds any: a copy to the CPU would have to be waited for."""
+    device = min({item.device for item in numbers}, key=lambda device: device.type == "cpu")
+    return torch.stack([item.to(device, non_blocking=True) for item in numbers])
 
 
 def bit_sum(tensor: Tensor) -> Tensor | None:
@@ -155,7 +146,4 @@ def fingerprint(parameters: Iterable[Tensor]) -> Tensor | None:
     """One number that changes when any trainable parameter does."""
     found = (bit_sum(parameter) for parameter in parameters if parameter.requires_grad)
     sums = [item for item in found if item is not None]
-    if not sums:
-        return None
-    device = _common_device(item.device for item in sums)
-    return torch.stack([item.to(device, non_blocking=True) for item in sums]).sum()
+    return _stack(sums).sum() if sums else None

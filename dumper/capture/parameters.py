@@ -28,6 +28,16 @@ _PATIENCE = 64  # steps that an inspection waits for an update
 
 
 @dataclass
+class _State:
+    """The parameters at one moment. Each list and snapshot has an item for each parameter."""
+
+    facts: list[dict[str, Any]]  # the columns that need no copy from a device
+    numbers: dict[str, PackedSnapshot]  # the columns that do
+    samples: PackedSnapshot
+    moments: PackedSnapshot  # samples of the optimizer's first buffer
+
+
+@dataclass
 class _Inspection:
     """From the first record of a step until the optimizer has stepped, and one step more."""
 
@@ -45,7 +55,7 @@ class _Inspection:
     leftover: dict[str, Tensor] = field(default_factory=dict)
     accumulated: dict[str, Tensor] = field(default_factory=dict)
     hooks: list[Any] = field(default_factory=list)
-    state: "_State | None" = None  # set once the update is over
+    state: _State | None = None  # set once the update is over
 
 
 class ParameterTracker:
@@ -183,22 +193,24 @@ class ParameterTracker:
         for hook in inspection.hooks:
             hook.remove()
         names = list(inspection.tensors)
-        update = _Update(
-            None if self._optimizer is None else inspection.updates,
-            inspection.micro_batches,
-            [inspection.backwards[name] if inspection.hooks else None for name in names],
-            inspection.before,
-            inspection.norms or PackedSnapshot([None] * len(names)),
-            PackedSnapshot(map(inspection.leftover.get, names)),
-            PackedSnapshot(map(inspection.accumulated.get, names)),
-        )
         state = inspection.state or self._state(inspection.tensors)
-        self._report(fmt.UPDATE, inspection.step, state, update)
+        for name, facts in zip(names, state.facts, strict=True):
+            facts |= {
+                "updates": None if self._optimizer is None else inspection.updates,
+                "micro_batches": inspection.micro_batches,
+                "backwards": inspection.backwards[name] if inspection.hooks else None,
+            }
+        state.numbers |= {
+            "gradient_norm": inspection.norms or PackedSnapshot([None] * len(names)),
+            "leftover": PackedSnapshot(map(inspection.leftover.get, names)),
+            "accumulated": PackedSnapshot(map(inspection.accumulated.get, names)),
+        }
+        self._report(fmt.UPDATE, inspection.step, state, inspection.before)
 
     def _report(
-        self, moment: str, step: int, state: "_State", update: "_Update | None" = None
+        self, moment: str, step: int, state: _State, before: PackedSnapshot | None = None
     ) -> None:
-        rows = partial(_rows, moment, state, self._start, update)
+        rows = partial(_rows, moment, state, self._start, before)
         self._emit(Measurement("tensors", step, None, rows, len(state.facts) * _SAMPLE * 12))
 
     def _is_sharded(self) -> bool:
@@ -242,7 +254,7 @@ class ParameterTracker:
                 found.append(leaf)
         return {f"{fmt.UNREGISTERED}.{at}": tensor for at, tensor in enumerate(found)}
 
-    def _state(self, tensors: dict[str, Tensor]) -> "_State":
+    def _state(self, tensors: dict[str, Tensor]) -> _State:
         held = self._held()
         counts, groups = Counter(id(t) for t, _ in held), {id(t): group for t, group in held}
         sharded = self._is_sharded()
@@ -268,9 +280,13 @@ class ParameterTracker:
             rates.append(_number(group and group.get("lr")))
             steps.append(_number(state.get("step")))
             moments.append(_sample(buffers[0]) if buffers else None)
-        values = tensors.values()
-        parts = map(bit_sum, values), map(_sample, values), rates, steps, moments
-        return _State(facts, *map(PackedSnapshot, parts))
+        numbers = {
+            "fingerprint": PackedSnapshot(map(bit_sum, tensors.values())),
+            "learning_rate": PackedSnapshot(rates),
+            "state_steps": PackedSnapshot(steps),
+        }
+        samples = PackedSnapshot(map(_sample, tensors.values()))
+        return _State(facts, numbers, samples, PackedSnapshot(moments))
 
     @contextmanager
     def _catching_errors(self) -> Iterator[None]:
@@ -292,15 +308,13 @@ class ParameterTracker:
 
 def _sample(tensor: Tensor) -> Tensor | None:
     """Evenly spaced values. An odd stride does not stay in one column."""
-    flat = local_shard(tensor.coalesce().values() if tensor.is_sparse else tensor).reshape(-1)
+    flat = local_shard(tensor).reshape(-1)
     return flat[:: len(flat) // _SAMPLE | 1][:_SAMPLE].float() if len(flat) else None
 
 
 def _norm(tensor: Tensor) -> Tensor | None:
-    if (gradient := tensor.grad) is None:
-        return None
-    part = local_shard(gradient.coalesce().values() if gradient.is_sparse else gradient)
-    return torch.linalg.vector_norm(part).float()
+    gradient = tensor.grad
+    return None if gradient is None else torch.linalg.vector_norm(local_shard(gradient)).float()
 
 
 def _holds_gradient(tensor: Tensor) -> Tensor:
@@ -314,55 +328,25 @@ def _number(value: Any) -> Tensor | None:
     return torch.tensor(float(value), device="cpu") if isinstance(value, int | float) else None
 
 
-@dataclass(frozen=True)
-class _State:
-    facts: list[dict[str, Any]]
-    fingerprints: PackedSnapshot
-    samples: PackedSnapshot
-    rates: PackedSnapshot
-    steps: PackedSnapshot
-    moments: PackedSnapshot
-
-
-@dataclass(frozen=True)
-class _Update:
-    updates: int | None
-    micro_batches: int
-    backwards: list[int | None]
-    before: PackedSnapshot
-    norms: PackedSnapshot
-    leftover: PackedSnapshot
-    accumulated: PackedSnapshot
-
-
 def _rows(
-    moment: str, state: _State, start: _State | None, update: _Update | None
+    moment: str, state: _State, start: _State | None, before: PackedSnapshot | None
 ) -> list[dict[str, Any]]:
+    """Rows of the tensors table. `before` holds the samples from before an update."""
     samples, names = state.samples.read(), [facts["name"] for facts in state.facts]
     firsts = {}
     if start and moment != fmt.START:
         firsts = dict(zip((f["name"] for f in start.facts), start.samples.read(), strict=True))
     columns: dict[str, Any] = {
-        "fingerprint": state.fingerprints.numbers(),
+        **{name: snapshot.numbers() for name, snapshot in state.numbers.items()},
         "rms": map(_rms, samples),
         "sketch": map(_sketch, samples),
-        "learning_rate": state.rates.numbers(),
-        "state_steps": state.steps.numbers(),
         "state_rms": map(_rms, state.moments.read()),
         "moved_since_start": map(_moved, map(firsts.get, names), samples),
     }
-    shared: dict[str, Any] = {"moment": moment}
-    if update:
-        shared |= {"updates": update.updates, "micro_batches": update.micro_batches}
-        columns |= {
-            "backwards": update.backwards,
-            "gradient_norm": update.norms.numbers(),
-            "leftover": update.leftover.numbers(),
-            "accumulated": update.accumulated.numbers(),
-            "moved": map(_moved, update.before.read(), samples),
-        }
+    if before:
+        columns["moved"] = map(_moved, before.read(), samples)
     return [
-        facts | shared | dict(zip(columns, values, strict=True))
+        facts | dict(zip(columns, values, strict=True), moment=moment)
         for facts, *values in zip(state.facts, *columns.values(), strict=True)
     ]
 

@@ -200,19 +200,12 @@ _RAW_TARGETS = 8
 
 @dataclass(frozen=True)
 class Targets:
-    """The scores of a batch's targets, and their means."""
+    """The scores of a batch's targets, and what is stored once for the whole batch."""
 
     rows: np.ndarray
     positions: np.ndarray  # in `labels`
     scores: Scores
-    nll: float | None
-    other_nll: float | None
-    uniform_nll: float | None
-    # Of the raw outputs at a few targets. These show whether they are logits or probabilities.
-    output_low: float | None = None
-    output_high: float | None = None
-    output_sum: float | None = None
-    output_logsumexp: float | None = None
+    summary: dict[str, float | None]  # by column of the records table
 
     @property
     def nbytes(self) -> int:
@@ -243,20 +236,20 @@ def score_targets(
     pairs = np.stack([labels * counts, others * other_counts], -1)[rows, positions]
     scores = score(logits, rows, positions, pairs, top_k)
     own, other = counts[rows, positions], other_counts[rows, positions]
-    return Targets(
-        rows[own],
-        positions[own] + batch.shift,
-        Scores(*(getattr(scores, item.name)[own] for item in fields(Scores))),
-        nll=_negated_mean(scores.logprob[own]),
-        other_nll=_negated_mean(scores.other_logprob[other]),
-        uniform_nll=_negated_mean(scores.uniform_logprob[own]),
+    summary = {
+        "nll": _negated_mean(scores.logprob[own]),
+        "other_nll": _negated_mean(scores.other_logprob[other]),
+        "uniform_nll": _negated_mean(scores.uniform_logprob[own]),
         **_raw_outputs(logits, rows[own], positions[own]),
-    )
+    }
+    scores = Scores(*(getattr(scores, item.name)[own] for item in fields(Scores)))
+    return Targets(rows[own], positions[own] + batch.shift, scores, summary)
 
 
 def _raw_outputs(
     logits: Tensor | LazyLogits, rows: np.ndarray, positions: np.ndarray
 ) -> dict[str, float]:
+    """The range and sums of the outputs at a few targets, which show whether they are logits."""
     if isinstance(logits, LazyLogits) or not len(rows):
         return {}
     few = np.linspace(0, len(rows) - 1, min(len(rows), _RAW_TARGETS)).astype(int)

@@ -37,21 +37,16 @@ class Schedule:
                 "not a counter that restarts with each epoch"
             )
 
-    def advance(self, step: int, split: str) -> int:
-        """Count a call, and return its micro-batch number."""
+    def advance(self, step: int, split: str, rows: int) -> tuple[int, int]:
+        """Count a batch. Return its micro-batch number, and how many rows `max_examples` allows."""
         cursor = self._cursors.get(split)
         if cursor is None or step > cursor.step:
             cursor = self._cursors[split] = _Cursor(cursor.first if cursor else step, step)
-        cursor.calls += 1
-        return cursor.calls - 1
-
-    def take_rows(self, split: str, rows: int) -> int:
-        """How many of a batch's rows can be recorded without exceeding `max_examples`."""
-        cursor = self._cursors[split]
         if self._max_examples:
             rows = min(rows, self._max_examples - cursor.rows)
+        cursor.calls += 1
         cursor.rows += rows
-        return rows
+        return cursor.calls - 1, rows
 
 
 _MAX_IN_A_ROW = 3

@@ -107,8 +107,9 @@ def take_scalars(values: Mapping[str, Any]) -> Snapshot:
 
 
 def local_shard(tensor: Any) -> Tensor:
-    """This process's part of a tensor."""
+    """This process's part of a tensor. Of a sparse tensor, only the stored values."""
     # Outside a forward pass a ZeRO-3 parameter is empty, and `ds_tensor` holds its shard.
     shard = getattr(tensor, "ds_tensor", None)
     tensor = (tensor if shard is None else shard).detach()
-    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    return tensor.coalesce().values() if tensor.is_sparse else tensor

@@ -1,5 +1,6 @@
 """Hold a step's records until it is complete, and decide when there is enough for a file."""
 
+import math
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from dumper.format import (
     STEPS,
     TRAIN,
 )
+from dumper.writing.publisher import PendingFile
 from dumper.writing.tables import Call
 
 # A complete step waits this long for others to share its file, and is written within ten seconds.
@@ -30,12 +32,42 @@ FILE_BYTES = 24 << 20
 _STEP_ROW_BYTES, _GROUP_BYTES, _TABLE_BYTES = 1024, 128, 16_384
 
 
+class TableBuffer:
+    """Parts of tables that wait to share a file, by the kind of table."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, list[pa.Table]] = {}
+        self.nbytes = 0
+        self._oldest = math.inf
+
+    def add(self, kind: str, table: pa.Table, since: float = math.inf) -> None:
+        """Add a part. It has been waiting `since` that time, or else from now."""
+        self._parts.setdefault(kind, []).append(table)
+        self.nbytes += table.nbytes + _TABLE_BYTES  # so that a flood of tiny parts is bounded too
+        self._oldest = min(self._oldest, since, time.monotonic())
+
+    def is_due(self) -> bool:
+        """Whether there is enough for a file, or a part has waited long enough."""
+        return self.nbytes > FILE_BYTES or time.monotonic() - self._oldest > RECORD_SECONDS
+
+    def take(self) -> list[PendingFile]:
+        """Empty the buffer into one file for each kind. Each part of the records is one batch."""
+        held, self._parts, self.nbytes, self._oldest = self._parts, {}, 0, math.inf
+        return [
+            PendingFile(
+                kind, pa.concat_tables(parts).combine_chunks(), len(parts) * (kind == "records")
+            )
+            # The records come last, so a monitor finds the measurements of their steps.
+            for kind, parts in sorted(held.items(), key=lambda item: item[0] == "records")
+        ]
+
+
 @dataclass
 class _Step:
     """The calls so far of one split at one step."""
 
     number: int
-    batches: list[pa.RecordBatch] = field(default_factory=list)
+    batches: list[pa.Table] = field(default_factory=list)
     nbytes: int = 0
     calls: int = 0
     touched: float = 0.0
@@ -43,20 +75,17 @@ class _Step:
 
 
 class RecordBuffer:
-    """Holds the records of each step until the step is complete.
+    """Holds the records of each step until the step is complete, then passes them to `ready`.
 
     Only the next step proves that no more micro-batches will come. If the loop pauses, its step
     counts as complete if the optimizer has stepped, or if the step has as many micro-batches as
     the one before.
     """
 
-    def __init__(self) -> None:
-        self.has_optimizer = False
+    def __init__(self, ready: TableBuffer, has_optimizer: bool) -> None:
+        self._ready, self._has_optimizer = ready, has_optimizer
         self._open: dict[str, _Step] = {}
         self._usual_calls: int | None = None
-        self._ready: list[pa.RecordBatch] = []
-        self._ready_bytes = 0
-        self._oldest = 0.0
         # Steps that lost a micro-batch. The training thread appends to it.
         self.incomplete: deque[tuple[int, str]] = deque(maxlen=1024)
 
@@ -76,7 +105,8 @@ class RecordBuffer:
             step = self._open.setdefault(call.split, _Step(call.step))
             step.calls, step.touched, step.ended = call.micro_batch + 1, time.monotonic(), False
 
-    def add(self, split: str, batch: pa.RecordBatch) -> None:
+    def add(self, split: str, batch: pa.Table) -> None:
+        """Add a micro-batch to the step of the last `note` for this split."""
         step = self._open[split]
         step.batches.append(batch)
         step.nbytes += batch.nbytes
@@ -98,88 +128,59 @@ class RecordBuffer:
 
     def _looks_complete(self, step: _Step) -> bool:
         if self._usual_calls is None:
-            return step.ended or not self.has_optimizer
+            return step.ended or not self._has_optimizer
         return step.ended or step.calls >= self._usual_calls
 
     def _release(self, split: str, cut: bool = False) -> None:
         step = self._open[split]
-        if not step.batches:
-            return
-        if cut or (step.number, split) in self.incomplete.copy():
-            step.batches = [_interrupted(batch) for batch in step.batches]
-        self._oldest = min(self._oldest, step.touched) if self._ready else step.touched
-        self._ready += step.batches
-        self._ready_bytes += step.nbytes
-        step.batches, step.nbytes = [], 0
-
-    def take(self, force: bool) -> tuple[pa.Table, int] | None:
-        """A file's worth of whole steps and its count of batches, if one is due."""
-        due = self._ready_bytes > FILE_BYTES or time.monotonic() - self._oldest > RECORD_SECONDS
-        if not self._ready or not (force or due):
-            return None
-        batches, self._ready, self._ready_bytes = self._ready, [], 0
-        return pa.Table.from_batches(batches, RECORDS).combine_chunks(), len(batches)
+        batches, step.batches, step.nbytes = step.batches, [], 0
+        for batch in batches:
+            is_partial = cut or (step.number, split) in self.incomplete.copy()
+            self._ready.add("records", _interrupted(batch) if is_partial else batch, step.touched)
 
 
-def _interrupted(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _interrupted(batch: pa.Table) -> pa.Table:
     index = RECORDS.get_field_index("reason")
     reasons = [INTERRUPTED if r == SCHEDULED else r for r in batch["reason"].to_pylist()]
     return batch.set_column(index, "reason", pa.array(reasons, pa.string()))
 
 
-class MeasurementBuffer:
-    """Rows of the tensors, gradients and audit tables. They are written like the records."""
-
-    def __init__(self) -> None:
-        self._tables: dict[str, list[pa.Table]] = {}
-        self._oldest = 0.0
-
-    def add(self, kind: str, table: pa.Table) -> None:
-        if len(table):
-            self._oldest = self._oldest if self._tables else time.monotonic()
-            self._tables.setdefault(kind, []).append(table)
-
-    def take(self, force: bool) -> dict[str, pa.Table]:
-        if not force and time.monotonic() - self._oldest < RECORD_SECONDS:
-            return {}
-        tables, self._tables = self._tables, {}
-        return {kind: pa.concat_tables(parts).combine_chunks() for kind, parts in tables.items()}
-
-
 class StepBuffer:
-    """Rows of the steps table, and of the outcomes, which also come on every step."""
+    """Rows of the steps table, and the `outcomes`, which also come on every step."""
 
     def __init__(self, monitored: bool) -> None:
+        self.outcomes = TableBuffer()
         self._bounds = (MONITORED_SECONDS, MONITORED_SECONDS) if monitored else SCALAR_SECONDS
         self._rows: list[dict[str, Any]] = []
-        self._outcomes: list[pa.Table] = []
         self._nbytes = 0
         self._last: dict[str, Any] | None = None
+        self._marked_ended = False  # whether the last steps file says that training is over
         self._born = self._taken = time.monotonic()
 
     def add(self, row: dict[str, Any]) -> None:
+        """Add a row of the steps table."""
         self._rows.append(row)
         self._last = row
         self._nbytes += _STEP_ROW_BYTES + getattr(row["row_hashes"], "nbytes", 0)
         self._nbytes += _GROUP_BYTES * len(row["groups"] or ())
 
-    def add_outcomes(self, table: pa.Table) -> None:
-        self._outcomes.append(table)
-        self._nbytes += table.nbytes + _TABLE_BYTES
-
-    def take_outcomes(self) -> pa.Table | None:
-        tables, self._outcomes = self._outcomes, []
-        return pa.concat_tables(tables).combine_chunks() if tables else None
-
     def is_due(self) -> bool:
+        """Whether there is enough for a file, or the last file was taken long enough ago."""
         shortest, longest = self._bounds
         wait = min(max((self._taken - self._born) / 4, shortest), longest)
-        return self._nbytes > FILE_BYTES or time.monotonic() - self._taken > wait
+        is_large = self._nbytes + self.outcomes.nbytes > FILE_BYTES
+        return is_large or time.monotonic() - self._taken > wait
 
-    def take(self, dropped: int, needs_row: bool = False) -> pa.Table | None:
-        if self._last and (dropped or (needs_row and not self._rows)):
+    def take(self, dropped: int, ended: bool) -> list[PendingFile]:
+        """Empty the buffer into files that count `dropped` batches, and say if training `ended`."""
+        if self._last and (dropped or (ended and not self._marked_ended and not self._rows)):
             scalars = [(DROPPED, dropped)] if dropped else []
             note = {"micro_batch": None, "row_hashes": None, "groups": None, "scalars": scalars}
             self.add({**self._last, "split": TRAIN, **note})
         rows, self._rows, self._nbytes, self._taken = self._rows, [], 0, time.monotonic()
-        return pa.Table.from_pylist(rows, STEPS) if rows else None
+        if not rows:
+            return []
+        self._marked_ended = ended
+        # If this file is dropped too, its count has to be written again.
+        steps = PendingFile("steps", pa.Table.from_pylist(rows, STEPS), dropped, ended)
+        return [*self.outcomes.take(), steps]

@@ -12,13 +12,14 @@ import pyarrow as pa
 import torch
 
 from dumper.capture.host_batch import LabelSpec
-from dumper.format import END_MARKER, SUPERVISED, FileName, Footer, Header, checksum
+from dumper.format import END_MARKER, FileName, Footer, Header, checksum
 from dumper.vocabulary.table import Vocabulary
 from dumper.writing.runs import JobStart, WriterFolder, claim_folder, process_identity, processes_of
 from dumper.writing.storage import FsspecStorage
 from dumper.writing.tables import encode, encode_header
 
 BACKLOG_BYTES = 32 << 20
+_KEPT_FILES = 3  # the newest records, outcomes and steps are kept whatever their size
 
 
 def make_header(
@@ -48,11 +49,13 @@ def make_header(
 
 
 @dataclass(frozen=True)
-class _Pending:
+class PendingFile:
+    """A table to write. It lacks its attempt and process until the run is known."""
+
     kind: str
     table: pa.Table
-    batches: int
-    ended: bool
+    batches: int  # how many count as dropped if the file is lost
+    ended: bool = False  # whether its footer says that training is over
 
 
 class Publisher:
@@ -73,45 +76,47 @@ class Publisher:
         self.folder: WriterFolder | None = None
         self.start = JobStart()
         self.is_full = False  # whether the run has reached max_bytes
-        self.dropped = 0  # batches
+        self.dropped = 0  # batches, counted on the writer's thread
         self._header_path: str | None = None
         self._sequence: Counter[str] = Counter()
-        self._backlog: deque[_Pending] = deque()
+        self.backlog: deque[PendingFile] = deque()
         self._room = float("inf")  # bytes
         self._published = 0
 
     @property
     def waiting(self) -> bool:
         """Whether there is anything to write."""
-        return self._header_path is None or bool(self._backlog)
+        return self._header_path is None or bool(self.backlog)
 
     @property
     def needs_second_step(self) -> bool:
         """A job that first records step 50 may be a resume, or may record every 50th step."""
         undecided = not self.folder and self._header.first_step > 1 and len(self.start.steps) < 2
-        return undecided and sum(item.table.nbytes for item in self._backlog) < BACKLOG_BYTES // 4
+        return undecided and self._backlog_bytes() < BACKLOG_BYTES // 4
 
-    def add(self, kind: str, table: pa.Table, batches: int, ended: bool = False) -> None:
-        """Queue a table, which lacks its attempt and process until the run is known."""
-        self._backlog.append(_Pending(kind, table, batches, ended))
-        excess = sum(item.table.nbytes for item in self._backlog) - BACKLOG_BYTES
-        # This round's records and steps, and any outcomes, have not been tried yet.
-        untried = 2 + (self._header.objective != SUPERVISED)
-        while excess > 0 and len(self._backlog) > untried:
-            oldest = self._backlog.popleft()
-            excess -= oldest.table.nbytes
-            self.dropped += oldest.batches
+    def _backlog_bytes(self) -> int:
+        return sum(item.table.nbytes for item in self.backlog)
+
+    def trim_backlog(self) -> None:
+        """Drop the oldest files of a backlog that is too large. Call this after a failed write."""
+        while len(self.backlog) > _KEPT_FILES and self._backlog_bytes() > BACKLOG_BYTES:
+            self.dropped += self.backlog.popleft().batches
 
     def publish(self) -> None:
         """Write all queued tables. After an error, the rest stay queued."""
         folder = self._open()
-        while self._backlog:
-            item = self._backlog[0]
+        while self.backlog:
+            item = self.backlog[0]
             table, steps = item.table, item.table["step"].to_numpy()
             for index, name in enumerate(("attempt", "process")):
                 value = pa.scalar(getattr(folder.writer, name), pa.int32())
                 table = table.set_column(index, name, pa.repeat(value, len(table)))
-            data = b"" if self.is_full else encode(table, self._footer_for(item, folder))
+            has_siblings = item.kind == "steps" and self._header.world_size > 1
+            processes = processes_of(self._storage, folder) if has_siblings else []
+            footer = replace(
+                self._footer, ended=item.ended, written=dict(self._sequence), processes=processes
+            )
+            data = b"" if self.is_full else encode(table, footer)
             self.is_full |= len(data) >= self._room
             if self.is_full:
                 message = f"recording stops at step {steps[0]}, because the run reached max_bytes"
@@ -121,16 +126,10 @@ class Publisher:
                 self._write(item.kind, data, self._sequence[item.kind], *span)
                 self._sequence[item.kind] += 1
                 self._published += item.batches
-            self._backlog.popleft()
+            self.backlog.popleft()
             if item.ended and not self.is_full:
                 marker = END_MARKER.format(steps_files=self._sequence["steps"])
                 self._storage.write(f"{folder}/{marker}", b"")
-
-    def _footer_for(self, item: _Pending, folder: WriterFolder) -> Footer:
-        has_siblings = item.kind == "steps" and self._header.world_size > 1
-        processes = processes_of(self._storage, folder) if has_siblings else []
-        written = dict(self._sequence)
-        return replace(self._footer, ended=item.ended, written=written, processes=processes)
 
     def _open(self) -> WriterFolder:
         """Claim a folder and write its header, again if the folder was deleted."""

@@ -19,7 +19,6 @@ from dumper.format import (
     HEADER,
     LOSS,
     OUTCOMES,
-    OUTPUT_COLUMNS,
     RECORDS,
     REJECTED,
     SCHEMAS,
@@ -62,14 +61,13 @@ class Call:
         return _OVERHEAD + sum(part.nbytes for part in parts if part)
 
 
-_SUMMARIES = ("nll", "other_nll", "uniform_nll", *OUTPUT_COLUMNS)
 _SPLIT_BYTES = [
     *(f"{name}.list.element" for name in ("input_ids", "label_rank", "label_logprob", "entropy")),
     *(f"{name}.list.element.list.element" for name in ("topk_ids", "topk_logprobs")),
 ]
 
 
-def records_batch(call: Call, batch: HostBatch) -> pa.RecordBatch:
+def records_table(call: Call, batch: HostBatch) -> pa.Table:
     """A row for each example of a recorded call."""
     rows, offsets = batch.examples()
     ids, groups = _example_ids(call, batch, rows, offsets), _groups(call, batch, rows)
@@ -86,7 +84,7 @@ def records_batch(call: Call, batch: HostBatch) -> pa.RecordBatch:
         "shift": batch.shift,
         "batch_rows": len(batch.labels),
         "loss": None if loss is None else float(loss),
-        **{name: getattr(targets, name, None) for name in _SUMMARIES},
+        **(targets.summary if targets else {}),
     }
     shared |= zip(("dropouts", "dropouts_on"), call.dropouts or (), strict=False)
     columns: dict[str, Any] = {name: [value] * count for name, value in shared.items()}
@@ -112,11 +110,16 @@ def records_batch(call: Call, batch: HostBatch) -> pa.RecordBatch:
             # `shift_labels` stand one place before the labels that they are stored as.
             values = given[targets.rows, targets.positions - batch.moved]
             columns["contrast_logprob"] = _lists(bounds, rounded(values, 10, 13))
+    return _table(RECORDS, columns, count)
+
+
+def _table(schema: pa.Schema, columns: dict[str, Any], count: int) -> pa.Table:
+    """A table of `count` rows, with nulls for the columns that are not given."""
     arrays = [
         pa.array(columns[f.name], f.type) if f.name in columns else pa.nulls(count, f.type)
-        for f in RECORDS
+        for f in schema
     ]
-    return pa.record_batch(arrays, schema=RECORDS)
+    return pa.table(arrays, schema=schema)
 
 
 def _example_ids(call: Call, batch: HostBatch, rows: np.ndarray, offsets: np.ndarray) -> list[str]:
@@ -254,8 +257,7 @@ def outcomes_table(call: Call, batch: HostBatch) -> pa.Table:
     ]
     columns["prompt_ids"] = [prompt for prompt, _ in excerpts]
     columns["answer_ids"] = [excerpts[row][1] if shown[row] else None for row in rows]
-    absent = [None] * count
-    return pa.table([pa.array(columns.get(f.name, absent), f.type) for f in OUTCOMES], OUTCOMES)
+    return _table(OUTCOMES, columns, count)
 
 
 def _compared(columns: dict[str, Any], hashes: np.ndarray) -> dict[str, list[Any]]:

@@ -1,6 +1,7 @@
 """The background thread that hashes rows, builds tables and writes files."""
 
 import math
+import os
 import queue
 import threading
 import time
@@ -15,12 +16,12 @@ from dumper.capture.schedule import SpikeDetector
 from dumper.capture.snapshot import Measurement, take_scalars
 from dumper.errors import Reporter
 from dumper.format import LOSS, RUN_NAME, SPIKE, TRAIN, TRAINING_SPLITS, Header
-from dumper.writing.buffers import MeasurementBuffer, RecordBuffer, StepBuffer
+from dumper.writing.buffers import RecordBuffer, StepBuffer, TableBuffer
 from dumper.writing.publisher import Publisher
 from dumper.writing.runs import WriterFolder, process_identity
-from dumper.writing.shutdown import ExitHandler
+from dumper.writing.shutdown import flush_at_exit
 from dumper.writing.storage import FsspecStorage
-from dumper.writing.tables import Call, measured_table, outcomes_table, records_batch, steps_row
+from dumper.writing.tables import Call, measured_table, outcomes_table, records_table, steps_row
 
 QUEUE_BYTES = 128 << 20
 # How long `flush`, `close` and a signal wait for storage that has stopped answering.
@@ -56,9 +57,7 @@ class Writer:
             )
         self.storage, self.started = storage, False
         self._run, self._max_bytes, self._monitored = run, max_bytes, monitored
-        self._records = RecordBuffer()
-        self._measurements = MeasurementBuffer()
-        self._marked_ended = False  # whether the last steps file says that training is over
+        self._tables = TableBuffer()  # complete steps of the records, and the measurements
         self._awaiting_loss: deque[Call] = deque(maxlen=8)
         # The run is chosen at the first batch, which comes after the weights' first measurement.
         self._retry_at = math.inf
@@ -67,7 +66,7 @@ class Writer:
         # A SimpleQueue can be used from a signal handler. Each counter has one writing thread.
         self._queue: queue.SimpleQueue[Call | Measurement | _Flush] = queue.SimpleQueue()
         self._bytes_in = self._bytes_out = 0
-        self._refused = self._failed = self._counted = 0
+        self._refused = self._counted = 0
         self._problems: deque[tuple[str, str, Exception | None]] = deque(maxlen=16)
 
     def start(
@@ -79,12 +78,12 @@ class Writer:
         self._publisher = Publisher(
             self.storage, header, vocabulary, process, self._max_bytes, self._note_problem
         )
-        self._records.has_optimizer = bool(header.optimizer)
+        self._records = RecordBuffer(self._tables, has_optimizer=bool(header.optimizer))
         self._steps = StepBuffer(monitored=self._monitored and process == 0)
         self._thread = threading.Thread(target=self._work, name="ranklens-writer", daemon=True)
         self._thread.start()
-        self._exit_handler = ExitHandler(self.flush)
-        self.started = True
+        self._cancel_exit_flush = flush_at_exit(self.flush)
+        self.started, self._pid = True, os.getpid()
 
     @property
     def folder(self) -> WriterFolder | None:
@@ -94,7 +93,7 @@ class Writer:
     @property
     def is_forked_copy(self) -> bool:
         """True in a forked child, such as a data loader's worker, which has no writer thread."""
-        return self.started and not self._exit_handler.in_owner
+        return self.started and os.getpid() != self._pid
 
     def outage(self, seconds: float) -> str | None:
         """Why nothing is written, if writing has ended or has been failing for this long."""
@@ -152,7 +151,7 @@ class Writer:
         """Write everything, end the thread, and restore the signal handlers."""
         if self.started:
             self.flush(stopping=True, abrupt=abrupt)
-            self._exit_handler.remove()
+            self._cancel_exit_flush()
 
     def report_to(self, reporter: Reporter) -> None:
         """Warn or raise for the thread's problems on the calling thread, where the user sees it."""
@@ -179,13 +178,12 @@ class Writer:
             except queue.Empty:
                 item = None
             request = item if isinstance(item, _Flush) else None
-            if isinstance(item, Call):
+            if isinstance(item, Call | Measurement):
                 self._accept(item)
-            elif isinstance(item, Measurement):
-                self._accept_measurement(item)
             try:
                 self._write(request)
             except Exception as error:
+                self._publisher.trim_backlog()
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
                 self._write_error = str(error) or type(error).__name__
                 error = error.with_traceback(None)  # a traceback would keep the tables alive
@@ -195,45 +193,44 @@ class Writer:
                 if request.stopping:
                     return
 
-    def _accept(self, call: Call) -> None:
+    def _accept(self, item: Call | Measurement) -> None:
+        try:
+            if isinstance(item, Call):
+                self._accept_call(item)
+            elif len(table := measured_table(item)):
+                self._tables.add(item.kind, table)
+                if item.kind == "tensors" and self._publisher.start.weights is None:
+                    self._publisher.start.weights = table
+        except Exception as error:
+            if isinstance(item, Call):
+                self._publisher.dropped += 1
+                self._records.incomplete.append((item.step, item.split))
+                self._note_problem("capture", f"could not record step {item.step}", error)
+            else:
+                message = f"could not record the {item.kind} table at step {item.step}"
+                self._note_problem(item.kind, message, error)
+        self._bytes_out += item.nbytes
+
+    def _accept_call(self, call: Call) -> None:
         if call.micro_batch is not None and self._retry_at == math.inf:
             self._retry_at = 0.0
         first_steps = self._publisher.start.steps
         is_training = call.micro_batch is not None and call.split in TRAINING_SPLITS
         if is_training and len(first_steps) < 2 and call.step not in first_steps:
             first_steps.append(call.step)
-        try:
-            self._records.note(call)
-            batch = HostBatch(call.batch.read(), self._spec) if call.batch else None
-            self._steps.add(steps_row(call, batch))
-            if call.outcomes and batch and len(batch.labels):
-                self._steps.add_outcomes(outcomes_table(call, batch))
-            if call.reason and batch:
-                self._keep(call, batch)
-            if call.split == TRAIN and not call.tested_for_spike:
-                self._test_for_spike(call)
-        except Exception as error:
-            self._failed += 1
-            self._records.incomplete.append((call.step, call.split))
-            self._note_problem("capture", f"could not record step {call.step}", error)
-        finally:
-            self._bytes_out += call.nbytes
-
-    def _accept_measurement(self, item: Measurement) -> None:
-        try:
-            table = measured_table(item)
-            self._measurements.add(item.kind, table)
-            if item.kind == "tensors" and self._publisher.start.weights is None:
-                self._publisher.start.weights = table
-        except Exception as error:
-            message = f"could not record the {item.kind} table at step {item.step}"
-            self._note_problem(item.kind, message, error)
-        finally:
-            self._bytes_out += item.nbytes
+        self._records.note(call)
+        batch = HostBatch(call.batch.read(), self._spec) if call.batch else None
+        self._steps.add(steps_row(call, batch))
+        if call.outcomes and batch and len(batch.labels):
+            self._steps.outcomes.add("outcomes", outcomes_table(call, batch))
+        if call.reason and batch:
+            self._keep(call, batch)
+        if call.split == TRAIN and not call.tested_for_spike:
+            self._test_for_spike(call)
 
     def _keep(self, call: Call, batch: HostBatch) -> None:
         if call.kept_rows:
-            self._records.add(call.split, records_batch(call, batch))
+            self._records.add(call.split, records_table(call, batch))
 
     def _test_for_spike(self, call: Call) -> None:
         """A loss from a GPU, or from `log`, arrives too late to rank the spike's labels."""
@@ -255,32 +252,27 @@ class Writer:
             self._records.release_complete(True, request.stopping, request.abrupt)
         elif self._queue.empty():
             self._records.release_complete()
-        for kind, table in self._measurements.take(force=bool(request)).items():
-            self._publisher.add(kind, table, 0)
-        if records := self._records.take(force=bool(request)):
-            self._publisher.add("records", *records)
+        files = self._tables.take() if request or self._tables.is_due() else []
+        self._publisher.backlog += files
         ended = bool(request and request.ended)
-        if request or self._steps.is_due() or (records and self._monitored):
+        has_records = any(file.batches for file in files)
+        if request or self._steps.is_due() or (has_records and self._monitored):
             self._queue_steps(ended)
         is_due = time.monotonic() >= self._retry_at and not self._publisher.needs_second_step
         if self._publisher.waiting and (request or is_due):
             self._unwritten_since = self._unwritten_since or time.monotonic()
             self._publisher.publish()
-            # Making room or recreating the folder may itself have lost files.
+            # Recreating the folder may itself have lost files.
             if request and self._uncounted():
                 self._queue_steps(ended)
                 self._publisher.publish()
             self._unwritten_since, self._write_error = None, ""
 
     def _uncounted(self) -> int:
-        return self._refused + self._failed + self._publisher.dropped - self._counted
+        return self._refused + self._publisher.dropped - self._counted
 
     def _queue_steps(self, ended: bool) -> None:
-        if (outcomes := self._steps.take_outcomes()) is not None:
-            self._publisher.add("outcomes", outcomes, 0)
         dropped = self._uncounted()
-        if (table := self._steps.take(dropped, ended and not self._marked_ended)) is not None:
-            self._marked_ended = ended
+        if files := self._steps.take(dropped, ended):
             self._counted += dropped
-            # If this table is dropped too, its count has to be written again.
-            self._publisher.add("steps", table, dropped, ended)
+            self._publisher.backlog += files
