@@ -18,7 +18,15 @@ from dumper.capture import model as models
 from dumper.capture.alignment import Alignment
 from dumper.capture.batch import Names, check_int
 from dumper.capture.host_batch import IGNORE_INDEX, HostBatch, LabelSpec
-from dumper.capture.logits import OVERWRITTEN, LazyLogits, Logits, MissingLogits, holds_gradients
+from dumper.capture.logits import (
+    OVERWRITTEN,
+    LazyLogits,
+    Logits,
+    MissingLogits,
+    holds_gradients,
+    logits_of,
+    loss_of,
+)
 from dumper.capture.ranking import Targets, check_labels, score_targets
 from dumper.capture.schedule import Schedule, SpikeDetector
 from dumper.capture.snapshot import Measurement, Snapshot, take_scalars
@@ -248,7 +256,8 @@ class Dumper:
         due = self.is_due(step, split)
         tensors = batches.read_batch(batch, self.task)
         labels = batches.labels_of(tensors)
-        logits, model_loss = batches.read_outputs(outputs)
+        logits = outputs if isinstance(outputs, Tensor | LazyLogits) else logits_of(outputs)
+        model_loss = loss_of(outputs)
         if batches.is_pair(batch) or self.task == fmt.CLASSIFICATION:
             logits = batches.unflattened(logits, labels)
         if due or logits is not None:
@@ -424,9 +433,7 @@ class Dumper:
 
     def _on_ranked(self, call: Call, batch: HostBatch, logits: Logits, targets: Targets) -> None:
         """Called for each scheduled training batch of a supervised run."""
-        self._state.read_gradient(
-            call.step, call.micro_batch, batch, logits, targets, call.kept_rows
-        )
+        self._state.read_gradient(call, batch, logits, targets)
 
     def _can_rank(self, logits: Logits) -> bool:
         if isinstance(logits, Tensor) and self._logits_overwritten is None:

@@ -14,7 +14,7 @@ from dumper.adapters.loss_scaling import LossScaling, TrainerLoss
 from dumper.capture import batch as batches
 from dumper.capture.batch import Names
 from dumper.capture.host_batch import HostBatch
-from dumper.capture.logits import Batch, LazyLogits, Logits, MissingLogits, match_positions
+from dumper.capture.logits import Batch, LazyLogits, Logits, MissingLogits, loss_of, match_positions
 from dumper.capture.model import virtual_tokens
 from dumper.capture.ranking import Targets
 from dumper.errors import CannotCapture, Reporter
@@ -27,12 +27,41 @@ from dumper.writing.tables import Call
 LossReader = Callable[[Tensor], TrainerLoss | None]
 
 
-def check_options(callback: str, options: Mapping[str, Any], eval_examples: int) -> None:
-    """Raise for a wrong option when the callback is created, not when training starts."""
-    if unknown := sorted(set(options) - set(inspect.signature(Dumper).parameters)):
-        raise TypeError(f"{callback} has no option {unknown[0]!r}. See help({callback})")
-    check_on_fault(options.get("on_fault"))
-    batches.check_int("eval_examples", eval_examples, 0)
+class BaseCallback:
+    """Holds a callback's options, and its `HookedDumper` while a run is recorded.
+
+    A wrong option raises when the callback is created, not when training starts.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        tokenizer: Any,
+        id_column: str | None,
+        group_column: str | None,
+        eval_examples: int,
+        options: dict[str, Any],
+    ) -> None:
+        if unknown := sorted(set(options) - set(inspect.signature(Dumper).parameters)):
+            name = type(self).__name__
+            raise TypeError(f"{name} has no option {unknown[0]!r}. See help({name})")
+        check_on_fault(options.get("on_fault"))
+        self._path, self._eval_examples = path, batches.check_int("eval_examples", eval_examples, 0)
+        self._options = options if tokenizer is None else {**options, "tokenizer": tokenizer}
+        columns = {"id_column": id_column, "group_column": group_column}
+        self._columns = {option: name for option, name in columns.items() if name is not None}
+        self._dumper: HookedDumper | None = None
+
+    def _start(self, model: nn.Module, found: Mapping[str, Any]) -> None:
+        """Start to record `model`, with the options that were `found` in the trainer."""
+        options, examples = self._options, self._eval_examples
+        self._dumper = HookedDumper.create(self._path, model, examples, options, found)
+        self._dumper.add_hooks()
+
+    def _close(self, abrupt: bool = False) -> None:
+        dumper, self._dumper = self._dumper, None
+        if dumper:
+            dumper.close(abrupt)
 
 
 class HookedDumper(Dumper):
@@ -223,9 +252,15 @@ class HookedDumper(Dumper):
         due = self.is_due(step, split)
         batch, logits = self._batch_and_logits(hooks, given)
         is_supervised = not more.get("outcomes")
+        loss = read_loss(count := self._count_targets(batch))
         if is_supervised and not self._alignment.is_measured:
-            self._align_with_trainer(batch, logits, read_loss, hooks.output)
-        loss = read_loss(self._count_targets(batch))
+            value = None if loss is None else loss.value.mean()
+            divisors = [float(factor) * int(count) for factor in loss.factors] if loss else []
+            is_model_loss = loss_of(hooks.output) is not None
+            tensors = batches.read_batch(batch, self.task)
+            batches.check_logits(logits, batches.labels_of(tensors))
+            self._align(tensors, logits, value, is_model_loss, divisors)
+            loss = read_loss(self._count_targets(batch))  # the number of targets may have changed
         has_logits = not isinstance(logits, MissingLogits)
         if due and split == TRAIN and loss and is_supervised and has_logits:
             self.loss_scaling.measure(batch, self._spec, logits, loss, hooks.output)
@@ -257,21 +292,10 @@ class HookedDumper(Dumper):
         if self.task == CLASSIFICATION:
             batch["labels"] = batches.read_batch(batch, CLASSIFICATION)["labels"]
             logits = batches.unflattened(logits, batch["labels"])
-        if isinstance(found, MissingLogits):
+        if isinstance(found, MissingLogits) and found.why:
             self.reporter.warn("missing logits", found.why)
             logits = MissingLogits(logits.shape)
         return batch, logits
-
-    def _align_with_trainer(
-        self, batch: Batch, logits: Logits, read_loss: LossReader, output: Any
-    ) -> None:
-        """This must precede `record`, because the mean loss depends on the number of targets."""
-        tensors = batches.read_batch(batch, self.task)
-        batches.check_logits(logits, batches.labels_of(tensors))
-        loss = read_loss(count := self._count_targets(batch))
-        value = None if loss is None else loss.value.mean()
-        divisors = [float(factor) * int(count) for factor in loss.factors] if loss else []
-        self._align(tensors, logits, value, batches.read_outputs(output)[1] is not None, divisors)
 
     def _usable_names(self, option: str, names: Any, rows: int, packed: bool, due: bool) -> Any:
         """None for ids or groups that do not match the batch, which is still recorded."""

@@ -38,8 +38,7 @@ def loader_with_names(
     is_stock = getattr(collator, "__module__", "").startswith(("transformers.", "trl."))
     hides = trainer.args.remove_unused_columns or is_stock
     hidden = frozenset(columns.values()).difference(fed) if hides else frozenset()
-    classes = class_names(trainer, columns.get("group_column"))
-    trainer.data_collator = NameCollator(collator, columns, hidden, dict(enumerate(classes or ())))
+    trainer.data_collator = NameCollator(collator, columns, hidden, group_names(trainer, columns))
     trainer._signature_columns = list(dict.fromkeys([*fed, *columns.values()]))
     try:
         return build(*args, **kwargs)
@@ -53,10 +52,27 @@ def class_names(trainer: Any, column: str | None) -> list[str] | None:
     return getattr(getattr(feature, "feature", feature), "names", None)
 
 
-def name_of(trainer: Any, option: str, column: str, value: Any) -> Any:
-    """A column's value, or its class name if the groups are a `ClassLabel` column."""
-    names = class_names(trainer, column) if option == "group_column" else None
-    return dict(enumerate(names)).get(value, value) if names else value
+def group_names(trainer: Any, columns: Mapping[str, str]) -> dict[int, str]:
+    """The name of each group's number, if the groups are a `ClassLabel` column."""
+    return dict(enumerate(class_names(trainer, columns.get("group_column")) or ()))
+
+
+def read_columns(
+    rows: list[Any], columns: Mapping[str, str], groups: dict[int, str]
+) -> dict[str, list[Any]]:
+    """Each row's id and group, by option. A packed row has a list of them."""
+
+    def read(value: Any, names: dict[int, str]) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, list | tuple):
+            return [read(item, names) for item in value]
+        return None if value is None else str(names.get(value, value) if names else value)
+
+    return {
+        option: [read(row[column], groups if option == "group_column" else {}) for row in rows]
+        for option, column in columns.items()
+        if all(column in row for row in rows)
+    }
 
 
 def _check_column(trainer: Any, option: str, column: str) -> None:
@@ -82,11 +98,7 @@ class NameCollator:
     def __call__(self, features: list[Any]) -> Any:
         if not all(isinstance(row, Mapping) for row in features):
             return self.collate(features)
-        found = {
-            option: [self._read(option, row[column]) for row in features]
-            for option, column in self.columns.items()
-            if all(column in row for row in features)
-        }
+        found = read_columns(features, self.columns, self.classes)
         if self.hidden:
             features = [{k: row[k] for k in row if k not in self.hidden} for row in features]
         batch = self.collate(features)
@@ -94,17 +106,10 @@ class NameCollator:
             return batch
         first = next((item for item in batch.values() if isinstance(item, torch.Tensor)), None)
         flattened = first is not None and first.shape[:1] != (len(features),)
-        for option, rows in found.items():
+        for option, values in found.items():
+            rows = [value if isinstance(value, list) else [value] for value in values]
             batch[_KEYS[option]] = _encode([[*chain(*rows)]] if flattened else rows)
         return batch
-
-    def _read(self, option: str, value: Any) -> list[str | None]:
-        """A packed row has a list of names."""
-        value = value.tolist() if hasattr(value, "tolist") else value
-        items = value if isinstance(value, list | tuple) else [value]
-        if option == "group_column" and self.classes:
-            items = [self.classes.get(item, item) for item in items]
-        return [None if item is None else str(item) for item in items]
 
 
 def _encode(rows: list[list[str | None]]) -> torch.Tensor:
@@ -123,12 +128,6 @@ def take_names(batch: Any) -> dict[str, Names]:
     if not isinstance(batch, MutableMapping):
         return {}
     return {option: Names(batch.pop(key), _decode) for option, key in _KEYS.items() if key in batch}
-
-
-def take_ids(batch: Any) -> list[str] | None:
-    """Remove the names from a batch, and return the ids. This waits for the device."""
-    ids = take_names(batch).get("id_column")
-    return None if ids is None else [str(name) for name in ids.read()]
 
 
 def why_missing(trainer: Any, option: str, column: str) -> str:

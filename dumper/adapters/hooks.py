@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dumper.capture.head import OutputHead, ShardedHead, backbones, catch_gathered
 from dumper.capture.logits import (
+    OVERWRITTEN,
     Batch,
     LazyLogits,
     Logits,
@@ -141,7 +142,7 @@ class ForwardHooks:
             return logits
         hidden, autocast = self._hidden, self._autocast
         if hidden is None and (overwritten := logits_of(self.output)) is not None:
-            return MissingLogits(overwritten.shape)
+            return MissingLogits(overwritten.shape, OVERWRITTEN)
         if hidden is None:
             raise CannotCapture(
                 "the model returned neither logits nor hidden states. Turn off its fused loss or, "
@@ -149,7 +150,7 @@ class ForwardHooks:
             )
         hidden, (size, length) = hidden.detach(), hidden.shape[:2]
         if not self._due:
-            return LazyLogits((size, length, self._width or 1), _not_due)
+            return MissingLogits((size, length))  # the head is run only on recorded steps
         head = self._head or OutputHead(self._inner)
         if isinstance(head, ShardedHead):
             return MissingLogits((size, length), str(head))
@@ -166,7 +167,3 @@ class ForwardHooks:
             layer.weight.detach() if plain else None,
             device=hidden.device,
         )
-
-
-def _not_due(rows: Tensor, positions: Tensor) -> Tensor:
-    raise CannotCapture("the output head is run only on recorded steps")

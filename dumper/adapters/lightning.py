@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from dumper.adapters.base import HookedDumper, check_options
+from dumper.adapters.base import BaseCallback, HookedDumper
 from dumper.adapters.columns import COLUMNS
 from dumper.adapters.loss_scaling import TrainerLoss
 from dumper.capture.logits import Batch
@@ -28,7 +28,7 @@ _INSTALLED = [name for name in _PACKAGES if find_spec(name.partition(".")[0])]
 _BASES: Any = [import_module(name).Callback for name in _INSTALLED or _PACKAGES]
 
 
-class LightningDumper(*_BASES):  # type: ignore[misc]
+class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
     """Records a run of Lightning's `Trainer.fit`, including its validation.
 
     The callback does not change training. Read the dump with `analyze report dumps`.
@@ -67,13 +67,8 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         eval_examples: int = 64,
         **options: Any,
     ) -> None:
-        check_options("LightningDumper", options, eval_examples)
-        self._path = path
-        self._options = options if tokenizer is None else {**options, "tokenizer": tokenizer}
+        super().__init__(path, tokenizer, id_column, group_column, eval_examples, options)
         self._to_batch = to_batch
-        self._columns = {"id_column": id_column, "group_column": group_column}
-        self._eval_examples = eval_examples
-        self._dumper: HookedDumper | None = None
         self._batch: Any = None
         self._sharded = False
         self._logged = 0
@@ -97,8 +92,7 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         }
         options = self._options
         model = local_model(options["model"] if "model" in options else _network(pl_module))
-        self._dumper = HookedDumper.create(self._path, model, self._eval_examples, options, found)
-        self._dumper.add_hooks()
+        self._start(model, found)
         self._logged = trainer.global_step
         self._sharded = is_sharded(trainer.strategy.model)
 
@@ -213,20 +207,15 @@ class LightningDumper(*_BASES):  # type: ignore[misc]
         names = {}
         for option, key in self._columns.items():
             names[option] = given.get(key) if isinstance(given, Mapping) else None
-            if key is not None and names[option] is None:
+            if names[option] is None:
                 dumper.reporter.warn(
                     option,
                     f"a batch has no key {key!r}, so {COLUMNS[option]}. Make your collate_fn "
                     "return that key",
                 )
         dumper.end_batch(
-            batch, lambda _: None if loss is None else TrainerLoss(loss), *names.values()
+            batch, lambda _: None if loss is None else TrainerLoss(loss), *map(names.get, COLUMNS)
         )
-
-    def _close(self, abrupt: bool = False) -> None:
-        dumper, self._dumper = self._dumper, None
-        if dumper:
-            dumper.close(abrupt)
 
 
 def _scaler(trainer: Trainer) -> Any:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dumper.adapters.columns import name_of
+from dumper.adapters.columns import group_names, read_columns
 from dumper.capture.logits import Batch
 from dumper.errors import Reporter
 
@@ -28,8 +28,7 @@ class BatchInfo:
     inputs: Any
     names: dict[str, Any]  # by the callback's option
     skipped_passes: int = 0  # of the model, before the one that is trained on
-    outcomes: dict[str, Any] | None = None
-    metrics: dict[str, Any] = field(default_factory=dict)
+    outcomes: dict[str, Any] = field(default_factory=dict)  # those known before the pass
     masks: Batch = field(default_factory=dict)
 
 
@@ -47,7 +46,10 @@ class Objective:
         return {}
 
     def has_targets(self, inputs: Any) -> bool:
-        return inputs.get("labels") is not None or "shift_labels" in inputs
+        """Whether an evaluation batch has anything to record."""
+        return (
+            not self.is_supervised or inputs.get("labels") is not None or "shift_labels" in inputs
+        )
 
     @contextmanager
     def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
@@ -56,11 +58,7 @@ class Objective:
 
     def arguments(self, info: BatchInfo, output: Any) -> dict[str, Any]:
         """The extra arguments of `Dumper.record`, once the loss is computed."""
-        self.complete(info, output)
-        return {"outcomes": info.outcomes, "metrics": info.metrics}
-
-    def complete(self, info: BatchInfo, output: Any) -> None:
-        """Add the values that come from the model's output."""
+        return {}
 
 
 class Preference(Objective):
@@ -68,9 +66,6 @@ class Preference(Objective):
 
     is_supervised = False
     _reference: Tensor | None = None
-
-    def has_targets(self, inputs: Any) -> bool:
-        return True
 
     @contextmanager
     def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
@@ -90,13 +85,13 @@ class Preference(Objective):
             handle.remove()
             self._reference = None
 
-    def complete(self, info: BatchInfo, output: Any) -> None:
+    def arguments(self, info: BatchInfo, output: Any) -> dict[str, Any]:
         inputs = info.inputs
         if "label" in inputs:
-            info.outcomes = {"chosen": inputs["label"]}
+            outcomes = {"chosen": inputs["label"]}
         else:
             rows = torch.arange(count := len(inputs["input_ids"]))
-            info.outcomes = {"chosen": rows < count // 2, "pair": rows % (count // 2)}
+            outcomes = {"chosen": rows < count // 2, "pair": rows % (count // 2)}
         own, reference = getattr(output, "log_probs", None), self._reference
         stored = [inputs[key] for key in _STORED_REFERENCES if key in inputs]
         if own is None or not (stored or (reference is not None and reference is not own)):
@@ -105,12 +100,13 @@ class Preference(Objective):
                 "the answers are recorded without rewards, because the model's output has no "
                 "log_probs. DPOTrainer and KTOTrainer of TRL 1.20 provide them",
             )
-            return
+            return {"outcomes": outcomes}
         logprob = own.detach().float().sum(1)
         before = torch.cat(stored) if reference is None or stored else reference.float().sum(1)
         before = before.detach().to(logprob.device)
         reward = self._trainer.beta * (logprob - before)
-        info.outcomes |= {"reward": reward, "logprob": logprob, "reference_logprob": before}
+        rewards = {"reward": reward, "logprob": logprob, "reference_logprob": before}
+        return {"outcomes": outcomes | rewards}
 
 
 _STORED_REFERENCES = ("ref_chosen_logps", "ref_rejected_logps", "ref_logps")
@@ -128,9 +124,6 @@ class Reward(Objective):
             "_generate_and_score_completions": self._generate,
         }
         return {name: around for name, around in wanted.items() if hasattr(self._trainer, name)}
-
-    def has_targets(self, inputs: Any) -> bool:
-        return True
 
     def _calculate_rewards(self, calculate: Method, *args: Any, **kwargs: Any) -> Any:
         rewards = calculate(*args, **kwargs)
@@ -160,11 +153,7 @@ class Reward(Objective):
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
         stops = {*getattr(trainer, "eos_token_ids", ()), tokenizer.eos_token_id}
         stops.add(tokenizer.pad_token_id)
-        names = {
-            option: [name_of(trainer, option, column, row[column]) for row in rows]
-            for option, column in self._columns.items()
-            if all(column in row for row in rows)
-        }
+        names = read_columns(rows, self._columns, group_names(trainer, self._columns))
         return names | {
             "reward": reward[own],
             "spread": spread.expand_as(peers).flatten()[own],
@@ -181,13 +170,12 @@ class Reward(Objective):
             {k: v for k, v in inputs.items() if not k.startswith(_CARRIED)}, names, 0, ours
         )
 
-    def complete(self, info: BatchInfo, output: Any) -> None:
-        inputs, outcomes = info.inputs, info.outcomes
-        assert outcomes is not None
+    def arguments(self, info: BatchInfo, output: Any) -> dict[str, Any]:
+        inputs, outcomes, metrics = info.inputs, info.outcomes, {}
         parts, functions = outcomes.pop("parts", None), self._trainer.reward_func_names
         if parts is not None and len(functions) > 1:
             means = zip(functions, parts.nanmean(0), strict=True)
-            info.metrics = {f"reward/{name}": mean for name, mean in means}
+            metrics = {f"reward/{name}": mean for name, mean in means}
         mask = inputs["completion_mask"]
         if "tool_mask" in inputs:
             mask = mask * inputs["tool_mask"]
@@ -196,6 +184,7 @@ class Reward(Objective):
         outcomes["advantage"] = advantages if advantages.ndim == 1 else _mean(advantages, mask)
         if (entropy := getattr(output, "entropy", None)) is not None:
             outcomes["entropy"] = _mean(entropy.detach()[:, -mask.shape[1] :], mask)
+        return {"outcomes": outcomes, "metrics": metrics}
 
 
 def _mean(values: Tensor, mask: Tensor) -> Tensor:

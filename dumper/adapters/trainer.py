@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
 
-from dumper.adapters.base import HookedDumper, check_options
+from dumper.adapters.base import BaseCallback, HookedDumper
 from dumper.adapters.columns import COLUMNS, class_names, loader_with_names, take_names, why_missing
 from dumper.adapters.loss_scaling import TrainerLoss
 from dumper.adapters.objectives import Objective, objective_class
@@ -98,7 +98,7 @@ def _loss_of(trainer: Trainer, value: Tensor, items: Any, targets: Tensor) -> Tr
     return TrainerLoss(value, (fraction * scale, scale, fraction, 1.0))
 
 
-class DumperCallback(TrainerCallback):
+class DumperCallback(BaseCallback, TrainerCallback):
     """Records a run of `Trainer`, `Seq2SeqTrainer`, or TRL's SFT, DPO, KTO or GRPO trainer.
 
     The callback takes the model, tokenizer and optimizer from the trainer, and does not change
@@ -134,16 +134,10 @@ class DumperCallback(TrainerCallback):
         eval_examples: int = 64,
         **options: Any,
     ) -> None:
-        check_options("DumperCallback", options, eval_examples)
-        self._path = path
-        self._options = options if tokenizer is None else {**options, "tokenizer": tokenizer}
-        columns = {"id_column": id_column, "group_column": group_column}
-        self._columns = {option: name for option, name in columns.items() if name is not None}
-        self._eval_examples = eval_examples
+        super().__init__(path, tokenizer, id_column, group_column, eval_examples, options)
         self._reporter = Reporter(options.get("strict", False))
         self._attached: WeakKeyDictionary[Trainer, Objective] = WeakKeyDictionary()
         self._trainer: Any = None
-        self._dumper: HookedDumper | None = None
         self._split: str | None = None  # of the batch that the trainer is working on
         self._eval_split: str | None = None
         self._names: dict[str, Names] = {}
@@ -187,9 +181,7 @@ class DumperCallback(TrainerCallback):
 
     def close(self) -> None:
         """Stop recording. This is optional: the dump is complete when `train()` returns."""
-        dumper, self._dumper = self._dumper, None
-        if dumper:
-            dumper.close()
+        self._close()
 
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Attach to the trainer before it builds the data loader, which has to carry the ids."""
@@ -220,10 +212,7 @@ class DumperCallback(TrainerCallback):
         }
         model = local_model(self._options.get("model", trainer.model))
         found["classes"] = _classes_of(trainer, model, self._options)
-        self._dumper = HookedDumper.create(
-            self._path, model, self._eval_examples, self._options, found
-        )
-        self._dumper.add_hooks()
+        self._start(model, found)
         self._norm_step = state.global_step
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

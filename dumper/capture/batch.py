@@ -128,22 +128,6 @@ def _check_shapes(found: dict[str, Tensor], labels: Tensor, task: str) -> None:
             )
 
 
-def read_outputs(outputs: Any) -> tuple[Tensor | LazyLogits | None, Any]:
-    """The logits and the loss in a model's output. Either may be None."""
-    if isinstance(outputs, Tensor | LazyLogits):
-        return outputs, None
-    if isinstance(outputs, Mapping):
-        logits, loss = outputs.get("logits"), outputs.get("loss")
-    elif isinstance(outputs, tuple | list) and not hasattr(outputs, "logits"):
-        tensors = [item for item in outputs if isinstance(item, Tensor)]
-        logits = next((item for ndim in (3, 2) for item in tensors if item.ndim == ndim), None)
-        # transformers puts the loss first, and nanoGPT second.
-        loss = next((item for item in tensors[: 1 + (len(outputs) == 2)] if item.ndim == 0), None)
-    else:
-        logits, loss = getattr(outputs, "logits", None), getattr(outputs, "loss", None)
-    return logits if isinstance(logits, Tensor | LazyLogits) else None, loss
-
-
 def check_logits(logits: Tensor | LazyLogits | None, labels: Tensor) -> None:
     """Raise unless there is a vector of logits for each label."""
     if logits is None:

@@ -36,11 +36,22 @@ def logits_of(output: Any) -> Tensor | None:
     """The logits in a model's output. Fused losses leave None or a placeholder there."""
     if isinstance(output, Mapping):
         found = [output.get("logits")]
-    elif isinstance(output, tuple | list):
-        found = list(output[:2])  # the loss may come first
+    elif isinstance(output, tuple | list) and not hasattr(output, "logits"):
+        found = list(output)  # losses may come first
     else:
         found = [getattr(output, "logits", output)]
     return next((item for item in found if isinstance(item, Tensor) and item.ndim > 1), None)
+
+
+def loss_of(output: Any) -> Any:
+    """The loss in a model's output, or None."""
+    if isinstance(output, Mapping):
+        return output.get("loss")
+    if isinstance(output, tuple | list) and not hasattr(output, "logits"):
+        # transformers puts the loss first, and nanoGPT second.
+        tensors = [item for item in output if isinstance(item, Tensor)][: 1 + (len(output) == 2)]
+        return next((item for item in tensors if item.ndim == 0), None)
+    return getattr(output, "loss", None)
 
 
 def match_positions(
@@ -158,9 +169,9 @@ _POSITIONS = 16
 
 
 class MissingLogits(LazyLogits):
-    """A placeholder for a batch that is recorded without ranks. `why` is the warning to give."""
+    """A placeholder for a batch that is recorded without ranks. `why` is a warning to give."""
 
-    def __init__(self, shape: Sequence[int], why: str = OVERWRITTEN) -> None:
+    def __init__(self, shape: Sequence[int], why: str | None = None) -> None:
         super().__init__((shape[0], shape[1], MAX_VOCABULARY), _refuse)
         self.why = why
 

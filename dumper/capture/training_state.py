@@ -1,7 +1,7 @@
 """What is measured besides the batches: the optimizer, the weights and the gradient of the loss."""
 
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from torch import nn
 
@@ -15,19 +15,13 @@ from dumper.capture.ranking import Targets
 from dumper.capture.snapshot import Measurement
 from dumper.errors import Reporter
 from dumper.format import TASKS, WEIGHTS
+from dumper.writing.tables import Call
+from dumper.writing.writer import Writer
 
 # The gradient at the logits is read on the first so many recorded steps.
 _GRADIENT_STEPS = 3
 # A fingerprint reads every weight, so the gap between two doubles until it is this many steps.
 _FINGERPRINT_GAP = 100
-
-
-class Sink(Protocol):
-    """Where the measurements go."""
-
-    def log(self, step: int, scalars: dict[str, Any], ends_step: bool = False) -> None: ...
-
-    def add(self, measurement: Measurement) -> None: ...
 
 
 class TrainingState:
@@ -40,17 +34,17 @@ class TrainingState:
         scaler: Any,
         every: int,
         audit: bool,
-        sink: Sink,
+        writer: Writer,
         reporter: Reporter,
     ) -> None:
         self._model = model if isinstance(model, nn.Module) else None
-        self._audit, self._sink, self._reporter = audit, sink, reporter
+        self._audit, self._writer, self._reporter = audit, writer, reporter
         self._dropouts = dropouts(model)
         partitioned = is_partitioned(model, optimizer)
-        self.optimizer = OptimizerTracker(optimizer, scaler, sink.log, partitioned)
+        self.optimizer = OptimizerTracker(optimizer, scaler, writer.log, partitioned)
         fail = partial(reporter.fail, "tensors", "could not track the trainable parameters")
         self._parameters = ParameterTracker(
-            self._model, self.optimizer.inner, every, sink.add, fail, partitioned
+            self._model, self.optimizer.inner, every, writer.add, fail, partitioned
         )
         self._first_step = self._step = self._fingerprint_step = -1
         self._gradient_steps: set[int] = set()
@@ -76,16 +70,9 @@ class TrainingState:
             return None
         return len(self._dropouts), sum(module.training for module in self._dropouts)
 
-    def read_gradient(
-        self,
-        step: int,
-        micro_batch: int | None,
-        batch: HostBatch,
-        logits: Logits,
-        targets: Targets,
-        kept_rows: int | None,
-    ) -> None:
+    def read_gradient(self, call: Call, batch: HostBatch, logits: Logits, targets: Targets) -> None:
         """Read the gradient at the logits in the coming backward pass, early in training."""
+        step, micro_batch = call.step, call.micro_batch
         if len(self._gradient_steps) < _GRADIENT_STEPS:
             self._gradient_steps.add(step)
         # Reading it through the output head is slow, so only the audit does that.
@@ -95,8 +82,8 @@ class TrainingState:
                 batch,
                 logits,
                 targets,
-                kept_rows,
-                lambda rows: self._sink.add(Measurement("gradients", step, micro_batch, rows)),
+                call.kept_rows,
+                lambda rows: self._writer.add(Measurement("gradients", step, micro_batch, rows)),
                 partial(self._reporter.fail, "gradient", "could not read the gradient of the loss"),
             )
 
@@ -120,5 +107,5 @@ class TrainingState:
         owner = self.optimizer if self._model is None else self._model
         with self._reporter.catching("weights", "compute the fingerprint of the weights"):
             if (value := fingerprint(owner.parameters())) is not None:
-                self._sink.log(self._step, {WEIGHTS: value})
+                self._writer.log(self._step, {WEIGHTS: value})
                 self._fingerprint_step = self._step

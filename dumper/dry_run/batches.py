@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from dumper.adapters.columns import take_ids
+from dumper.adapters.columns import take_names
 from dumper.capture.batch import labels_of, read_batch
 from dumper.dry_run.state import reachable
 
@@ -55,12 +55,13 @@ def _as_batch(item: Any) -> LoadedBatch:
     if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], Tensor):
         item = {"input_ids": item[0], "labels": item[1]}
     arguments = dict(item) if isinstance(item, Mapping) else item
-    ids = take_ids(arguments)
+    names = take_names(arguments).get("id_column")
     tensors = read_batch(arguments, "seq2seq")  # the task that asks least of the shapes
     # A loader may fill one buffer again and again.
     own = {key: tensors[key] for key in tensors if not isinstance(arguments[key], Tensor)}
     return LoadedBatch(
-        {k: v.clone() if k in tensors else v for k, v in (arguments | own).items()}, ids
+        {k: v.clone() if k in tensors else v for k, v in (arguments | own).items()},
+        None if names is None else [str(name) for name in names.read()],
     )
 
 

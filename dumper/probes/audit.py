@@ -1,6 +1,6 @@
 """`audit=True`: change one thing in a few rows of a real batch, and measure which logits change."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from dumper.capture.host_batch import HostBatch, LabelSpec
-from dumper.capture.model import is_sharded, local_model, unwrap
+from dumper.capture.model import is_sharded, local_model, unwrap, virtual_tokens
 from dumper.capture.snapshot import Snapshot
 from dumper.errors import Reporter
 from dumper.format import AUDIT_OBSTACLES, EXPERIMENTS
-from dumper.probes.replay import CannotAudit, Key, ModelCall, Replayer
+from dumper.probes.replay import TARGET_SIDE, CannotAudit, Key, ModelCall, Replayer
 from dumper.vocabulary.table import Vocabulary
 
 _ROWS, _TOKENS = 4, 4_096  # at most, though never fewer than two rows
@@ -117,10 +117,8 @@ class _Experiments:
         self._examples = np.zeros((size, length), int)
         if not seq2seq:
             self._examples = _number_examples(rows, call, (size, length))
-        self._call = call.for_decoder(*([self._fed.key] if self._fed else [])) if seq2seq else call
-        self._keep_few_rows()
-        self._bases: dict[bool, tuple[Tensor, Tensor]] = {}
-        self._alone: tuple[Tensor, Tensor] | None = None
+        self._keep_few_rows(call)
+        self._bases: dict[tuple[bool, bool], tuple[Tensor, Tensor]] = {}
         self._base(True)
 
     def _side(
@@ -138,7 +136,7 @@ class _Experiments:
             real &= (text.cumsum(1) > 0) & (text[:, ::-1].cumsum(1)[:, ::-1] > 0)
         return _Side(key, ids, real, not torch.equal(value.cpu().long(), given[name]))
 
-    def _keep_few_rows(self) -> None:
+    def _keep_few_rows(self, call: ModelCall) -> None:
         size, length = self._targets.shape
         count = min(size, max(2, min(_ROWS, _TOKENS // length)))
         sides = [side for side in (self._inputs, self._fed) if side]
@@ -146,7 +144,7 @@ class _Experiments:
         lengths = np.where(self._targets.any(1), sides[0].real.sum(1), 1 << 40)
         order = [int(lengths.argmin()), *np.argsort(-self._targets.sum(1), kind="stable").tolist()]
         self._chosen = chosen = list(dict.fromkeys(order))[:count]
-        self._call = self._rows(self._call, chosen, size)
+        self._call = self._rows(call, chosen, size)
         self._inputs, self._fed = (
             side and replace(side, ids=side.ids[chosen], real=side.real[chosen])
             for side in (self._inputs, self._fed)
@@ -176,27 +174,28 @@ class _Experiments:
         time_major = side is not None and side.time_major
         if output.shape[:2] == (length, size) and (size != length or time_major):
             output = output.transpose(0, 1)
-        if len(output) != size or output.shape[1] not in (length, length + self._replayer.virtual):
+        if len(output) != size or output.shape[1] not in (
+            length,
+            length + virtual_tokens(self._replayer.model),
+        ):
             raise CannotAudit("no-output")
         return output[:, -length:]
 
-    def _base(self, training: bool) -> tuple[Tensor, Tensor]:
+    def _base(self, training: bool, first_row: bool = False) -> tuple[Tensor, Tensor]:
         """The outputs as they are, twice: their difference is the noise."""
-        if training not in self._bases:
-            self._bases[training] = self._run(self._call, training), self._run(self._call, training)
-        return self._bases[training]
+        if (key := (training, first_row)) not in self._bases:
+            call, shape = self._call, self._targets.shape
+            if first_row:
+                call, shape = self._rows(call, [0], shape[0]), (1, shape[1])
+            self._bases[key] = self._run(call, training, shape), self._run(call, training, shape)
+        return self._bases[key]
 
-    def _edit(self, side: _Side | None, where: np.ndarray, watched: np.ndarray) -> Result | None:
+    def _edit(self, where: np.ndarray, watched: np.ndarray, *sides: _Side | None) -> Result | None:
         """Replace the ordinary tokens at `where`. The shapes stay, and so does the dropout."""
-        if side is None:
-            raise CannotAudit("no-ids")
-        return self._edit_all([(side, where)], watched)
-
-    def _edit_all(
-        self, edits: list[tuple[_Side, np.ndarray]], watched: np.ndarray
-    ) -> Result | None:
         new, touched = {}, np.zeros(len(watched), bool)
-        for side, where in edits:
+        for side in sides:
+            if side is None:
+                raise CannotAudit("no-ids")
             ordinary = side.real & ~np.isin(side.ids, self._specials)
             pool = np.unique(side.ids[ordinary])
             if len(pool) < 2:
@@ -255,16 +254,16 @@ class _Experiments:
 
     def later_token(self) -> Result | None:
         distance, same = self._middles()
-        return self._edit(self._fed, same & (distance + self._delay > 0), same & (distance <= 0))
+        return self._edit(same & (distance + self._delay > 0), same & (distance <= 0), self._fed)
 
     def earlier_token(self) -> Result | None:
         distance, same = self._middles()
-        return self._edit(self._fed, same & (distance + self._delay < 0), same & (distance >= 0))
+        return self._edit(same & (distance + self._delay < 0), same & (distance >= 0), self._fed)
 
     def source(self) -> Result | None:
         if self._task != "seq2seq":
             return None
-        return self._edit(self._inputs, np.array(True), self._targets)
+        return self._edit(np.array(True), self._targets, self._inputs)
 
     def neighbour(self) -> Result | None:
         return self._edit_parts(self._examples)
@@ -282,14 +281,14 @@ class _Experiments:
         first = np.take_along_axis(parts, self._fed.real.argmax(1)[:, None], 1)
         # Every other one, so that each that is watched has an edited neighbour.
         edited = (parts - first) % 2 == 0
-        return self._edit(self._fed, edited, ~edited & self._fed.real)
+        return self._edit(edited, ~edited & self._fed.real, self._fed)
 
     def other_row(self) -> Result | None:
         # A causal mask over the wrong axis lets a row see only the rows before it.
         watched = np.flatnonzero(self._targets.any(1)).max(initial=0)
         last = np.arange(len(self._chosen))[:, None] == watched
         sides = {side.key: side for side in (self._inputs, self._fed) if side}
-        return self._edit_all([(side, ~last) for side in sides.values()], last & self._targets)
+        return self._edit(~last, last & self._targets, *sides.values())
 
     def row_order(self) -> Result | None:
         size = len(self._chosen)
@@ -343,7 +342,8 @@ class _Experiments:
         length, size = side.ids.shape[1], len(self._chosen)
         alone = self._rows(self._call, [0], size)
         places = torch.from_numpy(order % length)
-        call = alone.columns(places, length)
+        decoder = (*TARGET_SIDE, *([self._fed.key] if self._fed else []))
+        call = alone.columns(places, length, fixed=decoder if self._task == "seq2seq" else ())
         fill = {"attention_mask": 0, side.key: self._pad or 0}
         added = torch.from_numpy(order < 0)
         if added.any():
@@ -357,9 +357,7 @@ class _Experiments:
             call = replace(call, arguments=call.arguments | {"position_ids": positions})
         shape = (1, self._targets.shape[1])
         # Alone in both passes, so that rows which interfere are not taken for padding.
-        if self._alone is None:
-            self._alone = self._run(alone, False, shape), self._run(alone, False, shape)
-        base, again = self._alone
+        base, again = self._base(False, first_row=True)
         if self._task == "seq2seq":
             return self._compare(base, again, self._run(call, False, shape), self._targets[:1])
         watched = self._targets[:1] & side.real[:1]
@@ -380,17 +378,12 @@ def _number_examples(rows: HostBatch, call: ModelCall, shape: tuple[int, int]) -
     starts = np.zeros(shape, bool)
     row, offset = rows.examples()
     starts[row, offset] = offset > 0
-    for marks in _other_marks(call, shape):
-        starts |= marks
-    return starts.cumsum(1)
-
-
-def _other_marks(call: ModelCall, shape: tuple[int, int]) -> Iterator[np.ndarray]:
     for key, tensor in call.tensors().items():
         if key in ("cu_seq_lens_q", "cu_seqlens") and shape[0] == 1:
-            yield np.isin(np.arange(shape[1]), tensor.flatten()[1:].tolist())[None]
+            starts |= np.isin(np.arange(shape[1]), tensor.flatten()[1:].tolist())
         elif key in ("attention_mask", "seq_idx") and tensor.shape == shape:
             # Some packers number the examples in the mask: 1, 1, 2, 2, 2, 0.
             numbers = tensor.long().cpu().numpy()
             rises = np.diff(numbers, prepend=numbers[:, :1]) > 0
-            yield rises & (numbers > (key == "attention_mask"))
+            starts |= rises & (numbers > (key == "attention_mask"))
+    return starts.cumsum(1)

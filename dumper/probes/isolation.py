@@ -4,6 +4,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +21,16 @@ def isolated(model: nn.Module, *, dropout: bool) -> Iterator[None]:
     The model is in eval mode, or with `dropout` in its current mode.
     """
     with ExitStack() as stack:
-        stack.enter_context(_random_state(model))
-        stack.enter_context(_module_state(model, dropout))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(torch.set_rng_state, torch.get_rng_state())
+        for device in {weight.device for weight in model.parameters()}:
+            if device.type not in ("cpu", "meta"):
+                backend = torch.get_device_module(device)
+                stack.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        for module in model.modules():
+            stack.callback(_restore, module, dict(vars(module)))
+            _isolate(module, dropout)
         stack.enter_context(torch.no_grad())
         # Autocast would hand casts made without gradients to the next training batch.
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
@@ -32,45 +41,21 @@ def isolated(model: nn.Module, *, dropout: bool) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _random_state(model: nn.Module) -> Iterator[None]:
-    devices = {weight.device for weight in model.parameters()}
-    backends = {
-        device: torch.get_device_module(device)
-        for device in devices
-        if device.type not in ("cpu", "meta")
-    }
-    accelerators = {device: backend.get_rng_state(device) for device, backend in backends.items()}
-    cpu, python, numpy = torch.get_rng_state(), random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        torch.set_rng_state(cpu)
-        random.setstate(python)
-        np.random.set_state(numpy)
-        for device, state in accelerators.items():
-            backends[device].set_rng_state(state, device)
+def _isolate(module: nn.Module, dropout: bool) -> None:
+    state = vars(module)
+    # Not `eval()`: an override may merge weights. SyncBatchNorm would run a collective.
+    if not dropout or isinstance(module, nn.SyncBatchNorm):
+        state["training"] = False
+    # Work on copies: writing old values back would invalidate the pending backward pass.
+    state["_buffers"] = {name: _copy(buffer) for name, buffer in module._buffers.items()}
+    if isinstance(module, nn.Embedding) and module.max_norm is not None:
+        state["_parameters"] = {"weight": module.weight.detach().clone()}
 
 
-@contextmanager
-def _module_state(model: nn.Module, dropout: bool) -> Iterator[None]:
-    saved = [(module, dict(vars(module))) for module in model.modules()]
-    try:
-        for module, _ in saved:
-            state = vars(module)
-            # Not `eval()`: an override may merge weights. SyncBatchNorm would run a collective.
-            if not dropout or isinstance(module, nn.SyncBatchNorm):
-                state["training"] = False
-            # Work on copies: writing old values back would invalidate the pending backward pass.
-            state["_buffers"] = {name: _copy(buffer) for name, buffer in module._buffers.items()}
-            if isinstance(module, nn.Embedding) and module.max_norm is not None:
-                state["_parameters"] = {"weight": module.weight.detach().clone()}
-        yield
-    finally:
-        for module, state in saved:
-            vars(module).update(state)
-            for added in vars(module).keys() - state.keys():
-                del vars(module)[added]
+def _restore(module: nn.Module, state: dict[str, Any]) -> None:
+    vars(module).update(state)
+    for added in vars(module).keys() - state.keys():
+        del vars(module)[added]
 
 
 def _copy(buffer: Tensor | None) -> Tensor | None:

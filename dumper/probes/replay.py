@@ -1,7 +1,7 @@
 """Keep the arguments of the model's forward pass, so that the audit can repeat it with changes."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ _FOR_THE_LOSS = (
     "fused_lm_head",
 )
 _SOURCE_SIDE = ("input_ids", "attention_mask", "position_ids", "token_type_ids", "inputs_embeds")
-_TARGET_SIDE = ("labels", "decoder_input_ids", "decoder_attention_mask", "decoder_position_ids")
+TARGET_SIDE = ("labels", "decoder_input_ids", "decoder_attention_mask", "decoder_position_ids")
 
 Key = int | str  # a positional argument's place, or a keyword
 
@@ -36,7 +36,6 @@ class ModelCall:
     arguments: dict[Key, Any]
     autocast: torch.dtype | None
     learns: bool = True  # made with gradients on
-    fixed: tuple[Key, ...] = ()  # arguments that do not run along the input
 
     def changed(self, change: Callable[[Key, Tensor], Tensor]) -> "ModelCall":
         """With `change` applied to each tensor, in mappings too."""
@@ -64,11 +63,14 @@ class ModelCall:
 
     def unnamed(self, *known: Key) -> bool:
         """Whether some tensor's name does not say which sequence it runs along."""
-        named = (*_SOURCE_SIDE, *_TARGET_SIDE, *known)
+        named = (*_SOURCE_SIDE, *TARGET_SIDE, *known)
         return any(key not in named and value.ndim for key, value in self.tensors().items())
 
-    def columns(self, chosen: Tensor, length: int) -> "ModelCall":
-        """Only some positions of the input. Masks over pairs of positions are cut both ways."""
+    def columns(self, chosen: Tensor, length: int, fixed: Container[Key]) -> "ModelCall":
+        """Only some positions of the input. Masks over pairs of positions are cut both ways.
+
+        The arguments in `fixed` do not run along the input, and stay whole.
+        """
 
         def take(key: Key, value: Tensor) -> Tensor:
             axes = [axis for axis in range(value.ndim) if value.shape[axis] == length]
@@ -76,10 +78,7 @@ class ModelCall:
                 value = value.index_select(axis, chosen.to(value.device))
             return value
 
-        return self.changed(lambda key, value: value if key in self.fixed else take(key, value))
-
-    def for_decoder(self, *keys: Key) -> "ModelCall":
-        return replace(self, fixed=(*_TARGET_SIDE, *keys))
+        return self.changed(lambda key, value: value if key in fixed else take(key, value))
 
 
 class Replayer:
@@ -157,12 +156,8 @@ class Replayer:
         return output[:, :, ::stride].float().cpu().clone()
 
     @property
-    def virtual(self) -> int:
-        return virtual_tokens(self.model)
-
-    @property
     def takes_positions(self) -> bool:
         """Whether transformers' generation would give it positions that skip the padding."""
         inner = unwrap(self.model)
         named = "position_ids" in inspect.signature(inner.forward).parameters
-        return named and hasattr(inner, "can_generate") and not self.virtual
+        return named and hasattr(inner, "can_generate") and not virtual_tokens(self.model)

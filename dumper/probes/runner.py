@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from dumper.capture.batch import labels_of
 from dumper.capture.host_batch import LabelSpec
 from dumper.capture.logits import logits_of, match_positions
 from dumper.capture.model import is_sharded, local_model, unwrap, virtual_tokens
@@ -112,7 +113,7 @@ class ProbeRunner:
         self._batches: list[tuple[Batch, list[Any]]] = []
         count = 0
         for batch in as_batches(self._probes, self._tokenizer, spec):
-            rows = len(_labels(batch))
+            rows = len(labels_of(batch))
             ids = batch.pop("example_ids", [f"probe-{count + row + 1}" for row in range(rows)])
             self._batches.append((batch, ids))
             count += rows
@@ -183,7 +184,7 @@ class ProbeRunner:
             return [[int(token) for token in row] for row in method(batch)]
         if not method:
             return None
-        targets = _labels(batch) != self._spec.ignore_index
+        targets = labels_of(batch) != self._spec.ignore_index
         if "labels" in batch and "loss_mask" in batch:
             targets &= batch["loss_mask"].bool()
         if self._spec.task == "causal" and not ("labels" in batch and self._spec.shift):
@@ -196,7 +197,3 @@ class ProbeRunner:
             pad_id=self._pad_id,
             limit=self._probes.max_new_tokens,
         )
-
-
-def _labels(batch: Batch) -> Tensor:
-    return batch["labels"] if "labels" in batch else batch["shift_labels"]

@@ -24,6 +24,7 @@ _USUAL_NAMES = {
 }
 _LANGUAGE = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}|__[a-z]{2,3}__|>>\w+<<")
 _WHISPER_LANGUAGE = re.compile(r"<\|[a-z]{2,3}\|>")
+_TEXT = -1  # stands for the tokens of a text
 
 
 @dataclass
@@ -132,13 +133,8 @@ def _from_backend(backend: Any) -> Side:
         side.roles["unk"] = [backend.token_to_id(unknown)]
     side.facts = {"class": type(backend).__name__, "scheme": side.scheme.name}
     with suppress(Exception):  # a vocabulary without an unknown token may fail to encode this
-        attended = [_attended(backend.encode("a", add_special_tokens=x)) for x in (False, True)]
-        side.facts |= _affixes(*attended)
+        side.facts |= _affixes(_encoded(backend))
     return side
-
-
-def _attended(encoding: Any) -> list[int]:
-    return [i for i, real in zip(encoding.ids, encoding.attention_mask, strict=True) if real]
 
 
 def _backend_scheme(backend: Any, pieces: dict[int, str], added: set[int]) -> Scheme:
@@ -190,7 +186,12 @@ def _settings(tokenizer: Any, is_target: bool) -> dict[str, Any]:
     # These are extras, and tokenizers and templates fail in ways of their own.
     with suppress(Exception):
         # Encoding through the wrapper would reset the padding and truncation of its backend.
-        facts |= _affixes([-1], _with_special_tokens(tokenizer))
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        facts |= _affixes(
+            tokenizer.build_inputs_with_special_tokens([_TEXT])
+            if backend is None
+            else _encoded(backend)
+        )
     with suppress(Exception):
         if is_target and tokenizer.chat_template:
             facts["chat_samples"] = chat_samples(tokenizer)
@@ -198,19 +199,14 @@ def _settings(tokenizer: Any, is_target: bool) -> dict[str, Any]:
     return facts
 
 
-def _with_special_tokens(tokenizer: Any) -> list[int]:
-    """What encoding makes of a text, with -1 standing for the text."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is None:
-        return list(tokenizer.build_inputs_with_special_tokens([-1]))
+def _encoded(backend: Any) -> list[int]:
+    """The ids of a short text without padding, and with `_TEXT` in place of the text's own."""
     encoding = backend.encode("a")
     marks = zip(encoding.ids, encoding.sequence_ids, encoding.attention_mask, strict=True)
-    ids = [index if sequence is None else -1 for index, sequence, real in marks if real]
-    return [index for at, index in enumerate(ids) if index != -1 or at == ids.index(-1)]
+    return [index if sequence is None else _TEXT for index, sequence, real in marks if real]
 
 
-def _affixes(bare: list[int], full: list[int]) -> dict[str, list[int]]:
-    for start in range(len(full) - len(bare) + 1):
-        if bare and full[start : start + len(bare)] == bare:
-            return {"prefix_ids": full[:start], "suffix_ids": full[start + len(bare) :]}
-    return {}
+def _affixes(ids: list[int]) -> dict[str, list[int]]:
+    """The special tokens that encoding puts before and after a text."""
+    start = ids.index(_TEXT)
+    return {"prefix_ids": ids[:start], "suffix_ids": ids[start + ids.count(_TEXT) :]}
