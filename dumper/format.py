@@ -20,9 +20,6 @@ VERSION = 1
 # Every file's Parquet footer holds a `Footer`, as JSON, under this key.
 FOOTER_KEY = "ranklens"
 
-Kind = Literal[
-    "header", "vocabulary", "records", "steps", "outcomes", "tensors", "gradients", "audit"
-]
 # Those of language models, whose labels are tokens.
 Task = Literal["seq2seq", "causal", "masked"]
 TASKS: tuple[str, ...] = get_args(Task)

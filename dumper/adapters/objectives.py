@@ -47,9 +47,8 @@ class Objective:
 
     def has_targets(self, inputs: Any) -> bool:
         """Whether an evaluation batch has anything to record."""
-        return (
-            not self.is_supervised or inputs.get("labels") is not None or "shift_labels" in inputs
-        )
+        has_labels = inputs.get("labels") is not None or "shift_labels" in inputs
+        return has_labels or not self.is_supervised
 
     @contextmanager
     def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
@@ -132,10 +131,8 @@ class Reward(Objective):
 
     def _generate(self, generate: Method, rows: Any, *args: Any, **kwargs: Any) -> Any:
         batch = generate(rows, *args, **kwargs)
-        try:
+        with self._reporter.catching("rewards", "read the trainer's rewards"):
             batch |= {_CARRIED + name: value for name, value in self._columns_of(rows).items()}
-        except Exception as error:
-            self._reporter.fail("rewards", "could not read the trainer's rewards", error)
         self._scored = None
         return batch
 

@@ -108,11 +108,9 @@ class Alignment:
         if loss is None or isinstance(logits, MissingLogits):
             return rows.spec
         self._tried_padding.add(_padding_label(rows))
-        try:
-            found = _find_spec(rows, logits, loss, divisors) or rows.spec
-        except Exception as error:
-            self._reporter.fail("alignment", "could not compare the loss with the logits", error)
-            return rows.spec
+        found = rows.spec
+        with self._reporter.catching("alignment", "compare the loss with the logits"):
+            found = _find_spec(rows, logits, loss, divisors) or found
         if found.ignore_index >= 0 and found.ignore_index != self.spec.ignore_index:
             self._ignored_padding = found.ignore_index
         return found

@@ -15,6 +15,7 @@ from dumper.capture.host_batch import HostBatch
 from dumper.capture.logits import LazyLogits
 from dumper.capture.ranking import Targets, head_rows, upload
 from dumper.capture.snapshot import Snapshot
+from dumper.errors import Reporter
 
 _POSITIONS = 2_048
 _POSITIONS_BY_HEAD = 192  # each costs four products with the head's weight
@@ -31,7 +32,7 @@ def watch_gradient(
     targets: Targets,
     kept_rows: int | None,
     done: Callable[[Table], None],
-    fail: Callable[[Exception], None],
+    reporter: Reporter,
 ) -> None:
     """Call `done` with a row of the gradients table, if a gradient ever arrives."""
     lazy = logits if isinstance(logits, LazyLogits) else None
@@ -49,12 +50,9 @@ def watch_gradient(
         gradient = gradients[slot]
         if gradient is None or gradient.shape != shape or hasattr(gradient, "to_local"):
             return
-        try:
-            with torch.no_grad():
-                found = _by_head(lazy, gradient, *index) if lazy else _by_logits(gradient, *index)
+        with reporter.catching("gradient", "read the gradient of the loss"), torch.no_grad():
+            found = _by_head(lazy, gradient, *index) if lazy else _by_logits(gradient, *index)
             done(partial(_row, declared, Snapshot(found)))
-        except Exception as error:
-            fail(error)
 
     if node is not None and len(index[0]):
         node.register_prehook(read)

@@ -7,6 +7,7 @@ back the given states. The real model is not touched, and none of its hooks fire
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -29,20 +30,17 @@ def catch_gathered(model: Any, caught: Callable[[Tensor], None]) -> Callable[[],
     """
     layer = model.get_output_embeddings() if backbones(model) else None
     weights = [] if layer is None else [w for w in layer.parameters() if hasattr(w, "ds_id")]
-    originals = [weight.partition for weight in weights]
 
     def partition(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         for weight in filter(_is_gathered, weights):
             caught(weight)
         return original(*args, **kwargs)
 
-    def undo() -> None:
-        for weight, original in zip(weights, originals, strict=True):
-            weight.partition = original
-
-    for weight, original in zip(weights, originals, strict=True):
-        weight.partition = partial(partition, original)
-    return undo
+    undo = ExitStack()
+    for weight in weights:
+        undo.callback(setattr, weight, "partition", weight.partition)
+        weight.partition = partial(partition, weight.partition)
+    return undo.close
 
 
 def _is_gathered(weight: Any) -> bool:

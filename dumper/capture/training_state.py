@@ -84,7 +84,7 @@ class TrainingState:
                 targets,
                 call.kept_rows,
                 lambda rows: self._writer.add(Measurement("gradients", step, micro_batch, rows)),
-                partial(self._reporter.fail, "gradient", "could not read the gradient of the loss"),
+                self._reporter,
             )
 
     def flush(self) -> None:

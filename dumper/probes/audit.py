@@ -174,10 +174,8 @@ class _Experiments:
         time_major = side is not None and side.time_major
         if output.shape[:2] == (length, size) and (size != length or time_major):
             output = output.transpose(0, 1)
-        if len(output) != size or output.shape[1] not in (
-            length,
-            length + virtual_tokens(self._replayer.model),
-        ):
+        virtual = virtual_tokens(self._replayer.model)
+        if len(output) != size or output.shape[1] not in (length, length + virtual):
             raise CannotAudit("no-output")
         return output[:, -length:]
 

@@ -48,8 +48,7 @@ class Vocabulary:
         self.target, self.source = target, source
         self.pad, self.source_pad = _pad(target), _pad(source or target)
         rows = [*_rows("target", target), *(_rows("source", source) if source else ())]
-        columns = [list(column) for column in zip(*rows, strict=True)]
-        columns += [[None] * len(rows)] * (len(VOCABULARY) - len(columns))
+        columns = [[row[at] for row in rows] for at in range(len(VOCABULARY))]
         self.table = pa.table(columns, schema=VOCABULARY)
         pieces = "\0".join(f"{row[1]} {row[2]}" for row in rows if row[2] is not None)
         self.digest = hashlib.sha256(pieces.encode()).hexdigest()

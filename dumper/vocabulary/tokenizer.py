@@ -187,11 +187,8 @@ def _settings(tokenizer: Any, is_target: bool) -> dict[str, Any]:
     with suppress(Exception):
         # Encoding through the wrapper would reset the padding and truncation of its backend.
         backend = getattr(tokenizer, "backend_tokenizer", None)
-        facts |= _affixes(
-            tokenizer.build_inputs_with_special_tokens([_TEXT])
-            if backend is None
-            else _encoded(backend)
-        )
+        ids = _encoded(backend) if backend else tokenizer.build_inputs_with_special_tokens([_TEXT])
+        facts |= _affixes(ids)
     with suppress(Exception):
         if is_target and tokenizer.chat_template:
             facts["chat_samples"] = chat_samples(tokenizer)
