@@ -1,5 +1,6 @@
 """Read an optimizer's state on every step, without waiting for a device."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -123,14 +124,20 @@ def _gradient_norm(gradients: list[Tensor]) -> dict[str, Tensor]:
     if not gradients:
         return {}
     sharded = any(hasattr(gradient, "to_local") for gradient in gradients)
-    norms = [norm.float() for norm in torch._foreach_norm(list(map(local_shard, gradients)))]
-    return {fmt.GRAD_NORM_LOCAL if sharded else fmt.GRAD_NORM_CLIPPED: _stack(norms).norm()}
+    by_device = defaultdict(list)
+    for part in map(local_shard, gradients):
+        by_device[part.device].append(part)
+    norms = [
+        torch.stack([norm.float() for norm in torch._foreach_norm(parts)])
+        for parts in by_device.values()
+    ]
+    return {fmt.GRAD_NORM_LOCAL if sharded else fmt.GRAD_NORM_CLIPPED: _joined(norms).norm()}
 
 
-def _stack(numbers: list[Tensor]) -> Tensor:
-    """Stack on an accelerator, if one holds any: a copy to the CPU would have to be waited for."""
+def _joined(numbers: list[Tensor]) -> Tensor:
+    """Join on an accelerator, if one holds any: a copy to the CPU would have to be waited for."""
     device = min({item.device for item in numbers}, key=lambda device: device.type == "cpu")
-    return torch.stack([item.to(device, non_blocking=True) for item in numbers])
+    return torch.hstack([item.to(device, non_blocking=True) for item in numbers])
 
 
 def bit_sum(tensor: Tensor) -> Tensor | None:
@@ -146,4 +153,4 @@ def fingerprint(parameters: Iterable[Tensor]) -> Tensor | None:
     """One number that changes when any trainable parameter does."""
     found = (bit_sum(parameter) for parameter in parameters if parameter.requires_grad)
     sums = [item for item in found if item is not None]
-    return _stack(sums).sum() if sums else None
+    return _joined(sums).sum() if sums else None

@@ -47,7 +47,7 @@ class _Handler:
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         # A later handler that calls this one has taken over the decision to exit.
-        fatal = signal.getsignal(number) is self and self.previous is signal.SIG_DFL
+        fatal = self.previous is signal.SIG_DFL and signal.getsignal(number) is self
         for flush in list(_flushes):
             flush(stopping=fatal, abrupt=True)
         if callable(self.previous):
