@@ -1,5 +1,6 @@
 import math
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dumper.capture import ranking as capture
-from dumper.capture.logits import LazyLogits
+from dumper.capture.logits import LazyLogits, logits_of, loss_of
 from dumper.capture.ranking import score
 from dumper.writing.tables import rounded
 
@@ -110,3 +111,18 @@ def test_no_temporary_is_as_large_as_the_logits(view, monkeypatch):
 def test_rounding_keeps_its_promise(values):
     stored = rounded(np.array(values, np.float32), 7, 7)
     assert stored.tolist() == pytest.approx(values, abs=0.005, rel=0.005, nan_ok=True)
+
+
+def test_the_logits_and_the_loss_are_found_in_any_output():
+    logits, loss = torch.zeros(2, 3, 5), torch.tensor(1.0)
+    outputs = [
+        {"logits": logits, "loss": loss},
+        SimpleNamespace(logits=logits, loss=loss),
+        (logits, loss),
+        (loss, logits, torch.ones(2, 3, 8)),
+        (loss, torch.tensor(0.1), logits),
+    ]
+    for output in outputs:
+        assert logits_of(output) is logits
+        assert loss_of(output) is loss
+    assert logits_of({"logits": torch.empty(0), "loss": loss}) is None
