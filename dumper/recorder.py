@@ -30,11 +30,11 @@ from dumper.capture.logits import (
 from dumper.capture.ranking import Targets, check_labels, score_targets
 from dumper.capture.schedule import Schedule, SpikeDetector
 from dumper.capture.snapshot import Measurement, Snapshot, take_scalars
-from dumper.capture.training_state import TrainingState
 from dumper.errors import Reporter
 from dumper.guard import Guard, OnFault
 from dumper.probes.audit import Audit
 from dumper.probes.runner import ProbeRunner
+from dumper.training_state import TrainingState
 from dumper.vocabulary.table import SpecialIds, Vocabulary
 from dumper.writing.publisher import make_header
 from dumper.writing.storage import open_storage
