@@ -11,7 +11,7 @@ from analyze.cli.model_options import Model, model_options, open_data
 from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.errors import RanklensError
 from analyze.progress import tell, warn
-from reports.locale import Phrase, current_language, tr
+from reports.locale import Phrase, tr
 
 if TYPE_CHECKING:
     import polars as pl
@@ -171,7 +171,7 @@ def _show(pairs: "pl.DataFrame") -> None:
     from analyze.report.sections.synonyms import pairs_table
     from reports.terminal import print_blocks
 
-    print_blocks([pairs_table(pairs.head(_TERMINAL_PAIRS))], language=current_language())
+    print_blocks([pairs_table(pairs.head(_TERMINAL_PAIRS))])
     if pairs.height > _TERMINAL_PAIRS:
         tell(tr("These are the best {count}. Use -o FILE to write all.", count=_TERMINAL_PAIRS))
 
