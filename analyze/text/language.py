@@ -1,4 +1,7 @@
-"""Language detection, and the lemmas, stems and function words of each language."""
+"""Language detection, and the lemmas, stems and function words of each language.
+
+Every simplemma call passes `low_memory`. One without it would load a second, larger dictionary.
+"""
 
 import re
 import unicodedata
@@ -65,7 +68,7 @@ class Language:
             return False
         import simplemma
 
-        return simplemma.is_known(word, self.code)
+        return simplemma.is_known(word, self.code, low_memory=True)
 
     def is_listed_name(self, word: str) -> bool:
         """Whether the lemmatizer capitalizes a lower-case word, as it does "boston"."""
@@ -73,7 +76,7 @@ class Language:
             return False
         import simplemma
 
-        return simplemma.lemmatize(word, self.code)[0].isupper()
+        return simplemma.lemmatize(word, self.code, low_memory=True)[0].isupper()
 
     def is_function_word(self, word: str) -> bool:
         """Pronouns, articles, auxiliaries, prepositions, negations and number words."""
@@ -106,7 +109,7 @@ def _lemma(word: str, code: str) -> str:
         return _english_lemma(word)
     import simplemma
 
-    lemma = simplemma.lemmatize(word, code)
+    lemma = simplemma.lemmatize(word, code, low_memory=True)
     # German present participles, such as "spannend", are used as adjectives.
     participle = code == "de" and lemma.endswith("n") and word.lower().startswith(f"{lemma}d")
     return f"{lemma}d" if participle else lemma
