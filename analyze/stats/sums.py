@@ -106,7 +106,9 @@ class RankSums(Job):
         spikes = frame.select("step", "reason").filter(reason=SPIKE).select("step").unique()
         whole = frame.filter(pl.col("reason") == SCHEDULED, pl.col("position").list.len() > 0)
         records = whole.select(
-            *("split", "step", "training", point(self.origin), *finest_stage(self.origin)),
+            pl.col("split", "step", "training"),
+            point(self.origin),
+            *finest_stage(self.origin),
             targets=pl.col("position").list.len().cast(pl.Int64),
         )
         # Targets are grouped by small codes: splits' names would cost more than the sums do.

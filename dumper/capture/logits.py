@@ -37,7 +37,8 @@ def logits_of(output: Any) -> Tensor | None:
     if isinstance(output, Mapping):
         found = [output.get("logits")]
     elif isinstance(output, tuple | list) and not hasattr(output, "logits"):
-        found = list(output)  # losses may come first
+        # A loss may come first, also one for each token.
+        found = [item for item in output[:2] if getattr(item, "ndim", 0) == 3] + list(output)
     else:
         found = [getattr(output, "logits", output)]
     return next((item for item in found if isinstance(item, Tensor) and item.ndim > 1), None)

@@ -126,3 +126,10 @@ def test_the_logits_and_the_loss_are_found_in_any_output():
         assert logits_of(output) is logits
         assert loss_of(output) is loss
     assert logits_of({"logits": torch.empty(0), "loss": loss}) is None
+
+
+def test_the_logits_of_a_tuple_are_not_a_loss_for_each_token():
+    logits, losses = torch.zeros(2, 3, 5), torch.zeros(2, 3)
+    assert logits_of((losses, logits)) is logits
+    classes = torch.zeros(2, 4)
+    assert logits_of((losses.mean(), classes, torch.zeros(2, 3, 8))) is classes
