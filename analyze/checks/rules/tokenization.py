@@ -12,7 +12,7 @@ import polars as pl
 from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import find_extent
 from analyze.checks.findings import Side
-from analyze.checks.rule import Detection, Marks, check, in_rows
+from analyze.checks.rule import Detection, Marks, check, in_rows, marked
 from analyze.dump.ragged import Ragged, look_up
 from analyze.examples.rows import Row
 from reports.locale import tr
@@ -49,9 +49,7 @@ def _outside_vocabulary(evidence: Evidence) -> Detection | None:
     if len(outside) < 10:
         return None
     message = tr("The examples contain ids that this tokenizer does not have.")
-    return in_rows(
-        evidence.rows, lambda r: {"text": at} if (at := r.find(outside)) else None, message
-    )
+    return in_rows(evidence.rows, lambda row: marked(row.find(outside)), message)
 
 
 def _unmerged_tokens(evidence: Evidence) -> Detection | None:
@@ -83,7 +81,7 @@ def _unmerged_tokens(evidence: Evidence) -> Detection | None:
         places[rows[number]] += [rows[number].start + index - 1, rows[number].start + index]
     return in_rows(
         rows,
-        lambda row: {"text": places[row]} if row in places else None,
+        lambda row: marked(places[row]),
         tr(
             "Words are split into tokens that this tokenizer would have merged, so another "
             "tokenizer seems to have made the ids. BPE dropout has the same effect."

@@ -4,7 +4,7 @@ import numpy as np
 
 from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import find_extent, significance
-from analyze.checks.rule import Detection, Marks, check, in_rows
+from analyze.checks.rule import Detection, Marks, check, in_rows, marked
 from analyze.dump.ragged import Ragged
 from analyze.examples.rows import Row
 from reports.locale import tr
@@ -42,7 +42,7 @@ def attention_mask_wrong(evidence: Evidence) -> Detection | None:
             for at in hidden
             if ids[at] in roles.stops and mask[at - 1] and mask[at + 1 : at + 2] != [False]
         ]
-        return {"input": text or stops} if text or stops else None
+        return marked(text or stops, "input")
 
     def visible_padding(row: Row) -> Marks | None:
         ids, mask, (start, end) = row.inputs, row.mask or [], bounds[row]
