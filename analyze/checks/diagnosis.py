@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from analyze.checks.catalog import (
     ABOUT_TRAINING,
@@ -167,8 +167,8 @@ def _fold(found: dict[str, Detection]) -> dict[str, list[str]]:
     if UNEXPLAINED in causes:
         others = (code for code in causes if code not in (UNEXPLAINED, *RESULT_CODES))
         step = found[UNEXPLAINED].spread.first_step
-        if cause := next((code for code in others if _accounts_for(code, found[code], step)), ""):
-            causes[cause] += [UNEXPLAINED, *causes.pop(UNEXPLAINED)]
+        if code := next((code for code in others if _accounts_for(code, found[code], step)), ""):
+            causes[code] += [UNEXPLAINED, *causes.pop(UNEXPLAINED)]
     return causes
 
 
@@ -192,9 +192,14 @@ def _explains(cause: Detection, symptom: Detection) -> bool:
 
 
 def _finding(evidence: Evidence, check: Check, found: Detection, symptoms: list[str]) -> Finding:
-    fix = Fix.of(found.fix or check.fix).worded_for(evidence.trainer)
     return Finding(
-        check.code, found.severity, found.title or check.title, found.message, fix,
-        found.confirmed, *astuple(found.spread),
-        excerpt(evidence, found.row, found.marks) if found.row else None, tuple(symptoms),
-    )  # fmt: skip
+        code=check.code,
+        severity=found.severity,
+        title=found.title or check.title,
+        message=found.message,
+        fix=Fix.of(found.fix or check.fix).worded_for(evidence.trainer),
+        confirmed=found.confirmed,
+        example=excerpt(evidence, found.row, found.marks) if found.row else None,
+        symptoms=tuple(symptoms),
+        **vars(found.spread),
+    )

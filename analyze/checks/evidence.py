@@ -101,7 +101,7 @@ class Evidence(Rows):
             condition: It may use the table's columns, and `row`.
             split: The split to look in.
         """
-        key, numbers = [*BATCH_COLUMNS, "row"], set()
+        key, numbers = [*BATCH_COLUMNS, "row"], set[int]()
         sampled = self._records_of(split).select(key).with_row_index("number")
         for frame in self.dump.read(kind, columns):
             joined = sampled.join(frame, [name for name in key if name in frame.columns])
