@@ -123,8 +123,8 @@ def loss_mask_misplaced(evidence: Evidence) -> Detection | None:
     if found := _masked_by_id(evidence, rows):
         return found
     if evidence.template and evidence.has_dialogue:
-        sure = evidence.template.is_certain
-        return in_rows(rows, _differs_from_turns, message, confirmed=sure, floor=0.02)
+        sure, find = evidence.template.is_certain, partial(_differs_from_turns, evidence)
+        return in_rows(rows, find, message, confirmed=sure, floor=0.02)
     if found := in_rows(rows, partial(_ends_early, evidence), message, floor=0.02):
         return found
     if not evidence.has_prompts or evidence.is_stream:
@@ -175,7 +175,7 @@ def _masked_by_id(evidence: Evidence, rows: list[Row]) -> Detection | None:
     )
 
 
-def _differs_from_turns(row: Row) -> Marks | None:
+def _differs_from_turns(evidence: Evidence, row: Row) -> Marks | None:
     turns, supervised = row.dialogue, row.supervised
     for turn in row.turns:
         labelled = _labelled(row, turn.words) if turn.role == "system" else []
@@ -194,6 +194,10 @@ def _differs_from_turns(row: Row) -> Marks | None:
             before = "".join(row.spans[turn.header.start - row.start : labelled[0] - row.start])
             if missed[-1] > labelled[0] or not before.rstrip().endswith("think>"):
                 return {"text": missed}
+        elif turn.end < row.end and row.tokens[turn.end] not in evidence.roles.pads:
+            one_early = supervised[words[0] - 1] and not supervised[words[0] - 2]
+            if one_early and not supervised[turn.end]:
+                return {"text": [words[0] - 1, turn.end]}
     return None
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from analyze.checks import gradients
 from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import extent_of
 from analyze.checks.findings import Severity
@@ -44,7 +45,8 @@ def not_logits(evidence: Evidence) -> Outcome:
     used_as_logits = has_loss and np.median(loss_error(evidence.batches)) < 0.01
     zero_to_one = (low >= 0) & (high <= 1) & (high > low)
     if (hits := zero_to_one & (np.abs(total - 1) < 0.02)).mean() > 0.5:
-        if used_as_logits and np.nanmax(np.abs(loss - nll)) < 1e-3:
+        exact = used_as_logits and np.nanmax(np.abs(loss - nll)) < 1e-3
+        if exact or _has_cross_entropy_gradient(evidence):
             message = tr(
                 "The model outputs probabilities, and the loss applies a second softmax to them. "
                 "The loss can never fall more than 1 below its initial value."
@@ -85,6 +87,14 @@ def _is_scaled_nll(loss: np.ndarray, nll: np.ndarray, minus_logit: np.ndarray) -
     ratio = loss / nll
     closer = np.abs(loss - np.median(ratio) * nll).sum() < np.abs(loss - minus_logit).sum()
     return bool(ratio.min() > 0 and (closer or ratio.max() < 1.05 * ratio.min()))
+
+
+def _has_cross_entropy_gradient(evidence: Evidence) -> bool:
+    """Cross-entropy gives every label the same weight. A logarithm gives unlikely labels more."""
+    known = evidence.gradients.filter(gradients.READABLE, gradients.TRAINS_LABEL)
+    weights = pl.col("weights")
+    ranges = known.group_by(gradients.MICRO_BATCH).agg(weights.max() / weights.min())["weights"]
+    return len(known) >= gradients.MIN_TARGETS and bool((ranges < 1.02).all())
 
 
 def _softmax_in_loss(evidence: Evidence) -> Detection | None:

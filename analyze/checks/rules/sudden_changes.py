@@ -149,6 +149,9 @@ def _setting_changes(evidence: Evidence, step: int) -> list[Phrase]:
     changes = []
     if any(abs(later.first_step - step) <= _NEAR for later in evidence.dump.attempts[1:]):
         changes.append(tr("the run is resumed"))
+    evaluated = evidence.row_counts.filter(pl.col("split") != fmt.TRAIN)["first"]
+    if evaluated.is_between(step - _NEAR, step + 1).any():
+        changes.append(tr("the first evaluation runs"))
     names = {fmt.LEARNING_RATE: tr("the learning rate"), fmt.LOSS_SCALE: tr("the loss scale")}
     for scalar, name in names.items():
         near = pl.col("first").is_between(step - _NEAR - 1, step + 1)

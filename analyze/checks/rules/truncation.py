@@ -1,5 +1,6 @@
 """Find prompts, sources and answers that were truncated."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from reports.locale import tr
 
 _SHORT_DOCUMENT = 32  # tokens: a limit this low is not meant for long documents
 _SHORT_SOURCE = 128  # longer sources are often truncated on purpose, as for summaries
+_SENTENCE_END = re.compile(r"[.!?。！？]\W*$")
 _RAISE_MAX_LENGTH = Fix(
     tr("Raise max_length when you tokenize, or remove the examples that do not fit."),
     trl=tr("Raise max_length in SFTConfig, or remove the examples that do not fit."),
@@ -155,6 +157,15 @@ def _sources_truncated(evidence: Evidence) -> Detection | None:
     truncated, limit = _unusual_at_limit(
         rows, lambda row: len(row.source), lambda row: first_word(reversed(row.source))
     )
+    full = {row for row in rows if len(row.source) == limit}
+    if not truncated and len(full) > 0.8 * len(rows):
+        # If nearly all sources are truncated, the targets show how a text should end.
+        unfinished = sum(
+            bool(_SENTENCE_END.search(item.answer)) and not _SENTENCE_END.search(item.prompt)
+            for item in evidence.exchanges
+            if item.row in full and evidence.source_vocabulary.known
+        )
+        truncated = full if 2 * unfinished > len(full) else set()
     message = tr(
         "Sources are truncated at {limit:,} tokens, so the model learns to write about text that "
         "it cannot see.",
