@@ -130,6 +130,10 @@ BROKEN = {
         lambda r: [*turn("system", words(r), True), *exchange(r)],
         "loss-mask-misplaced", "error", "wrongly included",
     ),
+    "a mask that is one token early": (
+        lambda r: [*asked(r), (HEADER[0][:-1], False), ("\n" + words(r), True), (END[0], False)],
+        "loss-mask-misplaced", "error", "wrongly included",
+    ),
     "BOS before the answer": (
         lambda r: [("<s>", False), *asked(r), *turn("assistant", "<s>" + words(r), True)],
         "bos-doubled", "error", "tokenized alone",
