@@ -264,7 +264,8 @@ class SuspectScorer:
         ruled_out[:, foreign] = self.words.native(seen, odds[:, foreign] > _RULED_OUT)
         if self.translates:
             idioms = self.words.idiomatic(seen, odds.max(axis=1) > _RULED_OUT)
-            ruled_out[idioms, :_FITTED] = True
+            ruled_out[idioms | self.words.untranslatable(seen), :_FITTED] = True
+            ruled_out[:, foreign] |= self.words.other_direction(seen, odds[:, foreign] > _RULED_OUT)
         # Length adds to the evidence for a loop, but is none on its own.
         repeats = self.words.expected_repeats(seen) if self.pair_kind == "answers" else 1
         ruled_out[:, reasons.FAULTS.index("loop")] |= signals["loop"] <= np.log(repeats)

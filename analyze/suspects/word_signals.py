@@ -33,6 +33,9 @@ _ASKS_FOR_LANGUAGE = (
     r"(?i)translat|übersetz|tradu|翻[译譯]|[英日韩韓法德俄][文语語]|\b(english|french|german|spanish"
     r"|italian|portuguese|dutch|latin|russian|chinese|japanese|korean|hindi|arabic)\b"
 )
+_ADDRESS = r"(https?://|www\.)[!-~]+|[!-~]+@[!-~]+"
+# Digits and punctuation, with up to three words that have a capital letter.
+_NAME_OR_NUMBER = r"^\P{L}*(\p{Ll}*\p{Lu}\p{Cased}*\P{L}*){0,3}$"
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ class WordBaseline:
         changed = np.zeros(seen.rows, bool)
         rows = may_have_numbers(sources, self.languages[0]).arg_true()
         rows = rows.filter(may_have_numbers(seen.texts[rows], self.languages[1]))
+        # A bare number is more often the answer to a question than a translation.
+        rows = rows.filter(seen.texts[rows].str.contains(r"\p{L}"))
         for row, source, text in zip(rows, sources[rows], seen.texts[rows], strict=True):
             changed[row] = bool(changed_numbers(source, text, self.languages))
         found = {"number": _CERTAIN * changed * seen.decoder.target.known}
@@ -132,6 +137,24 @@ class WordBaseline:
         ):
             if language == "zh":
                 found[rows] |= np.fromiter(map(chinese.is_saying, side.filter(rows)), bool)
+        return found
+
+    def untranslatable(self, seen: Occurrences) -> Array:
+        """Which rows have the same name, number or address on both sides."""
+        source, text = (
+            side.str.replace_all(r"\W", "")
+            for side in (self._without_template(seen.sources), seen.texts)
+        )
+        is_name = seen.texts.str.replace_all(_ADDRESS, "").str.contains(_NAME_OR_NUMBER)
+        return ((source == text) & (text != "") & is_name).to_numpy()
+
+    def other_direction(self, seen: Occurrences, rows: Array) -> Array:
+        """Which of these rows ask for a translation out of the targets' usual language."""
+        found = np.zeros(seen.rows, bool)
+        if self.languages[1] != UNKNOWN and rows.any():
+            prompts = self._without_template(seen.sources).filter(rows)
+            asks = prompts.str.contains(_ASKS_FOR_LANGUAGE).to_numpy()
+            found[rows] = asks & (self._foreignness(prompts) < 0)
         return found
 
     def wrong_numbers(self, seen: Occurrences, rows: Array) -> Array:

@@ -177,3 +177,22 @@ def test_a_sound_idiom_is_no_foreign_language(tmp_path):
     odd = [("Better late than never.", "亡羊补牢。"), ("We like the tea.", "Nous aimons le thé.")]
     found = flagged(record(tmp_path, odd + pairs))
     assert list(found) == [1]
+
+
+def test_names_numbers_and_addresses_need_no_translation(tmp_path):
+    pairs = [(pair.source, pair.target) for pair in generate(400)]
+    copies = [pairs[0][0], "1969", "Anna Karenina", "iPhone 12", "https://example.org/help"]
+    assert list(flagged(record(tmp_path, [(text, text) for text in copies] + pairs))) == [0]
+
+
+def test_other_tasks_among_translations_are_not_judged_as_translations(tmp_path):
+    pairs = [(pair.source, pair.target) for pair in generate(400)]
+    german = "Wir haben gestern keinen einzigen Apfel gekauft."
+    others = [
+        (pairs[0][0], german),
+        ("Translate to German: we did not buy a single apple yesterday.", german),
+        *[(f"Was ist {n} mal 3?", str(3 * n)) for n in range(11, 31)],
+    ]
+    found = flagged(record(tmp_path, others + pairs, "causal"))
+    wrong = [row for row in found if found[row][0] in ("wrong-language", "changed-number")]
+    assert wrong == [0]
