@@ -20,11 +20,11 @@ _PLACEHOLDER = re.compile(
     r"|\[object Object\]|^nan$|^[\[<](placeholder|todo|insert [\w ]{1,30} here)[\]>]$",
     re.IGNORECASE,
 )
-# Only HTML's own tags: <positive> or <tool_call> can be a whole answer.
+# Only HTML's own tags, and <think>: <positive> or <tool_call> can be a whole answer.
 _TAGS = (
     "a|article|b|blockquote|body|br|center|code|div|em|font|footer|h[1-6]|head|header|hr|html|i"
     "|iframe|img|li|meta|o:p|ol|p|pre|script|section|span|strong|style|table|tbody|td|th|thead"
-    "|title|tr|u|ul"
+    "|think|title|tr|u|ul"
 )
 _MARKUP = re.compile(
     rf"</?({_TAGS})(\s[^<>]*)?/?>|<!(--|doctype)[^<>]*>|&(nbsp|#160|#xa0|e[mn]sp);"

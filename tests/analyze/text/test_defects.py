@@ -16,7 +16,7 @@ QUESTION = "When does the shop open?"
         ],
         "markup-only": [
             *("<p></p>", '<div class="a"><br/>&nbsp;</div>', "<!-- answer -->"),
-            *("```python\n```", "![](a.png)", "---\n***"),
+            *("```python\n```", "![](a.png)", "---\n***", "<think>\n\n</think>"),
         ],
         None: [
             *("9", "?", "👍", "None", "<p>At nine.</p>", "<closed>", "**Nine**", "```nine```"),
