@@ -22,7 +22,9 @@ _HAN = "[\u3400-\u9fff]"
 # The commas in "1,2-dichloroethane", "N,N-dimethylformamide" and "2',3'-cGAMP" separate nothing.
 _POSITION = r"(?:\d{1,2}|[NOSopα-ω])['′]*"
 _POSITIONS = rf"(?<![A-Z]-)\b(?:{_POSITION}[,，]){{1,20}}{_POSITION}[-)]"
-_ITEM = re.compile(rf"(?:{_POSITIONS}|\([^()]*\)|[^,;，；])+")
+_ITEM = re.compile(rf"(?:{_POSITIONS}|\([^()]*\)|[^,;，；|])+")
+# The bullet or number of an item, and the quotes or the Chinese full stop around a term.
+_DECORATED = re.compile(r'^(?:[-*•] |\d+[.)] |\d+、)?(?:["“]([^"“”]+)["”]|(.*?))。?$')
 _CHINESE_SEPARATOR = re.compile(rf"、|(?<={_HAN})[\s，；]+(?={_HAN})")
 _TWO_LANGUAGES = re.compile(rf"[a-z]{{3}}[ =:：]+{_HAN}{{2}}|{_HAN}[ =:：]+[A-Za-z][a-z]{{3}}")
 # A line of jieba's dictionary is a word, then its frequency or its part of speech or both.
@@ -90,7 +92,7 @@ def read_terms(path: str | Path) -> tuple[str, ...]:
         cells = [list(c.cells()) for c in _term_columns(columns, table)]
         terms = [term for term in map(tidy, strings(cells)) if term]
         if table.kind == "text":
-            terms = _split_lines(terms)
+            terms = [_DECORATED.sub(r"\1\2", term.strip()) for term in _split_lines(terms)]
         if not table.kind.startswith("JSON"):
             terms = _without_jieba_fields(terms)
             terms = [part for term in terms for part in _CHINESE_SEPARATOR.split(term)]
