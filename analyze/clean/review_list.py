@@ -1,5 +1,6 @@
 """Read a list of suspects that the user reviewed or typed, and find its rows."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ _NAME_COLUMNS = ("example_id", "row", "row_id", "id", "text_hash")  # in order o
 _OTHER_COLUMNS = ("suspect", "reason", "score", "source", "text")
 _ANSWERS = {"yes": True, "y": True, "x": True, "no": False, "n": False, "": False}
 _ANSWERS |= {"是": True, "否": False, "wahr": True, "falsch": False, "vrai": True, "faux": False}
+# Row numbers on one line. "1,234" may be a single number, so it is not split.
+_NUMBERS = re.compile(r"(?!\d{1,3}([, ]\d{3})+$)\d+([\s,;，；、]+\d+)+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,10 @@ def read_entries(path: Path, reasons: Sequence[str]) -> Iterator[Entry]:
     """
     table = read_list(path, _NAME_COLUMNS)
     names, records = [key(name) for name in table.names or ()], table.records
+    if not names and len(records) == 1:
+        number, cells = records[0]
+        if _NUMBERS.fullmatch(line := ",".join(map(_text, cells))):
+            records = [(number, [name]) for name in re.findall(r"\d+", line)]
     # In the file of removed rows, a column has a prefix if the corpus has one of the same name.
     spellings = [(n, key(p + n)) for n in _NAME_COLUMNS + _OTHER_COLUMNS for p in ("", "ranklens_")]
     at = {name: names.index(spelling) for name, spelling in spellings if spelling in names}

@@ -1,7 +1,7 @@
 """Decide which rows to remove, and for what reason."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -59,10 +59,11 @@ class Removal:
 
 @dataclass(frozen=True)
 class Selection:
-    """`removals` are in the order of the file. `unscored` kept rows have no match in the dump."""
+    """What was decided about the rows of a corpus."""
 
-    removals: list[Removal]
-    unscored: int = 0
+    removals: list[Removal]  # in the order of the file
+    unscored: int = 0  # how many kept rows have no match in the dump
+    noted: dict[str, list[int]] = field(default_factory=dict)  # kept refusals and duplicates
 
 
 def rank(dump: Dump, options: CleanOptions) -> pl.DataFrame:
@@ -109,8 +110,15 @@ def select_rows(
     firsts = pl.Series("first", [row.number for row in originals.first_copies])
     del originals
     seen = firsts.is_in(matched["first"].implode())
-    # A row with a thumbs-down in the file is a bad answer on purpose.
-    removals = {r.row.number: r for r in _found_in_file(file, rows, options) if not r.row.known_bad}
+    removals: dict[int, Removal] = {}
+    noted: dict[str, list[int]] = {reason: [] for reason in NOTES}
+    for row, reason in _found_in_file(file, rows):
+        if reason in (options.reasons or DEFECTS):
+            removals.setdefault(row.number, Removal(row, reason))
+        elif reason in NOTES:
+            noted[reason].append(row.number)
+    if dump.task == "seq2seq":
+        del noted[_REFUSAL]  # a translation may well say "I cannot help you."
     remaining = pl.Series([not row.known_bad and row.number not in removals for row in rows])
     copies = firsts.to_frame().with_row_index().filter(remaining)
     ranked = ranked.join(
@@ -126,7 +134,8 @@ def select_rows(
         if options.allows(reason):
             removals[rows[index].number] = Removal(rows[index], reason, name, round(score, 3))
     unscored = sum(rows[index].number not in removals for index in (~seen).arg_true())
-    return Selection([removals[number] for number in sorted(removals)], unscored)
+    kept = {reason: [n for n in numbers if n not in removals] for reason, numbers in noted.items()}
+    return Selection([removals[number] for number in sorted(removals)], unscored, kept)
 
 
 def _match_examples(originals: Originals, examples: pl.DataFrame) -> pl.DataFrame:
@@ -139,25 +148,23 @@ def _match_examples(originals: Originals, examples: pl.DataFrame) -> pl.DataFram
     return matched.filter(pl.col("id").is_unique()).drop_nulls()
 
 
-def _found_in_file(
-    file: CorpusFile, rows: Sequence[Row], options: CleanOptions
-) -> Iterator[Removal]:
+def _found_in_file(file: CorpusFile, rows: Sequence[Row]) -> Iterator[tuple[Row, str]]:
     """The reasons that need no model. They also apply to rows that the dump does not have."""
-    duplicates = _duplicates(file) if _DUPLICATE in options.reasons else set()
+    duplicates = _duplicates(file)
     for row in track(rows, tr("checking the answers")):
+        if row.known_bad:
+            continue  # a row with a thumbs-down in the file is a bad answer on purpose
         prompt, answers = row.source or "", [row.target]
         if row.messages:
             prompt = "\n".join(turn.content for turn in row.messages if turn.role != "assistant")
             turns = (turn for turn in row.messages if turn.role == "assistant" and turn.trained)
             answers = [turn.content for turn in turns if not turn.calls]
         reasons = [answer_defect(prompt, answer) for answer in answers]
-        if _REFUSAL in options.reasons and any(map(is_refusal, answers)):
+        if any(map(is_refusal, answers)):
             reasons.append(_REFUSAL)
         if row.number in duplicates:
             reasons.append(_DUPLICATE)
-        yield from [
-            Removal(row, reason) for reason in reasons if reason and options.allows(reason)
-        ][:1]
+        yield from [(row, reason) for reason in reasons if reason]
 
 
 def _duplicates(file: CorpusFile) -> set[int]:

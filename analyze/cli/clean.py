@@ -142,6 +142,19 @@ def command(
     if counts := Counter(removal.reason for removal in selection.removals).most_common():
         reasons_found = join_list(_count_reason(*count) for count in counts)
         lines.append(tr("Reasons: {reasons}", reasons=reasons_found))
+    lines += [
+        trn(
+            "Kept {n:,} row with the reason {reason}: row {rows}. To remove it, clean the output "
+            "with --reason {reason}.",
+            "Kept {n:,} rows with the reason {reason}, such as rows {rows}. To remove them, clean "
+            "the output with --reason {reason}.",
+            len(numbers),
+            reason=name,
+            rows=join_list(map(str, numbers[:5])),
+        )
+        for name, numbers in selection.noted.items()
+        if numbers
+    ]
     if selection.unscored:
         lines.append(
             trn(

@@ -251,3 +251,17 @@ def test_a_list_has_the_format_of_its_extension(scored, corpus, tmp_path, name):
     starts = {"list.parquet": b"PAR1", "list.json": b"[{", "list.tsv": b"example_id\t"}
     assert (tmp_path / name).read_bytes().startswith(starts[name])
     assert missing(scored, corpus, "--suspects", tmp_path / name) == SPOILED
+
+
+def test_row_numbers_on_one_line(scored, corpus, tmp_path):
+    for name, line in [("a.txt", "3, 5 9"), ("a.txt", "3，5、9"), ("a.csv", "3,5,9")]:
+        (tmp_path / name).write_text(line, "utf-8")
+        assert missing(scored, corpus, "--suspects", tmp_path / name) == (3, 5, 9)
+    (tmp_path / "a.txt").write_text("1,234")
+    result = clean(scored, corpus, "--suspects", tmp_path / "a.txt", "--overwrite")
+    assert "names '1,234', which matches no row" in result.stderr
+
+
+def test_the_duplicates_that_are_kept_are_named(scored, corpus):
+    corpus.write_text("".join([*LINES, LINES[0], LINES[SPOILED[0] - 1]]), "utf-16", newline="")
+    assert "Kept 1 row with the reason duplicate: row 401." in clean(scored, corpus).stdout
