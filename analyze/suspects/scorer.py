@@ -195,10 +195,11 @@ class SuspectScorer:
     def translates(self) -> bool:
         """Whether the targets are translations of their sources, and not answers to them."""
         source, target = self.words.languages
-        if not self.text.paired or UNKNOWN not in (source, target):
-            return self.text.paired and source != target
-        mirrored = (
-            self.signal_weights["length"] > 0.2 and self.signal_weights["target_shortfall"] > 0.8
+        if not self.text.paired or source == target != UNKNOWN:
+            return False
+        # An answer can be in another language too, but its length does not follow its prompt's.
+        mirrored = self.signal_weights["length"] > 0.2 and (
+            UNKNOWN not in (source, target) or self.signal_weights["target_shortfall"] > 0.8
         )
         return mirrored or self.decoder.task == "seq2seq"
 

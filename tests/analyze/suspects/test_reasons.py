@@ -196,3 +196,10 @@ def test_other_tasks_among_translations_are_not_judged_as_translations(tmp_path)
     found = flagged(record(tmp_path, others + pairs, "causal"))
     wrong = [row for row in found if found[row][0] in ("wrong-language", "changed-number")]
     assert wrong == [0]
+
+
+def test_answers_in_another_language_are_not_translations(tmp_path):
+    pairs = [(q, pair.source) for (q, _), pair in zip(chats(300), generate(300), strict=True)]
+    sums = [(f"What is {n} times 3?", f"Das Ergebnis ist {3 * n}.") for n in range(11, 31)]
+    found = flagged(record(tmp_path, sums + pairs, "causal"))
+    assert [row for row in found if row < len(sums)] == []
