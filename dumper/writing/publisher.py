@@ -14,7 +14,14 @@ import torch
 from dumper.capture.host_batch import LabelSpec
 from dumper.format import END_MARKER, FileName, Footer, Header, checksum
 from dumper.vocabulary.table import Vocabulary
-from dumper.writing.runs import JobStart, WriterFolder, claim_folder, process_identity, processes_of
+from dumper.writing.runs import (
+    JobStart,
+    WriterFolder,
+    claim_folder,
+    has_reached,
+    process_identity,
+    processes_of,
+)
 from dumper.writing.storage import FsspecStorage
 from dumper.writing.tables import encode, encode_header
 
@@ -93,6 +100,11 @@ class Publisher:
         """A job that first records step 50 may be a resume, or may record every 50th step."""
         undecided = not self.folder and self._header.first_step > 1 and len(self.start.steps) < 2
         return undecided and self._backlog_bytes() < BACKLOG_BYTES // 4
+
+    def could_hide_steps(self) -> bool:
+        """Whether a job that may not be a resume would replace the steps of an earlier run."""
+        step = self._header.first_step
+        return self.needs_second_step and has_reached(self._storage, step, self._process)
 
     def _backlog_bytes(self) -> int:
         return sum(item.table.nbytes for item in self.backlog)

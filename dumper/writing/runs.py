@@ -24,6 +24,7 @@ import torch.distributed
 
 from dumper.format import (
     CORPUS,
+    TRAIN,
     TRAINING_SPLITS,
     FileName,
     FormatError,
@@ -265,9 +266,26 @@ def _can_resume(storage: FsspecStorage, run: _Run, header: Header, start: JobSta
     if len(start.steps) == 2:
         # A loop that records steps 50, 100, ... (or 49, 99, ...) has started from the beginning.
         previous = start.steps[0] - (start.steps[1] - start.steps[0])
-        done = previous if previous in (-1, 0) else done
+        # The exception is the resume of a loop that records steps 0, 50, 100, ...
+        if previous in (-1, 0):
+            if any(0 < step < start.steps[0] for step in _early_steps(storage, run.name)):
+                return False
+            done = previous
     headers = (_read_header(storage, f"{run.name}/{w}") for w in _writers(storage, run.name))
     return done > _last_step_before(next(filter(None, headers), run.header))
+
+
+def _early_steps(storage: FsspecStorage, run: str) -> list[int]:
+    """The training steps in the run's first files."""
+    files = [file for file in _files(storage, run, 0) if file[1].kind == "steps"]
+    rows = _rows(storage, sorted(files, key=lambda file: file[1].first_step)[:2])
+    return [row["step"] for row in rows if row.get("row_hashes") and row["split"] == TRAIN]
+
+
+def has_reached(storage: FsspecStorage, step: int, process: int) -> bool:
+    """Whether `process` has written `step`, or a later step, in any run of `storage`."""
+    files = (file for run in storage.list() for _, file in _files(storage, run, process))
+    return any(file.last_step >= step for file in files)
 
 
 def _last_step_before(header: Header) -> int:

@@ -259,7 +259,10 @@ class Writer:
         if request or self._steps.is_due() or (has_records and self._monitored):
             self._queue_steps(ended)
         is_due = time.monotonic() >= self._retry_at and not self._publisher.needs_second_step
-        if self._publisher.waiting and (request or is_due):
+        if request:
+            is_urgent = ended or request.abrupt or self._monitored
+            is_due = is_urgent or not self._publisher.could_hide_steps()
+        if self._publisher.waiting and is_due:
             self._unwritten_since = self._unwritten_since or time.monotonic()
             self._publisher.publish()
             # Recreating the folder may itself have lost files.

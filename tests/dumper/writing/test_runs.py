@@ -124,6 +124,8 @@ SPARSE = range(10, 61, 10)
         (range(9, 60, 10), [9, 19]),
         (range(1, 7), [3, 6]),
         (range(7), [2, 5]),
+        (range(7), [3, 6]),
+        (range(0, 61, 10), [30, 60]),
     ],
 )
 def test_a_job_that_starts_from_the_beginning_is_a_new_run(tmp_path, name, first, second):
@@ -152,6 +154,18 @@ def test_a_resume_joins_its_run_however_rarely_it_records(tmp_path, name, first,
     train(tmp_path, second, run=name)
     dump = analyze.load(tmp_path)
     assert (len(dump.runs), len(dump.attempts)) == (1, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*does not resume")
+@pytest.mark.parametrize(("steps", "runs"), [([3, 6], 2), ([3, 4], 1)])
+def test_a_flush_after_the_first_step_does_not_decide_the_run(tmp_path, steps, runs):
+    train(tmp_path, range(1, 9))
+    with Dumper(tmp_path, task="causal", every=1, strict=True) as dump:
+        for step in steps:
+            dump.record(step, *random_batch(1), example_ids=["new"] * 3)
+            dump.flush()
+        assert len(analyze.load(tmp_path).runs) == runs
+        assert tokens(tmp_path).filter(example_id="new")["step"].unique().sort().to_list() == steps
 
 
 @pytest.mark.filterwarnings("ignore:.*does not resume")
