@@ -37,6 +37,7 @@ class Alignment:
         self._given_shift, self._reporter = given_shift, reporter
         self._tried_padding: set[int | None] = {None}
         self._ignored_padding: int | None = None
+        self._masks_padding = False  # whether the loss is multiplied by the attention mask
 
     def measure(
         self,
@@ -80,11 +81,14 @@ class Alignment:
     ) -> bool:
         """Whether this later batch is the first to show padding that the loss ignores."""
         tried = self._tried_padding
-        is_open = self._ignored_padding is None and len(tried) <= _PADDING_TRIES
-        if not is_open or _padding_label(rows) in tried:
+        if self._ignores_padding or len(tried) > _PADDING_TRIES or _padding_label(rows) in tried:
             return False
         self._spec_of_loss(rows, logits, loss)
-        return self._ignored_padding is not None
+        return self._ignores_padding
+
+    @property
+    def _ignores_padding(self) -> bool:
+        return self._masks_padding or self._ignored_padding is not None
 
     def without_padding(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """The batch, with -100 in place of the padding that the loss was found to ignore.
@@ -92,6 +96,10 @@ class Alignment:
         The header cannot be relied on to name that label: it is written at the first batch, which
         may have padding in one process and none in another.
         """
+        mask, labels = tensors.get("attention_mask"), tensors.get("labels")
+        if self._masks_padding and mask is not None and labels is not None:
+            padding = mask.to(labels.device, non_blocking=labels.is_cuda) == 0
+            return tensors | {"labels": labels.long().masked_fill(padding, IGNORE_INDEX)}
         if self._ignored_padding is None:
             return tensors
         key = "shift_labels" if "shift_labels" in tensors else "labels"
@@ -108,12 +116,13 @@ class Alignment:
         if loss is None or isinstance(logits, MissingLogits):
             return rows.spec
         self._tried_padding.add(_padding_label(rows))
-        found = rows.spec
+        found = rows
         with self._reporter.catching("alignment", "compare the loss with the logits"):
-            found = _find_spec(rows, logits, loss, divisors) or found
-        if found.ignore_index >= 0 and found.ignore_index != self.spec.ignore_index:
-            self._ignored_padding = found.ignore_index
-        return found
+            found = _find_candidate(rows, logits, loss, divisors) or found
+        self._masks_padding = "loss_mask" in found.arrays and "loss_mask" not in rows.arrays
+        if 0 <= found.spec.ignore_index != self.spec.ignore_index:
+            self._ignored_padding = found.spec.ignore_index
+        return found.spec
 
 
 def _with_shift_of_inputs(rows: HostBatch) -> LabelSpec:
@@ -142,13 +151,13 @@ def _padding_label(rows: HostBatch) -> int | None:
     return int(np.bincount(repeated).argmax()) if len(repeated) else None
 
 
-def _find_spec(
+def _find_candidate(
     rows: HostBatch, logits: Tensor | LazyLogits, loss: Tensor | float, divisors: Sequence[float]
-) -> LabelSpec | None:
-    """The spec that the loss uses, or None if that is unclear. The spec of `rows` wins a tie."""
+) -> HostBatch | None:
+    """The batch as the loss reads it, or None if that is unclear. `rows` wins a tie."""
     candidates = _candidates(rows, logits.shape[2])
     if len(candidates) == 1:
-        return candidates[0].spec
+        return candidates[0]
     value = float(local_shard(loss) if isinstance(loss, Tensor) else loss)
     if not math.isfinite(value) or value <= 0:
         return None
@@ -160,13 +169,13 @@ def _find_spec(
         errors.append(_error(value, nll, -uniform[counts].sum(), counts, divisors))
     tolerance, best = _tolerance(value), int(np.argmin(errors))
     if errors[0] <= tolerance < min(errors[1:]):
-        return candidates[0].spec
+        return candidates[0]
     trained = _trained_labels(loss, logits)
     if trained is not None and (found := _by_gradient(candidates, trained, logprobs)):
         return found
     if errors[best] > tolerance:
         return None
-    return candidates[best if errors[0] > 3 * tolerance else 0].spec
+    return candidates[best if errors[0] > 3 * tolerance else 0]
 
 
 def _candidates(rows: HostBatch, width: int) -> list[HostBatch]:
@@ -185,7 +194,20 @@ def _candidates(rows: HostBatch, width: int) -> list[HostBatch]:
         for shift in shifts
         for label in ignored
     ]
+    if _pads_with_a_real_token(rows, padding):
+        found += [rows.under(replace(spec, shift=shift)).attended_only() for shift in shifts]
     return [item for item in found if not (item.labels[item.supervised] >= width).any()] or [rows]
+
+
+def _pads_with_a_real_token(rows: HostBatch, padding: int | None) -> bool:
+    """Whether only the attention mask tells the padding from a label, such as the end token."""
+    mask = rows.arrays.get("attention_mask")
+    if rows.spec.task != "causal" or rows.moved or "loss_mask" in rows.arrays:
+        return False
+    if mask is None or mask.shape != rows.labels.shape:
+        return False
+    is_pad = rows.supervised & (rows.labels == padding)
+    return bool((is_pad & mask)[:, 1:].any() and (is_pad & ~mask)[:, 1:].any())
 
 
 def _label_logprobs(rows: HostBatch, logits: Tensor | LazyLogits) -> tuple[np.ndarray, np.ndarray]:
@@ -273,8 +295,8 @@ def _has_saved_tensor_hooks(node: Node) -> bool:
 
 def _by_gradient(
     candidates: list[HostBatch], trained: np.ndarray, logprobs: np.ndarray
-) -> LabelSpec | None:
-    """The one spec whose targets are the tokens that the gradient raises."""
+) -> HostBatch | None:
+    """The one candidate whose targets are the tokens that the gradient raises."""
     mistakes = []
     for candidate in candidates:
         labels, counts = candidate.aligned(candidate.shift, trained.shape[1])
@@ -284,4 +306,4 @@ def _by_gradient(
         mistakes.append(int(missed.sum() + (~counts & (trained >= 0) & (trained == labels)).sum()))
     best = int(np.argmin(mistakes))
     is_clear = mistakes.count(mistakes[best]) == 1 and 2 * mistakes[best] < (trained >= 0).sum()
-    return candidates[best].spec if is_clear else None
+    return candidates[best] if is_clear else None

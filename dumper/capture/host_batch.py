@@ -43,6 +43,10 @@ class HostBatch:
         """The same batch, read with another spec."""
         return HostBatch(self._given, spec)
 
+    def attended_only(self) -> "HostBatch":
+        """The same batch, with targets only where its `attention_mask` is set."""
+        return HostBatch(self._given | {"loss_mask": self._given["attention_mask"]}, self.spec)
+
     def _unshift(self, shifted: np.ndarray) -> None:
         """Store `shift_labels` as the labels that they stand for."""
         arrays, ignore = self.arrays, self.spec.ignore_index

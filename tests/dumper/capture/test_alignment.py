@@ -98,6 +98,20 @@ def test_the_first_batch_may_have_no_padding(tmp_path, ignored):
     record(tmp_path, batches, entropy, False, ignored)
 
 
+@pytest.mark.parametrize("loss", ["mean", "a float", "an added term"])
+@pytest.mark.parametrize("shifts", [True, False])
+def test_a_loss_may_mask_padding_that_is_also_the_end_token(tmp_path, loss, shifts):
+    batch = batch_of(1, not shifts, PAD)
+    mask = (batch["labels"] == PAD).cumsum(1) <= 1  # the first one ends the text
+    logits, labels = untrained()(batch["input_ids"]), batch["labels"].where(mask, -100)
+    scores, labels = (logits[:, :-1], labels[:, 1:]) if shifts else (logits, labels)
+    with Dumper(tmp_path, task="causal", strict=True) as dumper:
+        value = LOSSES[loss](scores, labels, -100)
+        dumper.record(1, batch | {"attention_mask": mask}, logits, loss=value)
+    found = analyze.load(tmp_path).tokens.sort("row", "position").collect()
+    assert found["label_id"].to_list() == labels[labels >= 0].tolist()
+
+
 @pytest.mark.parametrize("task", ["seq2seq", "masked", "tagging"])
 def test_other_tasks_may_ignore_their_padding(tmp_path, task):
     record(tmp_path, [batch_of(1, ignored=PAD)], entropy, False, PAD, task)
