@@ -36,6 +36,8 @@ SCHEMA = pa.schema(
 _PART_BYTES = 10_000_000  # of the dump
 _SAMPLE_PIECES = 200
 _USEFUL_ACCURACY = 0.5  # top-1, of a model that is still improving
+# A teacher needs this top-1 accuracy, or at most this fraction of the loss of token frequencies.
+_LEAST_ACCURACY, _MOST_LOSS = 0.3, 0.85
 _LEAST_TARGETS = 30  # targets
 _MISALIGNED = ("labels-shifted-twice", "labels-not-shifted")
 
@@ -155,8 +157,9 @@ def _refuse_unlearned(labels: pl.DataFrame) -> None:
     counts = labels["count"].to_numpy()
     if (total := counts.sum()) < _LEAST_TARGETS:
         return
-    nll = float(labels["nll"].sum() / total)
-    if not beats_unigram(counts, nll, labels["hits"].sum() / total):
+    nll, top1 = float(labels["nll"].sum() / total), labels["hits"].sum() / total
+    is_weak = top1 < _LEAST_ACCURACY and nll > _MOST_LOSS * unigram_loss(counts)
+    if is_weak or not beats_unigram(counts, nll, top1):
         raise RanklensError(
             tr(
                 "the model had not learned: its loss in these steps is {loss:.2f}, and guessing by "

@@ -108,6 +108,7 @@ def test_other_maskings_are_not_pooled_and_broken_logits_leave_an_empty_list(tmp
 
 
 def test_a_dump_that_is_pooled_in_parts_gives_the_same_rows(folder, monkeypatch):
+    monkeypatch.setattr(export, "_LEAST_ACCURACY", 0)  # the early steps are weak
     whole = run(folder, "--steps=1:")[1]
     monkeypatch.setattr(export, "_PART_BYTES", 5_000)
     parts = run(folder, "--steps=1:")[1]
@@ -145,6 +146,18 @@ def test_an_untrained_or_copying_model_is_refused(tmp_path, shift, message):
         dump.record(1, {"input_ids": ids, "labels": ids}, logits)
     result = run(tmp_path / "dump")[0]
     assert result.exit_code == 2 and message in result.stderr
+
+
+@pytest.mark.parametrize(("known_rows", "status"), [(2, 2), (8, 0)])
+def test_a_model_that_barely_beats_token_frequencies_is_refused(tmp_path, known_rows, status):
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(4, WIDTH, (16, 24), generator=generator)
+    logits = 0.01 * torch.randn(16, 24, WIDTH, generator=generator)
+    logits[:known_rows] = saying(*ids.roll(-1, 1)[:known_rows].tolist())
+    with open_dumper(tmp_path / "dump", task="causal", shift=True) as dump:
+        dump.record(1, {"input_ids": ids, "labels": ids}, logits)
+    result = run(tmp_path / "dump")[0]
+    assert result.exit_code == status and ("had not learned" in result.stderr) == bool(status)
 
 
 def test_lists_that_repeat_the_labels_are_pointed_out(tmp_path):
