@@ -47,8 +47,9 @@ class Objective:
 
     def has_targets(self, inputs: Any) -> bool:
         """Whether an evaluation batch has anything to record."""
-        has_labels = inputs.get("labels") is not None or "shift_labels" in inputs
-        return has_labels or not self.is_supervised
+        if not self.is_supervised:
+            return True  # GRPO's batch is still a list of prompts
+        return inputs.get("labels") is not None or "shift_labels" in inputs
 
     @contextmanager
     def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
