@@ -210,13 +210,13 @@ def canned_refusals(evidence: Evidence) -> Detection | None:
     or Chinese. Such answers often come from the model that generated the dataset. They can be
     intended, so this is a note.
 
-    Not reported for translations.
+    Not reported for translations, or for text that has no prompt.
     """
     evidence.require_tokenizer()
     refusals: dict[Row, Marks] = {
         item.row: {"text": item.places}
         for item in evidence.exchanges
-        if item.complete and is_refusal(item.answer)
+        if item.complete and item.prompt.strip() and is_refusal(item.answer)
     }
     if refusals and evidence.task == "seq2seq" and evidence.pairs.is_translation:
         return None
