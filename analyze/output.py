@@ -61,7 +61,7 @@ def output_format(path: PathLike, extensions: Sequence[str]) -> str:
     extension = Path(path).suffix.lower()
     if extension in extensions:
         return extension
-    if not extension and (is_stream(path) or Path(path).parent == Path("/dev")):
+    if not extension and takes_any_format(path):
         return extensions[0]
     raise RanklensError(
         tr(
@@ -72,7 +72,12 @@ def output_format(path: PathLike, extensions: Sequence[str]) -> str:
     )
 
 
-def is_stream(path: PathLike) -> bool:
+def takes_any_format(path: PathLike) -> bool:
+    """Whether `path` is a pipe or a device. /dev/stdout counts also when it leads to a file."""
+    return _is_stream(path) or Path(path).parent == Path("/dev")
+
+
+def _is_stream(path: PathLike) -> bool:
     """Whether `path` is a pipe or a device, which is written to and never replaced."""
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
@@ -82,7 +87,7 @@ def atomic_path(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Pat
     """Yield a temporary path to write. It replaces `path` unless the block raises."""
     check_output(path, inputs)
     try:
-        if is_stream(path):
+        if _is_stream(path):
             with tempfile.TemporaryDirectory() as folder:
                 yield Path(folder, "output")
                 with open(Path(folder, "output"), "rb") as source, open(path, "wb") as sink:

@@ -15,7 +15,7 @@ from analyze.corpus.formats.table import Span, Table
 from analyze.corpus.formats.tmx import unit_spans
 from analyze.corpus.reader import CorpusFile
 from analyze.corpus.rows import CorpusError
-from analyze.output import is_stream
+from analyze.output import takes_any_format
 from reports.locale import tr
 
 
@@ -54,7 +54,7 @@ def without(
 def check_name(name: Path, path: Path) -> None:
     """Refuse an output `name` whose extension means another format than that of `path`."""
     new, old = inner_suffix(name), inner_suffix(path)
-    if new == old or path.is_dir() or is_stream(name) or name.parent == Path("/dev"):
+    if new == old or path.is_dir() or takes_any_format(name):
         return
     # Plain text has many extensions, such as the language codes of line-aligned files.
     same = KINDS.get(new, "text") == KINDS.get(old, "text")
