@@ -189,12 +189,13 @@ class _Pass:
         self._remembered: _Result | None = dump._scanned.get(key)
         if self._remembered and self._remembered.files <= files.keys():
             self._read.update(self._remembered.files)
-            self._open.add(self._remembered.frames)
         else:
             self._remembered = None
             if dump.cache and job.on_disk:
                 self._start_from_cache(dump, files)
         self.unread = [file for file in job.files(dump) if file.identity not in self._read]
+        if self._remembered and self.unread:
+            self._open.add(self._remembered.frames)
 
     def _start_from_cache(self, dump: Dump, files: dict[str, DumpFile]) -> None:
         self._cache = Cache(repr((dump._reader, dump.run, dump.header.signature, self.job)))
