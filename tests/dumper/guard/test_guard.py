@@ -161,7 +161,6 @@ def fill_the_disk(monkeypatch):
 @pytest.mark.parametrize("cause", ["No space left", "max_bytes", "could not be recorded"])
 def test_stop_does_not_train_on_when_recording_has_stopped(tmp_path, said, monkeypatch, cause):
     imitate(monkeypatch, f"{READY}input(); input()")
-    monkeypatch.setattr(guard, "OUTAGE_SECONDS", 0)
     options = {"max_bytes": 40_000} if cause == "max_bytes" else {}
     labels = {"input_ids": [[1, 2]], "labels": [[1, 2]]}
     with (
@@ -176,6 +175,9 @@ def test_stop_does_not_train_on_when_recording_has_stopped(tmp_path, said, monke
             else:
                 runs.feed(dump, step, broken=False)
             dump.flush()
+            if step == 3 and cause == "No space left":
+                # Not earlier: with a limit of 0, any write that is under way counts as an outage.
+                monkeypatch.setattr(guard, "OUTAGE_SECONDS", 0)
     assert 1 < step < 29
 
 
