@@ -34,6 +34,9 @@ TRAIN, CORPUS, EVAL = "train", "corpus", "eval"
 # Probes are scored in eval mode and, to measure what dropout costs, in train mode.
 PROBE, PROBE_TRAIN_MODE = "probe", "probe-train-mode"
 TRAINING_SPLITS = (TRAIN, CORPUS)
+# The splits of the default probes: training rows, held-out rows and general prompts.
+GENERAL = "general"
+PROBE_SETS = (TRAIN, EVAL, GENERAL)
 
 # Why a batch was recorded. Only the first belongs in curves.
 SCHEDULED, SPIKE, INTERRUPTED = "scheduled", "spike", "interrupted"
@@ -61,7 +64,7 @@ SKIPPED = "skipped"  # 1 when the scaler skipped the update
 WEIGHTS = "weights_fingerprint"
 DROPPED = "dropped_batches"  # batches lost since the last such value
 
-# When a row of the tensors table was measured.
+# When a row of the tensors table or the probes table was measured.
 START, UPDATE, CLOSE = "start", "update", "close"
 UNREGISTERED = "unregistered"  # names a weight behind the logits that the model does not list
 
@@ -151,6 +154,25 @@ RECORDS = pa.schema(
         optional("contrast_logprob", _FLOATS),  # the label's, without its prompt or source
     ]
 )
+
+# A row per default probe, each time that the probes are scored in eval mode. The weights are those
+# after the update of `step`, or those before an attempt's first update if `moment` is START.
+PROBES = pa.schema(
+    [
+        *RECORDS,
+        ("moment", pa.string()),  # START, UPDATE, or CLOSE for the final weights
+        ("precision", pa.string()),  # the dtype of the forward pass, or "4-bit" or "8-bit"
+        # What a server needs to repeat it. Null where that does not apply, or was not recovered.
+        ("prompt_ids", _IDS),  # the source, or all that comes before the first target
+        ("messages", pa.string()),  # JSON: arguments of `apply_chat_template` that give prompt_ids
+        ("text", pa.string()),  # for other prompts: the text that the tokenizer turns into them
+        ("stop_ids", _IDS),  # the tokens at which generation would have stopped
+        ("accepted", pa.list_(pa.string())),  # a general prompt's right answer has one of these
+    ]
+)
+
+# A row each time that the weights were saved, after the update of `step`.
+CHECKPOINTS = pa.schema([*_CALL, ("path", pa.string())])
 
 # A row per call of `record`, on every step, and one with a null micro_batch per call of `log`.
 STEPS = pa.schema(
@@ -280,6 +302,8 @@ SCHEMAS: dict[str, pa.Schema] = {
     "header": HEADER,
     "vocabulary": VOCABULARY,
     "records": RECORDS,
+    "probes": PROBES,
+    "checkpoints": CHECKPOINTS,
     "steps": STEPS,
     "outcomes": OUTCOMES,
     "tensors": TENSORS,

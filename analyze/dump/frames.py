@@ -30,6 +30,7 @@ TARGET_COLUMNS = (
 )
 _PER_EXAMPLE = ("example_id", "group", "reason", "training")
 _CONTRAST = "contrast_logprob"
+_RANKED_TABLES = ("records", "probes")
 _DERIVED = {"label_id": ("labels", "position", "offset"), "predicted_id": ("topk_ids",)}
 _IDS = pa.list_(pa.int32())
 _BATCH_BYTES = 12_000_000
@@ -38,7 +39,7 @@ _FRAME_BYTES = 96_000_000
 
 
 def arrow_schema(kind: str) -> pa.Schema:
-    derived = [pa.field(name, _IDS) for name in _DERIVED if kind == "records"]
+    derived = [pa.field(name, _IDS) for name in _DERIVED if kind in _RANKED_TABLES]
     return pa.schema([*fmt.SCHEMAS[kind], *derived])
 
 
@@ -174,8 +175,8 @@ def _derive(kind: str, table: pa.Table, wanted: Sequence[str]) -> pa.Table:
     table = table.combine_chunks()
     arrays = {name: table[name].chunk(0) for name in table.schema.names}
     # An experiment of the audit has a row too, but none if it could not run.
-    places = [arrays[name] for name in ("row", "offset") if name in arrays and kind == "records"]
-    if any(place.null_count for place in places):
+    places = [arrays[name] for name in ("row", "offset") if name in arrays]
+    if kind in _RANKED_TABLES and any(place.null_count for place in places):
         raise DamagedFileError(tr("it has examples without a place in their batch"))
     _check_lists(arrays)
     if "label_id" in wanted:
