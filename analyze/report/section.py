@@ -130,3 +130,4 @@ class SectionResult:
     next_step: Text | None = None  # its answer to "What should I do next?"
     urgency: int = 1  # of `next_step`; the highest is listed first
     moments: Sequence[TimelineEvent] = ()
+    featured: Sequence[Block] = ()  # one short example, which the first screen may show
