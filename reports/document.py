@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from reports.locale import Phrase
+from reports.locale import Phrase, tr
 
 Language = str  # one of `reports.locale.languages()`
 Level = Literal["error", "warning", "note", "ok"]
@@ -67,6 +67,13 @@ class Marked:
 
 
 @dataclass(frozen=True)
+class Verbatim:
+    """A prompt or an answer, with its line breaks, tabs and unusual spaces made visible."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class ExampleLink:
     """Opens the example with this key; plain text where the document does not hold it."""
 
@@ -81,7 +88,7 @@ class SectionLink:
     text: Text
 
 
-Span = Text | Code | Piece | Strong | Marked | ExampleLink | SectionLink
+Span = Text | Code | Piece | Strong | Marked | Verbatim | ExampleLink | SectionLink
 # Spans are joined with nothing between them.
 Inline = Span | tuple[Span, ...]
 
@@ -279,19 +286,50 @@ class Section:
     blocks: Sequence[Block]
 
 
-Block = (
-    Paragraph
-    | Bullets
-    | Metrics
-    | Table
-    | Chart
-    | Example
-    | Excerpt
-    | Explorer
-    | Callout
-    | Details
-    | Section
-)
+@dataclass(frozen=True)
+class Columns:
+    """Blocks side by side. They follow each other on a phone, in Markdown and in the terminal."""
+
+    columns: Sequence[Sequence[Block]]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for column in self.columns for block in column]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The reader picks one option, such as a checkpoint. Printed, it shows only `selected`."""
+
+    label: Text
+    options: Sequence[Details]
+    selected: int = 0
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return self.options
+
+    def printed(self) -> list[Block]:
+        """The selected option under its title, for where nobody can choose."""
+        if not self.options:
+            return []
+        option = self.options[self.selected]
+        title = tr("{name}: {value}", name=self.label, value=option.title)
+        return [Paragraph(Strong(title)), *option.blocks]
+
+
+# The blocks that have `blocks`.
+Container = Callout | Details | Section | Columns | Choice
+Block = Paragraph | Bullets | Metrics | Table | Chart | Example | Excerpt | Explorer | Container
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The first screen: one large verdict, and the evidence for it."""
+
+    verdict: Text
+    level: Level = "note"
+    blocks: Sequence[Block] = ()
 
 
 @dataclass(frozen=True)
@@ -315,6 +353,7 @@ class Document:
     language: Language = "en"
     data: Mapping[str, Any] = field(default_factory=dict)  # plain values, for JSON alone
     live: bool = False  # its file will be rewritten, and an open page watches for that
+    overview: Overview | None = None
 
     def __repr__(self) -> str:
         # The fields can run to megabytes.
@@ -341,7 +380,7 @@ def walk(blocks: Sequence[Block]) -> Iterator[Block]:
     """Every block, nested ones too, in reading order."""
     for block in blocks:
         yield block
-        if isinstance(block, Section | Details | Callout):
+        if isinstance(block, Container):
             yield from walk(block.blocks)
 
 
@@ -368,7 +407,7 @@ def links(content: Iterable[Block | Cell]) -> Iterator[Excerpt | ExampleLink]:
                 yield from links(item.items)
             case Table():
                 yield from links(cell for row in item.rows for cell in row)
-            case Section() | Details() | Callout():
+            case Section() | Details() | Callout() | Columns() | Choice():
                 yield from links(item.blocks)
             case tuple():
                 yield from links(item)

@@ -66,6 +66,8 @@ class _Hider:
                 return d.ExampleLink(self.anchor(value.key), self.name(value.text), value.positions)
             case d.Bullets():
                 return d.Bullets([item for item, whole in map(self.try_hide, value.items) if whole])
+            case d.Columns():
+                return d.Columns(list(filter(None, map(self.blocks, value.columns))))
             case d.Table():
                 return self.table(value)
         if is_dataclass(value) and type(value).__module__ == d.__name__:
@@ -134,7 +136,7 @@ class _Hider:
         kept: list[d.Block] = []
         for block in map(self.hide, blocks):
             match block:
-                case d.Paragraph(text="") | d.Bullets(items=[]):
+                case d.Paragraph(text="") | d.Bullets(items=[]) | d.Columns(columns=[]):
                     continue
                 case d.Explorer():
                     kept.append(_MARKS)

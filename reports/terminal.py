@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby
 from typing import TextIO
 
@@ -19,12 +19,20 @@ from reports.shared import example_text
 from reports.shared.charts import downsample
 from reports.shared.labels import word
 from reports.shared.tables import bars, is_numeric, metric_list, printed_rows
-from reports.text import format_number, is_finite, visible, visible_lines, visible_piece
+from reports.text import (
+    format_number,
+    is_finite,
+    visible,
+    visible_lines,
+    visible_piece,
+    visible_spaces,
+)
 
 _PIPE_WIDTH = 120
 _CURVE_POINTS = 32
 _LEVEL_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold", "ok": "bold blue"}
 _SPAN_STYLES: dict[type, str] = {d.Code: "cyan", d.Piece: "cyan", d.Strong: "bold"}
+_SPAN_TEXTS: dict[type, Callable[[str], str]] = {d.Piece: visible_piece, d.Verbatim: visible_spaces}
 _MAX_EXCERPT_TOKENS = 120
 # Both colours are set, so that they read on light and on dark terminals.
 _BAND_STYLES = (
@@ -48,6 +56,8 @@ def print_document(document: d.Document, file: TextIO | None = None) -> None:
     opening: list[d.Block] = [d.Paragraph(d.Strong(document.title))]
     if document.subtitle:
         opening.append(d.Paragraph(document.subtitle, muted=True))
+    if overview := document.overview:
+        opening += [d.Paragraph(d.Strong(overview.verdict)), *overview.blocks]
     for answer in document.answers:
         opening += [d.Paragraph((d.Strong(answer.question), " ", answer.verdict)), *answer.blocks]
     print_blocks([*opening, *document.blocks], document.examples, document.language, file)
@@ -92,8 +102,7 @@ class _Writer:
     def inline(self, inline: d.Inline, style: str = "") -> Text:
         text = Text(style=style, overflow="fold")
         for span in d.spans(inline):
-            content = d.plain(span, self.language)
-            content = visible_piece(content) if isinstance(span, d.Piece) else visible(content)
+            content = _SPAN_TEXTS.get(type(span), visible)(d.plain(span, self.language))
             if isinstance(span, d.Marked):
                 text.append(f"⟦{content}⟧", "bold reverse")
             else:
@@ -114,6 +123,10 @@ class _Writer:
                 yield self.inline(block.title, "bold underline")
             case d.Paragraph():
                 yield self.inline(block.text, "dim" if block.muted else "")
+            case d.Columns():
+                yield from self.nested(block.blocks)
+            case d.Choice():
+                yield from self.nested(block.printed())
             case d.Bullets():
                 yield _grid([(Text("•"), self.inline(item)) for item in block.items], gap=1)
             case d.Metrics():
@@ -137,9 +150,15 @@ class _Writer:
         name = f" [{visible(callout.code)}]" if callout.code else ""
         level = (f"{word(callout.level, self.language)}{name}: ", _LEVEL_STYLES[callout.level])
         yield Text.assemble(level, self.inline(callout.title, "bold"))
-        for block in callout.blocks:
-            nested = self.blocks(block.blocks) if isinstance(block, d.Section | d.Details) else ()
-            yield Padding(Group(*self.block(block), *nested), (0, 0, 0, 2), expand=False)
+        for part in self.nested(callout.blocks):
+            yield Padding(part, (0, 0, 0, 2), expand=False)
+
+    def nested(self, blocks: Sequence[d.Block]) -> Iterator[RenderableType]:
+        """The blocks inside another, with no blank lines between them."""
+        for block in blocks:
+            yield from self.block(block)
+            if isinstance(block, d.Section | d.Details):
+                yield from self.blocks(block.blocks)
 
     def curve(self, series: d.Series, chart: d.Chart) -> tuple[Text, ...]:
         values = [y for y in series.y if is_finite(y)]

@@ -16,6 +16,8 @@ _UNSEEN_IN_PIECE = re.compile(
     "⟨(?:id -?[0-9]+|[0-9A-F]{2}(?: [0-9A-F]{2})+)⟩"  # placeholders, whose spaces are not text
     f"|[{_UNSAFE} \xa0\xad\u061c\u2000-\u200f\u202f\u205f-\u2064\u3000\ufe0f\ufeff]"
 )
+# A single space between words is plain to see. One at the edge of a line or beside another is not.
+_UNSEEN_SPACE = re.compile("^ +| +$| {2,}|[\xa0\xad\u2000-\u200b\u2060\u3000\ufeff]", re.MULTILINE)
 _SYMBOLS = {" ": "␣", "\n": "↵", "\t": "⇥", "\x7f": "␡"}
 
 
@@ -35,6 +37,11 @@ def visible(text: str) -> str:
 def visible_lines(text: str) -> str:
     """Like `visible`, but lines still break after their symbol."""
     return "↵\n".join(map(visible, text.split("\n")))
+
+
+def visible_spaces(text: str) -> str:
+    """Like `visible_lines`, with a symbol for each space that a reader would miss too."""
+    return visible_lines(_UNSEEN_SPACE.sub(lambda match: visible_piece(match[0]), text))
 
 
 def visible_piece(text: str) -> str:

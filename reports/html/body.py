@@ -1,6 +1,7 @@
 """The page's markup. Charts, examples and long tables get a slot that a script fills."""
 
 import html
+import re
 from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import groupby
@@ -11,10 +12,11 @@ from reports import document as d
 from reports.html.data import ExamplePool, chart_data, table_data
 from reports.shared.labels import word
 from reports.shared.tables import cell_text, is_numeric
-from reports.text import format_number, visible, visible_piece
+from reports.text import format_number, visible, visible_piece, visible_spaces
 
 _SIGNS = {"error": "✕", "warning": "!", "note": "i", "ok": "✓"}
 _TAGS: dict[type, str] = {d.Code: "code", d.Strong: "strong", d.Marked: "mark"}
+_WHITESPACE_SYMBOLS = re.compile("[␣↵⇥]+")
 
 
 def _escape(text: str) -> str:
@@ -45,8 +47,16 @@ class Body:
             f'<main><header id="top"><h1>{self.inline(document.title)}</h1>'
             f'<p class="muted">{self.inline(document.subtitle)}</p>'
             f"<noscript><p>{word('no_script', self.language)}</p></noscript>"
+            f"{self.overview(document.overview) if document.overview else ''}"
             f'<div class="answers">{"".join(map(self.answer, document.answers))}</div></header>\n'
             f"{self.blocks(document.blocks, 2)}</main>"
+        )
+
+    def overview(self, overview: d.Overview) -> str:
+        return (
+            f'<div class="overview {overview.level}"><p class="verdict">{self.sign(overview.level)}'
+            f"<span>{self.inline(overview.verdict)}</span></p>"
+            f"{self.blocks(overview.blocks, 2)}</div>"
         )
 
     def answer(self, answer: d.Answer) -> str:
@@ -70,6 +80,9 @@ class Body:
         match span:
             case d.Piece():
                 return f'<code class="piece">{html.escape(visible_piece(text))}</code>'
+            case d.Verbatim():
+                markup = _WHITESPACE_SYMBOLS.sub(r"<i>\g<0></i>", html.escape(visible_spaces(text)))
+                return f'<span class="verbatim">{markup}</span>'
             case d.SectionLink():
                 return f'<a href="#{quote(visible(span.id))}">{_escape(text)}</a>'
             case d.ExampleLink() if span.key in self.keys:
@@ -113,6 +126,11 @@ class Body:
                     f"<details><summary>{self.inline(block.title)}</summary>"
                     f"{self.blocks(block.blocks, depth)}</details>"
                 )
+            case d.Columns():
+                columns = (f"<div>{self.blocks(column, depth)}</div>" for column in block.columns)
+                return f'<div class="columns">{"".join(columns)}</div>'
+            case d.Choice() if block.options:
+                return self.choice(block, depth)
             case d.Example():
                 own = ExamplePool(self.language)
                 own.add(block)
@@ -127,6 +145,17 @@ class Body:
     def slot(self, kind: str, data: dict[str, Any]) -> str:
         self.parts.append(data)
         return f'<div class="{kind}-slot" data-part="{len(self.parts) - 1}"></div>'
+
+    def choice(self, choice: d.Choice, depth: int) -> str:
+        options = panels = ""
+        for index, option in enumerate(choice.options):
+            selected, hidden = (" selected", "") if index == choice.selected else ("", " hidden")
+            options += f"<option{selected}>{self.inline(option.title)}</option>"
+            panels += f"<div{hidden}>{self.blocks(option.blocks, depth)}</div>"
+        return (
+            f'<div class="switch"><label>{self.inline(choice.label)}'
+            f'<select autocomplete="off">{options}</select></label>{panels}</div>'
+        )
 
     def metric(self, metric: d.Metric) -> str:
         value = _escape(format_number(metric.value, metric.format))
@@ -155,7 +184,10 @@ class Body:
     def table(self, table: d.Table) -> str:
         def cell(tag: str, value: d.Cell, column: d.Column) -> str:
             style = ' class="number"' if is_numeric(column) else ""
-            return f"<{tag}{style}>{self.inline(cell_text(value, column))}</{tag}>"
+            content = cell_text(value, column)
+            if any(isinstance(span, d.Verbatim) for span in d.spans(content)):
+                return f'<td class="passage"><div>{self.inline(content)}</div></td>'
+            return f"<{tag}{style}>{self.inline(content)}</{tag}>"
 
         title = f'<p class="table-title">{self.inline(table.title)}</p>' if table.title else ""
         drawn = (isinstance(value, d.Sparkline) for row in table.rows for value in row)

@@ -8,7 +8,14 @@ from typing import Any
 from reports import document as d
 from reports.shared.charts import downsample
 from reports.shared.tables import is_numeric, rank_heights
-from reports.text import format_number, is_finite, visible, visible_lines, visible_piece
+from reports.text import (
+    format_number,
+    is_finite,
+    visible,
+    visible_lines,
+    visible_piece,
+    visible_spaces,
+)
 
 _MAX_CHOICES = 20
 _SPAN_KINDS: dict[type, str] = {d.Code: "code", d.Strong: "strong", d.Marked: "mark"}
@@ -70,6 +77,8 @@ def table_data(table: d.Table, language: d.Language, keys: Collection[str]) -> d
         match item:
             case d.Piece():
                 return ["piece", visible_piece(text)]
+            case d.Verbatim():
+                return ["span.verbatim", visible_spaces(text)]
             case d.SectionLink():
                 return ["section", visible(text), visible(item.id)]
             case d.ExampleLink() if item.key in keys:

@@ -21,10 +21,10 @@ _SLACK_BYTES = 50_000
 # Text, charts and tables may take this fraction of the room that the scripts leave.
 _BODY_FRACTION = 0.6
 
-_STYLES = ("page", "answers", "charts", "tables", "examples", "choices", "explorer")
+_STYLES = ("page", "answers", "panels", "charts", "tables", "examples", "choices", "explorer")
 # In the order in which they use each other. They share one scope.
 _SCRIPTS = (
-    *("base", "place", "tokens", "choices", "cards", "explorer", "tables"),
+    *("base", "place", "tokens", "choices", "cards", "explorer", "tables", "panels"),
     *("axes", "plots", "pointing", "charts", "history", "live", "main"),
 )
 # Whatever a script may try, the page fetches nothing. A live page may frame its own file.

@@ -11,7 +11,7 @@ from reports import document as d
 from reports.shared import example_text
 from reports.shared.labels import word
 from reports.shared.tables import is_numeric, metric_list, printed_rows
-from reports.text import visible, visible_piece
+from reports.text import visible, visible_piece, visible_spaces
 
 _MAX_LINE_TOKENS = 160
 _MAX_TARGETS = 32
@@ -44,12 +44,18 @@ class _Writer:
         self.image_folder = image_folder
         self.images: dict[str, bytes] = {}
         self.examples = {example.key: example for example in document.examples}
-        shown = [b for b in d.walk(document.blocks) if isinstance(b, d.Excerpt | d.Explorer)]
+        blocks = d.walk(
+            [*(document.overview.blocks if document.overview else ()), *document.blocks]
+        )
+        shown = [block for block in blocks if isinstance(block, d.Excerpt | d.Explorer)]
         self.shown = set(d.linked_keys(shown)) & self.examples.keys()
 
     def whole(self) -> Iterator[str]:
         yield f"# {self.inline(self.document.title)}"
         yield line_start(self.inline(self.document.subtitle))
+        if overview := self.document.overview:
+            yield f"## {self.inline(overview.verdict)}"
+            yield from self.blocks(overview.blocks, 3)
         for answer in self.document.answers:
             yield f"### {self.inline(answer.question)}"
             yield self.inline(d.Strong(answer.verdict))
@@ -71,6 +77,8 @@ class _Writer:
                 return code(text, in_table)
             case d.Piece():
                 return code(visible_piece(text), in_table)
+            case d.Verbatim():
+                return escape(visible_spaces(text).replace("\n", ""))
             # Asterisks fail beside punctuation and in Chinese; tags never do.
             case d.Strong() if text:
                 return f"<b>{escape(text)}</b>"
@@ -109,6 +117,10 @@ class _Writer:
                 yield f"<details><summary>{title}</summary>"
                 yield from self.blocks(block.blocks, depth)
                 yield "</details>"
+            case d.Columns():
+                yield from self.blocks(block.blocks, depth)
+            case d.Choice():
+                yield from self.blocks(block.printed(), depth)
             case d.Example():
                 yield from self.example(block)
             case d.Excerpt() if block.key in self.examples:

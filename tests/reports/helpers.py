@@ -6,8 +6,10 @@ from reports.document import (
     Bullets,
     Callout,
     Chart,
+    Choice,
     Code,
     Column,
+    Columns,
     Details,
     Document,
     Event,
@@ -19,6 +21,7 @@ from reports.document import (
     Marked,
     Metric,
     Metrics,
+    Overview,
     Paragraph,
     Piece,
     Score,
@@ -29,6 +32,7 @@ from reports.document import (
     Strong,
     Table,
     Token,
+    Verbatim,
 )
 from reports.locale import tr
 
@@ -141,7 +145,7 @@ def document(language="en"):
 
 def saying(text):
     """A document with this text in every place that takes one."""
-    spans = (text, Code(text), " ", Piece(text), Strong(text), Marked(text))
+    spans = (text, Code(text), " ", Piece(text), Strong(text), Marked(text), Verbatim(text))
     links = (ExampleLink(text, text), SectionLink(text, text))
     line = Line("labels", [scored(text, 1, 0), Token(text, "special", piece=text)], text)
     example = Example(text, text, 1, text, [Line("source", line.tokens), line], 1, text, note=text)
@@ -157,9 +161,16 @@ def saying(text):
         Table([Column(text)], [[spans + links]], text, searchable=True),
         Callout("note", text, [Excerpt(text, [0])], code=text),
         Details(text, [example]),
+        Choice(text, [Details(text, [Columns([[Paragraph(text)]])])]),
         Explorer([text]),
     ]
     answers = [Answer(text, text)]
     return Document(
-        text, [Section(text, text, blocks)], text, answers, [example], data={text: text}
+        text,
+        [Section(text, text, blocks)],
+        text,
+        answers,
+        [example],
+        data={text: text},
+        overview=Overview(text),
     )

@@ -30,6 +30,7 @@ function watchSections() {
 mountExamples();
 mountExplorer();
 mountTables();
+mountSwitches();
 mountCharts();
 watchTokens();
 watchTheme();

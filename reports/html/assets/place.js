@@ -8,7 +8,8 @@ const stateful = new Map();
 // An element's section and number there, which still hold when the sections above have grown.
 function addressOf(element) {
   const scope = element.closest("section[id], header[id]") ?? document.body;
-  const selector = element.matches("[data-part]") ? `.${element.classList[0]}` : element.localName;
+  const hasState = element.matches("[data-part], .switch");
+  const selector = hasState ? `.${element.classList[0]}` : element.localName;
   return [scope.id, selector, [...scope.querySelectorAll(selector)].indexOf(element)];
 }
 

@@ -51,7 +51,7 @@ function fitTable(frame) {
   for (const cell of frame.querySelectorAll("td")) {
     cell.dataset.title = titles[cell.cellIndex];
     // A sentence must not be squeezed into a column of single words.
-    cell.classList.toggle("prose", cell.textContent.length > 30);
+    cell.classList.toggle("prose", !cell.matches(".passage") && cell.textContent.length > 30);
   }
   frame.classList.remove("stacked");
   frame.classList.toggle("stacked", innerWidth < NARROW && frame.scrollWidth > frame.clientWidth);
