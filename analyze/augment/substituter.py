@@ -24,6 +24,7 @@ class Substituter:
         model: A name on the Hugging Face Hub, or a local folder.
         language: The code of the texts' language, such as "de". By default it is detected.
         device: Such as "cpu" or "cuda:1". By default a GPU, if there is one.
+        dtype: "float32", "bfloat16" or "float16". By default as for `analyze score`.
         prefix: The text to put before each source, for a translation model such as T5.
         source_lang: The source language code, for mBART, M2M100 and NLLB.
         target_lang: The target language code, for the same models.
@@ -42,13 +43,18 @@ class Substituter:
         *,
         language: str | None = None,
         device: str | None = None,
+        dtype: str | None = None,
         prefix: str | None = None,
         source_lang: str | None = None,
         target_lang: str | None = None,
     ) -> None:
         self._language = named_language(language) if language else None
         options = ModelOptions(
-            device=device, prefix=prefix, source_lang=source_lang, target_lang=target_lang
+            device=device,
+            dtype=dtype,
+            prefix=prefix,
+            source_lang=source_lang,
+            target_lang=target_lang,
         )
         self._finder = Finder(os.fspath(model), options)
 

@@ -13,6 +13,7 @@ from click.core import ParameterSource
 from analyze.cli.corpus_options import open_for
 from analyze.cli.options import DumpArguments
 from analyze.errors import RanklensError
+from analyze.models.memory import memory_advice
 from analyze.models.options import ScoreOptions
 from reports.locale import tr
 
@@ -22,11 +23,19 @@ if TYPE_CHECKING:
     from analyze.models.substitutes.finder import Finder
 
 Command = Callable[..., Any]
+device_option = click.option(
+    "--device",
+    help="The device to run the model on, such as cpu or cuda:1.  [default: all GPUs, or the CPU]",
+)
+dtype_option = click.option(
+    "--dtype",
+    type=click.Choice(["float32", "bfloat16", "float16"]),
+    help="The precision to run the model in.  [default: float32 on a CPU. On a GPU, float16 if the "
+    "model was saved in it, or else bfloat16 if the GPU supports it]",
+)
 _OPTIONS = {
-    "device": click.option(
-        "--device",
-        help="The model's device, such as cpu or cuda:1.  [default: a GPU if there is one]",
-    ),
+    "device": device_option,
+    "dtype": dtype_option,
     "prefix": click.option(
         "--prefix",
         help="The text to put before each source.  [default: for T5, the matching task prefix]",
@@ -67,7 +76,8 @@ def model_options(help: str | None = None) -> Callable[[Command], Command]:
                 raise RanklensError(
                     tr("a model needs torch and transformers: install ranklens[transformers]")
                 )
-            return function(model=None if model is None else Model(model, settings), **options)
+            with memory_advice():
+                return function(model=None if model is None else Model(model, settings), **options)
 
         command: Command = gathered
         for option in reversed(_OPTIONS.values()):

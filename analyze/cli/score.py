@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from analyze.cli.corpus_options import corpus_options, show_corpus
+from analyze.cli.model_options import device_option, dtype_option
 from analyze.errors import RanklensError
 from analyze.models.options import ScoreOptions
 from analyze.progress import printable, tell, working
@@ -108,10 +109,8 @@ def _groups(file: "CorpusFile", column: str) -> dict[int, str]:
 @_count(
     "--top-k", ScoreOptions.top_k, help="How many predictions to record for each target.", most=1000
 )
-@click.option(
-    "--device",
-    help="The device to run on, such as cpu or cuda:1.  [default: a GPU if there is one]",
-)
+@device_option
+@dtype_option
 def command(
     model: str,
     data: Path,

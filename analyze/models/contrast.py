@@ -17,6 +17,7 @@ from analyze.models.encode import IGNORE, EncodedRow, Ids, encode
 from analyze.models.forward import collate, forward
 from analyze.models.loading import LoadedModel
 from analyze.models.options import ScoreOptions
+from dumper.capture.ranking import score
 from reports.locale import tr
 
 
@@ -51,13 +52,13 @@ class Contrast:
         for first in range(0, len(turns), len(examples)):
             some = turns[first : first + len(examples)]
             batch = [self._alone(examples[row].labels[start:end]) for row, start, end in some]
-            outputs = forward(self.loaded, collate(batch, self.loaded))
-            for logits, (row, start, end) in zip(
-                getattr(outputs, "logits", outputs), some, strict=True
-            ):
-                labels = torch.from_numpy(examples[row].labels[start:end]).to(logits.device).long()
-                scores = logits[skipped : skipped + end - start].float().log_softmax(-1)
-                found[row, start:end] = scores.gather(1, labels[:, None])[:, 0].cpu()
+            logits = forward(self.loaded, collate(batch, self.loaded))
+            for at, (row, start, end) in enumerate(some):
+                labels = examples[row].labels[start:end]
+                positions = np.arange(len(labels)) + skipped
+                pairs = np.stack([labels, labels], 1)
+                scores = score(logits, np.full_like(positions, at), positions, pairs, 1)
+                found[row, start:end] = torch.tensor(scores.logprob)
         return found
 
     def _alone(self, labels: Ids) -> EncodedRow:

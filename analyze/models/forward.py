@@ -1,8 +1,9 @@
 """One batch through the model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -11,6 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 from analyze.models.encode import IGNORE, EncodedRow
 from analyze.models.loading import LoadedModel
 from dumper.capture.logits import LazyLogits
+
+# For each model that has been run: whether its logits are just the output of its head.
+_IS_PLAIN: WeakKeyDictionary[torch.nn.Module, bool] = WeakKeyDictionary()
 
 
 def collate(examples: Sequence[EncodedRow], loaded: LoadedModel) -> dict[str, torch.Tensor]:
@@ -25,20 +29,56 @@ def collate(examples: Sequence[EncodedRow], loaded: LoadedModel) -> dict[str, to
     }
 
 
-def forward(loaded: LoadedModel, batch: dict[str, torch.Tensor]) -> Any:
-    """What `Dumper.record` takes as outputs."""
-    model = loaded.model
-    if loaded.task == "seq2seq":
-        # It makes its decoder's inputs from the labels.
-        return model(**batch)
-    inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
-    if loaded.task == "causal":
-        return model(**inputs).logits
-    masked = batch["labels"] != IGNORE
-    logits, _ = logits_at(model, masked, **inputs)
-    index = masked.flatten().cumsum(0).view_as(masked) - 1
-    shape = (masked.shape[0], masked.shape[1], logits.shape[1])
-    return LazyLogits(shape, lambda rows, positions: logits[index[rows, positions]])
+class _HeadReached(Exception):
+    """Ends a forward pass before the output head. Its argument is the head's input."""
+
+
+def forward(loaded: LoadedModel, batch: dict[str, torch.Tensor]) -> LazyLogits:
+    """Run a language model up to its output head, which later runs on a few positions at a time.
+
+    Args:
+        loaded: The model.
+        batch: "input_ids", "attention_mask" and "labels", as from `collate`.
+    """
+    model, labels = loaded.model, batch["labels"]
+    head = model.get_output_embeddings()
+    inputs: dict[str, Any] = {name: batch[name] for name in ("input_ids", "attention_mask")}
+    inputs |= {} if loaded.task == "masked" else {"use_cache": False}
+    # A seq2seq model makes its decoder's inputs from the labels.
+    inputs |= {"labels": labels} if loaded.task == "seq2seq" else {}
+
+    def stop(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> None:
+        if args[0].ndim == 3 and args[0].shape[:2] == labels.shape:
+            raise _HeadReached(args[0])
+
+    try:
+        with nullcontext() if head is None else head.register_forward_pre_hook(stop):
+            # A few models, such as MobileBERT, never call their head as a module.
+            states, finish = model(**inputs).logits, torch.as_tensor
+    except _HeadReached as reached:
+        states = reached.args[0]
+        finish = _head_of(loaded, inputs, states[0, -1:])
+    shape = (labels.shape[0], labels.shape[1], finish(states[0, :1]).shape[1])
+    return LazyLogits(shape, lambda *where: finish(states[where]), device=states.device)
+
+
+def _head_of(
+    loaded: LoadedModel, inputs: dict[str, Any], sample: torch.Tensor
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    """The function from the head's input to the logits, which some models cap, scale or bias."""
+    head = loaded.model.get_output_embeddings()
+    tiny = {k: v[:1, :1] if isinstance(v, torch.Tensor) else v for k, v in inputs.items()}
+    if "labels" in tiny:
+        tiny["decoder_input_ids"] = tiny.pop("labels").clamp(min=0)
+
+    def through_model(states: torch.Tensor) -> torch.Tensor:
+        with head.register_forward_pre_hook(lambda *_: states[None]):
+            return loaded.model(**tiny).logits[0]
+
+    if loaded.model not in _IS_PLAIN:
+        own, plain = through_model(sample).float().cpu(), head(sample[None])[0].float().cpu()
+        _IS_PLAIN[loaded.model] = torch.equal(own, plain)
+    return head if _IS_PLAIN[loaded.model] else through_model
 
 
 def logits_at(model: Any, where: torch.Tensor, **inputs: Any) -> tuple[torch.Tensor, Any]:

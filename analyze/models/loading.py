@@ -5,20 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 
 from analyze.errors import RanklensError
+from analyze.models.memory import is_out_of_memory, memory_advice
 from analyze.models.options import ScoreOptions
+from analyze.models.placement import placement, saved_dtype
 from analyze.progress import working
 from reports.locale import tr
 
+# A vision-language model is run on text alone.
 _CLASSES = {
-    "seq2seq": "AutoModelForSeq2SeqLM",
-    "causal": "AutoModelForCausalLM",
-    "masked": "AutoModelForMaskedLM",
+    "seq2seq": ("AutoModelForSeq2SeqLM",),
+    "causal": ("AutoModelForCausalLM", "AutoModelForImageTextToText"),
+    "masked": ("AutoModelForMaskedLM",),
+    "classification": ("AutoModelForSequenceClassification",),
+    "tagging": ("AutoModelForTokenClassification",),
 }
-_DTYPE = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class LoadedModel:
     tokenizer: Any
     task: str
     max_length: int | None
+    saved_dtype: str = "float32"  # of the files, which may differ from that of the loaded model
+    missing_weights: tuple[str, ...] = ()  # those that were initialized at random
 
     @property
     def pad_id(self) -> int:
@@ -39,14 +44,15 @@ class LoadedModel:
         return [value for sample in samples for value in sample.bfloat16().tolist()]
 
 
-def load_model(name: str, options: ScoreOptions) -> LoadedModel:
+@memory_advice()
+def load_model(name: str, options: ScoreOptions, allow_missing: bool = False) -> LoadedModel:
     """Load a model in eval mode. Code from its repository is never run.
 
     Args:
         name: A name on the Hugging Face Hub, or a folder, which may hold a PEFT adapter.
-        options: Gives the task, the device, the languages and the maximum length.
+        options: Gives the task, the device, the dtype, the languages and the maximum length.
+        allow_missing: Load the model even if its files lack some weights.
     """
-    device = _device(options.device)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     path = Path(name)
@@ -58,23 +64,27 @@ def load_model(name: str, options: ScoreOptions) -> LoadedModel:
     try:
         config = transformers.AutoConfig.from_pretrained(_base_of(name), **safe)
         task = options.task or _task_of(config)
-        dtype = torch.float32 if device.type == "cpu" else "auto"
+        auto_class, saved = _class_of(config, task), saved_dtype(config)
+        model_class = auto_class._model_mapping[type(config)]
+        place = placement(config, model_class, options.device, options.dtype)
         with working(tr("loading {name}", name=name)):
-            model, loading = getattr(transformers, _CLASSES[task]).from_pretrained(
-                name, output_loading_info=True, **{_DTYPE: dtype}, **safe
+            model, loading = auto_class.from_pretrained(
+                name, output_loading_info=True, **place, **safe
             )
         tokenizer = transformers.AutoTokenizer.from_pretrained(_tokenizer_of(name), **safe)
     except Exception as error:  # the hub, safetensors and each model raise their own kinds
+        if isinstance(error, RanklensError) or is_out_of_memory(error):
+            raise
         cause = (str(error).strip() or repr(error)).splitlines()[0][:300].rstrip(".")
         raise RanklensError(
             tr(
-                "cannot load {name}: {cause}. To score with a model that you load yourself, see "
-                "docs/corpus.md",
+                "cannot load {name}: {cause}",
                 name=name,
                 cause=cause,
             )
         ) from error
-    if missing := sorted(loading["missing_keys"]):
+    missing = tuple(sorted(loading["missing_keys"]))
+    if missing and not allow_missing:
         raise RanklensError(
             tr(
                 "{name} has no trained weights for the task {task}: {missing} is missing. Try "
@@ -86,7 +96,7 @@ def load_model(name: str, options: ScoreOptions) -> LoadedModel:
         )
     _set_languages(tokenizer, options)
     limit = _max_length(model.config, tokenizer, options.max_length)
-    return LoadedModel(model.to(device).eval(), tokenizer, task, limit)
+    return LoadedModel(model.eval(), tokenizer, task, limit, saved, missing)
 
 
 def _base_of(name: str) -> str:
@@ -107,22 +117,21 @@ def _tokenizer_of(name: str) -> str:
     return _base_of(name)
 
 
+def _class_of(config: Any, task: str) -> Any:
+    for name in _CLASSES[task]:
+        if type(config) in (auto_class := getattr(transformers, name))._model_mapping:
+            return auto_class
+    raise ValueError(
+        tr("transformers has no {task} model of the type {kind}", task=task, kind=config.model_type)
+    )
+
+
 def _task_of(config: Any) -> str:
     if config.is_encoder_decoder:
         return "seq2seq"
     encoder = not getattr(config, "is_decoder", False)
     masked = encoder and type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
     return "masked" if masked else "causal"
-
-
-def _device(name: str | None) -> torch.device:
-    if name is None:
-        found = torch.accelerator.is_available() and torch.accelerator.current_accelerator()
-        return found or torch.device("cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise RanklensError(tr("--device {name} is not available", name=name)) from error
 
 
 def _set_languages(tokenizer: Any, options: ScoreOptions) -> None:

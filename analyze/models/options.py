@@ -23,4 +23,5 @@ class ScoreOptions:
     batch_tokens: int = 2048
     top_k: int = 10
     device: str | None = None
+    dtype: str | None = None
     chat_template: str | None = None  # its text

@@ -17,6 +17,7 @@ from analyze.models.contrast import Contrast
 from analyze.models.encode import IGNORE, EncodedRow, encode, warn_of_unknowns
 from analyze.models.forward import collate, forward
 from analyze.models.loading import LoadedModel
+from analyze.models.memory import memory_advice
 from analyze.models.options import ScoreOptions
 from analyze.progress import tell, track, warn
 from dumper import Dumper
@@ -31,6 +32,10 @@ _DEFAULT_OUTPUTS = ("dumps", "scored")
 # has more characters than both of these allow. Real text has about 4 characters a token.
 _MAX_CHARACTERS_PER_TOKEN, _ALWAYS_TOKENIZED_CHARACTERS = 16, 100_000
 _TOKENS_WITHOUT_LIMIT = 131_072  # in place of the limit, for a model that has none
+_MEMORY_ADVICE = tr(
+    "Lower --batch-tokens, or skip the longest rows with --max-length. For a model in float32, "
+    "--dtype bfloat16 halves the memory"
+)
 
 
 @dataclass(frozen=True)
@@ -219,6 +224,7 @@ def _run_name(
 ) -> str:
     """Equal only for the same weights and batches, which is when it is safe to resume."""
     digest = hashlib.sha256(repr((loaded.fingerprint(), loaded.task, options.top_k)).encode())
+    digest.update((options.dtype or "").encode())
     digest.update(b"contrast" * options.contrast)
     digest.update("".join(repr(given) for given in names if given).encode())
     for batch in batches:
@@ -256,16 +262,12 @@ def _record(
     dumper: Dumper,
     contrast: Contrast | None,
 ) -> None:
-    with dumper:
+    with memory_advice(_MEMORY_ADVICE), dumper:
         for step, examples in enumerate(track(batches[done:], tr("scoring batches")), done + 1):
             batch = collate(examples, loaded)
             try:
                 alone = contrast.logprobs(examples) if contrast else None
                 outputs = forward(loaded, batch)
-            except torch.OutOfMemoryError as error:
-                raise RanklensError(
-                    tr("the device is out of memory: lower --batch-tokens")
-                ) from error
             except IndexError as error:
                 raise RanklensError(
                     tr(

@@ -176,7 +176,7 @@ def test_over_long_rows_are_counted_not_cut(tmp_path, tokenizer, monkeypatch):
 def test_wrong_calls_name_their_cause(tmp_path, tokenizer, data):
     assert "not a model's folder" in score(tmp_path, data).stderr
     (tmp_path / "model").mkdir()
-    assert "docs/corpus.md" in score(tmp_path, data).stderr
+    assert "cannot load" in score(tmp_path, data).stderr
     save_model(tmp_path / "model", "seq2seq", tokenizer)
     (tmp_path / "text.txt").write_text("No source here\n")
     result = score(tmp_path, tmp_path / "text.txt")
