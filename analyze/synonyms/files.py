@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from itertools import combinations, product, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -25,6 +25,7 @@ SUFFIXES = {".tsv": "tsv", ".jsonl": "jsonl", ".txt": "solr", ".solr": "solr"}
 _COLUMNS = (
     "word", "synonym", "score", "support", "trusted", "same_source", "word_count", "synonym_count",
 )  # fmt: skip
+_YES = ("true", "1", "yes", "y", "是", "wahr", "vrai")  # as spreadsheets and people write it
 _SYNONYM_NAMES = ("synonym", "synonyms", "同义词", "近义词")
 
 
@@ -86,26 +87,43 @@ def _one_line(example: dict[str, str]) -> str:
     return " ".join("{before}[{word} → {candidate}]{after}".format_map(example).split())
 
 
+class ListedPair(NamedTuple):
+    """A pair in a file. In a user's own list, `trusted` and `score` are None."""
+
+    word: str
+    synonym: str
+    trusted: bool | None = None
+    score: float | None = None
+    abbreviation: bool = False
+
+
 def read_pairs(path: str | Path) -> list[tuple[str, str]]:
+    """The words of each pair of `read_thesaurus`."""
+    return list(dict.fromkeys(pair[:2] for pair in read_thesaurus(path)))
+
+
+def read_thesaurus(path: str | Path) -> list[ListedPair]:
     """Read the pairs of the file at `path`: one that `render` wrote, or a user's own list."""
     path = Path(path)
     table = read_list(path, (*TERM_NAMES, *_SYNONYM_NAMES))
     if table.kind == "text":
-        pairs = [pair for n, (line,) in table.records for pair in _solr_pairs(path, n, line)]
+        lines = (_solr_pairs(path, number, line) for number, (line,) in table.records)
+        pairs = [ListedPair(*pair) for line in lines for pair in line]
     else:
         pairs = list(_table_pairs(path, table)) if table.records else []
     if not pairs:
         raise RanklensError(tr("{path} has no pairs of words", path=path))
-    return list(dict.fromkeys((tidy(word), tidy(synonym)) for word, synonym in pairs))
+    tidied = (pair._replace(word=tidy(pair.word), synonym=tidy(pair.synonym)) for pair in pairs)
+    return list(dict.fromkeys(tidied))
 
 
-def _table_pairs(path: Path, table: Table) -> Iterator[tuple[str, str]]:
+def _table_pairs(path: Path, table: Table) -> Iterator[ListedPair]:
     columns = columns_of(table)
     known = any(column.key in (*TERM_NAMES, *_SYNONYM_NAMES) for column in columns)
     if table.kind.startswith("JSON") and table.names and len(table.records) == 1 and not known:
         # One object, from each word to its synonyms.
         for name, own in zip(table.names, table.records[0][1], strict=True):
-            yield from product([name], strings(own))
+            yield from (ListedPair(name, synonym) for synonym in strings(own))
         return
     words, synonyms = _pair_columns(columns)
     # What this module writes has one word in a cell, whatever is in it.
@@ -129,7 +147,19 @@ def _table_pairs(path: Path, table: Table) -> Iterator[tuple[str, str]]:
                     number=number,
                 )
             )
-        yield from product(word, others)
+        about = _about(dict(zip(table.names or (), cells, strict=False)))
+        yield from (ListedPair(*pair, *about) for pair in product(word, others))
+
+
+def _about(cells: dict[str, object]) -> tuple[bool | None, float | None, bool]:
+    """The `trusted`, `score` and `abbreviation` of a row. A row that the user added has none."""
+    trusted, score, abbreviation = (
+        "" if cells.get(name) is None else str(cells[name]).strip().lower()
+        for name in ("trusted", "score", "abbreviation")
+    )
+    number = float(score) if re.fullmatch(r"\d*\.?\d+", score) else None
+    judged = trusted or (score and "trusted" in cells)
+    return trusted in _YES if judged else None, number, abbreviation in _YES
 
 
 def _pair_columns(columns: list[Column]) -> tuple[list[Column], list[Column]]:
