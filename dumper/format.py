@@ -79,6 +79,8 @@ AUDIT_OBSTACLES = {
     "no-output": "the model returns neither logits nor hidden states for each position",
     "flat": "the model's outputs are constant or not finite",
     "ambiguous": "source and target have the same length, so their masks cannot be told apart",
+    "no-batch-axis": "an input, such as the patches of images, cannot be split into rows",
+    "quantized": "a quantized layer rounds each token differently depending on the others",
     "failed": "the model raised an error",
 }
 

@@ -51,6 +51,8 @@ def require(evidence: Evidence, *experiments: str) -> None:
         "no-output": tr("the model returned neither logits nor hidden states during the audit"),
         "flat": tr("the model's outputs were constant, NaN or infinite during the audit"),
         "ambiguous": tr("the audit could not tell the encoder's masks from the decoder's"),
+        "no-batch-axis": tr("an input, such as the patches of images, cannot be split into rows"),
+        "quantized": tr("a quantized layer rounds each token differently depending on the others"),
     }
     raise CannotRun(reasons.get(obstacles[0], tr("the model raised an error during the audit")))
 

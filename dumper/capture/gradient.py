@@ -40,8 +40,9 @@ def watch_gradient(
     if watched is None or (node := watched.grad_fn) is None:
         return
     slot, shape = watched.output_nr, watched.shape
-    # Accelerate hands out a float32 copy of the logits that the loss was computed from.
-    if node.name() == "ToCopyBackward0":
+    # Accelerate hands out a copy of the logits that the loss was computed from: in float32 and,
+    # with `device_map`, on the input's device.
+    while node is not None and node.name() == "ToCopyBackward0":
         node, slot = node.next_functions[0]
     declared = _declared(batch, targets, shape[1], kept_rows, lazy is not None)
     index = upload(watched.device, declared["rows"], declared["positions"])
@@ -51,7 +52,8 @@ def watch_gradient(
         if gradient is None or gradient.shape != shape or hasattr(gradient, "to_local"):
             return
         with reporter.catching("gradient", "read the gradient of the loss"), torch.no_grad():
-            found = _by_head(lazy, gradient, *index) if lazy else _by_logits(gradient, *index)
+            where = [part.to(gradient.device) for part in index]
+            found = _by_head(lazy, gradient, *where) if lazy else _by_logits(gradient, *where)
             done(partial(_row, declared, Snapshot(found)))
 
     if node is not None and len(index[0]):

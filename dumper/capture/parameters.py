@@ -279,7 +279,7 @@ class ParameterTracker:
             )
             rates.append(_number(group and group.get("lr")))
             steps.append(_number(state.get("step")))
-            moments.append(_sample(buffers[0]) if buffers else None)
+            moments.append(_sample_state(buffers[0]) if buffers else None)
         numbers = {
             "fingerprint": PackedSnapshot(map(bit_sum, tensors.values())),
             "learning_rate": PackedSnapshot(rates),
@@ -310,6 +310,17 @@ def _sample(tensor: Tensor) -> Tensor | None:
     """Evenly spaced values. An odd stride does not stay in one column."""
     flat = local_shard(tensor).reshape(-1)
     return flat[:: len(flat) // _SAMPLE | 1][:_SAMPLE].float() if len(flat) else None
+
+
+def _sample_state(state: Tensor) -> Tensor | None:
+    # A paged optimizer of bitsandbytes uses managed memory, which WSL cannot read during a kernel.
+    if getattr(state, "is_paged", False):
+        return None
+    local: Any = local_shard(state)
+    # A quantized state of torchao cannot be sliced, but the codes that it holds can.
+    if hasattr(local, "__tensor_flatten__"):
+        local = getattr(local, local.__tensor_flatten__()[0][0])
+    return _sample(local)
 
 
 def _norm(tensor: Tensor) -> Tensor | None:

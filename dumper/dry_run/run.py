@@ -56,11 +56,28 @@ def _call(model: Any, batch: dict[str, Any]) -> Tensor | None:
     return output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
 
 
-def _from_trainer(trainer: Any, options: dict[str, Any]) -> _Setup:
-    """Set the trainer up as `train()` would. Call it within `preserved(trainer)`."""
-    from transformers import PreTrainedTokenizerBase, ProcessorMixin
-    from transformers.trainer import align_special_tokens
+def _prepare(trainer: Any) -> None:
+    """Set the model up as `train()` would, under the names of any release of transformers."""
+    import transformers
 
+    args, model = trainer.args, trainer.model
+    name = "activation" if hasattr(args, "activation_checkpointing") else "gradient"
+    if getattr(args, f"{name}_checkpointing"):
+        # With the reentrant kind, gradients may stop short of the adapters.
+        settings = dict(getattr(args, f"{name}_checkpointing_kwargs") or {})
+        own = {key: settings.pop(key) for key in ("every_n_layers", "offload") if key in settings}
+        getattr(model, f"{name}_checkpointing_enable")(settings or None, **own)
+    kinds = transformers.PreTrainedTokenizerBase | transformers.ProcessorMixin
+    if isinstance(trainer.processing_class, kinds) and hasattr(model, "config"):
+        if align := getattr(transformers.trainer, "align_special_tokens", None):
+            align(model, trainer.processing_class)
+        elif hasattr(trainer, "_align_special_tokens"):
+            trainer._align_special_tokens()
+    trainer.current_gradient_accumulation_steps = 1
+
+
+def _from_trainer(trainer: Any, options: dict[str, Any]) -> _Setup:
+    """The parts of a trainer that a dry run needs. Call it within `preserved(trainer)`."""
     from dumper.adapters.trainer import DumperCallback, settings_of, tokenizer_of
 
     given = {"tokenizer": tokenizer_of(trainer)}
@@ -68,16 +85,8 @@ def _from_trainer(trainer: Any, options: dict[str, Any]) -> _Setup:
         if isinstance(callback, DumperCallback):
             given |= {k: v for k, v in callback._options.items() if k in (*_OPTIONS, "tokenizer")}
     given |= options
-    args, model = trainer.args, trainer.model
-    if getattr(args, "activation_checkpointing", False):
-        # With the reentrant kind, gradients may stop short of the adapters.
-        settings = dict(args.activation_checkpointing_kwargs or {})
-        own = {key: settings.pop(key) for key in ("every_n_layers", "offload") if key in settings}
-        model.activation_checkpointing_enable(settings or None, **own)
-    has_tokens = isinstance(trainer.processing_class, PreTrainedTokenizerBase | ProcessorMixin)
-    if has_tokens and hasattr(model, "config"):
-        align_special_tokens(model, trainer.processing_class)
-    trainer.current_gradient_accumulation_steps = 1
+    model = trainer.model
+    _prepare(trainer)
 
     def loss(batch: dict[str, Any]) -> Tensor:
         with trainer.accelerator.autocast(), trainer.compute_loss_context_manager():

@@ -1,5 +1,6 @@
 """`audit=True`: change one thing in a few rows of a real batch, and measure which logits change."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,12 +14,14 @@ from dumper.capture.model import is_sharded, local_model, unwrap, virtual_tokens
 from dumper.capture.snapshot import Snapshot
 from dumper.errors import Reporter
 from dumper.format import AUDIT_OBSTACLES, EXPERIMENTS
+from dumper.probes.precision import layers_mix_tokens, rounding_error
 from dumper.probes.replay import TARGET_SIDE, CannotAudit, Key, ModelCall, Replayer
 from dumper.vocabulary.table import Vocabulary
 
 _ROWS, _TOKENS = 4, 4_096  # at most, though never fewer than two rows
 _ADDED_PADDING = 8
-_TF32 = 2.0**-10
+# A config's ids for the tokens that an image or a sound is put in place of.
+_PLACEHOLDER = re.compile("(image|video|audio)_token_i")
 
 Result = dict[str, Any]
 
@@ -43,6 +46,8 @@ class Audit:
         try:
             if is_sharded(self._model):
                 raise CannotAudit("sharded")
+            if layers_mix_tokens(self._replayer.model):
+                raise CannotAudit("quantized")
             experiments = _Experiments(self._replayer, batch, rows, self._vocabulary)
         except Exception as error:
             obstacles = dict.fromkeys(EXPERIMENTS, error)
@@ -96,12 +101,10 @@ class _Experiments:
         self._replayer, self._task = replayer, rows.spec.task
         self._pad, self._stops = vocabulary.pad, vocabulary.target.roles.get("eos", [])
         config = getattr(unwrap(replayer.model), "config", None)
-        named = (v for k, v in getattr(config, "__dict__", {}).items() if "_token_i" in k)
+        settings = getattr(config, "__dict__", {}).items()
+        named = {k: v for k, v in settings if "_token_i" in k and isinstance(v, int)}
         # Special tokens are never edited, because a model may build its masks from them.
-        self._specials = [
-            *vocabulary.special_ids(),
-            *(id_ for id_ in named if isinstance(id_, int)),
-        ]
+        self._specials = [*vocabulary.special_ids(), *named.values()]
         seq2seq = self._task == "seq2seq"
         call = replayer.real_call(batch, keeps_labels=seq2seq and "decoder_input_ids" not in batch)
         given = {name: tensor.cpu().long() for name, tensor in batch.items()}
@@ -117,7 +120,11 @@ class _Experiments:
         self._examples = np.zeros((size, length), int)
         if not seq2seq:
             self._examples = _number_examples(rows, call, (size, length))
-        self._keep_few_rows(call)
+        self._call, self._chosen = call, list(range(size))
+        placeholders = [id_ for name, id_ in named.items() if _PLACEHOLDER.match(name)]
+        self._has_rows = self._can_split(call, placeholders)
+        if self._has_rows:
+            self._keep_few_rows(call)
         self._bases: dict[tuple[bool, bool], tuple[Tensor, Tensor]] = {}
         self._base(True)
 
@@ -136,6 +143,18 @@ class _Experiments:
             real &= (text.cumsum(1) > 0) & (text[:, ::-1].cumsum(1)[:, ::-1] > 0)
         return _Side(key, ids, real, not torch.equal(value.cpu().long(), given[name]))
 
+    def _can_split(self, call: ModelCall, placeholders: list[int]) -> bool:
+        """Whether it is known which part of each argument belongs to which row."""
+        sides = [side for side in (self._inputs, self._fed) if side]
+        # A batch's images fill its placeholders in order, however many each row has.
+        if any(np.isin(side.ids, placeholders).any() for side in sides):
+            return False
+        known = {1, len(self._targets), *(side.ids.shape[1] for side in sides)}
+        return all(
+            value.ndim < 2 or value.shape[_batch_axis(key, value)] in known
+            for key, value in call.tensors().items()
+        )
+
     def _keep_few_rows(self, call: ModelCall) -> None:
         size, length = self._targets.shape
         count = min(size, max(2, min(_ROWS, _TOKENS // length)))
@@ -152,12 +171,14 @@ class _Experiments:
         self._targets, self._examples = self._targets[chosen], self._examples[chosen]
 
     def _rows(self, call: ModelCall, chosen: list[int], size: int) -> ModelCall:
+        if not self._has_rows:
+            raise CannotAudit("no-batch-axis")
         sides = [side for side in (self._inputs, self._fed) if side]
         across = {side.key for side in sides if side.time_major}
         lengths = {side.ids.shape[1] for side in sides}
 
         def take(key: Key, value: Tensor) -> Tensor:
-            if key in across:
+            if key in across or _batch_axis(key, value):
                 return value[:, chosen]
             # A mask over pairs of positions, in a batch that has as many rows as positions.
             square = value.shape == (size, size) and size in lengths and _is_triangular(value)
@@ -228,20 +249,10 @@ class _Experiments:
             "largest": float(moved[worst]),
             "median": float(moved.median()),
             "noise": float(change(again).max()),
-            "epsilon": self._epsilon(),
+            "epsilon": rounding_error(self._replayer.model, self._replayer.dtype),
             "row": self._chosen[rows[worst]],
             "position": int(positions[worst]),
         }
-
-    def _epsilon(self) -> float:
-        weights = [
-            weight for weight in self._replayer.model.parameters() if weight.is_floating_point()
-        ]
-        # Accelerate hides its autocast inside forward(), and hands out float32.
-        hidden = [torch.bfloat16] * hasattr(self._replayer.model, "_original_forward")
-        kinds = {self._replayer.dtype, *hidden, *(weight.dtype for weight in weights)}
-        rounds = weights[0].is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
-        return max(_TF32 * rounds, *(torch.finfo(kind).eps for kind in kinds))
 
     def _middles(self) -> tuple[np.ndarray, np.ndarray]:
         """Each position's distance from its row's middle target, and if they share an example."""
@@ -364,6 +375,11 @@ class _Experiments:
         after = torch.zeros_like(base)
         after[:, places[~added]] = self._run(call, False, (1, len(order)))[:, ~added]
         return self._compare(base, again, after, watched)
+
+
+def _batch_axis(key: Key, value: Tensor) -> int:
+    """Qwen-VL has a position for time, height and width: `[3, batch, length]`."""
+    return int(key == "position_ids" and value.ndim == 3)
 
 
 def _is_triangular(mask: Tensor) -> bool:

@@ -14,6 +14,7 @@ from dumper.capture.model import unwrap, virtual_tokens
 from dumper.probes.isolation import isolated
 
 _FEATURES = 512  # of each position's logits, evenly spaced
+_POSITIONS = 128  # in each call of the output head
 # Arguments of transformers' models that only serve the loss.
 _FOR_THE_LOSS = (
     *("labels", "shift_labels", "loss_mask", "logits_to_keep", "num_items_in_batch"),
@@ -81,6 +82,22 @@ class ModelCall:
         return self.changed(lambda key, value: value if key in fixed else take(key, value))
 
 
+class _Sampled(Exception):
+    """Ends a forward pass at the output head. Its argument is some of each position's logits."""
+
+
+def _sample_logits(head: nn.Module, args: tuple[Tensor, ...]) -> None:
+    """Run the head on a few positions at a time, since whole logits may not fit in memory."""
+    if args and args[0].ndim == 3:
+        chunks = args[0].flatten(0, 1).split(_POSITIONS)
+        logits = torch.cat([_features(head.forward(chunk[None])[0]) for chunk in chunks])
+        raise _Sampled(logits.unflatten(0, args[0].shape[:2]))
+
+
+def _features(output: Tensor) -> Tensor:
+    return output[..., :: max(1, output.shape[-1] // _FEATURES)].clone()
+
+
 class Replayer:
     """Notes how the loop calls its model, and repeats such calls without affecting training."""
 
@@ -132,17 +149,21 @@ class Replayer:
         args = [given[key] for key in given if isinstance(key, int)]
         kwargs = {key: given[key] for key in given if isinstance(key, str)}
         device = next(self.model.parameters()).device.type
-        states: list[Any] = []
+        inner, states = unwrap(self.model), list[Any]()
         hooks = [
             part.register_forward_hook(lambda _, __, output: states.append(output))
-            for part in backbones(unwrap(self.model))
+            for part in backbones(inner)
         ]
+        head = inner.get_output_embeddings() if hasattr(inner, "can_generate") else None
+        hooks += [] if head is None else [head.register_forward_pre_hook(_sample_logits)]
         precision = torch.autocast(
             device, call.autocast, enabled=call.autocast is not None, cache_enabled=False
         )
         try:
             with isolated(self.model, dropout=training), precision:
                 output = logits_of(self.model(*args, **kwargs))
+        except _Sampled as sampled:
+            output = sampled.args[0]
         finally:
             for hook in hooks:
                 hook.remove()
@@ -152,8 +173,7 @@ class Replayer:
             raise CannotAudit("no-output")
         for dtype in (output.dtype, call.autocast or output.dtype):
             self.dtype = max(self.dtype, dtype, key=lambda kind: torch.finfo(kind).eps)
-        stride = max(1, output.shape[2] // _FEATURES)
-        return output[:, :, ::stride].float().cpu().clone()
+        return _features(output).float().cpu()
 
     @property
     def takes_positions(self) -> bool:

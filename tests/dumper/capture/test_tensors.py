@@ -89,3 +89,47 @@ def test_the_gradient_gives_back_any_labels_and_weights(tmp_path, seed):
     assert read["trained_ids"].to_list() == labels.masked_fill(weights == 0, -1).flatten().tolist()
     own = read.filter(pl.col("rows") > 0)["weights"].to_list()
     assert own == pytest.approx(weights[1:].flatten().tolist(), rel=1e-3)
+
+
+def test_the_gradient_is_read_behind_copies_of_the_logits(tmp_path):
+    """With `device_map`, Accelerate copies the output twice, and the loss uses neither copy."""
+    model, batch = toy.Network(), toy.lines(random.Random(0))
+    with Dumper(tmp_path, task="causal", strict=True) as dump:
+        logits = model(batch["input_ids"])
+        loss = toy.entropy(logits[:, :-1], batch["labels"][:, 1:])
+        dump.record(1, batch, logits.double().float(), loss=loss)
+        loss.backward()
+    read = table(tmp_path, "gradients").explode("declared_ids", "trained_ids")
+    assert read.height and (read["trained_ids"] == read["declared_ids"]).all()
+
+
+class Quantized(torch.Tensor):
+    """An optimizer's state as torchao keeps it: codes inside a tensor that cannot be sliced."""
+
+    @staticmethod
+    def __new__(cls, codes):
+        self = torch.Tensor._make_wrapper_subclass(cls, codes.shape)
+        self.codes = codes
+        return self
+
+    def __tensor_flatten__(self):
+        return ["codes"], []
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        assert function is torch.ops.aten.detach.default
+        return cls(args[0].codes)
+
+
+@pytest.mark.parametrize(("paged", "rms"), [(False, 3), (True, None)])
+def test_quantized_state_is_sampled_and_paged_state_is_never_read(tmp_path, paged, rms):
+    model = toy.Network()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for weight in model.parameters():
+        state = Quantized(torch.full(weight.shape, 3, dtype=torch.uint8))
+        state.is_paged = paged
+        optimizer.state[weight] = {"exp_avg": state}
+    train(tmp_path, model, optimizer, 2)
+    assert table(tmp_path, "tensors").select("state_tensors", "state_rms").unique().rows() == [
+        (1, rms)
+    ]

@@ -1,14 +1,18 @@
 import random
+import warnings
 from copy import deepcopy
 
 import numpy as np
 import polars as pl
 import pytest
 import torch
+import transformers as tf
 from torch import nn
 
 from benchmarks.faults import toy
 from dumper import Dumper, DumperCallback, DumperWarning
+from dumper.probes import replay
+from tests.analyze.checks.helpers import codes
 from tests.dumper.adapters import helpers
 from tests.dumper.helpers import table
 
@@ -117,3 +121,67 @@ def test_through_a_trainer_that_packs_and_makes_no_logits(tmp_path, dump):
     assert (targets["trained_ids"] == targets["declared_ids"]).all()
     assert (targets["weights"] * targets["targets"]).to_numpy() == pytest.approx(1, rel=0.01)
     assert (read.filter(pl.col("declared_ids") < 0)["weights"] == 0).all()
+
+
+class SharedScale(nn.Linear):
+    """Rounds its input to 8 bits, with one scale for the whole batch."""
+
+    def forward(self, x):
+        scale = x.abs().max() / 127
+        return super().forward((x / scale).round() * scale)
+
+
+class OwnScale(nn.Linear):
+    def forward(self, x):
+        scale = x.abs().amax(-1, keepdim=True) / 127
+        return super().forward((x / scale).round() * scale)
+
+
+@pytest.mark.parametrize(("kind", "obstacles"), [(SharedScale, {"quantized"}), (OwnScale, {None})])
+def test_quantization_over_the_batch_is_no_finding(tmp_path, kind, obstacles):
+    model, batch = toy.Network(), toy.lines(random.Random(0))
+    model.head.__class__ = kind
+    with warnings.catch_warnings(action="ignore"):
+        found = audited(tmp_path, model, lambda: model(*list(batch.values())[:2]), batch)
+    assert set(found["obstacle"]) == obstacles
+    assert codes(tmp_path) == []
+
+
+def test_images_without_a_batch_axis_stay_with_their_rows(tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+    text = sizes | {"num_attention_heads": 2, "num_key_value_heads": 2, "rope_parameters": rope}
+    vision = {"depth": 1, "embed_dim": 8, "hidden_size": 16, "num_heads": 2, "patch_size": 2}
+    config = tf.Qwen2VLConfig(
+        text_config=text | {"vocab_size": 50, "initializer_range": 0.5},
+        vision_config=vision,
+        image_token_id=3,
+        vision_start_token_id=4,
+    )
+    torch.manual_seed(0)
+    model, ids = tf.Qwen2VLForConditionalGeneration(config), torch.randint(5, 50, (3, 12))
+    ids[:, 1], ids[:, 2] = 4, 3
+    batch = {"input_ids": ids, "labels": ids.masked_fill(ids < 5, -100)}
+    batch |= {"pixel_values": torch.randn(12, 24), "mm_token_type_ids": (ids == 3).int()}
+    batch |= {"image_grid_thw": torch.tensor([[1, 2, 2]] * 3)}
+    pieces = [f"w{n}" for n in range(50)]
+    with (
+        pytest.warns(DumperWarning, match="cannot be split into rows"),
+        Dumper(tmp_path, pieces, model=model, audit=True) as dump,
+    ):
+        dump.record(1, batch, model(**batch))
+    found = dict(table(tmp_path, "audit").select("experiment", "obstacle").rows())
+    assert found["row-order"] == "no-batch-axis"
+    assert largest(tmp_path)["other-row"] == largest(tmp_path)["later-token"] == 0
+
+
+def test_it_never_builds_whole_logits(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay, "_POSITIONS", 5)
+    model, ids, positions = helpers.causal(), torch.randint(5, 20, (4, 16)), []
+    with Dumper(tmp_path, toy.PIECES, model=model, audit=True, probes=None) as dump:
+        outputs = model(input_ids=ids, labels=ids)
+        head = model.lm_head.forward
+        model.lm_head.forward = lambda x: positions.append(x[..., 0].numel()) or head(x)
+        dump.record(1, {"input_ids": ids, "labels": ids}, outputs)
+    assert max(positions) == 5
+    assert largest(tmp_path)["later-token"] == 0 < largest(tmp_path)["earlier-token"]
