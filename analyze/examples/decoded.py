@@ -17,7 +17,6 @@ from analyze.examples.alignment import AlignedRecords, RecordDecoder
 from analyze.examples.ranks import ranks_of
 from analyze.progress import track
 from analyze.text.bleu import Unit, choose_unit, sentence_bleu
-from dumper.format import CLASS_TASKS
 from reports.locale import tr
 
 _KEY_ORDER = ("step", "attempt", "process", "micro_batch", "row", "offset", "split")
@@ -128,7 +127,7 @@ def decode_examples(
     labels = view.target.decode_rows(tokens.where(trained))
     predictions = view.target.decode_rows(tokens.with_values(best).where(predicted))
     generated = view.target.decode_rows(Ragged.of(records["generated_ids"]))
-    has_bleu = dump.task not in ("masked", *CLASS_TASKS)
+    has_bleu = dump.task == "seq2seq"  # a chat's free answers have no single reference
     unit = choose_unit(labels, segment) if dump.vocabulary.known else "tokens"
 
     def bleu(texts: list[str], wanted: Array) -> Array:

@@ -19,6 +19,7 @@ from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
 from analyze.dump import Dump
 from analyze.errors import RanklensError
+from analyze.examples.rows import preview_rows
 from analyze.scan.sampling import sample
 from analyze.stats import Statistics
 from analyze.stats.groups import Groups
@@ -75,6 +76,12 @@ class ReportContext:
     @cached_property
     def sample(self) -> pl.DataFrame:
         return sample(self.dump)
+
+    @cached_property
+    def is_chat(self) -> bool:
+        """Whether the rows use a chat template, or a prompt format such as Alpaca's."""
+        rows = preview_rows(self.dump)
+        return bool(rows and rows.template)
 
     @cached_property
     def learning(self) -> Learning:

@@ -275,8 +275,7 @@ def _metrics(
         start = {name: means[0].value for name, means in series.items() if len(means) > 1}
         end = {name: means[-1].value for name, means in series.items()}
     else:
-        known = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
-        names = {name: known[name] for name in ("nll", "top1", "median_rank")}
+        names = {"nll": (labels.NLL, "number"), "top1": (labels.TOP1, "percent")}
     metrics = []
     for name, (title, format) in names.items():
         before, after = (start or {}).get(name), (end or {}).get(name)

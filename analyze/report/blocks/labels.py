@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from analyze.dump import Dump
-from reports.document import Format, Public
+from reports.document import Public
 from reports.locale import Phrase, join_list, tr, trc
 
 STEP = tr("Step")
@@ -16,7 +16,7 @@ TOKEN = tr("Token")
 COUNT = tr("Count")
 RANK = tr("Rank")
 MEAN_RANK = tr("Mean rank")
-MEDIAN_RANK = tr("Median rank")
+MEDIAN_RANK = tr("Median rank of the correct token")
 RANK_HISTORY = tr("Rank over time")
 TOP1 = tr("Top-1 accuracy")
 NLL = tr("Loss (NLL)")
@@ -35,20 +35,6 @@ TASKS = {
     "classification": tr("sequence classification"),
     "tagging": tr("token classification"),
 }
-
-
-def metric_names(top_k: int, bleu_unit: str) -> dict[str, tuple[Phrase, Format]]:
-    """Return the title and number format of each metric, by its column in the curves."""
-    return {
-        "top1": (TOP1, "percent"),
-        "topk": (tr("Top-{top_k} accuracy", top_k=top_k), "percent"),
-        "median_rank": (MEDIAN_RANK, "integer"),
-        "p90_rank": (tr("90th-percentile rank"), "integer"),
-        "mrr": (tr("Mean reciprocal rank"), "number"),
-        "nll": (NLL, "number"),
-        "entropy": (tr("Entropy"), "number"),
-        "bleu": (tr("BLEU ({unit})", unit=UNITS[bleu_unit]), "score"),
-    }
 
 
 def recorder_name(dump: Dump) -> Public:

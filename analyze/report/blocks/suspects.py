@@ -26,7 +26,7 @@ from reports.document import (
 from reports.locale import Phrase, tr
 
 REASONS = {
-    "misaligned": tr("misaligned"),
+    "misaligned": tr("mismatched pair"),
     "cut-off": tr("truncated"),
     "extra-text": tr("extra text"),
     "untranslated": tr("untranslated"),

@@ -176,7 +176,7 @@ def _method(run: ReportContext) -> list[Inline]:
         names = ", ".join(others[:10]) + (", …" if others[10:] else "")
         text = tr("The dump also has the runs {names}. Choose one with ", names=names)
         items.insert(1, (text, Code(Public("--run")), tr(".")))
-    if stats.curves["bleu"].count():
+    if dump.task == "seq2seq" and stats.curves["bleu"].count():
         unit = labels.UNITS[stats.bleu_unit]
         text = tr(
             "BLEU counts {unit}, up to 4-grams, with exponential smoothing: corpus BLEU in the "

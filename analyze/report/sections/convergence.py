@@ -14,6 +14,7 @@ from reports.document import (
     Chart,
     Column,
     Details,
+    Format,
     Metric,
     Metrics,
     Paragraph,
@@ -27,6 +28,7 @@ from reports.locale import Phrase, join_sentences, tr, trn
 from reports.text import format_number
 
 _TABLE_ROWS = 40
+_FREQUENT_EXCESS = 0.2  # of the predictions, over the same tokens' fraction of the labels
 _RANKS = tr("Rank of the correct token")
 _CLASS_RANKS = tr("Rank of the correct class")
 _LEAK = Public("eval-in-train")
@@ -49,6 +51,24 @@ def section(run: ReportContext) -> SectionResult | None:
     }
     title = tr("Convergence") if run.moves() else tr("Accuracy")
     return SectionResult(title, blocks, top_data=data)
+
+
+def _metric_names(run: ReportContext) -> dict[str, tuple[Phrase, Format]]:
+    """Return the title and number format of each metric that serves the run, by its column."""
+    names: dict[str, tuple[Phrase, Format]] = {
+        "top1": (labels.TOP1, "percent"),
+        "topk": (tr("Top-{top_k} accuracy", top_k=run.stats.top_k), "percent"),
+        "median_rank": (labels.MEDIAN_RANK, "integer"),
+        "p90_rank": (tr("90th-percentile rank"), "integer"),
+        "mrr": (tr("Mean reciprocal rank"), "number"),
+        "nll": (labels.NLL, "number"),
+        "entropy": (tr("Entropy"), "number"),
+    }
+    if run.dump.task == "seq2seq":
+        names["bleu"] = tr("BLEU ({unit})", unit=labels.UNITS[run.stats.bleu_unit]), "score"
+    if run.dump.task in fmt.CLASS_TASKS:  # among a few classes, these say no more than accuracy
+        del names["topk"], names["median_rank"], names["p90_rank"]
+    return names
 
 
 def _caveats(run: ReportContext) -> Phrase:
@@ -105,7 +125,7 @@ def _split_blocks(run: ReportContext, split: str) -> list[Block]:
         return blocks
     if run.moves(split):
         return [*blocks, *_charts(run, split), _table(run, split)]
-    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
+    names = _metric_names(run)
     metrics = [
         Metric(title, total[name], format)
         for name, (title, format) in names.items()
@@ -143,10 +163,10 @@ def _other_split(run: ReportContext, split: str) -> list[Block]:
 
 def _charts(run: ReportContext, split: str) -> list[Chart]:
     curve = run.curve(split).with_columns(labels=pl.lit(run.frequent_share(split)))
-    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
+    names = _metric_names(run)
 
     def lines(*columns: str) -> list[Series]:
-        return [line(curve, column, names[column][0]) for column in columns]
+        return [line(curve, column, names[column][0]) for column in columns if column in names]
 
     charts = [
         Chart(
@@ -165,10 +185,15 @@ def _charts(run: ReportContext, split: str) -> list[Chart]:
             caption=tr("A loss above the entropy means that the model is overconfident."),
         ),
         Chart(tr("Accuracy"), lines("top1", "topk", "mrr"), format="percent"),
-        Chart(tr("Median and 90th-percentile rank"), lines("median_rank", "p90_rank"), log_y=True),
     ]
     if run.dump.task in fmt.CLASS_TASKS:
         return charts
+    caption = tr(
+        "Half of the correct tokens are at the median rank or better, and nine in ten at the "
+        "90th percentile or better. Rank 1 is the model’s first choice."
+    )
+    title = tr("Median and 90th-percentile rank")
+    charts.append(Chart(title, lines("median_rank", "p90_rank"), log_y=True, caption=caption))
     frequent = Chart(
         tr("The 10 most frequent tokens"),
         [
@@ -178,12 +203,14 @@ def _charts(run: ReportContext, split: str) -> list[Chart]:
         format="percent",
         caption=tr("A model trained from scratch at first predicts almost only these tokens."),
     )
-    return [*charts, frequent, *bleu_chart(run, curve)]
+    if (curve["frequent_share"] > curve["labels"] + _FREQUENT_EXCESS).any():
+        charts.append(frequent)
+    return [*charts, *bleu_chart(run, curve)]
 
 
 def _table(run: ReportContext, split: str) -> Details:
     curve = run.curve(split)
-    names = labels.metric_names(run.stats.top_k, run.stats.bleu_unit)
+    names = _metric_names(run)
     names = {name: about for name, about in names.items() if curve[name].count()}
     title = tr("Table of the metrics at each recorded step")
     if curve.height > _TABLE_ROWS:

@@ -119,8 +119,9 @@ def section(run: ReportContext) -> SectionResult:
 
 def page_examples(run: ReportContext, results: Collection[SectionResult]) -> list[Example]:
     """Decode the examples that the sections show or link to, in order, while the page has room."""
-    wanted = (key for r in results for key in (*linked_keys(r.blocks), *r.example_keys))
-    keys = list(dict.fromkeys(wanted))
+    # A full page drops examples from the end, and a link should not lose its example to the sample.
+    linked = [key for result in results for key in linked_keys(result.blocks)]
+    keys = list(dict.fromkeys([*linked, *(key for r in results for key in r.example_keys)]))
     marked = [link for r in results for link in links(r.blocks) if len(link.positions)]
     focus = {link.key: link.positions[0] for link in marked[::-1]}
     found = run.sample.filter(key_column().is_in(keys))

@@ -14,7 +14,7 @@ from reports.document import Block, Chart, Paragraph, private
 from reports.locale import join_sentences, tr, trn
 from reports.text import format_number
 
-_MAX_TERMS, _MAX_MISSING = 5_000, 10
+_MAX_TERMS, _MAX_MISSING = 1_000, 10
 _TITLE = tr("Terms")
 
 
@@ -57,6 +57,9 @@ def section(run: ReportContext) -> SectionResult | None:
         blocks.append(Chart(tr("Mean rank of the terms"), [rank], log_y=True))
     if seen:
         blocks.append(history_table(run, table.head(_MAX_TERMS), ""))
+    if table.height > _MAX_TERMS:
+        note = tr("The table lists {shown:,} terms. The JSON report has all.", shown=_MAX_TERMS)
+        blocks.append(Paragraph(note, muted=True))
     if missing:
         note = tr("Terms that do not occur: {terms}.", terms=labels.quoted(missing, _MAX_MISSING))
         blocks.append(Paragraph(private(note), muted=True))

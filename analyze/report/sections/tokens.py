@@ -9,7 +9,7 @@ from analyze.objectives import learns_text
 from analyze.report.blocks import labels
 from analyze.report.blocks.charts import line
 from analyze.report.section import ReportContext, SectionResult
-from analyze.stats.token_lists import MAX_TOKENS, tokens_and_words
+from analyze.stats.token_lists import tokens_and_words
 from reports.document import (
     Block,
     Cell,
@@ -27,6 +27,7 @@ from reports.document import (
 from reports.locale import Phrase, join_sentences, tr, trn
 
 _LISTED = 10
+_MAX_ROWS = 1_500  # a row takes about 400 bytes of the page
 _MIN_BAR_TARGETS, _MAX_BARS = 30, 96
 _NOT_LEARNED_Z = 2.33  # one-sided 1%, as for "learned"
 _KINDS = {"token": tr("token"), "word": tr("word")}
@@ -44,6 +45,7 @@ def section(run: ReportContext) -> SectionResult | None:
     )
     confusions = _with_tokens(run, stats.confusions, label="label_id", predicted="predicted_id")
     entries = tokens_and_words(run.dump, stats.tokens, run.sample, split)
+    listed = entries.filter(pl.col("forgotten") | (pl.int_range(pl.len()) < _MAX_ROWS))
     scope = tr(
         "These metrics are from the “{split}” split. Mean ranks are geometric means.", split=split
     )
@@ -54,8 +56,8 @@ def section(run: ReportContext) -> SectionResult | None:
         _frequency_table(bands, when),
         *_hardest_table(hardest, when),
         *_confusions_table(confusions, when),
-        history_table(run, entries, tr("Tokens and words")),
-        Paragraph(private(_table_notes(run, entries)), muted=True),
+        history_table(run, listed, tr("Tokens and words")),
+        Paragraph(private(_table_notes(run, listed)), muted=True),
     ]
     data = {
         "first_step": late["first_step"],
@@ -233,10 +235,9 @@ def _table_notes(run: ReportContext, entries: pl.DataFrame) -> Phrase:
                 "half."
             )
         )
-    if (count := run.stats.tokens.filter(split=run.split).height) > MAX_TOKENS:
-        notes.append(
-            tr("The table lists {shown:,} of {count:,} tokens.", shown=MAX_TOKENS, count=count)
-        )
+    shown = entries.filter(kind="token").height
+    if (count := run.stats.tokens.filter(split=run.split).height) > shown:
+        notes.append(tr("The table lists {shown:,} of {count:,} tokens.", shown=shown, count=count))
     if (entries["kind"] == "word").any():
         notes.append(tr("A word of several tokens has the rank of its worst token."))
         if run.sample.filter(split=run.split).height < run.total()["examples"]:
