@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from analyze.dump.ragged import Array, Ragged, expand_ranges, look_up
 
@@ -28,6 +29,10 @@ _EM_SMOOTHING = 5.0
 # `fit_percentiles` also pairs each target with this many wrong sources, and reads fewer words.
 _WRONG_SOURCES, _PERCENTILE_WORDS = 3, 24
 _DICE_WEIGHT = 5.0
+# `link_probabilities`: how strongly links keep to the diagonal, and the weight of having no link.
+_LINK_ROUNDS, _LINK_SMOOTHING = 6, 1.0
+_DIAGONAL, _NO_LINK = 2.5, 0.002
+_SAME_WORD = 1.0  # the prior count of a link between two copies of a word
 
 Words = Sequence[Hashable]
 Sides = tuple[Ragged, Ragged]  # the sources and the targets
@@ -199,6 +204,60 @@ def translation_counts(source: Ragged, target: Ragged) -> tuple[Array, Array, Ar
         counts = np.bincount(pair, weight / np.bincount(b, weight)[b], len(pairs))
         probability = counts / (np.bincount(source_words, counts)[source_words] + _EM_SMOOTHING)
     return source_words, _word_keys(pairs), counts
+
+
+def link_probabilities(source: Ragged, target: Ragged) -> Iterator[tuple[Array, Array]]:
+    """Align the words of each example, by IBM model 1 with a preference for the diagonal.
+
+    The two directions are trained to agree (Liang et al., 2006), which keeps a rare word from
+    explaining its whole sentence.
+
+    Args:
+        source: The sources, with their words in order.
+        target: Their targets. An equal id on both sides is a word that was copied.
+
+    Yields:
+        For each example, two matrices with a row per source word and a column per target word:
+        the probability that the target word translates the source word, and the reverse.
+    """
+    size = (source.lengths * target.lengths).astype(np.int64)
+    cuts = np.searchsorted(np.cumsum(size), np.arange(_CHUNK_LINKS, size.sum(), _CHUNK_LINKS))
+    chunks = [rows for rows in np.split(np.arange(source.rows), cuts) if len(rows)]
+
+    def links(rows: Array) -> tuple[Array, Array]:
+        words, _ = expand_ranges(source.starts[rows], source.lengths[rows])
+        own = source.row[words]
+        partners, owner = expand_ranges(target.starts[own], target.lengths[own])
+        return words[owner], partners
+
+    def keys(rows: Array) -> pl.Series:
+        return pl.Series(_pair_keys(source, target, *links(rows)))
+
+    pairs = pl.concat([pl.Series(dtype=pl.Int64), *(keys(rows).unique() for rows in chunks)])
+    pairs = pairs.unique().sort()
+    numbers = [pairs.search_sorted(keys(rows)).to_numpy() for rows in chunks]
+    ends = pairs.to_numpy() >> _WORD_BITS, _word_keys(pairs.to_numpy())
+    places = [(side.index + 0.5) / side.lengths[side.row] for side in (source, target)]
+
+    def posteriors(rows: Array, pair: Array, tables: list[Array]) -> Iterator[Array]:
+        a, b = links(rows)
+        prior = np.exp(-_DIAGONAL * np.abs(places[0][a] - places[1][b]))
+        for table, word in zip(tables, (b, a), strict=True):
+            weight, word = table[pair] * prior, word - word.min(initial=np.iinfo(np.int64).max)
+            yield weight / (np.bincount(word, weight)[word] + _NO_LINK)
+
+    tables = [np.ones(len(pairs))] * 2
+    for _ in range(_LINK_ROUNDS):
+        counts = _SAME_WORD * (ends[0] == ends[1])
+        for rows, pair in zip(chunks, numbers, strict=True):
+            forward, backward = posteriors(rows, pair, tables)
+            np.add.at(counts, pair, np.sqrt(forward * backward))
+        tables = [counts / (np.bincount(end, counts)[end] + _LINK_SMOOTHING) for end in ends]
+    for rows, pair in zip(chunks, numbers, strict=True):
+        both = np.stack(list(posteriors(rows, pair, tables)))
+        for row, own in zip(rows, np.split(both, np.cumsum(size[rows])[:-1], 1), strict=True):
+            forward, backward = own.reshape(2, source.lengths[row], target.lengths[row])
+            yield forward, backward
 
 
 def _links(source: Ragged, target: Ragged) -> Iterator[tuple[Array, Array]]:
