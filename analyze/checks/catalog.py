@@ -29,7 +29,7 @@ FILES: dict[str, tuple[str, ...]] = {
 
 
 def _checks_in(file: str) -> list[Check]:
-    module = import_module(f"analyze.checks.rules.{file}")
+    module = import_module(f"{__package__}.rules.{file}")
     found = (item for item in vars(module).values() if isinstance(item, Check))
     return [check for check in found if check.detect.__module__ == module.__name__]
 

@@ -1,10 +1,11 @@
 """Read the default probes and the saved checkpoints of a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from analyze.dump.frames import empty_frame
+from analyze.dump.frames import KEY_COLUMNS, empty_frame
 from analyze.dump.loading import Dump
 from dumper import format as fmt
 
@@ -33,9 +34,15 @@ def read_checkpoints(dump: Dump) -> dict[int, str]:
     return dict(rows.drop_nulls("path").sort("step", "attempt").select("step", "path").rows())
 
 
-def read_probes(dump: Dump) -> tuple[ProbeScores, ...]:
-    """Return the scores of the default probes, earliest weights first. Older dumps have none."""
-    rows = pl.concat([empty_frame("probes"), *dump.read("probes")])
+def read_probes(dump: Dump, columns: Sequence[str] | None = None) -> tuple[ProbeScores, ...]:
+    """Return the scores of the default probes, earliest weights first. Older dumps have none.
+
+    Args:
+        dump: The run.
+        columns: The columns to read beside those that identify a probe. By default, all.
+    """
+    names = None if columns is None else [*KEY_COLUMNS, "example_id", "moment", *columns]
+    rows = pl.concat([empty_frame("probes", names), *dump.read("probes", names)])
     is_first = pl.col("attempt") == dump.attempts[0].number
     rows = rows.with_columns(is_base=is_first & (pl.col("moment") == fmt.START))
     # A restart begins with the weights of a checkpoint, which may have been scored already.

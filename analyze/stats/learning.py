@@ -1,10 +1,11 @@
 """Has the model learned? The checks, the report and the data tools all take the answer from here.
 
-- `assess_learning`: whether the loss, the margin or the reward improved, and what got worse.
+- `assess_learning`: whether the model improved, overfit or forgot, and which checkpoint is best.
 - `learned_steps`: from which step on the model's predictions are good enough to use.
 - `unigram_loss` and `beats_unigram`: whether the model knows more than token frequencies.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -13,25 +14,48 @@ import numpy as np
 import polars as pl
 
 from analyze.dump import Dump
+from analyze.dump.probes import read_checkpoints
 from analyze.objectives import kind_of
-from analyze.objectives.curves import OutcomeCurves, OutcomeSums
+from analyze.objectives.curves import Mean, OutcomeCurves, OutcomeSums
 from analyze.scan import Job, scan
 from analyze.scan.sampling import leading_bits
 from analyze.stats import Statistics, groups
+from analyze.stats.answers import Answer, read_answers
+from analyze.stats.checkpoints import Checkpoints, rank_checkpoints
 from analyze.stats.groups import Groups
-from analyze.stats.trend import LossSums, Measurement, Trend, loss_trend, sum_steps
+from analyze.stats.logged import Log
+from analyze.stats.probes import ProbeHistory
+from analyze.stats.scalars import ScalarSums
+from analyze.stats.scorings import DefaultProbes, score_probes
+from analyze.stats.trend import (
+    LossSums,
+    Measurement,
+    MetricName,
+    Trend,
+    Window,
+    loss_trend,
+    sum_steps,
+)
 from dumper import format as fmt
 
 Status = Literal[
-    "learning", "early", "overfitting", "forgetting", "uneven", "setback", "worse", "unclear",
-    "non-finite", "snapshot", "scored", "no-targets",
+    "learning", "early", "not-learning", "overfitting", "forgetting", "chosen-falling", "uneven",
+    "setback", "worse", "unclear", "non-finite", "snapshot", "scored", "no-targets",
 ]  # fmt: skip
-MetricName = Literal["loss", "margin", "reward"]
+AnyTrend = Trend[Measurement]
 
 _METRICS: dict[str, MetricName] = {fmt.PREFERENCE: "margin", fmt.REWARD: "reward"}
 _SPLIT_ORDER = {fmt.TRAIN: 0, fmt.CORPUS: 1, fmt.EVAL: 2, fmt.PROBE: 4, fmt.PROBE_TRAIN_MODE: 5}
 _MIN_SETBACK = 0.1  # a smaller rise in training loss is usually due to harder batches
 _MIN_SERIOUS_RISE = 0.05  # eval loss often ends a little above its lowest in a healthy run
+_MIN_ACCURACY_LOSS = 0.03  # a classifier that loses less has only become overconfident
+# A run is not learning if its loss fell by less than the first fraction, and noise cannot hide a
+# fall by the second. A loss below `_SOLVED_LOSS` has no need to fall.
+_MIN_GAIN, _MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.01, 0.025, 0.1
+# The steps that a run needs before that is judged: once it has ended, and while it goes on.
+_MIN_STEPS, _MIN_LIVE_STEPS, _MIN_PLANNED_FRACTION = 15, 100, 0.1
+_CHOSEN_DROP = 0.25  # in nats per token; healthy preference runs lose a little too
+_MIN_ANSWERS, _POOR_FRACTION = 3, 0.3
 _MIN_PAIRS = 16  # the margin of fewer is too often negative by chance
 _BEST_CAUTION = 1.5  # the best of several margins or rewards is also high by luck
 # The ten most frequent tokens are all that the model has learned, if they are this fraction of its
@@ -50,33 +74,78 @@ class Learning:
     Attributes:
         status: The verdict, which is `summary.learning` in the JSON report.
         metric: What training is meant to improve.
-        trends: The metric's trend in each split, the main split first.
+        trends: The metric's trend in each split, the main split first. Each is the most reliable
+            one that the dump has: see `Trend.source`.
         trend: The one that shows most clearly whether the model improved.
         groups: The loss of each data group.
         overfit: The held-out split that got worse while the training split got better.
         declines: The other splits that got worse.
         non_finite: The splits whose logits are NaN or infinite, each with the first such step.
+        stalled: The training loss, if it has had enough steps to fall and has not.
+        is_too_short: Whether the run is too short for that, or is still warming up.
+        accuracy_holds: A classifier's accuracy at the best step of `overfit` and at its end, if
+            only the loss got worse.
+        chosen: In a preference run, how likely the chosen answers are. It has a `best` window if
+            they have become much less likely.
+        ability: General ability over steps. It has a `best` window if the model has forgotten.
+        probes: The results of the default probes.
+        checkpoints: The saved checkpoints, and the best of them.
+        output: The step of the last answers that the model generated for its own task, and those.
     """
 
     status: Status
     metric: MetricName
-    trends: Mapping[str, Trend[Measurement]]
-    trend: Trend[Measurement] | None
+    trends: Mapping[str, AnyTrend]
+    trend: AnyTrend | None
     groups: Groups
-    overfit: Trend[Measurement] | None = None
-    declines: tuple[Trend[Measurement], ...] = ()
+    overfit: AnyTrend | None = None
+    declines: tuple[AnyTrend, ...] = ()
     non_finite: Mapping[str, int] = field(default_factory=dict)
+    stalled: AnyTrend | None = None
+    is_too_short: bool = False
+    accuracy_holds: tuple[float, float] | None = None
+    chosen: AnyTrend | None = None
+    ability: Trend[Mean] | None = None
+    probes: DefaultProbes = field(default_factory=DefaultProbes)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    output: tuple[int, tuple[Answer, ...]] = (0, ())
 
-    def is_serious(self, trend: Trend[Measurement] | None) -> bool:
+    @property
+    def held_out(self) -> list[AnyTrend]:
+        """The trends of the evaluation sets. The user's probes may be training examples."""
+        return [t for t in self.trends.values() if t.split not in (*fmt.TRAINING_SPLITS, fmt.PROBE)]
+
+    @property
+    def evidence(self) -> tuple[AnyTrend, ...]:
+        """The trends that decided `status`, the most important first. All have the same metric."""
+        forgotten = self.ability if self.ability and self.ability.best else None
+        own = {"forgetting": forgotten, "chosen-falling": self.chosen, "overfitting": self.overfit}
+        first = (own | {"not-learning": self.stalled}).get(self.status) or self.trend
+        if first is None:
+            return ()
+        others = (t for t in self.trends.values() if t.split != first.split and len(t.windows) > 1)
+        return first, *(trend for trend in others if trend.metric == first.metric)
+
+    @property
+    def poor_answers(self) -> tuple[Answer, ...]:
+        """The answers of `output` that loop or do not stop, if there are many of them."""
+        answers = self.output[1]
+        poor = tuple(answer for answer in answers if answer.repeats or answer.overran)
+        is_common = len(answers) >= _MIN_ANSWERS and len(poor) >= _POOR_FRACTION * len(answers)
+        return poor if is_common else ()
+
+    def is_serious(self, trend: AnyTrend | None) -> bool:
         """Whether a trend has got worse by enough to be a warning, and not only a note."""
-        if trend is None or trend.best is None:
+        if trend is None or trend.best is None or (trend is self.overfit and self.accuracy_holds):
             return False
         return self.metric != "loss" or trend.end.value > trend.best.value * (1 + _MIN_SERIOUS_RISE)
 
 
 def jobs(dump: Dump) -> list[Job]:
     """The jobs that `assess_learning` runs, so that a caller can run them together with its own."""
-    return groups.jobs(dump) + [OutcomeSums(dump.first_step)] * (kind_of(dump) in _METRICS)
+    first = dump.first_step
+    outcomes: list[Job] = [OutcomeSums(first)] if kind_of(dump) in _METRICS else []
+    return [*groups.jobs(dump), ScalarSums(first), ProbeHistory(first), *outcomes]
 
 
 def ordered_splits(splits: Iterable[str]) -> tuple[str, ...]:
@@ -95,23 +164,48 @@ def assess_learning(dump: Dump, statistics: Statistics | None = None) -> Learnin
     sums = scan(dump, LossSums(dump.first_step))["splits"]
     splits, metric = ordered_splits(sums["split"].unique()), _METRICS.get(kind_of(dump), "loss")
     main = splits[0] if splits else fmt.TRAIN
-    trends = _loss_trends(dump, sums) if metric == "loss" else _outcome_trends(dump, metric)
-    non_finite = {s: step for s in splits if (step := _non_finite_since(sums, s)) is not None}
-    by_group = groups.by_group(dump, main, test=metric == "loss")
-    found = Learning("no-targets", metric, trends, None, by_group, non_finite=non_finite)
-    if main in non_finite:
+    log, probes = Log.of(dump), score_probes(dump)
+    recorded = _loss_trends(dump, sums) if metric == "loss" else {}
+    held_out = _held_out_losses(recorded, log, probes)
+    trends = _outcome_trends(dump, metric) if metric != "loss" else dict[str, AnyTrend](recorded)
+    found = Learning(
+        "no-targets",
+        metric,
+        trends,
+        None,
+        groups.by_group(dump, main, test=metric == "loss"),
+        non_finite={s: step for s in splits if (step := _non_finite_since(sums, s)) is not None},
+        is_too_short=_is_too_short(dump, log),
+        chosen=_chosen_trend(dump, probes) if metric == "margin" else None,
+        ability=_ability_trend(probes),
+        probes=probes,
+        checkpoints=rank_checkpoints(
+            read_checkpoints(dump), next(iter(held_out.values()), []), probes
+        ),
+        output=_last_output(dump, probes),
+    )
+    if main in found.non_finite:
         return replace(found, status="non-finite")
     if not trends:
         return found
-    found = _find_declines(found)
+    logged = log.training_trend()
+    if metric == "loss" and main == fmt.TRAIN:
+        trends = trends | {split: _most_telling(own) for split, own in held_out.items()}
+        found = replace(found, trends={split: trends[split] for split in ordered_splits(trends)})
+    found = _find_declines(found, logged)
+    found = replace(
+        found,
+        stalled=_find_stall(found, logged),
+        accuracy_holds=_steady_accuracy(dump, found.overfit, recorded, log, probes),
+    )
     found = replace(found, status=_status(found))
-    if found.status == "learning" and statistics and _only_frequent_tokens(found, statistics):
+    if found.status == "learning" and statistics and _only_frequent(recorded.get(main), statistics):
         return replace(found, status="early")
     return found
 
 
-def _loss_trends(dump: Dump, sums: pl.DataFrame) -> dict[str, Trend[Measurement]]:
-    trends: dict[str, Trend[Measurement]] = {}
+def _loss_trends(dump: Dump, sums: pl.DataFrame) -> dict[str, Trend[Window]]:
+    trends: dict[str, Trend[Window]] = {}
     scored = sums.filter(pl.col("targets") > 0)
     for split in ordered_splits(scored["split"].unique()):
         rows = scored.filter(split=split)
@@ -123,8 +217,35 @@ def _loss_trends(dump: Dump, sums: pl.DataFrame) -> dict[str, Trend[Measurement]
     return trends
 
 
-def _outcome_trends(dump: Dump, metric: str) -> dict[str, Trend[Measurement]]:
-    curves, trends = OutcomeCurves.of(dump), dict[str, Trend[Measurement]]()
+def _held_out_losses(
+    recorded: Mapping[str, Trend[Window]], log: Log, probes: DefaultProbes
+) -> dict[str, list[AnyTrend]]:
+    """Each held-out split's measurements: of the whole set, its recorded part and the probes."""
+    own, logged = (*fmt.TRAINING_SPLITS, fmt.PROBE), log.evaluated_splits()
+    fixed = probes.trends.get(fmt.EVAL)
+    splits = ordered_splits(s for s in (*recorded, *logged) if s not in own)
+    found: dict[str, list[AnyTrend]] = {}
+    for split in splits or [fmt.EVAL] * bool(fixed):
+        samples = [recorded[split]] if split in recorded else []
+        if fixed and not found:  # the probes come from the first evaluation set
+            samples.append(replace(fixed, split=split))
+        whole = [log.evaluation_trend(split, next(iter(samples), None))] if split in logged else []
+        found[split] = [*whole, *samples]
+    return found
+
+
+def _most_telling(trends: list[AnyTrend]) -> AnyTrend:
+    """The most reliable trend, unless the probes saw a rise at steps that it does not cover."""
+    first, last = next((t for t in trends if len(t.windows) > 1), trends[-1]), trends[-1]
+    if last.best and not first.best:
+        is_outside = last.best.last_step < first.start.last_step
+        if (is_outside and not first.improved) or last.end.last_step > first.end.last_step:
+            return last
+    return first
+
+
+def _outcome_trends(dump: Dump, metric: MetricName) -> dict[str, AnyTrend]:
+    curves, trends = OutcomeCurves.of(dump), dict[str, AnyTrend]()
     for split in curves.splits:
         if not (series := curves.series(metric, split)):
             continue
@@ -134,8 +255,51 @@ def _outcome_trends(dump: Dump, metric: str) -> dict[str, Trend[Measurement]]:
         if curves.last("unmoved", split) and (len(series) > 1 or split != fmt.TRAIN):
             improved, worsened = end.exceeds(0.0), end.count >= _MIN_PAIRS and end.is_below(0.0)
         declined = worsened or best.exceeds(end, _BEST_CAUTION)
-        trends[split] = Trend(split, tuple(series), best if declined else None, improved, worsened)
+        trend = Trend(split, tuple(series), best if declined else None, improved, worsened)
+        trends[split] = replace(trend, metric=metric)
     return trends
+
+
+def _chosen_trend(dump: Dump, probes: DefaultProbes) -> AnyTrend | None:
+    """The chosen answers against the reference model or, if there is none, against the base."""
+    curves = OutcomeCurves.of(dump)
+    series, source = curves.series("chosen_drift"), "batches"
+    if not series and probes.base and (fixed := probes.trends.get(fmt.TRAIN)):
+        base, source = fixed.start, "probes"
+        series = [
+            Mean(base.nll - w.nll, fixed.error(base, w) or 0.0, w.examples, w.step, w.step)
+            for w in fixed.windows
+        ]
+    if not series:
+        return None
+    fell = series[-1].count >= _MIN_PAIRS and series[-1].is_below(0.0)
+    best = series[0] if fell and series[-1].value < -_CHOSEN_DROP else None
+    return Trend(fmt.TRAIN, tuple(series), best, worsened=fell, source=source, metric="chosen")
+
+
+def _ability_trend(probes: DefaultProbes) -> Trend[Mean] | None:
+    judged = [(scoring.step, scoring.ability) for scoring in probes.scorings if scoring.ability]
+    if len(judged) < 2:
+        return None
+    windows = tuple(
+        Mean(a.value, math.sqrt(a.value * (1 - a.value) / a.judged), a.judged, step, step)
+        for step, a in judged
+    )
+    forgot = judged[-1][1].forgot
+    best = windows[0] if forgot else None
+    return Trend(fmt.GENERAL, windows, best, worsened=forgot, source="probes", metric="ability")
+
+
+def _last_output(dump: Dump, probes: DefaultProbes) -> tuple[int, tuple[Answer, ...]]:
+    """The last answers to the training rows, the held-out rows and the user's own probes."""
+    records = scan(dump, ProbeHistory(dump.first_step))["records"].drop_nulls("generated_ids")
+    records = records.filter(pl.col("step") == pl.max("step"))
+    by_step = {step: read_answers(dump, records) for step in records["step"].unique()}
+    for scoring in probes.scorings:
+        own = tuple(answer for answer in scoring.answers if answer.split != fmt.GENERAL)
+        if own and not scoring.is_base:
+            by_step[scoring.step] = own + by_step.get(scoring.step, ())
+    return max(by_step.items(), default=(0, ()), key=lambda item: item[0])
 
 
 def _non_finite_since(sums: pl.DataFrame, split: str) -> int | None:
@@ -145,26 +309,106 @@ def _non_finite_since(sums: pl.DataFrame, split: str) -> int | None:
     return min(rows.filter(pl.col("point") > last_finite)["first_step"], default=None)
 
 
-def _find_declines(found: Learning) -> Learning:
+def _find_declines(found: Learning, logged: AnyTrend | None) -> Learning:
     main, *others = found.trends.values()
     held_out = [trend for trend in others if trend.best]
     held_out.sort(key=found.is_serious, reverse=True)
-    if _has_declined(found, main, others):
+    declined = _has_declined(found, main, others)
+    if found.metric == "loss" and main.split == fmt.TRAIN:
+        main, declined = _training_trend(found.probes, main, logged, declined)
+        found = replace(found, trends={**found.trends, fmt.TRAIN: main})
+    if declined:
         return replace(found, trend=main, declines=(main, *held_out))
-    # The gain of a fine-tune is lost in the noise of its batches, but shows on fixed examples.
     clearest = next((t for t in (main, *others) if t.improved), held_out[0] if held_out else main)
     held_out = [trend for trend in held_out if not _is_forgetting(found.groups, trend.split)]
     change = main.end.value - main.start.value
     trained = main.split == fmt.TRAIN and (change < 0 if found.metric == "loss" else change > 0)
-    # The user's probes may be training examples, so they cannot show overfitting.
-    overfit = next((trend for trend in held_out if trained and trend.split != fmt.PROBE), None)
+    overfit = next((trend for trend in held_out if trained and trend in found.held_out), None)
     declines = tuple(trend for trend in held_out if trend is not overfit)
     return replace(found, trend=clearest, overfit=overfit, declines=declines)
 
 
-def _has_declined(
-    found: Learning, main: Trend[Measurement], others: list[Trend[Measurement]]
-) -> bool:
+def _training_trend(
+    probes: DefaultProbes, batches: AnyTrend, logged: AnyTrend | None, declined: bool
+) -> tuple[AnyTrend, bool]:
+    """The best measurement of the training loss, and whether the model got worse by it.
+
+    Args:
+        probes: The default probes. Their training rows are the same at every step.
+        batches: The recorded batches. They also show what happened between two scorings.
+        logged: The logged loss, which has every step.
+        declined: Whether the batches show that the model got worse.
+    """
+    fell = logged if logged and logged.improved else None
+    fixed = probes.trends.get(fmt.TRAIN)
+    if not fixed or len(fixed.windows) < 2 or 2 * fixed.end.step < batches.end.last_step:
+        return batches if declined or batches.improved else fell or batches, declined
+    if fixed.worsened and not (fell or batches.improved):
+        return fixed, True
+    if declined and batches.best:
+        # Unless the probes were scored near the best batches, they cannot show what came after.
+        near = [w for w in fixed.windows[1:-1] if batches.best.first_step <= 2 * w.step]
+        if fixed.best or not near:
+            return (fixed if fixed.best else batches), True
+    # The rows of the first batches are the easiest right after the model was trained on them.
+    gain, error = fixed.start.nll - fixed.end.nll, fixed.error(fixed.start, fixed.end) or 0.0
+    is_clear = gain > max(_MIN_GAIN * fixed.start.nll, 2 * error)
+    fixed = replace(fixed, best=None, improved=fixed.improved or is_clear)
+    return fixed if fixed.improved else fell or fixed, False
+
+
+def _is_too_short(dump: Dump, log: Log) -> bool:
+    """Whether a healthy run could also show no gain: at its very start, or in a late part."""
+    planned = dump.header.settings.get("max_steps")
+    least = _MIN_STEPS if dump.ended else _MIN_LIVE_STEPS + (log.warmup_end or 0)
+    if isinstance(planned, int):
+        least = max(least, int(_MIN_PLANNED_FRACTION * planned))
+    return dump.first_step > _MIN_STEPS or dump.last_step < least or log.is_warming_up
+
+
+def _find_stall(found: Learning, logged: AnyTrend | None) -> AnyTrend | None:
+    """The training loss, if no measurement of the run shows a gain and this one rules it out."""
+    main = found.trends.get(fmt.TRAIN)
+    if found.is_too_short or found.metric == "reward" or main is None:
+        return None
+    trend = main if main.source == "probes" else logged
+    losses = [t for t in (*found.trends.values(), logged) if t and t.metric == "loss"]
+    if trend is None or trend.start.value < _SOLVED_LOSS or any(t.improved for t in losses):
+        return None
+    if any(group.status == "better" for group in found.groups.each):
+        return None
+    start, end = trend.start, trend.end
+    error = trend.error(start, end) or 0.0
+    if isinstance(start, Mean) and isinstance(end, Mean):
+        error = math.hypot(start.error, end.error)
+    gain = start.value - end.value
+    is_small = gain < _MIN_GAIN * start.value and gain + 2 * error < _MAX_HIDDEN_GAIN * start.value
+    return trend if is_small else None
+
+
+def _steady_accuracy(
+    dump: Dump,
+    overfit: AnyTrend | None,
+    recorded: Mapping[str, Trend[Window]],
+    log: Log,
+    probes: DefaultProbes,
+) -> tuple[float, float] | None:
+    """A classifier's loss often rises only because it grows surer of the same few mistakes."""
+    if dump.task not in fmt.CLASS_TASKS or not overfit or not overfit.best:
+        return None
+    # A loss above that of equal probabilities for all classes is too high to pass as that.
+    if overfit.end.value > math.log(max(dump.header.logit_width or 0, 2)):
+        return None
+    samples = (recorded.get(overfit.split), probes.trends.get(fmt.EVAL))
+    sampled = [{w.step: w.top1 for w in trend.windows} for trend in samples if trend]
+    for accuracy in (log.series(f"{overfit.split}_accuracy"), *sampled):
+        before, after = accuracy.get(overfit.best.last_step), accuracy.get(overfit.end.last_step)
+        if before is not None and after is not None and max(before, after) <= 1:
+            return (before, after) if after > before - _MIN_ACCURACY_LOSS else None
+    return None
+
+
+def _has_declined(found: Learning, main: AnyTrend, others: list[AnyTrend]) -> bool:
     """Whether the model got worse on the main split, and its batches did not just get harder."""
     if main.best is None or found.metric != "loss" or main.split != fmt.TRAIN:
         return main.best is not None
@@ -189,8 +433,14 @@ def _status(found: Learning) -> Status:
     if trend in found.declines and found.is_serious(trend):
         return "worse" if trend.worsened else "setback"
     worse_groups = [group for group in by_group.each if found.is_serious(group.decline)]
-    if any(group.status == "forgotten" for group in worse_groups):
+    if any(group.status == "forgotten" for group in worse_groups) or (
+        found.ability and found.ability.best
+    ):
         return "forgetting"
+    if found.chosen and found.chosen.best:
+        return "chosen-falling"
+    if found.stalled:
+        return "not-learning"
     if found.is_serious(found.overfit):
         return "overfitting"
     if worse_groups or found.non_finite or any(map(found.is_serious, found.declines)):
@@ -204,9 +454,9 @@ def _status(found: Learning) -> Status:
     return "learning" if remixed else "unclear"
 
 
-def _only_frequent_tokens(found: Learning, statistics: Statistics) -> bool:
-    main = next(iter(found.trends.values()))
-    if found.metric != "loss" or found.trend is not main:
+def _only_frequent(main: Trend[Window] | None, statistics: Statistics) -> bool:
+    """Whether the last recorded batches got only the most frequent tokens as predictions."""
+    if main is None or not main.improved:
         return False
     in_labels = float(statistics.frequent.filter(split=main.split)["share"].sum())
     end = statistics.pooled(main.split, main.end.first_step, main.end.last_step)

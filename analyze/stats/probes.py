@@ -1,4 +1,4 @@
-"""Probes: fixed examples that are scored again and again during a run."""
+"""The user's own probes: fixed examples that are scored again and again during a run."""
 
 from dataclasses import dataclass
 

@@ -5,9 +5,10 @@ standard error, which is a paired one wherever two steps scored the same example
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,8 +26,8 @@ _BUCKETS, _MIN_BUCKETS = 16, 4
 _GROUP_BITS = 5  # a run may have many groups, so their steps are pooled more coarsely
 _SUMS = ("examples", "targets", "hits", "loss", "log_rank")
 _FALSE_ALARM_RATE = 0.01
-_MIN_CHANGE = 0.02  # a fraction of the loss
-_MIN_RISE = 0.02  # in nats, since a loss near 0 doubles for no reason
+MIN_CHANGE = 0.02  # a fraction of the loss
+MIN_RISE = 0.02  # in nats, since a loss near 0 doubles for no reason
 # A window of training steps has this many examples and targets, where the run is long enough.
 _WINDOW_EXAMPLES, _WINDOW_TARGETS = 16, 2_000
 _MIN_WINDOWS, _MAX_WINDOWS = 5, 24
@@ -43,31 +44,9 @@ class LossSums(Job):
     columns = ("step", "split", "reason", "group", "example_id", "label_logprob", *ranks.COLUMNS)
 
     def map(self, frame: pl.DataFrame) -> Frames:
-        records = frame.filter(
-            pl.col("split") != fmt.PROBE_TRAIN_MODE,
-            pl.col("label_rank").list.len() > 0,
-            reason=fmt.SCHEDULED,
-        )
-        rank = Ragged.of(records["label_rank"]).with_values(
-            ranks.ranks_of(records).fill_null(0).to_numpy()
-        )
-        finite = rank.values > 0  # a target with NaN or +inf logits has no rank
-        sums = {
-            "targets": finite,
-            "hits": rank.values == 1,
-            "loss": np.where(finite, exact(-Ragged.of(records["label_logprob"]).values), 0),
-            "log_rank": exact(np.log(rank.values.clip(1))),
-        }
-        rows = records.select(
-            "split",
-            "group",
-            "step",
-            point(self.origin),
-            first_step="step",
-            bucket=(sampling_key(records, ["example_id"]) % _BUCKETS).cast(pl.Int8),
-            examples=pl.repeat(1, pl.len(), dtype=pl.Int64),
-            **{name: pl.Series(rank.sum(values)) for name, values in sums.items()},
-        )
+        records = frame.filter(pl.col("split") != fmt.PROBE_TRAIN_MODE, reason=fmt.SCHEDULED)
+        bucket = (sampling_key(records, ["example_id"]) % _BUCKETS).cast(pl.Int8)
+        rows = _example_sums(records, "group", point(self.origin), bucket.alias("bucket"))
         grouped = rows.filter(pl.col("group").is_not_null(), pl.col("targets") > 0)
         grouped = grouped.with_columns(point=leading_bits(pl.col("point"), _GROUP_BITS))
         return self.merge({"splits": rows.drop("group"), "groups": grouped})
@@ -77,6 +56,29 @@ class LossSums(Job):
             "splits": sum_steps(parts["splits"], "split", "point", "bucket"),
             "groups": sum_steps(parts["groups"], "split", "group", "point", "bucket"),
         }
+
+
+def _example_sums(records: pl.DataFrame, *columns: str | pl.Expr | pl.Series) -> pl.DataFrame:
+    """The `_SUMS` of each record that has targets, with its split, its step and `columns`."""
+    rank = Ragged.of(records["label_rank"]).with_values(
+        ranks.ranks_of(records).fill_null(0).to_numpy()
+    )
+    finite = rank.values > 0  # a target with NaN or +inf logits has no rank
+    sums = {
+        "targets": finite,
+        "hits": rank.values == 1,
+        "loss": np.where(finite, exact(-Ragged.of(records["label_logprob"]).values), 0),
+        "log_rank": exact(np.log(rank.values.clip(1))),
+    }
+    rows = records.select(
+        "split",
+        "step",
+        *columns,
+        first_step="step",
+        examples=pl.repeat(1, pl.len(), dtype=pl.Int64),
+        **{name: pl.Series(rank.sum(values)) for name, values in sums.items()},
+    )
+    return rows.filter(rank.lengths > 0)
 
 
 def sum_steps(frame: pl.DataFrame, *keys: str) -> pl.DataFrame:
@@ -107,6 +109,8 @@ class Window:
 
 
 Measurement = Window | Mean  # of a loss, or of a margin or a reward
+Source = Literal["batches", "probes", "log"]
+MetricName = Literal["loss", "margin", "reward", "chosen", "ability"]
 M_co = TypeVar("M_co", bound=Measurement, covariant=True)
 
 
@@ -121,6 +125,11 @@ class Trend(Generic[M_co]):
         worsened: Whether the last window is clearly worse than the first.
         still_improving: Whether the last window is clearly better than the one half-way through
             the run. None if there are too few windows to tell.
+        source: "batches" for the recorded batches, "probes" for the default probes, and "log" for
+            what the training loop logged: every step's loss, or that of a whole evaluation set.
+        metric: What the values are. "chosen" is the log-probability per token of chosen answers,
+            minus the reference model's. "ability" is `Ability.value`.
+        residuals: For each window's last step, what each bucket of examples adds to its error.
     """
 
     split: str
@@ -129,6 +138,9 @@ class Trend(Generic[M_co]):
     improved: bool = False
     worsened: bool = False
     still_improving: bool | None = None
+    source: Source = "batches"
+    metric: MetricName = "loss"
+    residuals: Mapping[int, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def start(self) -> M_co:
@@ -137,6 +149,38 @@ class Trend(Generic[M_co]):
     @property
     def end(self) -> M_co:
         return self.windows[-1]
+
+    def at(self, step: int) -> M_co | None:
+        """The window that measured exactly this step."""
+        return next((w for w in self.windows if w.first_step == w.last_step == step), None)
+
+    def error(self, first: Measurement, second: Measurement) -> float | None:
+        """The standard error of the difference between two windows, or None if it is not known.
+
+        It is a paired error where both windows have the same examples.
+        """
+        if not {first.last_step, second.last_step} <= self.residuals.keys():
+            return None
+        difference = self.residuals[first.last_step] - self.residuals[second.last_step]
+        buckets = max(np.count_nonzero(difference), 2)
+        return math.sqrt((difference**2).sum() * buckets / (buckets - 1))
+
+
+def fixed_trend(records: pl.DataFrame) -> Trend[Window] | None:
+    """The trend of one set of default probes. None if it has no target with finite logits.
+
+    Args:
+        records: The set's rows from `read_probes`, of all steps.
+    """
+    rows = _example_sums(records, "example_id").filter(pl.col("targets") > 0)
+    # The recorder may score fewer probes at some steps. Only those of every step are comparable.
+    size, steps = pl.len().over("step"), pl.col("step").n_unique()
+    rows = rows.filter(2 * size >= size.last()).filter(steps.over("example_id") == steps)
+    if rows.is_empty():
+        return None
+    rows = rows.with_columns(point="step", bucket=pl.col("example_id").rank("dense") - 1)
+    trend = loss_trend(rows.with_columns(split=pl.lit(fmt.PROBE)))
+    return replace(trend, split=rows["split"][0], source="probes")
 
 
 def loss_trend(rows: pl.DataFrame, num_trends: int = 1, test: bool = True) -> Trend[Window]:
@@ -152,9 +196,11 @@ def loss_trend(rows: pl.DataFrame, num_trends: int = 1, test: bool = True) -> Tr
     by_point = {name: np.bincount(at, rows[name].to_numpy()) for name in _SUMS}
     window_of_point = _assign_windows(split, by_point)
     window = window_of_point[at]
-    count, cell = window.max() + 1, window * _BUCKETS + rows["bucket"].to_numpy()
+    bucket = rows["bucket"].to_numpy().astype(np.int64)
+    count, width = window.max() + 1, max(_BUCKETS, bucket.max() + 1)
+    cell = window * width + bucket
     sums = {
-        name: np.bincount(cell, rows[name].to_numpy(), count * _BUCKETS).reshape(count, _BUCKETS)
+        name: np.bincount(cell, rows[name].to_numpy(), count * width).reshape(count, width)
         for name in _SUMS
     }
     examples, targets, hits, loss, log_rank = (sums[name].sum(1) for name in _SUMS)
@@ -175,16 +221,21 @@ def loss_trend(rows: pl.DataFrame, num_trends: int = 1, test: bool = True) -> Tr
         return Trend(split, windows)
     scatter = _scatter(by_point["loss"] / by_point["targets"])
     # The best of many windows is also low by luck, so a rise needs more evidence than a fall.
+    residuals = (sums["loss"] - sums["targets"] * nll[:, None]) / targets[:, None]
     rose, fell = _compare_with_last(
         sums["loss"],
         sums["targets"],
+        residuals,
         scatter / np.sqrt(np.bincount(window_of_point)),
         _FALSE_ALARM_RATE / num_trends / (count - 1),
     )
     middle = sum(2 * item.step <= windows[0].first_step + windows[-1].step for item in windows) - 1
     best = windows[nll.argmin()] if rose.any() else None
     still_improving = bool(fell[middle]) if middle > 0 else None
-    return Trend(split, windows, best, bool(fell[0]), bool(rose[0]), still_improving)
+    trend = Trend(split, windows, best, bool(fell[0]), bool(rose[0]), still_improving)
+    return replace(
+        trend, residuals={w.step: row for w, row in zip(windows, residuals, strict=True)}
+    )
 
 
 def _assign_windows(split: str, by_point: dict[str, np.ndarray]) -> np.ndarray:
@@ -219,15 +270,18 @@ def _scatter(curve: np.ndarray) -> float:
 
 
 def _compare_with_last(
-    loss: np.ndarray, targets: np.ndarray, scatter: np.ndarray, rise_rate: float
+    loss: np.ndarray,
+    targets: np.ndarray,
+    residuals: np.ndarray,
+    scatter: np.ndarray,
+    rise_rate: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each window, whether the loss has clearly risen since then, and clearly fallen.
 
-    `loss` and `targets` have a row for each window and a column for each bucket.
+    `loss`, `targets` and `residuals` have a row for each window and a column for each bucket.
     """
     size = targets.sum(1)
     nll, weights = loss.sum(1) / size, targets / size[:, None]
-    residuals = loss / size[:, None] - weights * nll[:, None]
     filled = (targets > 0).sum(1)
     buckets = np.minimum(filled, filled[-1])
     freedom = np.maximum(buckets, _MIN_BUCKETS) - 1
@@ -249,7 +303,7 @@ def _compare_with_last(
     # A few probes give a poor estimate of the error, but a gain on all of them is clear.
     means = loss / targets.clip(1)
     all_gained = same_examples & ((means > means[-1]) | (targets == 0)).all(1)
-    rise, minimum = nll[-1] - nll, _MIN_CHANGE * nll
-    rose = rise > np.maximum(minimum.clip(_MIN_RISE), noise(rise_rate))
+    rise, minimum = nll[-1] - nll, MIN_CHANGE * nll
+    rose = rise > np.maximum(minimum.clip(MIN_RISE), noise(rise_rate))
     fell = all_gained | (-rise > noise(_FALSE_ALARM_RATE))
     return rose, fell & (-rise > minimum)

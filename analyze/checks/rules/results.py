@@ -32,9 +32,26 @@ def metric_name(metric: str, split: str) -> Phrase:
     return {fmt.TRAIN: training, fmt.EVAL: evaluation}.get(split, other)
 
 
+def trend_name(trend: Trend[Measurement]) -> Phrase:
+    """What a trend measures, as a sentence or a chart's legend names it."""
+    if trend.metric == "ability":
+        return tr("fraction of general prompts still answered correctly")
+    if trend.metric == "chosen":
+        return tr("change in log-probability per token of the chosen answers")
+    if trend.source != "probes":
+        return metric_name(trend.metric, trend.split)
+    names = {
+        fmt.TRAIN: tr("loss on fixed training rows"),
+        fmt.GENERAL: tr("loss on general prompts"),
+    }
+    return names.get(trend.split, tr("loss on fixed held-out rows"))
+
+
 def value_at(window: Measurement) -> Phrase:
     """A value with the steps that it covers, such as "2.21 at step 20"."""
     value, first, last = format_number(window.value), window.first_step, window.last_step
+    if last == 0:
+        return tr("{value} before training", value=value)
     if first == last:
         return tr("{value} at step {step:,}", value=value, step=last)
     return tr("{value} at steps {first:,}–{last:,}", value=value, first=first, last=last)
@@ -42,7 +59,7 @@ def value_at(window: Measurement) -> Phrase:
 
 def describe_change(metric: str, trend: Trend[Measurement]) -> Phrase:
     """A sentence that compares the end of a trend with its start."""
-    start, end, name = trend.start, trend.end, metric_name(metric, trend.split)
+    start, end, name = trend.start, trend.end, trend_name(trend)
     values = {"metric": name, "start": value_at(start), "end": value_at(end)}
     if start is end:
         return tr("The {metric} is {end}.", **values)
@@ -55,7 +72,7 @@ def describe_change(metric: str, trend: Trend[Measurement]) -> Phrase:
 
 def describe_decline(metric: str, trend: Trend[Measurement]) -> Phrase:
     """A sentence that compares the end of a trend with its best point."""
-    best, name = trend.best or trend.start, metric_name(metric, trend.split)
+    best, name = trend.best or trend.start, trend_name(trend)
     values = {"metric": name, "best": value_at(best), "end": value_at(trend.end)}
     if best is trend.end:  # a margin that was never above 0
         return tr("The {metric} is negative: {end}.", **values)

@@ -53,7 +53,7 @@ def test_swapped_pairs_are_the_suspects_with_their_text_though_never_recorded(tm
 def test_unpaired_answers_are_no_suspects_for_sinking_with_all_others(tmp_path):
     sinking = (lambda done: -done), (lambda done: -3 * done)
     dump = analyze.load(h.preferences(tmp_path / "d", *sinking, swapped=[13], paired=False))
-    assert assess_learning(dump).status == "learning"
+    assert assess_learning(dump).trend.improved
     found = find_objective_suspects(dump)
     assert found.first(found.flagged).select("example_id", "chosen").rows() == [("13", True)]
 
