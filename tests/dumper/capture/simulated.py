@@ -12,15 +12,14 @@ from types import SimpleNamespace
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_map
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 import analyze
 from dumper import Dumper
 from dumper.capture import ranking as capture
+from tests.dumper.capture.backend import register
 
 aten = torch.ops.aten
-_setup_privateuseone_for_python_backend("sim")
-torch.sim.get_amp_supported_dtype = lambda: [torch.bfloat16, torch.float16]
+register()
 DEVICE = torch.device("sim", 3)
 READS = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.allclose, aten.masked_select}
 waits, touched = [], set()
@@ -28,6 +27,8 @@ current = threading.local()
 
 
 class OnDevice(torch.Tensor):
+    is_cuda = True  # so that the code for CUDA runs
+
     @staticmethod
     def __new__(cls, values):
         self = torch.Tensor._make_wrapper_subclass(
@@ -193,6 +194,20 @@ def run(folder, rows, width, kind, place=OnDevice):
     return {"unrecorded": counted[19], "recorded": counted[20], "ranks": ranks}
 
 
+def audit(folder):
+    """The rows of the audit table for a model on the device, with TF32 turned on."""
+    torch.backends.cuda.matmul.allow_tf32 = True
+    model, ids = Model(50), OnDevice(torch.randint(50, (4, 12)))
+    for module in model.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            setattr(module, name, torch.nn.Parameter(OnDevice(weight.detach())))
+    with Dumper(folder, model=model, task="causal", audit=True, strict=True) as dump:
+        dump.record(1, {"input_ids": ids, "labels": ids}, model(ids))
+    with _disable_current_modes():
+        [rows] = analyze.load(folder).read("audit", ["experiment", "obstacle", "epsilon"])
+    return rows.rows()
+
+
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "(?s).*no tokenizer")
     # The large batch then takes many chunks, and many calls of the head.
@@ -204,4 +219,7 @@ if __name__ == "__main__":
         with Simulation():
             small, large = run(f"{folder}/small", 1, 50, kind), run(f"{folder}/large", 8, 600, kind)
         results[kind] = {"host": host, "small": small, "large": large}
-    print(json.dumps({"runs": results, "touched": sorted(touched), "own": DEVICE.index}))
+    with Simulation():
+        audited = audit(f"{sys.argv[1]}/audit")
+    seen = {"runs": results, "audit": audited, "touched": sorted(touched), "own": DEVICE.index}
+    print(json.dumps(seen))

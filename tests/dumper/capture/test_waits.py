@@ -33,3 +33,7 @@ def test_ranks_are_those_of_the_host(seen, kind):
 
 def test_the_writer_touches_only_its_own_device(seen):
     assert seen["touched"] == [seen["own"]]
+
+
+def test_the_audit_runs_there_and_allows_for_tf32(seen):
+    assert {(obstacle, epsilon) for _, obstacle, epsilon in seen["audit"]} == {(None, 2**-10)}
