@@ -56,6 +56,8 @@ _VERDICTS: dict[Status, tuple[Phrase, Level]] = {
     "early": (tr("Only the most frequent tokens so far"), "note"),
     "overfitting": (tr("Yes, but the model is overfitting"), "warning"),
     "forgetting": (tr("The model is forgetting part of its data"), "warning"),
+    "not-learning": (tr("No, the model is not learning"), "warning"),
+    "chosen-falling": (tr("The chosen answers are becoming less likely"), "warning"),
     "uneven": (tr("The model is getting worse on part of the data"), "warning"),
     "setback": (tr("The model has got worse since its best step"), "warning"),
     "worse": (tr("No, the model is getting worse"), "warning"),
