@@ -33,6 +33,7 @@ dtype_option = click.option(
     help="The precision to run the model in.  [default: float32 on a CPU. On a GPU, float16 if the "
     "model was saved in it, or else bfloat16 if the GPU supports it]",
 )
+_PLACEMENT = ("device", "dtype")
 _OPTIONS = {
     "device": device_option,
     "dtype": dtype_option,
@@ -69,7 +70,9 @@ def model_options(help: str | None = None) -> Callable[[Command], Command]:
         @wraps(function)
         def gathered(model: str | None, **options: Any) -> Any:
             settings = {name: options.pop(name) for name in _OPTIONS}
-            if model is None and (given := [name for name in settings if settings[name]]):
+            # These two also place the models that a command loads by itself.
+            given = [name for name in settings if settings[name] and name not in _PLACEMENT]
+            if model is None and given:
                 flag = "--" + given[0].replace("_", "-")
                 raise RanklensError(tr("{flag} needs --model", flag=flag))
             if model is not None and not (find_spec("torch") and find_spec("transformers")):
@@ -90,10 +93,21 @@ def model_options(help: str | None = None) -> Callable[[Command], Command]:
     return decorate
 
 
+def placement_options() -> ScoreOptions:
+    """The --device and --dtype of the running command, with or without --model."""
+    given = click.get_current_context().params
+    return ScoreOptions(**{name: given[name] for name in _PLACEMENT})
+
+
 def open_data(
-    source: DumpArguments, corpus: Path | None, reading: dict[str, Any], model: Model | None
+    source: DumpArguments, corpus: Path | None, reading: dict[str, Any], model: Model | bool | None
 ) -> tuple["Dump | None", "CorpusFile | None"]:
-    """Open DUMP and --corpus. A model that is given --corpus alone needs no dump."""
+    """Open DUMP and --corpus.
+
+    With --corpus, a DUMP that was not named is opened only if it exists, and there is no `model`.
+    Pass True where something else takes the place of a model.
+    """
     named = click.get_current_context().get_parameter_source("dump") != ParameterSource.DEFAULT
-    dump = None if model and corpus and not named else source.load()
+    is_needed = named or not corpus or (not model and Path(source.path).exists())
+    dump = source.load() if is_needed else None
     return dump, open_for(dump.task if dump else "", corpus, reading) if corpus else None

@@ -110,6 +110,20 @@ class MaskedModel:
         answers = self._read(queries)
         return np.stack([answers[query].vector for query in queries])
 
+    def fit(self, swaps: Sequence[tuple[Slot, str]]) -> list[float]:
+        """For each slot and substitute: its log-probability in the gap, less that of the word."""
+        asked = {}
+        for slot, substitute in swaps:
+            before, after = map(chinese.fold_script, slot.around(_WIDE))
+            for text in (slot.word, substitute):
+                ids = self._read.tokens(_in_place(slot, text))
+                asked[slot, text] = Query(before, self._read.masks(len(ids)), after), ids
+        answers = self._read(query for query, _ in asked.values())
+        found = {
+            key: _logprob(answers[query], np.array(ids)) for key, (query, ids) in asked.items()
+        }
+        return [found[slot, text] - found[slot, slot.word] for slot, text in swaps]
+
     def candidates(self, slots: Sequence[Slot], count: int, phrases: bool) -> list[list[Candidate]]:
         """`count` candidates for each slot. Without `phrases`, of the likeliest lengths alone."""
         cases = [

@@ -50,8 +50,6 @@ class QueryRunner:
         if not self._tokenizer.is_fast or self._tokenizer.mask_token is None:
             raise RanklensError(tr("the model needs a fast tokenizer with a mask token"))
         self._batch_tokens = _BATCH_TOKENS.get(loaded.model.device.type, _GPU_BATCH_TOKENS)
-        if loaded.model.device.type == "cpu" and _has_bfloat16():
-            loaded.model.bfloat16()  # twice as fast
 
     def masks(self, count: int) -> str:
         return str(self._tokenizer.mask_token) * count
@@ -107,12 +105,6 @@ class QueryRunner:
         cuts = np.cumsum(asked.sum(1))[:-1]
         rows = zip(*(np.split(tensor.cpu().numpy(), cuts) for tensor in found), strict=True)
         return (Answer(ids, logprobs, vectors.mean(0)) for ids, logprobs, vectors in rows)
-
-
-def _has_bfloat16() -> bool:
-    """Whether the processor multiplies them itself. An older torch cannot say."""
-    capabilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
 def _length(item: _Encoded) -> int:

@@ -14,7 +14,7 @@ import torch
 from analyze.corpus import Row
 from analyze.errors import RanklensError
 from analyze.models.encode import EncodedRow
-from analyze.models.forward import collate
+from analyze.models.forward import collate, logits_at
 from analyze.models.loading import LoadedModel
 from analyze.models.options import ScoreOptions
 from analyze.models.score import default_prefix
@@ -62,6 +62,10 @@ class TranslationModel:
     def guess_score(self, slot: Slot) -> float:
         return 0.5
 
+    def fit(self, swaps: Sequence[tuple[Slot, str]]) -> list[float]:
+        """Zeros: a candidate's score already says how well it fits the words that follow."""
+        return [0.0] * len(swaps)
+
     def candidates(self, slots: Sequence[Slot], count: int, phrases: bool) -> list[list[Candidate]]:
         """As `MaskedModel.candidates`."""
         cases = [self._case(slot) for slot in slots]
@@ -77,12 +81,12 @@ class TranslationModel:
             for case, texts in zip(cases, offers, strict=True)
             for text in (case.slot.word, *texts)
         ]
-        rows = [(case.source, self._written(case.slot, text)) for case, text in asked]
+        rows = [(case, self._written(case.slot, text)) for case, text in asked]
         # The log-probability of each text in its slot, and that of the words after it.
         own, sequel = {}, {}
-        for (case, text), (steps, _) in zip(asked, self._run(rows), strict=True):
-            end = len(self._target(case.slot.before + text))
-            own[case, text] = float(steps[len(case.before) : end].sum())
+        for (case, text), steps in zip(asked, self._run(rows, last_only=False), strict=True):
+            end = len(self._target(case.slot.before + text)) - len(case.before)
+            own[case, text] = float(steps[:end].sum())
             sequel[case, text] = float(steps[end:].sum())
 
         def candidate(case: _Prompt, text: str) -> Candidate:
@@ -117,9 +121,9 @@ class TranslationModel:
         found: dict[_Prompt, list[tuple[float, str]]] = {case: [] for case in cases}
         for _ in range(_MOST_TOKENS):
             asked = [(case, total, ids) for case, beam in beams.items() for total, ids in beam]
-            rows = [(case.source, case.before + ids) for case, _, ids in asked]
+            rows = [(case, case.before + ids) for case, _, ids in asked]
             beams = {case: [] for case in beams}
-            for (case, total, ids), (_, row) in zip(asked, self._run(rows), strict=True):
+            for (case, total, ids), row in zip(asked, self._run(rows, last_only=True), strict=True):
                 for token in np.argsort(-row)[: _BEAM + 1].tolist():
                     text = self._tokenizer.decode([*ids, token]).strip()
                     if _is_open(case.slot, text, phrases):
@@ -129,24 +133,37 @@ class TranslationModel:
         return {case: [text for _, text in sorted(texts) if text] for case, texts in found.items()}
 
     @torch.inference_mode()
-    def _run(self, rows: list[tuple[Tokens, Tokens]]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each source and target: its tokens' log-probabilities, and those of the next one."""
+    def _run(self, rows: list[tuple[_Prompt, Tokens]], last_only: bool) -> list[np.ndarray]:
+        """Log-probabilities for each prompt and target.
+
+        They are those of the target's tokens after the prompt's `before`. With `last_only` they
+        are those of every token that could follow the target.
+        """
         model, results = self._loaded.model, []
+        start = getattr(model.config, "decoder_start_token_id", None)
+        start = self._tokenizer.eos_token_id if start is None else start
         for first in range(0, len(rows), _BATCH):
             part = rows[first : first + _BATCH]
-            end = self._tokenizer.eos_token_id
-            examples = [EncodedRow(0, np.array(s), np.array([*t, end])) for s, t in part]
+            examples = [EncodedRow(0, np.array(c.source), np.array([start, *t])) for c, t in part]
             batch = collate(examples, self._loaded)
+            written = batch.pop("labels").clamp(min=0)
             # A source is encoded once, however many candidates it has.
             sources, which = batch["input_ids"].unique(dim=0, return_inverse=True)
             masks = torch.zeros_like(sources).index_copy(0, which, batch["attention_mask"])
             encoded = model.get_encoder()(input_ids=sources, attention_mask=masks)
             encoded.last_hidden_state = encoded.last_hidden_state[which]
-            logprobs = model(**batch, encoder_outputs=encoded).logits.float().log_softmax(-1)
-            steps = logprobs.gather(2, batch["labels"].clamp(min=0)[..., None])[..., 0].cpu()
-            lengths = [len(target) for _, target in part]
-            following = logprobs[range(len(part)), lengths].cpu().numpy()
-            results += [(steps[i, :n].numpy(), following[i]) for i, n in enumerate(lengths)]
+            where = torch.zeros_like(written, dtype=torch.bool)
+            for row, (case, target) in enumerate(part):
+                where[row, len(target) if last_only else slice(len(case.before), len(target))] = (
+                    True
+                )
+            inputs = {"encoder_outputs": encoded, "decoder_input_ids": written, "use_cache": False}
+            logprobs = logits_at(model, where, **batch, **inputs)[0].float().log_softmax(-1).cpu()
+            if last_only:
+                results += list(logprobs.numpy())
+            else:
+                steps = logprobs.gather(1, written.roll(-1, 1)[where].cpu()[:, None])[:, 0]
+                results += [own.numpy() for own in steps.split(where.sum(1).tolist())]
         return results
 
 
