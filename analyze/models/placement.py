@@ -24,6 +24,8 @@ def placement(
     """
     first = _device(device)
     chosen = getattr(torch, dtype) if dtype else _default_dtype(first, saved_dtype(config))
+    if first.type == "cpu":
+        return {_DTYPE: chosen}
     # transformers can only spread a model that says which of its modules must stay whole.
     can_spread = getattr(model_class, "_no_split_modules", None) is not None
     spread = device is None and first.type == "cuda" and can_spread

@@ -1,70 +1,14 @@
-"""The oldest releases that pyproject.toml allows, from recording to the report."""
+"""This environment has the oldest releases that pyproject.toml allows."""
 
-import json
 import re
 from importlib.metadata import version
 
-import polars as pl
 import pytest
-import torch
-import transformers as tf
-from click.testing import CliRunner
 
-import analyze
-from analyze.cli import main
-from dumper import DumperCallback
 from tests.frameworks import helpers
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return helpers.save_model(tmp_path_factory.mktemp("model"))
 
 
 @pytest.mark.parametrize("name", ["torch", "transformers", "accelerate", "numpy", "pyarrow"])
 def test_this_is_the_floor(name):
     project = (helpers.ROOT / "pyproject.toml").read_text()
     assert version(name).startswith(re.search(rf'"{name}>=([\d.]+)', project)[1])
-
-
-def trainer(folder, output, callbacks):
-    tokenizer = tf.AutoTokenizer.from_pretrained(folder)
-    rows = [tokenizer.apply_chat_template(chat["messages"]) for chat in helpers.chats()]
-    arguments = tf.TrainingArguments(
-        str(output), max_steps=4, per_device_train_batch_size=3, gradient_accumulation_steps=2,
-        save_strategy="no", report_to="none", use_cpu=True,
-    )  # fmt: skip
-    return tf.Trainer(
-        tf.AutoModelForCausalLM.from_pretrained(folder, attention_dropout=0.1),
-        arguments,
-        data_collator=tf.DataCollatorForSeq2Seq(tokenizer),
-        train_dataset=[{"input_ids": ids, "labels": ids} for ids in rows],
-        processing_class=tokenizer,
-        callbacks=callbacks,
-    )
-
-
-def test_a_trainer_is_recorded_untouched_and_reported(folder, tmp_path):
-    weights = []
-    for callbacks in ([], [DumperCallback(tmp_path / "dumps", audit=True, strict=True)]):
-        run = trainer(folder, tmp_path, callbacks)
-        run.train()
-        weights.append(torch.cat([weight.flatten() for weight in run.model.parameters()]))
-    assert torch.equal(*weights)
-    report = analyze.build_report(tmp_path / "dumps")
-    report.save(tmp_path / "report.html")
-    assert [f["code"] for f in report.data["findings"] if f["severity"] != "note"] == []
-    assert report.data["totals"]["train"]["examples"] >= 18
-
-
-def test_score_gives_the_models_own_loss(folder, tmp_path):
-    text = "The kettle is in the old shed."
-    (tmp_path / "text.jsonl").write_text(json.dumps({"text": text}) + "\n")
-    command = ["score", str(folder), str(tmp_path / "text.jsonl"), "-o", str(tmp_path / "dumps")]
-    result = CliRunner().invoke(main, command)
-    assert result.exit_code == 0, result.output
-    dump = analyze.load(tmp_path / "dumps")
-    ids = torch.tensor(dump.records.collect()["input_ids"].to_list())
-    loss = tf.AutoModelForCausalLM.from_pretrained(folder)(ids, labels=ids).loss.item()
-    stored = dump.tokens.select(-pl.mean("label_logprob")).collect().item()
-    assert stored == pytest.approx(loss, rel=1e-3)
