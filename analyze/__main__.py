@@ -1,4 +1,4 @@
-from analyze.cli import main
+from _ranklens.launch import main
 
 if __name__ == "__main__":
-    main(prog_name="analyze")
+    main()

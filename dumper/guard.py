@@ -31,8 +31,9 @@ OUTAGE_SECONDS = 30.0
 _FAILED_STEPS = 3
 _RESTARTS = 2
 
-# -P keeps a user's own analyze.py from being imported.
-COMMAND = [sys.executable, "-P", "-m", "analyze.cli.monitor"]
+# `python -m` could import a user's own analyze.py or reports.py.
+_LAUNCHER = Path(__file__).parents[1] / "_ranklens" / "launch.py"
+COMMAND = [sys.executable, "-P", str(_LAUNCHER), "analyze.cli.monitor"]
 _THREADS = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # When all cores are busy, 19 would leave the monitor 1.5% of one core. 5 leaves it 25%.
 _NICENESS = 5
@@ -248,15 +249,13 @@ class Monitor:
     """The process that runs the checks. `analyze/cli/monitor.py` is the other end of its pipes."""
 
     def __init__(self) -> None:
-        package_root = str(Path(__file__).parents[1])
-        path = os.pathsep.join(filter(None, [package_root, os.environ.get("PYTHONPATH")]))
         self._process = process = subprocess.Popen(
             [*COMMAND, str(os.getpid())],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=os.environ | dict.fromkeys(_THREADS, "1") | {"PYTHONPATH": path},
+            env=os.environ | dict.fromkeys(_THREADS, "1"),
         )
         if sys.platform != "win32":
             with suppress(OSError):

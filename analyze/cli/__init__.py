@@ -17,6 +17,7 @@ from analyze.progress import printable
 from reports.locale import use_language
 
 _COMMANDS = (
+    "record",
     "report",
     "show",
     "check",

@@ -1,0 +1,1 @@
+"""`analyze record`: run a training command unchanged, and record the trainers that it starts."""
