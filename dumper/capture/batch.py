@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dumper import format as fmt
-from dumper.capture.host_batch import HostBatch
+from dumper.capture.host_batch import IGNORE_INDEX, HostBatch, LabelSpec
 from dumper.capture.logits import LazyLogits
 from dumper.capture.model import takes_ids
 from dumper.capture.snapshot import Snapshot
@@ -19,6 +20,7 @@ from dumper.format import CLASS_TASKS, CLASSIFICATION, MAX_ROW_LENGTH, MAX_VOCAB
 
 _ID_KEYS = ("labels", "shift_labels", "input_ids", "decoder_input_ids")
 _KEYS = (*_ID_KEYS, "attention_mask", "position_ids", "loss_mask")
+_FAIRSEQ_PAD = 1
 _TIME_MAJOR = "If the tensors are time-major, make them batch-first with transpose(0, 1)"
 
 
@@ -40,6 +42,36 @@ def is_pair(batch: Any) -> bool:
     return both and all(isinstance(part, Tensor | np.ndarray) for part in batch)
 
 
+def is_fairseq(batch: Any) -> bool:
+    """Whether the batch has fairseq's shape: the inputs under "net_input", and "target"."""
+    return isinstance(batch, Mapping) and "net_input" in batch and "labels" not in batch
+
+
+def from_fairseq(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """A fairseq batch under the names that transformers uses."""
+    inputs = batch["net_input"]
+    source = inputs.get("src_tokens")
+    is_text = source is not None and not torch.as_tensor(source).is_floating_point()  # not speech
+    named = {
+        "input_ids": source if is_text else None,
+        "decoder_input_ids": inputs.get("prev_output_tokens"),
+        "labels": batch.get("target"),
+    }
+    return {key: value for key, value in named.items() if value is not None}
+
+
+def fairseq_spec(spec: LabelSpec) -> LabelSpec:
+    """What to expect of fairseq's targets: they need no shift, and their padding is ignored."""
+    if spec.ignore_index == IGNORE_INDEX:
+        spec = replace(spec, ignore_index=_FAIRSEQ_PAD if spec.pad is None else spec.pad)
+    return replace(spec, shift=False)
+
+
+def own_ids(batch: Any) -> Any:
+    """The example ids that a batch carries itself, or None."""
+    return batch.get("id") if is_fairseq(batch) else None
+
+
 def read_batch(batch: Any, task: str) -> dict[str, Tensor]:
     """Check a batch of this task, and return the `[batch, length]` tensors that are recorded."""
     if is_pair(batch):
@@ -49,6 +81,8 @@ def read_batch(batch: Any, task: str) -> dict[str, Tensor]:
         # A classifier may be fed features or images.
         is_text = task not in CLASS_TASKS or not inputs.is_floating_point()
         batch = {"input_ids": inputs if is_text else None, "labels": labels}
+    elif is_fairseq(batch):
+        batch = from_fairseq(batch)
     if not hasattr(batch, "keys"):
         raise TypeError(
             f"the batch is a {type(batch).__name__}, but must be a mapping such as "
@@ -64,6 +98,9 @@ def read_batch(batch: Any, task: str) -> dict[str, Tensor]:
         )
     if task in CLASS_TASKS and "labels" in found:
         found["labels"] = _classes(found["labels"], task)
+    if "position_ids" in found and found["position_ids"].shape[:-2] == (4,):
+        # Qwen-VL's first axis has the text's positions, which mark the packed examples.
+        found["position_ids"] = found["position_ids"][0]
     for key in ("attention_mask", "position_ids"):
         # Attention biases, multi-axis positions and masks over audio say nothing about tokens.
         if key in found and (found[key].ndim != 2 or "input_ids" not in found):

@@ -75,6 +75,7 @@ def _suffix(mark: str, ends_word: bool, byte_level: bool = False) -> Scheme:
 
 
 RAW_BYTES = Scheme("byte-level", _latin)
+SENTENCEPIECE = Scheme("sentencepiece", _sentencepiece)
 WORDS = Scheme("words", lambda piece: (_utf8(piece), True, False))
 
 
@@ -93,7 +94,7 @@ def choose_scheme(
         return _wordpiece(prefix)
     long = [piece for piece in pieces if len(piece) > 2]
     votes = [
-        (sum(p.startswith("▁") for p in pieces), Scheme("sentencepiece", _sentencepiece)),
+        (sum(p.startswith("▁") for p in pieces), SENTENCEPIECE),
         (sum(p.startswith("Ġ") for p in pieces), Scheme("byte-level", _byte_level)),
         (sum(p.startswith("##") and p[2] != "#" for p in long), _wordpiece("##")),
         (sum(p.endswith("@@") for p in long), _suffix("@@", False)),

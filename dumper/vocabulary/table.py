@@ -3,7 +3,7 @@
 import hashlib
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -33,10 +33,23 @@ class Vocabulary:
         model_ids: Mapping[str, list[int]],
         classes: Sequence[str] | None = None,
     ) -> None:
-        target, source = read_sides(tokenizer, source_tokenizer)
-        given = _read_special_ids(special_ids or {})
-        target.roles |= model_ids
-        for key, ids in given.items():
+        self._given = _read_special_ids(special_ids or {})
+        self._model_ids, self._classes = model_ids, classes
+        self._sides = read_sides(tokenizer, source_tokenizer)
+        self._build(*self._sides)
+
+    def replace_sentencepiece(self, change: Callable[[Side], Side]) -> None:
+        """Replace each side that was read from a SentencePiece model with `change(side)`."""
+        target, source = self._sides
+        self._build(
+            change(target) if target.scores else target,
+            change(source) if source and source.scores else source,
+        )
+
+    def _build(self, target: Side, source: Side | None) -> None:
+        classes = self._classes
+        target.roles |= self._model_ids
+        for key, ids in self._given.items():
             role = key.removeprefix("source_")
             if role == key:
                 target.roles[role] = ids

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from dumper.vocabulary.chat import chat_markers, chat_samples
-from dumper.vocabulary.pieces import RAW_BYTES, WORDS, Scheme, byte_level_piece, choose_scheme
+from dumper.vocabulary.files import FAIRSEQ_SPECIALS, ScoredPieces, load_tokenizer
+from dumper.vocabulary.pieces import (
+    RAW_BYTES,
+    SENTENCEPIECE,
+    WORDS,
+    Scheme,
+    byte_level_piece,
+    choose_scheme,
+)
 
 # How bare vocabularies spell their special tokens.
 _USUAL_NAMES = {
@@ -37,6 +45,7 @@ class Side:
     special: set[int] = field(default_factory=set)
     roles: dict[str, list[int]] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)  # of a SentencePiece model, by piece
 
 
 def read_sides(tokenizer: Any, source_tokenizer: Any) -> tuple[Side, Side | None]:
@@ -54,36 +63,56 @@ def _read(tokenizer: Any, is_target: bool) -> Side:
     if tokenizer is None:
         return Side()
     if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = _load(Path(tokenizer))
+        tokenizer = load_tokenizer(Path(tokenizer))
     if hasattr(tokenizer, "all_special_ids"):
         return _from_transformers(tokenizer, tokenizer.get_vocab(), is_target)
     if hasattr(tokenizer, "get_added_tokens_decoder"):
         return _from_backend(tokenizer)
     if hasattr(tokenizer, "token_byte_values"):
         return _from_tiktoken(tokenizer)
+    if hasattr(tokenizer, "id_to_piece"):
+        return _from_processor(tokenizer)
+    if isinstance(tokenizer, ScoredPieces):
+        return _from_sentencepiece(tokenizer)
+    if hasattr(tokenizer, "symbols"):  # fairseq's Dictionary
+        return _from_pieces(dict(enumerate(tokenizer.symbols)))
     if isinstance(tokenizer, Mapping):
         return _from_pieces({index: piece for piece, index in tokenizer.items()})
     if isinstance(tokenizer, Sequence):
         return _from_pieces(dict(enumerate(tokenizer)))
     raise TypeError(
         f"cannot read a vocabulary from a {type(tokenizer).__name__}. Pass a transformers "
-        "tokenizer, a tokenizers.Tokenizer, a tiktoken encoding, the path of a tokenizer.json, "
-        "or a list of tokens"
+        "tokenizer, a tokenizers.Tokenizer, a tiktoken encoding, a SentencePiece processor, "
+        "fairseq's Dictionary, the path of such a tokenizer's file, or a list of tokens"
     )
 
 
-def _load(path: Path) -> Any:
-    from tokenizers import Tokenizer
+def _from_sentencepiece(scored: ScoredPieces) -> Side:
+    pieces = dict(enumerate(piece for piece, _ in scored))
+    # Special tokens have the score 0. Another "<s>" is ordinary text.
+    roles = _usual_roles({index: piece for index, (piece, score) in enumerate(scored) if not score})
+    facts = {"class": "SentencePiece", "scheme": SENTENCEPIECE.name}
+    return Side(pieces, SENTENCEPIECE, roles=roles, facts=facts, scores=dict(scored))
 
-    path = path / "tokenizer.json" if path.is_dir() else path
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"{path} does not exist. Pass a tokenizer, or a tokenizer.json's path"
-        )
-    try:
-        return Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
-    except Exception as error:  # the library raises no narrower type
-        raise ValueError(f"{path} is not a valid tokenizer.json: {error}") from error
+
+def _from_processor(model: Any) -> Side:
+    ids = range(model.get_piece_size())
+    side = _from_sentencepiece(
+        ScoredPieces((model.id_to_piece(i), model.get_score(i)) for i in ids)
+    )
+    side.special = {index for index in ids if model.is_control(index)}
+    for role in ("pad", "bos", "eos", "unk"):
+        if (index := getattr(model, f"{role}_id")()) >= 0:
+            side.roles[role] = [index]
+    return side
+
+
+def in_fairseq_order(side: Side) -> Side:
+    """A SentencePiece vocabulary whose three special tokens make way for fairseq's four."""
+    pieces = {index + 1: piece for index, piece in side.pieces.items()}
+    pieces |= dict(enumerate(FAIRSEQ_SPECIALS))
+    special = {index + 1 for index in side.special}
+    return Side(pieces, side.scheme, set(), special, _usual_roles(pieces), side.facts)
 
 
 def _from_pieces(pieces: dict[int, str]) -> Side:
