@@ -16,7 +16,8 @@ from safetensors.torch import load_file
 import analyze
 
 ROOT = Path(__file__).parents[2]
-RECIPES = ROOT / "examples" / "frameworks"
+# Each output folder, and what comes before the command that trains into it.
+PLAIN_AND_RECORDED = (("plain", ()), ("recorded", ("analyze", "record", "--")))
 THINGS = ["kettle", "lamp", "bridge", "garden", "ladder", "window", "basket", "candle", "mirror"]
 PLACES = ["by the door", "in the old shed", "under the stairs", "behind the house", "upstairs"]
 
@@ -50,12 +51,22 @@ def save_model(folder):
     return folder
 
 
-def python(*arguments, cwd, **variables):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"} | variables
+def run(*command, cwd):
+    """Run a command of this environment offline, and return its output."""
+    variables = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT),
+        **dict.fromkeys(("HF_HUB_OFFLINE", "DO_NOT_TRACK"), "1"),
+    }
     done = subprocess.run(
-        [sys.executable, *map(str, arguments)], cwd=cwd, env=environment, capture_output=True
+        list(map(str, command)),
+        cwd=cwd,
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
-    said = done.stderr.decode(errors="replace")
+    said = done.stdout.decode(errors="replace")
+    (cwd / "output.txt").write_text(said)
     assert done.returncode == 0, said[-4000:]
     return said
 
@@ -70,9 +81,12 @@ def logged_losses(folder):
     return [entry["loss"] for entry in history if "loss" in entry]
 
 
-def assert_recorded(path, losses):
-    """The stored ranks belong to the loss that was trained on, and nothing raises an alarm."""
-    dump = analyze.load(path)
+def assert_recorded(folder, said):
+    """The weights are the same, the ranks give the logged loss, and nothing raises an alarm."""
+    assert "ranklens:" not in said
+    assert "Recorded run-001 in dumps, up to step 4." in said
+    assert_same_weights(folder / "plain", folder / "recorded")
+    dump, losses = analyze.load(folder / "dumps"), logged_losses(folder / "recorded")
     tokens = dump.tokens.filter(split="train").collect()
     nll = dict(tokens.group_by("step").agg(-pl.mean("label_logprob")).rows())
     assert len(nll) >= 3

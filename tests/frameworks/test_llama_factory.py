@@ -3,7 +3,7 @@ import json
 from tests.frameworks import helpers
 
 
-def test_the_recipe_records_the_run_and_changes_no_weight(tmp_path):
+def test_record_takes_the_command_unchanged_and_changes_no_weight(tmp_path):
     helpers.write_chats(tmp_path / "chats.jsonl")
     tags = {"role_tag": "role", "content_tag": "content"}
     tags |= {"user_tag": "user", "assistant_tag": "assistant"}
@@ -16,9 +16,7 @@ def test_the_recipe_records_the_run_and_changes_no_weight(tmp_path):
         "dataset": "chats", "dataset_dir": ".", "max_steps": 4, "per_device_train_batch_size": 3,
         "gradient_accumulation_steps": 2, "logging_steps": 1, "report_to": "none", "use_cpu": True,
     }  # fmt: skip
-    plain = ("-c", "from llamafactory.train.tuner import run_exp; run_exp()")
-    for name, program in (("plain", plain), ("recorded", [helpers.RECIPES / "llama_factory.py"])):
+    for name, prefix in helpers.PLAIN_AND_RECORDED:
         (tmp_path / "config.yaml").write_text(json.dumps(config | {"output_dir": name}))
-        assert "ranklens:" not in helpers.python(*program, "config.yaml", cwd=tmp_path)
-    helpers.assert_same_weights(tmp_path / "plain", tmp_path / "recorded")
-    helpers.assert_recorded(tmp_path / "dumps", helpers.logged_losses(tmp_path / "recorded"))
+        said = helpers.run(*prefix, "llamafactory-cli", "train", "config.yaml", cwd=tmp_path)
+    helpers.assert_recorded(tmp_path, said)

@@ -5,7 +5,7 @@ from tests.frameworks import helpers
 
 # With one row a batch, ms-swift keeps only the targets' logits, by a boolean mask.
 @pytest.mark.parametrize("rows", [3, 1])
-def test_the_recipe_records_the_run_and_changes_no_weight(tmp_path, rows):
+def test_record_takes_the_command_unchanged_and_changes_no_weight(tmp_path, rows):
     options = {
         "model": helpers.save_model(tmp_path / "model"), "model_type": "llama",
         "template": "chatml", "dataset": helpers.write_chats(tmp_path / "chats.jsonl"),
@@ -14,10 +14,7 @@ def test_the_recipe_records_the_run_and_changes_no_weight(tmp_path, rows):
         "use_hf": "true", "check_model": "false", "dataloader_num_workers": 0,
         "use_logits_to_keep": "true",
     }  # fmt: skip
-    command = ["-m", "swift.cli.sft", *(x for k, v in options.items() for x in (f"--{k}", v))]
-    plugin = ("--external_plugins", helpers.RECIPES / "swift_plugin.py", "--callbacks", "ranklens")
-    for name, extra in (("plain", ()), ("recorded", plugin)):
-        said = helpers.python(*command, *extra, "--output_dir", name, cwd=tmp_path)
-        assert "ranklens:" not in said
-    helpers.assert_same_weights(tmp_path / "plain", tmp_path / "recorded")
-    helpers.assert_recorded(tmp_path / "dumps", helpers.logged_losses(tmp_path / "recorded"))
+    command = ["swift", "sft", *(x for k, v in options.items() for x in (f"--{k}", v))]
+    for name, prefix in helpers.PLAIN_AND_RECORDED:
+        said = helpers.run(*prefix, *command, "--output_dir", name, cwd=tmp_path)
+    helpers.assert_recorded(tmp_path, said)
