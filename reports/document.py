@@ -18,8 +18,8 @@ Level = Literal["error", "warning", "note", "ok"]
 # "number" has three significant digits, "percent" takes a fraction, "change" and "points" show the
 # sign of a difference of numbers and of fractions, and "score" runs to 100, with one decimal.
 Format = Literal["text", "integer", "number", "percent", "change", "points", "score"]
-Change = Literal["", "gained", "lost"]
-Role = Literal["source", "input", "decoder_input", "labels", "prediction", "generated"]
+Change = Literal["", "gained", "lost", "differs"]
+Role = Literal["source", "input", "decoder_input", "labels", "rejected", "prediction", "generated"]
 
 # The highest rank in each colour band but the last.
 RANK_BANDS = (1, 3, 10, 100, 1_000)
@@ -88,7 +88,14 @@ class SectionLink:
     text: Text
 
 
-Span = Text | Code | Piece | Strong | Marked | Verbatim | ExampleLink | SectionLink
+@dataclass(frozen=True)
+class GroupLink:
+    """The name of a group of the data. On the page, it leads to that group's examples."""
+
+    text: str
+
+
+Span = Text | Code | Piece | Strong | Marked | Verbatim | ExampleLink | SectionLink | GroupLink
 # Spans are joined with nothing between them.
 Inline = Span | tuple[Span, ...]
 
@@ -215,7 +222,7 @@ class Token:
     score: Score | None = None
     position: int | None = None  # its index in the batch's row, which an Excerpt's marks name
     piece: str = ""  # the token on its own, where `text` does not show it: part of a character
-    change: Change = ""  # against another run or step
+    change: Change = ""  # against another run or step, or the other answer of a pair
 
 
 @dataclass(frozen=True)
@@ -225,6 +232,7 @@ class Line:
     role: Role
     tokens: Sequence[Token]
     title: Text = ""  # shown in place of the name of its role
+    note: Text = ""  # a few words beside the title, such as an answer's reward
 
 
 @dataclass(frozen=True)
@@ -242,6 +250,7 @@ class Example:
     probe: bool = False  # scored at every step, so it keeps its place in the explorer
     note: Text = ""
     group: str = ""
+    listed: bool = True  # in the explorer; if not, only links and excerpts lead to it
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class _Hider:
                 return self.example(value)
             case d.ExampleLink():
                 return d.ExampleLink(self.anchor(value.key), self.name(value.text), value.positions)
+            case d.GroupLink():
+                return d.GroupLink(self.name(value.text))
             case d.Bullets():
                 return d.Bullets([item for item, whole in map(self.try_hide, value.items) if whole])
             case d.Columns():
@@ -104,7 +106,7 @@ class _Hider:
         key, split = example.key, example.split
         if self.names.get(split) == split and re.fullmatch("[0-9-]*", key.removesuffix(split)):
             self.anchors.setdefault(key, key)
-        labels = [line for line in example.lines if line.role == "labels"]
+        labels = [line for line in example.lines if line.role in ("labels", "rejected")]
         return self.node(replace(example, lines=labels))
 
     def message(self, message: Phrase) -> Phrase | str:

@@ -85,10 +85,15 @@ def print_blocks(
         color_system=None if os.environ.get("NO_COLOR") else "auto",
         force_jupyter=False,
     )
-    for part in _Writer(examples, language, console.width).blocks(blocks):
+
+    def rendered(part: RenderableType) -> str:
         with console.capture() as capture:
             console.print(part)
-        text = "".join(f"{line.rstrip(' ')}\n" for line in capture.get().splitlines())
+        return "".join(f"{line.rstrip(' ')}\n" for line in capture.get().splitlines())
+
+    parts = map(rendered, _Writer(examples, language, console.width).blocks(blocks))
+    for text, note in example_text.explain_brackets(parts, language):
+        text += note and rendered(Group(Text(note, "dim"), Text()))
         file.write(text.encode(console.encoding, "replace").decode(console.encoding))
     file.flush()
 
@@ -205,7 +210,7 @@ def _example(
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
     for line in example.lines:
-        marks = set(excerpt.positions) if excerpt and line.role == "labels" else ()
+        marks = example_text.marks(line, excerpt)
         limit = _MAX_EXCERPT_TOKENS if excerpt else None
         grid.add_row(
             Text(example_text.line_title(line, language)), _line(line, language, marks, limit)

@@ -83,6 +83,8 @@ class Body:
             case d.Verbatim():
                 markup = _WHITESPACE_SYMBOLS.sub(r"<i>\g<0></i>", html.escape(visible_spaces(text)))
                 return f'<span class="verbatim">{markup}</span>'
+            case d.GroupLink():
+                return f'<a href="#group={quote(visible(text), safe="")}">{_escape(text)}</a>'
             case d.SectionLink():
                 return f'<a href="#{quote(visible(span.id))}">{_escape(text)}</a>'
             case d.ExampleLink() if span.key in self.keys:

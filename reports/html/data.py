@@ -79,6 +79,8 @@ def table_data(table: d.Table, language: d.Language, keys: Collection[str]) -> d
                 return ["piece", visible_piece(text)]
             case d.Verbatim():
                 return ["span.verbatim", visible_spaces(text)]
+            case d.GroupLink():
+                return ["group", visible(text)]
             case d.SectionLink():
                 return ["section", visible(text), visible(item.id)]
             case d.ExampleLink() if item.key in keys:
@@ -148,6 +150,7 @@ class ExamplePool:
             "split": visible(example.split),
             "group": visible(example.group),
             "probe": bool(example.probe) or None,
+            "unlisted": not example.listed or None,
             "bleu": _number(example.bleu),
             "generatedBleu": _number(example.generated_bleu),
             "unit": visible(d.say(example.bleu_unit, self.language)),
@@ -164,6 +167,7 @@ class ExamplePool:
         fields = {
             "role": line.role,
             "title": visible(d.say(line.title, self.language)),
+            "note": visible(d.say(line.note, self.language)),
             "texts": [strings[token.text] for token in tokens],
             "kinds": "".join(_TOKEN_KINDS[token.kind] for token in tokens),
             "pieces": {i: strings[token.piece] for i, token in enumerate(tokens) if token.piece},

@@ -1,4 +1,4 @@
-"""A document as one HTML file that works offline and stays under 10 MB."""
+"""A document as one HTML file that works offline and stays under 2 MB."""
 
 import hashlib
 import html
@@ -15,9 +15,9 @@ from reports.shared.charts import EVENTS, SERIES, downsample
 from reports.shared.labels import WORDS, word
 from reports.text import visible
 
-MAX_BYTES = 10_000_000
+MAX_BYTES = 2_000_000
 # Room for the frame around the parts that are measured, and for the notes on what was cut.
-_SLACK_BYTES = 50_000
+_SLACK_BYTES = 20_000
 # Text, charts and tables may take this fraction of the room that the scripts leave.
 _BODY_FRACTION = 0.6
 

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from urllib.parse import quote
 
 from reports import document as d
@@ -34,7 +34,8 @@ class Markdown:
 def to_markdown(document: d.Document, image_folder: str = "report-charts") -> Markdown:
     """The text, and its charts as SVG files, which the text expects in `image_folder`."""
     writer = _Writer(document, image_folder)
-    return Markdown("\n\n".join(filter(None, writer.whole())) + "\n", writer.images)
+    parts = chain.from_iterable(example_text.explain_brackets(writer.whole(), document.language))
+    return Markdown("\n\n".join(filter(None, parts)) + "\n", writer.images)
 
 
 class _Writer:
@@ -164,8 +165,8 @@ class _Writer:
             f"{code(example.example_id)} · {escape(example_text.heading(example, self.language))}"
         )
         yield line_start(self.inline(example.note))
-        marks = {"labels": set(excerpt.positions)} if excerpt else {}
-        yield "\n".join(self.line(line, marks.get(line.role, ())) for line in example.lines)
+        lines = (self.line(line, example_text.marks(line, excerpt)) for line in example.lines)
+        yield "\n".join(lines)
         if excerpt is None:
             yield from self.targets(example)
 

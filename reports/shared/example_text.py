@@ -1,11 +1,11 @@
 """What Markdown and the terminal show of an example: its heading, and its shortened lines."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from reports.document import RANK_BANDS, Example, Language, Line, Score, Token, say
+from reports.document import RANK_BANDS, Example, Excerpt, Language, Line, Score, Token, say
 from reports.shared.labels import word
 from reports.text import format_number, visible, visible_piece
 
@@ -30,7 +30,25 @@ def heading(example: Example, language: Language) -> str:
 
 
 def line_title(line: Line, language: Language) -> str:
-    return visible(say(line.title, language)) or word(line.role, language)
+    title = say(line.title, language) or word(line.role, language)
+    return visible(f"{title} ({say(line.note, language)})" if line.note else title)
+
+
+def marks(line: Line, excerpt: Excerpt | None) -> set[int]:
+    """The positions to bracket: those of the excerpt, and where the answers of a pair differ."""
+    differing = {
+        t.position for t in line.tokens if t.change == "differs" and t.position is not None
+    }
+    return differing.union(excerpt.positions if excerpt and line.role == "labels" else ())
+
+
+def explain_brackets(parts: Iterable[str], language: Language) -> Iterator[tuple[str, str]]:
+    """Each part of a printed document, and a note to print after the first that has a mark."""
+    explained = False
+    for part in parts:
+        first = not explained and "⟦" in part
+        explained |= first
+        yield part, word("brackets", language) if first else ""
 
 
 def token_text(token: Token) -> str:
@@ -57,7 +75,7 @@ def shortened(
 ) -> list[Token]:
     """A line with repeats folded and, if longer than `limit`, cut to its marks or its ends."""
     tokens = _cut(list(_fold_repeats(line.tokens, marks)), language, marks, limit)
-    tokens = [replace(t, text=t.text + _CHANGES[t.change]) if t.change else t for t in tokens]
+    tokens = [replace(t, text=t.text + _CHANGES.get(t.change, "")) for t in tokens]
     blanks = any(token.kind == "mask" for token in line.tokens)  # those have brackets already
     return tokens if blanks else _bracket_prompt(tokens, language)
 

@@ -14,6 +14,8 @@ WORDS = {
     "labels": tr("Labels"),
     "prediction": tr("Prediction"),
     "generated": tr("Generated"),
+    "rejected": tr("Rejected"),
+    "brackets": tr("⟦ ⟧ marks the place to look at. The brackets are not part of the text."),
     "teacher_forced": tr(
         "Teacher forcing: the model's top-1 token at each position, given the correct context"
     ),
@@ -66,10 +68,10 @@ WORDS = {
     "other_steps": tr("The same example at other steps"),
     "not_on_page": tr("This example is not included in the page. To see it, run"),
     "nearest_step": tr(
-        "The page has no examples from step {asked}, so it shows step {n}. To see any recorded "
-        "step, run"
+        "The page has no examples from step {asked}, so it shows step {n}. To see a step that "
+        "the page lacks, run"
     ),
-    "no_split": tr("The page has no examples from “{split}”. To see any recorded step, run"),
+    "no_split": tr("The page has no examples from “{split}”. To see what was recorded, run"),
     "open": tr("Open this example"),
     "close": tr("Close"),
     "log_y": tr("log y"),
@@ -78,6 +80,7 @@ WORDS = {
     "reset": tr("reset zoom"),
     "step_examples": tr("Examples near step {n}"),
     "chart_help": tr("Drag across a chart to zoom in. Click a step to see its examples."),
+    "chart_tap": tr("Tap a step to see its values and its examples."),
     "chart_keys": tr("Keyboard: ← and → move, + and - zoom, and Enter shows the examples."),
     "live": tr("live"),
     "paused": tr("paused"),
@@ -86,10 +89,10 @@ WORDS = {
     "overview": tr("Overview"),
     "no_script": tr("Charts, examples and long tables need JavaScript."),
     "examples_cut": tr(
-        "To stay under 10 MB, this page includes only {n} of the {total} selected examples."
+        "To stay under 2 MB, this page includes only {n} of the {total} selected examples."
     ),
     "content_cut": tr(
-        "To stay under 10 MB, this page shows at most {n} items of each curve, table and list."
+        "To stay under 2 MB, this page shows at most {n} items of each curve, table and list."
     ),
 }
 

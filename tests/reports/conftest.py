@@ -1,27 +1,51 @@
 import shutil
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from reports.html.page import to_html
 
+# Playwright's own profile turns off updates and telemetry. These stop the remaining lookups.
+FIREFOX_PREFERENCES = {
+    "network.dns.disabled": True,
+    "network.captive-portal-service.enabled": False,
+    "browser.region.update.enabled": False,
+    "dom.push.connection.enabled": False,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+    # Each spare process costs a second of processor time.
+    "dom.ipc.processPrelaunch.enabled": False,
+}
+
 
 @pytest.fixture(scope="module")
-def browser():
+def launch():
+    """Return the browser with this name, which is started when a test first needs it."""
+    started = {}
+
+    def browser(name):
+        path = shutil.which(name) or shutil.which(f"{name}-esr")
+        if not path:
+            pytest.skip(f"{name} is not installed")
+        if name not in started:
+            # This channel drives an ordinary Firefox, and not Playwright's patched one.
+            firefox = {"channel": "moz-firefox", "firefox_user_prefs": FIREFOX_PREFERENCES}
+            options = firefox if name == "firefox" else {}
+            started[name] = getattr(playwright, name).launch(executable_path=path, **options)
+        return started[name]
+
     with sync_playwright() as playwright:
-        path = shutil.which("chromium") or playwright.chromium.executable_path
-        if not Path(path).exists():
-            pytest.skip("no browser: install chromium, or run `playwright install chromium`")
-        browser = playwright.chromium.launch(executable_path=path)
         yield browser
-        browser.close()
+        for each in started.values():
+            each.close()
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
+@pytest.fixture(params=["chromium", "firefox"])
+def visit(request, launch, tmp_path):
     """Open a document or some HTML. A console message, an error or a request fails the test."""
+    if request.param != "chromium" and request.node.get_closest_marker("chromium_only"):
+        pytest.skip("Playwright can emulate this only in Chromium")
+    browser = launch(request.param)
 
     @contextmanager
     def watched(content, **options):
@@ -30,9 +54,10 @@ def visit(browser, tmp_path):
         page = browser.new_page(offline=True, **options)
         page.set_default_timeout(120_000)  # a busy machine is no failure
         troubles = []
+        own = (path.as_uri(), "data:")
         page.on("console", lambda message: troubles.append(message.text))
         page.on("pageerror", lambda error: troubles.append(error.stack))
-        page.on("request", lambda r: r.url.startswith(path.as_uri()) or troubles.append(r.url))
+        page.on("request", lambda r: r.url.startswith(own) or troubles.append(r.url))
         page.goto(path.as_uri())
         yield page
         page.close()

@@ -17,6 +17,7 @@ from reports.document import (
     ExampleLink,
     Excerpt,
     Explorer,
+    GroupLink,
     Line,
     Marked,
     Metric,
@@ -146,7 +147,7 @@ def document(language="en"):
 def saying(text):
     """A document with this text in every place that takes one."""
     spans = (text, Code(text), " ", Piece(text), Strong(text), Marked(text), Verbatim(text))
-    links = (ExampleLink(text, text), SectionLink(text, text))
+    links = (ExampleLink(text, text), SectionLink(text, text), GroupLink(text))
     line = Line("labels", [scored(text, 1, 0), Token(text, "special", piece=text)], text)
     example = Example(text, text, 1, text, [Line("source", line.tokens), line], 1, text, note=text)
     events = [Event(text, 1)]

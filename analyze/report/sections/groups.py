@@ -16,6 +16,7 @@ from reports.document import (
     Code,
     Column,
     Event,
+    GroupLink,
     Paragraph,
     Public,
     Series,
@@ -154,7 +155,7 @@ def _table(run: ReportContext) -> Table:
         columns["fraction"] = Column(tr("Fraction of “{split}”", split=run.split), "percent")
     rows: list[list[Cell]] = []
     for group in each:
-        cells: dict[str, Cell] = {"name": group.name, "status": _status(run, group)}
+        cells: dict[str, Cell] = {"name": GroupLink(group.name), "status": _status(run, group)}
         if own := group.presence:
             cells["trained"] = labels.steps(own.first_step, own.last_step)
             cells["fraction"] = own.share_while_in if run.split == fmt.TRAIN else own.share

@@ -53,6 +53,12 @@ function moveFocus(element) {
 
 const exampleHref = (key, marks) =>
   `#example=${encodeURIComponent(key)}${marks?.length ? `&marks=${marks}` : ""}`;
+
+function stepHref(step, split, group) {
+  const fields = Object.entries({ step, split, group }).filter(([, value]) => value !== "");
+  return `#${new URLSearchParams(fields)}`;
+}
+
 const shellWord = (text) =>
   /^[\w./:-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
 const folded = (text) => text.replaceAll("␣", " ").toLowerCase();

@@ -10,12 +10,13 @@ function cardHead(example, linked) {
   const unit = example.unit ? ` (${example.unit})` : "";
   const bleu = (name, n) => n !== null && word(name, { n: n.toFixed(1) }) + unit;
   const { targets } = example;
+  const isPair = example.lines.some(({ role }) => role === "rejected");
   const hits = targets.filter(([rank]) => rank === 1).length;
   const facts = [
     word("step_n", { n: example.step }),
     example.split,
     example.group,
-    targets.length && word("first_choices", { n: hits, total: targets.length }),
+    targets.length && !isPair && word("first_choices", { n: hits, total: targets.length }),
     bleu("bleu", example.bleu),
     bleu("generated_bleu", example.generatedBleu),
   ].filter(Boolean);
@@ -62,7 +63,8 @@ function cardElement(example, { marks, query, linked = true, brief = false } = {
     const text = lineElement(tokens, { brief });
     text.dataset.role = line.role;
     text.classList.toggle("fed", FED_ROLES.includes(line.role));
-    lines.append(make("div.role", { title }, line.title ?? word(line.role)), text);
+    const note = line.note && make("small", {}, line.note);
+    lines.append(make("div.role", { title }, line.title ?? word(line.role), note), text);
   }
   const card = make(
     "article.card",
@@ -77,14 +79,16 @@ function cardElement(example, { marks, query, linked = true, brief = false } = {
 }
 
 const dialog = make("dialog");
+let justOpened = false;
 
 function otherSteps(example) {
-  // A chosen and a rejected answer share an id, but their lines have different titles.
+  // Unpaired answers may share an id, but the lines of chosen and rejected ones differ in title.
   const kind = ({ id, split, lines }) =>
     JSON.stringify([id, split, lines.find((line) => line.role === "labels")?.title]);
-  const same = examples
-    .filter((other) => other.id && kind(other) === kind(example))
-    .sort((a, b) => a.step - b.step);
+  const others = listed.filter((other) => other.id && kind(other) === kind(example));
+  // A step may have it several times, as with the completions of one prompt.
+  const byStep = new Map([...others, example].map((other) => [other.step, other]));
+  const same = [...byStep.values()].sort((a, b) => a.step - b.step);
   const link = (other) =>
     other === example
       ? make("b", {}, count(other.step))
@@ -96,6 +100,7 @@ function otherSteps(example) {
 function showDialog(...content) {
   const close = labelled(make("button.close", { onclick: () => dialog.close() }, "✕"), "close");
   dialog.replaceChildren(make("div.sheet", {}, close, content));
+  justOpened = true;
   if (dialog.open) close.focus();
   else dialog.showModal();
   dialog.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
@@ -122,9 +127,24 @@ function openId(id) {
 
 function mountExamples() {
   document.body.append(dialog);
+  // The second half of a double click lands on whatever the first half opened.
+  const swallow = (event) => {
+    justOpened &&= event.detail > 1;
+    if (!justOpened) return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  };
+  dialog.addEventListener("click", swallow, true);
   dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
   for (const [slot, { key, marks }] of slots("excerpt")) {
     slot.append(cardElement(exampleByKey.get(key), { marks, brief: true }));
+  }
+  // Each section explains the colours once, at its first example.
+  for (const section of document.querySelectorAll("main > :is(header, section)")) {
+    const card = section.querySelector(".excerpt-slot:has(.scored)");
+    const row = card?.closest("section .columns");
+    if (row) row.before(rankLegend([]));
+    else card?.append(rankLegend([]));
   }
   for (const [slot, { pool }] of slots("example")) {
     slot.append(cardElement(unpack(JSON.parse(pool))[0], { linked: false }));

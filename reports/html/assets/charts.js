@@ -60,6 +60,12 @@ class Chart {
     return make("div.legend", {}, this.switches, events);
   }
 
+  // Says that charts can be clicked, or how the keys work while the keyboard is here.
+  explain() {
+    const help = make("p.muted.pointer-help", {}, word(touch ? "chart_tap" : "chart_help"));
+    this.jump.after(help, make("p.muted.keys-help", {}, word("chart_keys")));
+  }
+
   get state() {
     const { logY, xRange = null, yRange = null } = this;
     return { logY, xRange, yRange, hidden: [...this.hidden] };
@@ -101,8 +107,7 @@ class Chart {
     }
     if (series.texts[i]) return `#id=${encodeURIComponent(series.labels[i])}`;
     if (!this.data.onSteps || !explorer) return null;
-    const group = series.group && `&group=${encodeURIComponent(series.group)}`;
-    return `#step=${x}&split=${encodeURIComponent(series.split)}${group}`;
+    return stepHref(x, series.split, series.group);
   }
 
   open(point) {
@@ -152,11 +157,7 @@ function mountCharts() {
   charts.push(...chartOf.values());
   for (const chart of charts) remember(chart.slot, chart);
   allSteps = [...new Set(stepCharts().flatMap(({ data }) => data.series.flatMap(({ x }) => x)))];
-  if (explorer && !touch) {
-    stepCharts()[0]
-      ?.slot.closest(".charts")
-      .after(make("p.muted", {}, word("chart_help"), " ", word("chart_keys")));
-  }
+  if (explorer) stepCharts()[0]?.explain();
   const approach = (entries) => {
     for (const { target, isIntersecting } of entries) {
       Object.assign(chartOf.get(target), { near: isIntersecting }).draw();

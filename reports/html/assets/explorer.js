@@ -13,24 +13,32 @@ function nearestIndex(steps, step) {
 class Explorer {
   constructor(slot) {
     this.slot = slot;
-    const lengths = examples.map(({ lines }) => lines[0]?.texts.length ?? 0).sort((a, b) => a - b);
+    const lengths = listed.map(({ lines }) => lines[0]?.texts.length ?? 0).sort((a, b) => a - b);
     this.short = lengths[Math.floor(lengths.length * 0.9)] <= SHORT;
-    const update = () => this.update();
-    const splits = [...new Set(examples.map((example) => example.split))];
+    const update = () => (this.update(), this.reveal());
+    const filter = () => {
+      this.linked = false;
+      this.listSteps(this.step);
+      this.reveal();
+      this.publish();
+    };
+    const splits = [...new Set(listed.map((example) => example.split))];
     const orders = ["recorded_order", "worst_first", "best_first"];
     this.slider = labelled(make("input", { type: "range", min: 0 }), "step");
     this.slider.oninput = () => this.moveTo(Number(this.slider.value));
+    // Not on every "input": browsers limit how often the address may change.
+    this.slider.onchange = () => this.publish();
     this.stepName = make("output");
     this.allSteps = make("input", { type: "checkbox", onchange: update });
     this.split = selectBox(
       "split",
       [["", word("all_splits")], ...splits.map((name) => [name, name])],
-      () => this.listSteps(this.step),
+      filter,
     );
     this.split.hidden = splits.length < 2;
     this.group = groupBox(
-      examples.map((example) => example.group),
-      () => this.listSteps(this.step),
+      listed.map((example) => example.group),
+      filter,
     );
     this.order = selectBox(
       "order",
@@ -39,12 +47,19 @@ class Explorer {
     );
     this.search = searchBox("search_examples", () => {
       this.allSteps.checked = Boolean(this.query);
+      // The reader did not choose the filters that a link set, and would not expect them here.
+      if (this.linked) {
+        this.split.value = this.group.value = "";
+        filter();
+      }
       update();
     });
     this.notice = make("p.notice", { role: "status" });
     this.results = make("div.results");
-    const nudge = (name, sign, by) =>
-      labelled(make("button", { onclick: () => this.moveTo(this.index + by) }, sign), name);
+    const nudge = (name, sign, by) => {
+      const onclick = () => (this.moveTo(this.index + by), this.publish());
+      return labelled(make("button", { onclick }, sign), name);
+    };
     const steps = [nudge("earlier", "‹", -1), this.slider, nudge("later", "›", 1), this.stepName];
     const everyStep = make("label", {}, this.allSteps, word("all_steps"));
     slot.append(
@@ -67,10 +82,12 @@ class Explorer {
   get state() {
     const values = ["search", "split", "order", "group"].map((name) => this[name].value);
     const step = this.index === this.steps.length - 1 ? LATEST : this.step;
-    return { values, step, everywhere: this.allSteps.checked, shown: { ...this.shown } };
+    const { linked = false, allSteps, shown } = this;
+    return { values, step, linked, everywhere: allSteps.checked, shown: { ...shown } };
   }
 
-  set state({ values, step, everywhere, shown }) {
+  set state({ values, step, linked, everywhere, shown }) {
+    this.linked = linked;
     [this.search.value, this.split.value, this.order.value, this.group.value] = values;
     this.allSteps.checked = everywhere;
     this.listSteps(step);
@@ -88,12 +105,12 @@ class Explorer {
 
   get chosen() {
     const fits = (name, example) => !this[name].value || example[name] === this[name].value;
-    return examples.filter((example) => fits("split", example) && fits("group", example));
+    return listed.filter((example) => fits("split", example) && fits("group", example));
   }
 
   listSteps(near) {
     const { chosen } = this;
-    const steps = (chosen.length ? chosen : examples).map((example) => example.step);
+    const steps = (chosen.length ? chosen : listed).map((example) => example.step);
     this.steps = [...new Set(steps)].sort((a, b) => a - b);
     this.slider.max = this.steps.length - 1;
     this.index = nearestIndex(this.steps, near);
@@ -110,21 +127,39 @@ class Explorer {
     cards().forEach((card, i) => (card.style.minHeight = `${heights[i]}px`));
   }
 
-  // Where a click on a chart leads: to its split, and with a notice if not to its step.
-  open(step, split, group = "") {
-    const ofGroup = examples.filter((example) => !group || example.group === group);
-    const held = ofGroup.some((example) => example.split === split);
+  publish() {
+    replaceAddress(stepHref(this.step, this.split.value, this.group.value));
+  }
+
+  // New results start at the top, and a long line scrolls to its match.
+  reveal() {
+    if (this.slot.getBoundingClientRect().top < 0) this.slot.scrollIntoView();
+    for (const line of this.results.querySelectorAll(".line")) {
+      const top = (element) => element.getBoundingClientRect().top;
+      const match = line.querySelector(".found");
+      if (match) line.scrollTop += top(match) - top(line) - line.clientHeight / 4;
+    }
+  }
+
+  // Where a link or a click on a chart leads: to its split and group, and near its step.
+  open(step, split = "", group = "") {
+    const ofGroup = listed.filter((example) => !group || example.group === group);
+    const ofSplit = ofGroup.filter((example) => !split || example.split === split);
     this.group.value = ofGroup.length ? group : "";
+    this.split.value = ofSplit.length ? split : "";
     this.search.value = "";
-    this.split.value = held ? split : "";
     this.allSteps.checked = false;
-    this.listSteps(step);
-    const told = split && !held ? "no_split" : this.step !== step && "nearest_step";
-    if (told) {
-      const only = group && ` --group ${shellWord(group)}`;
-      const command = make("code", {}, `analyze show --step ${step}${only}`);
-      const lacking = group ? `${split} · ${group}` : split;
-      this.notice.append(word(told, { split: lacking, asked: step, n: this.step }), " ", command);
+    this.linked = true;
+    this.listSteps(step ?? LATEST);
+    const only = group && ` --group ${shellWord(group)}`;
+    const tell = (text, steps = "") =>
+      this.notice.append(text, " ", make("code", {}, `analyze show${steps}${only}`));
+    if (!ofSplit.length) {
+      tell(word("no_split", { split: [split, group].filter(Boolean).join(" · ") }));
+    } else if (step !== null && step !== this.step) {
+      // The step may not have been recorded, so ask for the last one up to it. There must be one.
+      const upTo = Math.max(step, this.steps[0]);
+      tell(word("nearest_step", { asked: step, n: this.step }), ` --steps :${upTo}`);
     }
     moveFocus(this.slider);
     this.slot.scrollIntoView();
@@ -197,5 +232,5 @@ class Explorer {
 let explorer = null;
 
 function mountExplorer() {
-  if (examples.length) [explorer] = slots("explorer").map(([slot]) => new Explorer(slot));
+  if (listed.length) [explorer] = slots("explorer").map(([slot]) => new Explorer(slot));
 }

@@ -32,7 +32,10 @@ function follow(hash) {
   }
   if ("id" in asked) return openId(asked.id);
   dialog.close();
-  if ("step" in asked) return explorer?.open(Number(asked.step), asked.split, asked.group);
+  if ("step" in asked || "group" in asked) {
+    const step = /^\d+$/.test(asked.step) ? Number(asked.step) : null;
+    return explorer?.open(step, asked.split, asked.group);
+  }
   const element = document.getElementById(Object.keys(asked)[0]);
   if (!element) return;
   for (let fold = element; (fold = fold.parentElement.closest("details"));) fold.open = true;
@@ -45,11 +48,16 @@ function leave() {
 }
 
 function navigate(hash) {
-  if (!framed && hash !== location.hash) {
+  // The same link again is a new entry too: the reader has moved since its last use.
+  if (!framed && !(isDialog(hash) && hash === location.hash)) {
     leave();
     history.pushState((entry = entryAfter(entry, hash)), "", hash);
   }
   follow(hash);
+}
+
+function replaceAddress(hash) {
+  if (!framed) history.replaceState(entry, "", hash);
 }
 
 function arrive() {

@@ -54,7 +54,9 @@ class Pointing {
 
   // Where the arrow keys stop.
   stops() {
-    const points = this.visible().flat();
+    // An area of no height has no examples to open.
+    const drawn = ({ series, i }) => this.chart.data.kind !== "areas" || series.y[i] > 0;
+    const points = this.visible().flat().filter(drawn);
     const byX = () => new Map(points.toReversed().map((point) => [point.x, point])).values();
     return (this.chart.data.kind === "scatter" ? points : [...byX()]).sort((a, b) => a.x - b.x);
   }
@@ -65,8 +67,11 @@ class Pointing {
     const least = (points, measure) =>
       points.reduce((a, b) => (a && measure(a) <= measure(b) ? a : b), null);
     if (this.chart.data.kind !== "scatter") {
-      const candidates = this.visible().map((points) => least(points, across));
-      return least(candidates.filter(Boolean), distance);
+      const candidates = this.visible().flatMap((points) => least(points, across) ?? []);
+      // Areas are stacked from the bottom, so the first edge above the pointer is its area's.
+      const covers = (point) => point.series.y[point.i] > 0 && this.pixel(point)[1] <= top;
+      const area = this.chart.data.kind === "areas" && candidates.find(covers);
+      return area || least(candidates, distance);
     }
     const point = least(this.visible().flat(), distance);
     return point && distance(point) <= REACH_PIXELS ? point : null;

@@ -24,6 +24,7 @@ function spanElement(span) {
   const [kind, text, target, marks] = span;
   if (kind === "piece") return pieceElement(text);
   if (kind === "example") return make("a", { href: exampleHref(target, marks) }, text);
+  if (kind === "group") return make("a", { href: stepHref("", "", text) }, text);
   if (kind === "section") return make("a", { href: `#${encodeURIComponent(target)}` }, text);
   return make(kind, {}, text);
 }

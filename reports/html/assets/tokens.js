@@ -67,6 +67,7 @@ class Example {
 
 const unpack = ({ examples, strings }) => examples.map((one, i) => new Example(one, strings, i));
 const examples = unpack(readData("examples"));
+const listed = examples.filter((example) => !example.unlisted);
 const exampleByKey = new Map(examples.map((example) => [example.key, example]));
 
 function bandClass(rank) {
@@ -117,7 +118,7 @@ function markFound(tokens, query) {
 function keptTokens(tokens, foldTargets) {
   const kept = tokens.map((token) => token.kind === "padding" || (!foldTargets && !!token.score));
   tokens.forEach((token, i) => {
-    if (token.marked || token.found) {
+    if (token.marked || token.found || token.change === "differs") {
       kept.fill(true, Math.max(0, i - FOLD.aroundMark), i + FOLD.aroundMark + 1);
     }
   });
@@ -154,8 +155,8 @@ function lineElement(tokens, { brief = false }) {
   return line;
 }
 
-function rankLegend() {
+function rankLegend(names = ["prompt", "special", "padding"]) {
   const bands = settings.bandNames.map((name, i) => make(`span.key.band-${i}`, {}, name));
-  const kinds = ["prompt", "special", "padding"].map((k) => make(`span.key.${k}`, {}, word(k)));
+  const kinds = names.map((name) => make(`span.key.${name}`, {}, word(name)));
   return make("p.rank-legend", {}, make("span.muted", {}, word("label_rank")), bands, kinds);
 }

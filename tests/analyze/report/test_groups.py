@@ -10,7 +10,7 @@ import analyze
 from analyze.report.sections import groups
 from analyze.stats.learning import assess_learning
 from analyze.stats.mix import GroupMix, read_mix
-from reports.document import Chart, Table, walk
+from reports.document import Chart, GroupLink, Table, walk
 from tests.analyze.report.helpers import batch, cli, logits, mixture, recorder, tables, view
 
 
@@ -36,9 +36,9 @@ def test_the_opening_names_a_group_that_left_and_is_forgotten(told):
 def test_the_table_says_which_steps_each_number_covers(told):
     row = tables(told, "groups")[""].rows[0]
     name, _, trained, fraction, split, before, low, latest, high, _ = row
-    assert (name, trained.en, fraction, split) == ("zqcode", "steps 1–20", 1 / 3, "eval")
+    assert (name, trained.en, fraction, split) == (GroupLink("zqcode"), "steps 1–20", 1 / 3, "eval")
     assert (before.en, latest.en) == ("step 20", "step 40")
-    losses = {p["step"]: p["nll"] for p in told.data["groups"][name]["splits"][split]["curve"]}
+    losses = {p["step"]: p["nll"] for p in told.data["groups"]["zqcode"]["splits"][split]["curve"]}
     assert (low, high) == (losses[20], losses[40])
 
 

@@ -69,7 +69,7 @@ def test_a_rank_has_one_colour_in_charts_and_on_tokens(visit, scheme):
     ranks = drawn_chart(page, 0)
     for band, share in ((0, 0.15), (2, 0.5), (5, 0.93)):
         colour = painted(ranks, 100, share)
-        expect(page.locator(f".key.band-{band}")).to_have_css("background-color", colour)
+        expect(page.locator(f"#examples .key.band-{band}")).to_have_css("background-color", colour)
 
 
 def test_a_click_opens_its_own_split_and_says_if_the_step_is_another(visit):

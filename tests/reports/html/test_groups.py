@@ -45,6 +45,10 @@ def test_the_first_screen_leads_to_a_failed_check_and_to_a_groups_examples(visit
     heads = page.locator(".results .card-head").all_inner_texts()
     assert heads and all("zqcode" in head and "eval" in head for head in heads)
 
+    page.locator("#groups").get_by_role("link", name="zqnews").click()
+    expect(page.locator("#examples").get_by_label("Group")).to_have_value("zqnews")
+    expect(page.locator(".results .card-head").first).to_be_in_viewport()
+
     table = page.locator(".table-slot").last
     table.get_by_label("Group").select_option("<b>news")
     page.reload()

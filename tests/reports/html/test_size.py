@@ -1,4 +1,4 @@
-"""The page stays under 10 MB, and says what it left out."""
+"""The page stays under 2 MB, and says what it left out."""
 
 import json
 import re
@@ -27,7 +27,7 @@ def pool(page):
     return json.loads(re.search('id="data-examples">(.*?)</script>', page)[1])
 
 
-def bulky(index, length=500):
+def bulky(index, length=250):
     tokens = [Token(f"{index}-{i}" + "字" * 60) for i in range(length)]
     return Example(str(index), str(index), 1, "train", [Line("source", tokens)])
 
@@ -39,12 +39,12 @@ def test_a_small_document_is_whole():
 
 
 def test_examples_are_dropped_from_the_end_and_their_links_become_text():
-    links = Paragraph((ExampleLink("0", "first"), ExampleLink("109", "last")))
-    page = to_html(Document("Big", [links], examples=[bulky(i) for i in range(110)]))
+    links = Paragraph((ExampleLink("0", "first"), ExampleLink("49", "last")))
+    page = to_html(Document("Big", [links], examples=[bulky(i) for i in range(50)]))
     keys = [example["key"] for example in pool(page)["examples"]]
     assert 0.95 * MAX_BYTES < len(page.encode()) < MAX_BYTES
     assert keys == [str(i) for i in range(len(keys))]
-    assert f"only {len(keys)} of the 110 selected examples" in page
+    assert f"only {len(keys)} of the 50 selected examples" in page
     assert '<p><a href="#example=0">first</a>last</p>' in page
 
 
@@ -59,7 +59,7 @@ def test_huge_tables_and_texts_are_cut():
     table = Table([Column("a")], [["<" * 500]] * 4_000, searchable=True)
     page = to_html(Document(tr("Step"), [Paragraph(private("&" * 2_000_000)), table]))
     assert len(page.encode()) < MAX_BYTES
-    assert "at most 1,024 items" in page
+    assert "at most 256 items" in page
 
 
 def test_downsampling_keeps_a_spike_and_both_ends():
