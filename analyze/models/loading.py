@@ -1,6 +1,8 @@
 """Load a model and its tokenizer by hub name or folder, and learn their task and limits."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +10,9 @@ from typing import Any
 import transformers
 
 from analyze.errors import RanklensError
-from analyze.models.memory import is_out_of_memory, memory_advice
+from analyze.models.memory import memory_advice
 from analyze.models.options import ScoreOptions
-from analyze.models.placement import placement, saved_dtype
+from analyze.models.placement import placement
 from analyze.progress import working
 from reports.locale import tr
 
@@ -22,6 +24,8 @@ _CLASSES = {
     "classification": ("AutoModelForSequenceClassification",),
     "tagging": ("AutoModelForTokenClassification",),
 }
+_TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model")
+_NO_REMOTE_CODE = {"trust_remote_code": False}
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,6 @@ class LoadedModel:
     tokenizer: Any
     task: str
     max_length: int | None
-    saved_dtype: str = "float32"  # of the files, which may differ from that of the loaded model
-    missing_weights: tuple[str, ...] = ()  # those that were initialized at random
 
     @property
     def pad_id(self) -> int:
@@ -44,47 +46,16 @@ class LoadedModel:
         return [value for sample in samples for value in sample.bfloat16().tolist()]
 
 
-@memory_advice()
-def load_model(name: str, options: ScoreOptions, allow_missing: bool = False) -> LoadedModel:
-    """Load a model in eval mode. Code from its repository is never run.
+def load_model(name: str, options: ScoreOptions) -> LoadedModel:
+    """Load a model in eval mode, with its tokenizer. Code from its repository is never run.
 
     Args:
         name: A name on the Hugging Face Hub, or a folder, which may hold a PEFT adapter.
         options: Gives the task, the device, the dtype, the languages and the maximum length.
-        allow_missing: Load the model even if its files lack some weights.
     """
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    path = Path(name)
-    if not path.is_dir() and (path.exists() or path.is_absolute() or name.startswith(".")):
-        raise RanklensError(
-            tr("{name} is not a model's folder. The arguments are MODEL, then DATA", name=name)
-        )
-    safe = {"trust_remote_code": False}
-    try:
-        config = transformers.AutoConfig.from_pretrained(_base_of(name), **safe)
-        task = options.task or _task_of(config)
-        auto_class, saved = _class_of(config, task), saved_dtype(config)
-        model_class = auto_class._model_mapping[type(config)]
-        place = placement(config, model_class, options.device, options.dtype)
-        with working(tr("loading {name}", name=name)):
-            model, loading = auto_class.from_pretrained(
-                name, output_loading_info=True, **place, **safe
-            )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(_tokenizer_of(name), **safe)
-    except Exception as error:  # the hub, safetensors and each model raise their own kinds
-        if isinstance(error, RanklensError) or is_out_of_memory(error):
-            raise
-        cause = (str(error).strip() or repr(error)).splitlines()[0][:300].rstrip(".")
-        raise RanklensError(
-            tr(
-                "cannot load {name}: {cause}",
-                name=name,
-                cause=cause,
-            )
-        ) from error
-    missing = tuple(sorted(loading["missing_keys"]))
-    if missing and not allow_missing:
+    model, missing = load_weights(name, options)
+    task = options.task or _task_of(model.config)
+    if missing:
         raise RanklensError(
             tr(
                 "{name} has no trained weights for the task {task}: {missing} is missing. Try "
@@ -94,27 +65,77 @@ def load_model(name: str, options: ScoreOptions, allow_missing: bool = False) ->
                 missing=missing[0],
             )
         )
+    if (tokenizer := load_tokenizer(name)) is None:
+        cause = tr("the folder has no tokenizer. Save one with save_pretrained")
+        raise RanklensError(tr("cannot load {name}: {cause}", name=name, cause=cause))
     _set_languages(tokenizer, options)
     limit = _max_length(model.config, tokenizer, options.max_length)
-    return LoadedModel(model.eval(), tokenizer, task, limit, saved, missing)
+    return LoadedModel(model, tokenizer, task, limit)
 
 
-def _base_of(name: str) -> str:
-    """A PEFT adapter's folder names the model that has the configuration."""
-    adapter = Path(name) / "adapter_config.json"
-    if adapter.is_file() and not adapter.with_name("config.json").exists():
-        return str(json.loads(adapter.read_bytes())["base_model_name_or_path"])
-    return name
+def load_weights(name: str, options: ScoreOptions, **keywords: Any) -> tuple[Any, list[str]]:
+    """Return a model in eval mode, and the names of the weights that its files lack.
+
+    Args:
+        name: As for `load_model`.
+        options: Gives the task, the device and the dtype.
+        **keywords: Passed to `from_pretrained`.
+    """
+    with loading(name):
+        config = transformers.AutoConfig.from_pretrained(base_of(name), **_NO_REMOTE_CODE)
+        auto_class = _class_of(config, options.task or _task_of(config))
+        model_class = auto_class._model_mapping[type(config)]
+        keywords |= placement(config, model_class, options.device, options.dtype)
+        with working(tr("loading {name}", name=name)):
+            model, report = auto_class.from_pretrained(
+                name, output_loading_info=True, **keywords, **_NO_REMOTE_CODE
+            )
+    return model.eval(), sorted(report["missing_keys"])
 
 
-def _tokenizer_of(name: str) -> str:
+def load_tokenizer(name: str) -> Any:
+    """The tokenizer of a model, or of an adapter's base model. None if a folder has none."""
+    with loading(name):
+        # Without its files, transformers may go on with a tokenizer of special tokens alone.
+        if Path(name).is_dir():
+            has_files = any(any(Path(name).glob(files)) for files in _TOKENIZER_FILES)
+        else:
+            has_files = base_of(name) == name or _find_file(name, "tokenizer_config.json")
+        if has_files:
+            return transformers.AutoTokenizer.from_pretrained(name, **_NO_REMOTE_CODE)
+        return None if base_of(name) == name else load_tokenizer(base_of(name))
+
+
+def base_of(name: str) -> str:
+    """The base model that a PEFT adapter names. For any other model, `name` itself."""
+    with loading(name):
+        if _find_file(name, "config.json") or not (file := _find_file(name, "adapter_config.json")):
+            return name
+        return str(json.loads(Path(file).read_bytes())["base_model_name_or_path"])
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """A context in which transformers is quiet, and any failure becomes "cannot load NAME"."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     path = Path(name)
-    if not path.is_dir() or any(any(path.glob(f)) for f in ("tokenizer*", "vocab*", "*.model")):
-        return name
-    if _base_of(name) == name:
-        # For some models transformers would go on with a tokenizer of special tokens alone.
-        raise FileNotFoundError(tr("the folder has no tokenizer. Save one with save_pretrained"))
-    return _base_of(name)
+    if not path.is_dir() and (path.exists() or path.is_absolute() or name.startswith(".")):
+        raise RanklensError(
+            tr("{name} is not a model's folder. The first argument is MODEL", name=name)
+        )
+    try:
+        with memory_advice():
+            yield
+    except RanklensError:
+        raise
+    except Exception as error:  # the hub, safetensors and each model raise their own kinds
+        cause = (str(error).strip() or repr(error)).splitlines()[0][:300].rstrip(".")
+        raise RanklensError(tr("cannot load {name}: {cause}", name=name, cause=cause)) from error
+
+
+def _find_file(name: str, file: str) -> str | None:
+    return transformers.utils.cached_file(name, file, _raise_exceptions_for_missing_entries=False)
 
 
 def _class_of(config: Any, task: str) -> Any:
