@@ -12,6 +12,7 @@ diagnose      Run the checks, as `analyze check` does.
 statistics    Compute accuracy, loss, ranks and BLEU over the steps.
 build_report  Build the report, as `analyze report` does.
 preflight     Check a trainer or a data loader before training.
+verify        Check that an exported model is the trained one, as `analyze verify` does.
 Substituter   Replace words with near-synonyms during training.
 
 Wrong arguments and unreadable input raise `RanklensError`. For the commands, run `analyze --help`.
@@ -22,8 +23,9 @@ from typing import TYPE_CHECKING, Any
 
 from analyze.errors import RanklensError
 
-# Not lazy: loading the package of this name later would put it in the function's place.
+# Not lazy: loading the packages of these names later would put them in the functions' place.
 from analyze.preflight import preflight
+from analyze.verify import verify
 
 if TYPE_CHECKING:
     from analyze.augment.substituter import Substituter
@@ -46,6 +48,7 @@ __all__ = [
     "load",
     "preflight",
     "statistics",
+    "verify",
 ]
 
 # Imported on first use, so that a command starts without loading Polars.

@@ -29,6 +29,7 @@ _COMMANDS = (
     "soft-labels",
     "score",
     "compare",
+    "verify",
 )
 _BROKEN_PIPE, _INTERRUPTED = 141, 130  # as a shell reports these signals
 _GC_THRESHOLD = 500_000

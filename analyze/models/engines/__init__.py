@@ -1,0 +1,1 @@
+"""The programs that run an exported model, behind one interface: `base.Engine`."""
