@@ -1,0 +1,1 @@
+"""Right and wrong exports of two real fine-tunes, and what `analyze verify` says of each."""
