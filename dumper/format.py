@@ -165,13 +165,26 @@ PROBES = pa.schema(
         ("moment", pa.string()),  # START, UPDATE, or CLOSE for the final weights
         ("precision", pa.string()),  # the dtype of the forward pass, or "4-bit" or "8-bit"
         # What a server needs to repeat it. Null where that does not apply, or was not recovered.
-        ("prompt_ids", _IDS),  # the source, or all that comes before the first target
+        ("prompt_ids", _IDS),  # the input, or a causal example's start up to its answer
         ("messages", pa.string()),  # JSON: arguments of `apply_chat_template` that give prompt_ids
         ("text", pa.string()),  # for other prompts: the text that the tokenizer turns into them
         ("stop_ids", _IDS),  # the tokens at which generation would have stopped
         ("accepted", pa.list_(pa.string())),  # a general prompt's right answer has one of these
+        optional("token_type_ids", _IDS),
     ]
 )
+
+# A row each time that default probes were left out, from `step` on.
+SKIPPED_PROBES = pa.schema([*_CALL, ("reason", pa.string())])
+PROBE_OBSTACLES = {
+    "off": "probes=False was passed",
+    "no-model": "no transformers model was given",
+    "inputs": "the model reads more than token ids",  # the general prompts are still scored
+    "sharded": "the model is split across processes in a way that they cannot follow safely",
+    "alone": "the model is sharded, and not all processes are recording",
+    "memory": "there was too little memory",
+    "failed": "the model raised an error",
+}
 
 # A row each time that the weights were saved, after the update of `step`.
 CHECKPOINTS = pa.schema([*_CALL, ("path", pa.string())])
@@ -305,6 +318,7 @@ SCHEMAS: dict[str, pa.Schema] = {
     "vocabulary": VOCABULARY,
     "records": RECORDS,
     "probes": PROBES,
+    "skipped_probes": SKIPPED_PROBES,
     "checkpoints": CHECKPOINTS,
     "steps": STEPS,
     "outcomes": OUTCOMES,

@@ -5,7 +5,6 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
@@ -70,7 +69,10 @@ class Dumper:
             `{"pad": 1, "eos": 2}`. Use "source_pad" and so on for the source side.
         optimizer: Pass it to record learning rates, gradient norms and parameter updates.
         scaler: A `GradScaler`. Pass it to record the loss scale and skipped steps.
-        probes: Fixed examples to score on every recorded step. See `Probes`.
+        probes: By default about 32 training rows, 32 held-out rows and 32 general prompts are
+            scored before the first update, at each `checkpoint` and at the end. They show whether
+            a transformers model has learned, overfit or forgotten. False turns them off. Examples
+            of your own are scored too, and also on every recorded step. See `Probes`.
         audit: At the first step, change parts of a batch to test whether the model can see
             future tokens, other examples or padding. This takes about 20 extra forward passes.
         run: The name of this run's folder. By default "run-001", "run-002" and so on.
@@ -154,9 +156,11 @@ class Dumper:
         storage = open_storage(path, storage_options)
         self._writer = Writer(storage, run, max_bytes, monitored=on_fault is not None)
         self._guard = Guard(on_fault, self._writer, reporter)
-        self._probes = None
-        if probes is not None:
-            self._probes = ProbeRunner(probes, model, tokenizer, special_ids, spec, reporter)
+        self._probes = ProbeRunner(
+            probes, model, tokenizer, special_ids, spec, self._top_k, self._writer, reporter
+        )
+        self._repeated: dict[str, bool] = {}  # by split, while probes are scored after an update
+        self._step: int | None = None  # of the last training batch
         if audit and self.task in fmt.CLASS_TASKS:
             reporter.warn("audit", "audit=True is ignored, because it is for language models only")
             audit = False
@@ -289,13 +293,16 @@ class Dumper:
             self._start(call, batch, outputs, logits)
 
         call.micro_batch, call.kept_rows = self._schedule.advance(step, split, rows)
+        call.replaces = self._repeated.get(split, False)
         call.reason = fmt.SCHEDULED if due and call.kept_rows else None
         call.training = getattr(self._model, "training", None)
         call.dropouts = self._state.count_dropouts() if due else None
         if split == fmt.TRAIN:
             self._state.on_batch(step, call.micro_batch, logits)
         self._capture(call, tensors, logits, loss)
+        self._probes.on_batch(step, split, batch, outcomes)
         if split == fmt.TRAIN:
+            self._step = step
             self._run_extra_passes(call, tensors, due)
         self._writer.report_to(self._reporter)
         self._check_guard(step, split)
@@ -315,12 +322,34 @@ class Dumper:
         self._writer.submit(Call(self._check_step(step), fmt.TRAIN, self._take_scalars(scalars)))
         self._writer.report_to(self._reporter)
 
+    def checkpoint(self, step: int, path: str | os.PathLike[str]) -> None:
+        """Note that the weights were saved, and score the probes with them.
+
+        The report can then compare the checkpoints, and `analyze verify` can recognize each one.
+        Call this before the next update. If the model is sharded, call it in every process.
+
+        Args:
+            step: The last optimizer step that the saved weights include.
+            path: The file or folder that they were saved to.
+
+        Example:
+            ```python
+            model.save_pretrained(f"out/step-{step}")
+            dump.checkpoint(step, f"out/step-{step}")
+            ```
+        """
+        step = self._check_step(step)
+        self._probes.add_checkpoint(step, path)
+        self._score_probes(step, fmt.UPDATE)
+
     def flush(self) -> None:
         """Write all complete steps now, and wait until they are written."""
         self._flush(ended=False)
 
     def close(self) -> None:
-        """Write everything and remove all hooks. A `with` block calls this when it ends.
+        """Score the final weights, write everything and remove all hooks.
+
+        A `with` block calls this when it ends.
 
         Raises:
             TrainingFault: With `on_fault="stop"`, if the final checks find an error.
@@ -339,6 +368,8 @@ class Dumper:
     def _close(self, abrupt: bool) -> None:
         if self._closed or self._writer.is_forked_copy:
             return
+        if not abrupt:
+            self._score_final_weights()
         self._closed = True
         self._state.close(abrupt)
         if self._audit:
@@ -350,6 +381,20 @@ class Dumper:
             self._reporter.warn("empty", "nothing was recorded. Call record() on every step")
         self._guard.finish(abrupt)
         self._writer.report_to(self._reporter)
+
+    def _score_final_weights(self) -> None:
+        if self._step is not None:
+            self._score_probes(self._step, fmt.CLOSE)
+        self._probes.stop()
+
+    def _score_probes(self, step: int, moment: str) -> None:
+        """The user's probes may have been scored within this step. The new scores replace those."""
+        splits = (fmt.PROBE, fmt.PROBE_TRAIN_MODE)
+        self._repeated = {split: self._schedule.repeat(step, split) for split in splits}
+        try:
+            self._probes.after_update(step, moment, self.record)
+        finally:
+            self._repeated = {}
 
     def _check_step(self, step: int) -> int:
         if self._closed:
@@ -373,8 +418,7 @@ class Dumper:
         trusts_model = is_model_loss and models.declares_shift(self._model)
         loss = loss if self._can_rank(logits) else None
         self._alignment.measure(tensors, logits, loss, trusts_model, divisors)
-        if self._probes:
-            self._probes.use(self._spec)
+        self._probes.use(self._spec)
 
     def _start(self, call: Call, batch: Any, outputs: Any, logits: Any) -> None:
         """Start writing, with a header of what the first batch shows."""
@@ -467,9 +511,7 @@ class Dumper:
             self._writer.add(Measurement("audit", call.step, call.micro_batch, lambda: results))
         if due and call.micro_batch == 0:
             self._state.on_recorded_step()
-            if self._probes:
-                with self._reporter.catching("probes", f"score the probes at step {call.step}"):
-                    self._probes.run(partial(self.record, call.step))
+            self._probes.on_recorded_step(call.step, self.record)
 
     def _check_guard(self, step: int, split: str) -> None:
         if split == fmt.TRAIN:

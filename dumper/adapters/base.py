@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,14 +18,16 @@ from dumper.capture.host_batch import HostBatch
 from dumper.capture.logits import Batch, LazyLogits, Logits, MissingLogits, loss_of, match_positions
 from dumper.capture.model import virtual_tokens
 from dumper.capture.ranking import Targets
+from dumper.capture.snapshot import take_scalars
 from dumper.errors import CannotCapture, Reporter
-from dumper.format import CLASSIFICATION, TRAIN
+from dumper.format import CLASSIFICATION, CLOSE, TRAIN, UPDATE
 from dumper.guard import check_on_fault
 from dumper.recorder import Dumper
 from dumper.writing.tables import Call
 
 # Gives a batch's loss. Its argument is the batch's number of targets.
 LossReader = Callable[[Tensor], TrainerLoss | None]
+BatchReader = Callable[[Any], Iterable[Mapping[str, Any]]]
 
 
 class BaseCallback:
@@ -54,7 +57,7 @@ class BaseCallback:
 
     def _start(self, model: nn.Module, found: Mapping[str, Any]) -> None:
         """Start to record `model`, with the options that were `found` in the trainer."""
-        options, examples = self._options, self._eval_examples
+        options, examples = {"probes": None, **self._options}, self._eval_examples
         self._dumper = HookedDumper.create(self._path, model, examples, options, found)
         self._dumper.add_hooks()
 
@@ -73,7 +76,7 @@ class HookedDumper(Dumper):
     _NAME_OPTIONS = ("id_column", "group_column")
 
     def __init__(self, path: str | os.PathLike[str], eval_examples: int, **options: Any) -> None:
-        super().__init__(path, **options)
+        super().__init__(path, **{"probes": False, **options})  # as a dry run needs
         # For failures around `record`. A dry run makes only these strict.
         self.reporter = Reporter(options.get("strict", False))
         self.hooks: ForwardHooks | None = None
@@ -136,6 +139,36 @@ class HookedDumper(Dumper):
         self._state.detach_model()
         self._model = None
 
+    def plan(self, last_step: int | None, batches: Mapping[str, BatchReader]) -> None:
+        """Take what the trainer knows in advance. Call this under the autocast of training.
+
+        Args:
+            last_step: The step at which training will end, if that is known.
+            batches: For "train" and "eval", a function that gives batches for the default probes.
+                Its argument is the tokenizer.
+        """
+        self._probes.last_step = last_step
+        tokenizer = getattr(self._tokenizer, "tokenizer", self._tokenizer)
+        self._probes.prepare({split: partial(read, tokenizer) for split, read in batches.items()})
+
+    def skip_probes(self, reason: str) -> None:
+        """Score no probes. `reason` is a key of `PROBE_OBSTACLES`."""
+        self._probes.stop(reason)
+
+    def begin_step(self, step: int, may_stop: bool) -> None:
+        """Call this between steps, when no activations are held. A last step is recorded."""
+        if may_stop or step == self._probes.last_step:
+            self._schedule.last_step = step
+        self._probes.before_step(step)
+
+    def end_step(self, step: int, is_last: bool) -> None:
+        """Score the probes with weights that are about to be saved, or that are the final ones."""
+        self._score_probes(step, CLOSE if is_last else UPDATE)
+
+    def end_updates(self) -> None:
+        """Score the final weights. Call this before other weights are loaded."""
+        self._score_final_weights()
+
     def begin_evaluation(self, step: int, split: str) -> None:
         """Record the first examples of this evaluation, unless the step was evaluated before."""
         is_new = step > self._last_evaluation.get(split, -1)
@@ -191,6 +224,16 @@ class HookedDumper(Dumper):
         with self.reporter.catching("log", f"record {', '.join(scalars)}"):
             super().log(step, **scalars)
 
+    def log_evaluation(self, step: int, split: str, metrics: Mapping[str, Any]) -> None:
+        """Record the trainer's results over a whole evaluation set, but not its timings."""
+        numbers = {
+            name: value
+            for name, value in metrics.items()
+            if isinstance(value, int | float | np.number) and not name.endswith("_time")
+        }
+        if numbers and self._writer.started:
+            self._writer.submit(Call(step, split, take_scalars(numbers)))
+
     def take_metrics(self, step: int) -> dict[str, float]:
         """Metrics for the trainer's log after `step`. Those of a recorded step are given once."""
         metrics = {}
@@ -213,6 +256,7 @@ class HookedDumper(Dumper):
 
     def end_training(self) -> None:
         """Write everything and wait for the final checks. An evaluation may still follow."""
+        self.end_updates()
         self.remove_hooks()
         if not self._has_recorded:
             self.reporter.warn(

@@ -17,6 +17,7 @@ from dumper.capture.logits import (
     logits_of,
 )
 from dumper.capture.model import is_sharded, unwrap
+from dumper.capture.pickling import hide_from_pickle
 from dumper.errors import CannotCapture
 
 
@@ -70,6 +71,8 @@ class ForwardHooks:
         if is_sharded(model):
             hook = torch.compiler.disable(before_reshard)
             self._handles.append(model.register_forward_hook(hook, prepend=True))
+        for handle in self._handles:
+            hide_from_pickle(handle)
 
     def arm(self, *, due: bool, needs_labels: bool = False, skip: int = 0) -> None:
         """Keep the next forward pass.

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from dumper.adapters.columns import group_names, read_columns
+from dumper.capture.host_batch import IGNORE_INDEX
 from dumper.capture.logits import Batch
 from dumper.errors import Reporter
 
@@ -51,6 +52,10 @@ class Objective:
             return True  # GRPO's batch is still a list of prompts
         return inputs.get("labels") is not None or "shift_labels" in inputs
 
+    def labelled(self, batch: Any) -> Batch:
+        """A batch of the trainer's collator with its "labels" and, for preferences, "chosen"."""
+        return dict(batch)
+
     @contextmanager
     def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
         """A context around the trainer's `compute_loss`."""
@@ -66,6 +71,10 @@ class Preference(Objective):
 
     is_supervised = False
     _reference: Tensor | None = None
+
+    def labelled(self, batch: Any) -> Batch:
+        labels = batch["input_ids"].masked_fill(batch["completion_mask"] == 0, IGNORE_INDEX)
+        return {**batch, "labels": labels, "chosen": _sides(batch)["chosen"]}
 
     @contextmanager
     def around_loss(self, inputs: Any, names: dict[str, Any]) -> Iterator[BatchInfo]:
@@ -86,12 +95,7 @@ class Preference(Objective):
             self._reference = None
 
     def arguments(self, info: BatchInfo, output: Any) -> dict[str, Any]:
-        inputs = info.inputs
-        if "label" in inputs:
-            outcomes = {"chosen": inputs["label"]}
-        else:
-            rows = torch.arange(count := len(inputs["input_ids"]))
-            outcomes = {"chosen": rows < count // 2, "pair": rows % (count // 2)}
+        inputs, outcomes = info.inputs, _sides(info.inputs)
         own, reference = getattr(output, "log_probs", None), self._reference
         stored = [inputs[key] for key in _STORED_REFERENCES if key in inputs]
         if own is None or not (stored or (reference is not None and reference is not own)):
@@ -107,6 +111,14 @@ class Preference(Objective):
         reward = self._trainer.beta * (logprob - before)
         rewards = {"reward": reward, "logprob": logprob, "reference_logprob": before}
         return {"outcomes": outcomes | rewards}
+
+
+def _sides(inputs: Any) -> dict[str, Any]:
+    """Which rows are chosen answers and, in DPO, which rows are compared."""
+    if "label" in inputs:
+        return {"chosen": inputs["label"]}
+    rows = torch.arange(count := len(inputs["input_ids"]))
+    return {"chosen": rows < count // 2, "pair": rows % (count // 2)}
 
 
 _STORED_REFERENCES = ("ref_chosen_logps", "ref_rejected_logps", "ref_logps")

@@ -5,6 +5,7 @@ Callbacks receive neither the batch nor the loss, so this one wraps a few method
 
 import functools
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,17 +14,19 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
+from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase, Trainer, TrainerCallback
+from transformers.trainer_utils import has_length
 
 from dumper.adapters.base import BaseCallback, HookedDumper
 from dumper.adapters.columns import COLUMNS, class_names, loader_with_names, take_names, why_missing
+from dumper.adapters.datasets import sample_batches
 from dumper.adapters.loss_scaling import TrainerLoss
 from dumper.adapters.objectives import Objective, objective_class
 from dumper.capture import model as models
 from dumper.capture.batch import Names
 from dumper.capture.model import is_shard, local_model
 from dumper.errors import Reporter
-from dumper.format import GRAD_NORM, TRAIN
+from dumper.format import EVAL, GRAD_NORM, TRAIN
 
 Method = Callable[..., Any]
 
@@ -77,6 +80,34 @@ def settings_of(trainer: Trainer) -> dict[str, Any]:
     }
 
 
+def _probe_batches(
+    trainer: Trainer, objective: Objective, loader: Any, split: str, tokenizer: Any
+) -> list[Mapping[str, Any]]:
+    """Batches for the default probes. Building an evaluation loader would change the trainer."""
+    collate, datasets = loader.collate_fn, [loader.dataset]
+    if split == EVAL:
+        collate, given = trainer._get_collator_with_removed_columns(collate), trainer.eval_dataset
+        datasets = list(given.values()) if isinstance(given, dict) else [given]
+    batches = sample_batches(
+        datasets, collate, tokenizer, apart=[trainer, *trainer.model.modules()]
+    )
+    return [objective.labelled(batch) for batch in batches]
+
+
+def _may_stop_early(trainer: Trainer, step: int, loader: Any) -> bool:
+    """Whether an evaluation follows this step that could use up early stopping's patience."""
+    if not any(
+        callback.early_stopping_patience_counter + 1 >= callback.early_stopping_patience
+        for callback in trainer.callback_handler.callbacks
+        if isinstance(callback, EarlyStoppingCallback)
+    ):
+        return False
+    if trainer.args.eval_strategy == "steps":
+        return step % trainer.state.eval_steps == 0
+    accumulated = trainer.args.gradient_accumulation_steps
+    return has_length(loader) and step % math.ceil(len(loader) / accumulated) == 0
+
+
 def _loss_of(trainer: Trainer, value: Tensor, items: Any, targets: Tensor) -> TrainerLoss:
     """A micro-batch's loss, with the factors that may turn it into the micro-batch's mean.
 
@@ -113,8 +144,9 @@ class DumperCallback(BaseCallback, TrainerCallback):
             language. The report then shows metrics for each group.
         eval_examples: How many examples of each evaluation to record, in each process.
         **options: Any option of `Dumper`. The most useful ones are `every=100` (record every so
-            many steps), `top_k=10`, `run` (the run's name), `probes` (see `Probes`), `audit=True`
-            (test what the model can see) and `on_fault="warn"` or `"stop"` (check the run while
+            many steps), `top_k=10`, `run` (the run's name), `probes` (False for no default
+            probes, or see `Probes`), `audit=True` (test what the model can see) and
+            `on_fault="warn"` or `"stop"` (check the run while
             it trains).
 
     Example:
@@ -173,6 +205,7 @@ class DumperCallback(BaseCallback, TrainerCallback):
         _wrap(trainer, "compute_loss", self._compute_loss)
         _wrap(trainer, "evaluation_loop", self._evaluation_loop)
         _wrap(trainer, "prediction_step", self._prediction_step)
+        _wrap(trainer, "_load_best_model", self._load_best_model)
         _wrap(trainer.accelerator, "clip_grad_norm_", self._clip_grad_norm)
         if self._columns and objective.collates:
             for kind in ("train", "eval", "test"):
@@ -214,12 +247,30 @@ class DumperCallback(BaseCallback, TrainerCallback):
         found["classes"] = _classes_of(trainer, model, self._options)
         self._start(model, found)
         self._norm_step = state.global_step
+        if self._dumper:
+            self._plan(self._dumper, trainer, kwargs.get("train_dataloader"))
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Score the default probes if they are due."""
+        if self._dumper:
+            step, loader = state.global_step + 1, kwargs.get("train_dataloader")
+            self._dumper.begin_step(step, _may_stop_early(self._trainer, step, loader))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Stop training if `on_fault="stop"` has found an error."""
         if self._dumper and self._dumper.should_stop(state.global_step):
             control.should_training_stop = True
             control.should_save |= args.save_strategy == "steps"  # as at the last step
+        # Saving keeps process 0 busy for a long time, and a sharded model needs all processes.
+        if self._dumper and control.should_save:
+            self._dumper.end_step(state.global_step, control.should_training_stop)
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Record the checkpoint."""
+        if self._dumper:
+            folder = self._trainer._get_output_dir(getattr(self._trainer, "_trial", None))
+            step = state.global_step
+            self._dumper.checkpoint(step, os.path.join(folder, f"checkpoint-{step}"))
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Record the logged gradient norm."""
@@ -233,6 +284,20 @@ class DumperCallback(BaseCallback, TrainerCallback):
             self._dumper.end_training()
         if args.load_best_model_at_end:  # the weights are no longer those of the last step
             self.close()
+
+    def _plan(self, dumper: HookedDumper, trainer: Any, loader: Any) -> None:
+        parallelism = getattr(trainer.accelerator, "parallelism_config", None)
+        if getattr(parallelism, "non_data_parallel_size", 1) > 1:
+            dumper.skip_probes("sharded")
+        read = functools.partial(_probe_batches, trainer, self._objective, loader)
+        splits = (TRAIN, EVAL) if self._objective.collates else ()
+        with trainer.accelerator.autocast(), trainer.compute_loss_context_manager():
+            dumper.plan(trainer.state.max_steps, {s: functools.partial(read, s) for s in splits})
+
+    def _load_best_model(self, load: Method, *args: Any, **kw: Any) -> Any:
+        if self._dumper:
+            self._dumper.end_updates()
+        return load(*args, **kw)
 
     def _log(self, log: Method, logs: Any, *args: Any, **kw: Any) -> Any:
         """The trackers' callbacks come before this one, so `on_log` would be too late."""
@@ -304,7 +369,11 @@ class DumperCallback(BaseCallback, TrainerCallback):
         if after_training:
             dumper.add_hooks()
         try:
-            return loop(*args, **kw)
+            output = loop(*args, **kw)
+            if self._eval_split == prefix:
+                metrics = {**(output.metrics or {}), f"{prefix}_samples": output.num_samples}
+                dumper.log_evaluation(self._trainer.state.global_step, prefix, metrics)
+            return output
         finally:
             self._eval_split = None
             if after_training:

@@ -80,6 +80,11 @@ def declares_shift(model: Any) -> bool:
     return _declared(unwrap(model))[0] is not None
 
 
+def has_task(model: Any, task: str) -> bool:
+    """Whether this is a transformers model whose class is made for this task."""
+    return _declared(unwrap(model))[0] == task
+
+
 def classes_of(model: Any, task: str, given: Sequence[str] | None) -> Sequence[str] | None:
     """The class names. They are empty if unknown, and None for a language model."""
     if task in CLASS_TASKS:
@@ -171,6 +176,11 @@ def dropouts(model: Any) -> list[nn.Module]:
         return any(isinstance(rate, float) and 0 < rate < 1 for rate in rates)
 
     return list(filter(drops, model.modules())) if isinstance(model, nn.Module) else []
+
+
+def is_tensor_parallel(model: nn.Module) -> bool:
+    """Whether several processes share the work on each row."""
+    return _parallelism(model, unwrap(model), list(model.parameters())) == "tensor"
 
 
 def _parallelism(model: nn.Module, inner: nn.Module, parameters: list[Any]) -> str | None:

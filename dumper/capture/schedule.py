@@ -19,11 +19,12 @@ class Schedule:
     def __init__(self, every: int, max_examples: int | None) -> None:
         self.every, self._max_examples = every, max_examples
         self._cursors: dict[str, _Cursor] = {}
+        self.last_step: int | None = None  # a step at which training may end, if one is known
 
     def is_due(self, step: int, split: str = TRAIN) -> bool:
         """Whether this step is recorded."""
         cursor = self._cursors.get(TRAIN)
-        if split != TRAIN or cursor is None or step == cursor.first:
+        if split != TRAIN or cursor is None or step in (cursor.first, self.last_step):
             return True
         return step % self.every == 0 or (step < self.every and step & (step - 1) == 0)
 
@@ -36,6 +37,14 @@ class Schedule:
                 f"step went back from {cursor.step} to {step}. Pass the global optimizer step, "
                 "not a counter that restarts with each epoch"
             )
+
+    def repeat(self, step: int, split: str) -> bool:
+        """Count this step's batches from the start. Return whether there were any."""
+        cursor = self._cursors.get(split)
+        if cursor is None or cursor.step != step:
+            return False
+        cursor.calls = cursor.rows = 0
+        return True
 
     def advance(self, step: int, split: str, rows: int) -> tuple[int, int]:
         """Count a batch. Return its micro-batch number, and how many rows `max_examples` allows."""

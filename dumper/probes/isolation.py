@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,10 +15,13 @@ _LARGE = 1 << 16
 
 
 @contextmanager
-def isolated(model: nn.Module, *, dropout: bool) -> Iterator[None]:
+def isolated(
+    model: nn.Module, *, dropout: bool, modes: Mapping[nn.Module, bool] | None = None
+) -> Iterator[None]:
     """A context without gradients that restores the model's state and the random state.
 
-    The model is in eval mode, or with `dropout` in its current mode.
+    The model is in eval mode, or with `dropout` in its current mode. `modes` gives other values
+    of `training` to use as the current ones.
     """
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
@@ -30,7 +33,7 @@ def isolated(model: nn.Module, *, dropout: bool) -> Iterator[None]:
                 stack.callback(backend.set_rng_state, backend.get_rng_state(device), device)
         for module in model.modules():
             stack.callback(_restore, module, dict(vars(module)))
-            _isolate(module, dropout)
+            _isolate(module, dropout and (modes or {}).get(module, module.training))
         stack.enter_context(torch.no_grad())
         # Autocast would hand casts made without gradients to the next training batch.
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
@@ -41,11 +44,10 @@ def isolated(model: nn.Module, *, dropout: bool) -> Iterator[None]:
         yield
 
 
-def _isolate(module: nn.Module, dropout: bool) -> None:
+def _isolate(module: nn.Module, training: bool) -> None:
     state = vars(module)
     # Not `eval()`: an override may merge weights. SyncBatchNorm would run a collective.
-    if not dropout or isinstance(module, nn.SyncBatchNorm):
-        state["training"] = False
+    state["training"] = training and not isinstance(module, nn.SyncBatchNorm)
     # Work on copies: writing old values back would invalidate the pending backward pass.
     state["_buffers"] = {name: _copy(buffer) for name, buffer in module._buffers.items()}
     if isinstance(module, nn.Embedding) and module.max_norm is not None:

@@ -1,199 +1,306 @@
-"""Score the probes, and generate from them, in the middle of a training step."""
+"""Decide when the probes are scored, and run them without affecting training."""
 
-import inspect
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import pad
-from torch.nn.utils.rnn import pad_sequence
+from torch import nn
 
-from dumper.capture.batch import labels_of
+from dumper import format as fmt
+from dumper.capture import model as models
 from dumper.capture.host_batch import LabelSpec
-from dumper.capture.logits import logits_of, match_positions
-from dumper.capture.model import is_sharded, local_model, unwrap, virtual_tokens
+from dumper.capture.snapshot import Measurement
 from dumper.errors import Reporter
-from dumper.format import CLASS_TASKS, PROBE, PROBE_TRAIN_MODE
-from dumper.probes.batches import Batch, Probes, as_batches
+from dumper.probes import processes
+from dumper.probes.custom import CustomProbes
+from dumper.probes.defaults import DefaultProbes, Row
 from dumper.probes.isolation import isolated
+from dumper.writing.runs import process_identity
+from dumper.writing.writer import Writer
 
-_UNANSWERED_TOKENS = 64
-_NOT_INPUTS = (
-    "labels",
-    "shift_labels",
-    "loss_mask",
-    "decoder_input_ids",
-    "decoder_attention_mask",
-)
-
-
-def _greedy_decode(
-    model: Any, batch: Batch, *, task: str, targets: Tensor, pad_id: int, limit: int | None
-) -> list[list[int]]:
-    """Generate each row's tokens up to its first stop token. `targets` marks the scored labels."""
-    if task == "seq2seq":
-        inputs = {key: value for key, value in batch.items() if key not in _NOT_INPUTS}
-    else:
-        inputs = _prompts(batch, targets, pad_id)
-    lengths = targets.sum(1)
-    usual = max(2 * int(lengths.max()) + 8, 0 if lengths.all() else _UNANSWERED_TOKENS)
-    output = model.generate(
-        **inputs,
-        max_new_tokens=limit or usual,
-        max_length=None,
-        do_sample=False,
-        num_beams=1,
-        num_return_sequences=1,
-        use_cache=True,
-        pad_token_id=pad_id,
-        return_dict_in_generate=True,
-    )
-    given = 1 if task == "seq2seq" else inputs["input_ids"].shape[1]
-    stop = model.generation_config.eos_token_id
-    stops = set(stop) if isinstance(stop, list | tuple) else {stop}
-    return [_through_stop(row, stops) for row in output.sequences[:, given:].tolist()]
-
-
-def _prompts(batch: Batch, targets: Tensor, pad_id: int) -> Batch:
-    """What comes before each row's first target, padded on the left."""
-    ids = batch["input_ids"]
-    attended = batch.get("attention_mask", torch.ones_like(ids)).bool()
-    prompts = []
-    firsts = targets.int().argmax(1).where(targets.any(1), ids.shape[1])
-    for row, mask, first in zip(ids, attended, firsts.tolist(), strict=True):
-        prompts.append(row[mask][: max(1, int(mask[:first].sum()))])
-    masks = [torch.ones_like(prompt) for prompt in prompts]
-    return {
-        "input_ids": pad_sequence(prompts, True, pad_id, padding_side="left"),
-        "attention_mask": pad_sequence(masks, True, 0, padding_side="left"),
-    }
-
-
-def _through_stop(row: list[int], stops: set[Any]) -> list[int]:
-    return row[: next((at + 1 for at, token in enumerate(row) if token in stops), len(row))]
+# Between checkpoints, the default probes read one token for so many that were trained on.
+_TRAINED_PER_SCORED = 200
+# A short run gets a few points whatever they cost. Its length may not be known.
+_SHORT_RUN, _MIN_GAP, _EARLY_STEPS = 500, 10, (16, 40)
 
 
 class ProbeRunner:
-    """Checks and encodes the option `probes=` of `Dumper`, and runs the probes on request."""
+    """Scores the default probes and the user's own.
+
+    Both are scored before the first update, at each checkpoint and on the final weights. In
+    between, the user's are scored on each recorded step, and the default ones as their cost allows.
+
+    Attributes:
+        last_step: The step at which training will end, if that is known.
+    """
 
     def __init__(
         self,
         probes: Any,
-        model: nn.Module | None,
+        model: Any,
         tokenizer: Any,
         special_ids: Mapping[str, Any] | None,
         spec: LabelSpec,
+        top_k: int,
+        writer: Writer,
         reporter: Reporter,
     ) -> None:
-        if model is None:
-            raise ValueError("probes= needs the model to score them. Pass model= as well")
-        self._probes = probes = probes if isinstance(probes, Probes) else Probes(probes)
-        self._model, self._reporter = local_model(model), reporter
-        if probes.generate and spec.task in ("masked", *CLASS_TASKS):
-            raise ValueError(f"a {spec.task} model cannot generate. Use Probes(generate=False)")
-        if probes.generate is True and not hasattr(self._model, "generate"):
-            raise ValueError(
-                f"{type(self._model).__name__} has no generate method. Pass "
-                "Probes(generate=function), where the function maps a batch to each row's new "
-                "token ids"
-            )
-        self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
-        own_pad_id = getattr(self._tokenizer, "pad_token_id", None)
-        self._pad_id = (special_ids or {}).get("pad", own_pad_id) or 0
-        self._encode(spec)
+        self._writer, self._reporter = writer, reporter
+        self._model = models.local_model(model) if isinstance(model, nn.Module) else model
+        tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
+        self._custom = self._defaults = None
+        if probes is not None and not isinstance(probes, bool):
+            self._custom = CustomProbes(probes, self._model, tokenizer, special_ids, spec)
+        self._pending: list[Measurement] = []  # until the first batch has shown how labels are read
+        self._step = self._first_step = -1
+        if probes is False:
+            self._note("off")
+        elif not models.has_task(model, spec.task):
+            self._note("no-model")
+        else:
+            self._defaults = DefaultProbes(self._model, tokenizer, spec, top_k)
+        self.last_step: int | None = None
+        self._autocast: dict[str, torch.dtype | None] = {}
+        self._is_sharded: bool | None = None
+        self._missed_votes: set[str] = set()
+        self._weights = (-1, False)  # the step of the last scoring, and whether it was the base
+        self._scored: set[tuple[str, str]] = set()  # with those weights
+        self._has_new_rows = False
+        self._step_tokens = 0
+        self._gap: int | None = None
+        self._custom_step, self._is_custom_final = -1, False
+
+    def prepare(self, datasets: Mapping[str, Callable[[], Iterable[Mapping[str, Any]]]]) -> None:
+        """Take a trainer's batches for each split. Call this under the autocast of training."""
+        self._note_autocast()
+        for split, batches in datasets.items():
+            if self._defaults and process_identity()[0] == 0:
+                # The first batches of training are used if a dataset cannot be read this way.
+                with suppress(Exception):
+                    self._defaults.add_all(split, batches())
 
     def use(self, spec: LabelSpec) -> None:
         """Encode the probes again if the loss reads labels differently than expected."""
-        if spec != self._spec:
-            self._encode(spec)
+        if self._custom:
+            self._custom.use(spec)
+        if self._defaults and self._defaults.use(spec) and self._step == self._first_step:
+            self._pending = [item for item in self._pending if item.kind != "probes"]
+            self._scored, self._has_new_rows = set(), True
 
-    def _encode(self, spec: LabelSpec) -> None:
-        self._spec = spec
-        self._batches: list[tuple[Batch, list[Any]]] = []
-        count = 0
-        for batch in as_batches(self._probes, self._tokenizer, spec):
-            rows = len(labels_of(batch))
-            ids = batch.pop("example_ids", [f"probe-{count + row + 1}" for row in range(rows)])
-            self._batches.append((batch, ids))
-            count += rows
-        if self._probes.forward is None:
-            self._check_call(self._batches[0][0])
+    def before_step(self, step: int) -> None:
+        """Call this for each training batch, before or after its forward pass."""
+        previous, self._step = self._step, step
+        if previous < 0:
+            self._first_step = step
+            self._note_autocast()
+        # Whether there are new rows may differ between processes.
+        has_new_rows = self._has_new_rows and not self._is_sharded
+        if step == self._first_step:
+            if previous < 0 or has_new_rows:
+                self._score_defaults(max(step - 1, 0), fmt.START, generates=True)
+        elif step > previous and (has_new_rows or self._is_due(previous)):
+            self._score_defaults(previous, fmt.UPDATE, generates=False)
 
-    def run(self, record: Callable[..., None]) -> None:
-        """Score every probe in eval mode, then with dropout, and pass each batch to `record`."""
-        # A sharded model needs collectives, and another process may have stopped recording.
-        if is_sharded(self._model):
-            return self._reporter.warn(
-                "sharded probes",
-                "probes are skipped, because the model is sharded. Use them as an evaluation set "
-                "instead, or run `analyze score` on checkpoints",
+    def on_batch(self, step: int, split: str, batch: Any, outcomes: Any) -> None:
+        """Call this for each batch that is recorded, after its forward pass."""
+        is_train = split == fmt.TRAIN
+        if self._defaults and (is_train or split.startswith((fmt.EVAL, "val", "dev"))):
+            self._collect(
+                self._defaults, step, fmt.TRAIN if is_train else fmt.EVAL, batch, outcomes
             )
-        device = next(self._model.parameters()).device
-        for split, dropout in ((PROBE, False), (PROBE_TRAIN_MODE, True)):
-            with isolated(self._model, dropout=dropout):
-                for stored, ids in self._batches:
-                    batch = {
-                        key: value.to(device, copy=True) if isinstance(value, Tensor) else value
-                        for key, value in stored.items()
-                    }
-                    generated = None if dropout else self._generate(batch)
-                    record(
-                        *self._score(batch), split=split, example_ids=ids, generated_ids=generated
-                    )
+        if is_train:
+            self.before_step(step)
+            self._send()
 
-    def _score(self, batch: Batch) -> tuple[Batch, Any]:
-        forward = self._probes.forward
-        output = forward(batch) if forward else self._model(**self._arguments(batch))
-        logits = logits_of(output)
-        if logits is None:
-            raise ValueError("the model returned no logits. Pass Probes(forward=function)")
-        return match_positions(batch, logits, self._spec, virtual_tokens(self._model), self._pad_id)
+    def on_recorded_step(self, step: int, record: Callable[..., None]) -> None:
+        """Score the user's probes, with the weights that this step's batches have seen."""
+        if self._custom and step > self._custom_step:
+            self._custom.note_modes()
+            self._score_custom(step, "step", record)
+            self._is_custom_final = step == self._first_step  # the base is never replaced
 
-    def _arguments(self, batch: Batch) -> Batch:
-        inner = unwrap(self._model)
-        parameters = inspect.signature(inner.forward).parameters
-        if hasattr(inner, "can_generate"):
-            # Without labels there is no loss to pay for, and fused losses leave the logits alone.
-            needs_labels = self._spec.task == "seq2seq" and "decoder_input_ids" not in batch
-            unused = {"loss_mask", "shift_labels", *(() if needs_labels else ("labels",))}
-            cache = {"use_cache": False} if "use_cache" in parameters else {}
-            return {**{key: batch[key] for key in batch if key not in unused}, **cache}
-        if any(item.kind is item.VAR_KEYWORD for item in parameters.values()):
-            return batch
-        if "input_ids" not in parameters and batch.keys() == {"input_ids", "labels"}:
-            # A pair goes to model(x, y), or model(x). nanoGPT needs y to give all the logits.
-            takes_y = [*parameters][1:2] in (["targets"], ["labels"], ["y"])
-            values = [batch["input_ids"], batch["labels"]][: 1 + takes_y]
-            if sum(item.default is item.empty for item in parameters.values()) <= len(values):
-                return dict(zip(parameters, values, strict=False))
-        return {key: batch[key] for key in batch if key in parameters}
+    def after_update(self, step: int, moment: str, record: Callable[..., None]) -> None:
+        """Score all probes with the weights of a checkpoint, or the final weights."""
+        if self._step < 0 or step < self._step:
+            return
+        self._score_defaults(step, moment, generates=True)
+        if self._custom and (step > self._custom_step or not self._is_custom_final):
+            self._score_custom(step, moment, record)
+            self._is_custom_final = True
+        self._send()
 
-    def _check_call(self, batch: Batch) -> None:
+    def add_checkpoint(self, step: int, path: str | os.PathLike[str]) -> None:
+        """Write down where the weights of this step were saved."""
+        text = os.fspath(path)
+        rows = [{"path": text if "://" in text else os.path.abspath(text)}]
+        self._writer.add(Measurement("checkpoints", step, None, lambda: rows))
+
+    def stop(self, reason: str | None = None) -> None:
+        """Score nothing more. `reason` is a key of `PROBE_OBSTACLES`."""
+        if reason and self._defaults:
+            self._note(reason)
+        if reason and self._custom:
+            self._reporter.warn(
+                "sharded probes",
+                f"probes are skipped, because {fmt.PROBE_OBSTACLES[reason]}. Use them as an "
+                "evaluation set instead, or run `analyze score` on checkpoints",
+            )
+        self._custom = self._defaults = None
+
+    def _collect(
+        self, defaults: DefaultProbes, step: int, split: str, batch: Any, outcomes: Any
+    ) -> None:
+        batch = batch if hasattr(batch, "keys") else {"input_ids": batch[0], "labels": batch[1]}
+        if split == fmt.TRAIN and self._step in (-1, self._first_step):
+            self._step_tokens += torch.as_tensor(batch.get("input_ids", 0)).numel()
+        chosen = (outcomes or {}).get("chosen")
+        # An answer that was sampled for a reward is no example of what the model should say.
+        if defaults.wants(split) and (outcomes is None or chosen is not None):
+            with self._stopping_on_error():
+                defaults.add(split, batch, chosen)
+            if defaults.has_other_inputs and split == fmt.TRAIN:
+                self._note("inputs")
+            self._has_new_rows |= split == fmt.EVAL or self._step in (-1, self._first_step)
+
+    def _is_due(self, step: int) -> bool:
+        """Whether to score between checkpoints. Only step numbers decide, so processes agree."""
+        done, gap, last = step - self._first_step + 1, self._gap, self.last_step
+        if last is None and done in _EARLY_STEPS:
+            return step - self._weights[0] >= _MIN_GAP
+        if gap is None:
+            return False
+        nearest = min(step - self._weights[0], gap if last is None else last - step)
+        return step % gap == 0 and 2 * nearest >= gap
+
+    def _choose_gap(self, defaults: DefaultProbes) -> int:
+        scored = sum(e.size for e in defaults.examples if e.split != fmt.GENERAL)
+        gap = _TRAINED_PER_SCORED * scored // max(self._step_tokens, 1)
+        if self.last_step:
+            gap = min(gap, self.last_step // (4 if self.last_step <= _SHORT_RUN else 2))
+        return max(gap, _MIN_GAP)
+
+    def _score_defaults(self, step: int, moment: str, generates: bool) -> None:
+        defaults, self._has_new_rows = self._defaults, False
+        if not defaults or not self._can_run(step, moment):
+            return
+        if not self._is_sharded and process_identity()[0] != 0:
+            return  # the weights are the same in all processes
+        if self._weights != (step, moment == fmt.START):
+            self._weights, self._scored = (step, moment == fmt.START), set()
+        rows: list[Row] = []
+        with self._stopping_on_error():
+            with self._running(autocast=False):
+                defaults.choose(is_resumed=self._first_step > 1)
+            if self._is_sharded:
+                shared = defaults.examples, self._step_tokens
+                defaults.examples, self._step_tokens = processes.from_first_process(shared)
+            self._gap = self._choose_gap(defaults)
+            new = [e for e in defaults.examples if (e.split, e.example_id) not in self._scored]
+            new = [example for example in new if generates or example.split != fmt.GENERAL]
+            rows = self._in_less_memory(defaults, partial(defaults.score, new))
+            if generates:
+                self._in_less_memory(defaults, partial(defaults.generate, rows))
+        first = len(self._scored)
+        self._scored.update((row["split"], row["example_id"]) for row in rows)
+        if rows and process_identity()[0] == 0:
+            rows = [row | {"moment": moment, "micro_batch": n} for n, row in enumerate(rows, first)]
+            self._pending.append(Measurement("probes", step, None, lambda: rows))
+
+    def _in_less_memory(self, defaults: DefaultProbes, work: Callable[[torch.device], Any]) -> Any:
+        """Do the work, and again in smaller passes while it runs out of memory."""
+        while True:
+            try:
+                with self._running():
+                    return work(self._device)
+            except Exception as error:
+                if self._is_sharded or not _is_out_of_memory(error) or not defaults.shrink():
+                    raise
+
+    @contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
+        """The user has not asked for the default probes, so even `strict=True` does not raise."""
         try:
-            inspect.signature(self._model.forward).bind(**self._arguments(batch))
-        except TypeError as error:
-            raise ValueError(
-                f"{type(self._model).__name__} cannot be called with the probes' keys ({error}). "
-                "Pass Probes(batch, forward=function), where the function maps a batch to logits"
-            ) from error
+            yield
+        except processes.Unsafe:
+            self._note("sharded")
+            self._defaults = None
+        except Exception as error:
+            self._note("memory" if _is_out_of_memory(error) else "failed")
+            self._defaults = None
+            cause = str(error).partition("\n")[0].removesuffix(".") or type(error).__name__
+            self._reporter.warn(
+                "default probes",
+                f"the default probes have stopped at step {self._step}: {cause}. Training and "
+                "the rest of recording continue. Pass probes=False to turn them off",
+            )
 
-    def _generate(self, batch: Batch) -> list[list[int]] | None:
-        method = self._probes.generate
-        if callable(method):
-            return [[int(token) for token in row] for row in method(batch)]
-        if not method:
-            return None
-        targets = labels_of(batch) != self._spec.ignore_index
-        if "labels" in batch and "loss_mask" in batch:
-            targets &= batch["loss_mask"].bool()
-        if self._spec.task == "causal" and not ("labels" in batch and self._spec.shift):
-            targets = pad(targets, (1, 0))  # such labels stand one place before their tokens
-        return _greedy_decode(
-            self._model,
-            batch,
-            task=self._spec.task,
-            targets=targets,
-            pad_id=self._pad_id,
-            limit=self._probes.max_new_tokens,
-        )
+    def _score_custom(self, step: int, occasion: str, record: Callable[..., None]) -> None:
+        custom = self._custom
+        if custom and self._can_run(step, f"custom-{occasion}"):
+            self._custom_step = step
+            with (
+                self._reporter.catching("probes", f"score the probes at step {step}"),
+                self._running(autocast=occasion != "step"),
+            ):
+                custom.run(partial(record, step), self._device)
+
+    def _can_run(self, step: int, occasion: str) -> bool:
+        """Whether the model can be run now. With a sharded model, all processes must be here."""
+        is_first = self._is_sharded is None
+        if is_first:
+            self._is_sharded = models.is_sharded(self._model)
+            is_shared = processes.is_distributed() and processes.can_run_together(self._model)
+            if models.is_tensor_parallel(self._model) or (self._is_sharded and not is_shared):
+                self.stop("sharded")
+                return False
+        if not self._is_sharded:
+            return True
+        if occasion not in self._missed_votes and not processes.vote(f"{step}/{occasion}"):
+            # For example, only process 0 calls `checkpoint`. It should wait only once.
+            self._missed_votes.add(occasion)
+            self.stop("alone") if is_first else self._note("alone")
+        return occasion not in self._missed_votes
+
+    @contextmanager
+    def _running(self, autocast: bool = True) -> Iterator[None]:
+        """A context in which the model runs in eval mode, in the precision of training."""
+        with ExitStack() as stack:
+            if self._is_sharded:
+                stack.enter_context(processes.in_lockstep(self._model, self._device))
+            elif processes.is_distributed():
+                stack.enter_context(processes.WithoutCollectives())
+            stack.enter_context(isolated(self._model, dropout=False))
+            for kind, dtype in self._autocast.items() if autocast else ():
+                stack.enter_context(torch.autocast(kind, dtype, dtype is not None, False))
+            yield
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self._model.parameters()).device
+
+    def _note_autocast(self) -> None:
+        if not self._autocast and (self._defaults or self._custom):
+            kind = self._device.type
+            if torch.amp.is_autocast_available(kind):
+                is_on = torch.is_autocast_enabled(kind)
+                self._autocast = {kind: torch.get_autocast_dtype(kind) if is_on else None}
+
+    def _note(self, reason: str) -> None:
+        """Leave in the dump why default probes are missing."""
+        rows = [{"reason": reason}]
+        self._pending.append(Measurement("skipped_probes", max(self._step, 0), None, lambda: rows))
+
+    def _send(self) -> None:
+        pending, self._pending = self._pending, []
+        for measurement in pending:
+            self._writer.add(measurement)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        word in str(error) for word in words
+    )

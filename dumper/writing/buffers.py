@@ -114,12 +114,20 @@ class RecordBuffer:
         if step.nbytes > (FILE_BYTES * 8 if split == TRAIN else FILE_BYTES):
             self._release(split)
 
+    def replace(self, call: Call, batch: pa.Table) -> None:
+        """Put newer scores in the place of a micro-batch, unless that has been released."""
+        step = self._open.get(call.split)
+        if step and step.number == call.step and (call.micro_batch or 0) < len(step.batches):
+            step.batches[call.micro_batch or 0] = batch
+
     def release_complete(
         self, pausing: bool = False, stopping: bool = False, abrupt: bool = False
     ) -> None:
         """Release the steps that look complete after a pause, or all if nothing more will come."""
         for split, step in self._open.items():
-            paused = pausing or time.monotonic() - step.touched > IDLE_SECONDS
+            # While a checkpoint is saved, the probes wait to be scored again with its weights.
+            can_idle = split not in (PROBE, PROBE_TRAIN_MODE)
+            paused = pausing or (can_idle and time.monotonic() - step.touched > IDLE_SECONDS)
             if stopping:
                 cut = abrupt and not step.ended and step.calls < (self._usual_calls or 0)
                 self._release(split, cut=cut and split == TRAIN)

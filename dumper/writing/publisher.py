@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import torch
 
+from dumper import record_log
 from dumper.capture.host_batch import LabelSpec
 from dumper.format import END_MARKER, FileName, Footer, Header, checksum
 from dumper.vocabulary.table import Vocabulary
@@ -148,6 +149,7 @@ class Publisher:
         storage, header, process = self._storage, self._header, self._process
         if self.folder is None:
             self.folder = claim_folder(storage, header, process, self.start)
+            record_log.add(path=storage.location, run=self.folder.run)
             if self.folder.warning:
                 self._warn("run", self.folder.warning)
         folder, step = self.folder, header.first_step

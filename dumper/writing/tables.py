@@ -52,6 +52,7 @@ class Call:
     kept_rows: int | None = None
     targets: Targets | None = None
     tested_for_spike: bool = False
+    replaces: bool = False  # it scores a batch of probes again, after the update of its step
     ends_step: bool = False  # the optimizer has stepped
     time: float = field(default_factory=time.time)
 

@@ -117,7 +117,7 @@ class Writer:
         self.submit(Call(step, TRAIN, take_scalars(scalars), ends_step=ends_step))
 
     def add(self, measurement: Measurement) -> None:
-        """Queue rows of the tensors, gradients or audit table, unless the queue is full."""
+        """Queue rows of a table other than the steps, unless the queue is full."""
         self._enqueue(measurement)
 
     def drop(self, step: int, split: str) -> None:
@@ -212,6 +212,11 @@ class Writer:
         self._bytes_out += item.nbytes
 
     def _accept_call(self, call: Call) -> None:
+        if call.replaces:
+            if call.batch and call.reason:
+                batch = HostBatch(call.batch.read(), self._spec)
+                self._records.replace(call, records_table(call, batch))
+            return
         if call.micro_batch is not None and self._retry_at == math.inf:
             self._retry_at = 0.0
         first_steps = self._publisher.start.steps
