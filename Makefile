@@ -36,8 +36,9 @@ llama_factory_PACKAGES := llamafactory==0.9.5 torch==2.6.0 torchaudio==2.6.0 tor
 swift_PACKAGES := ms-swift==4.6.0 torch==2.13.0
 axolotl_PACKAGES := axolotl==0.19.0 torch==2.13.0
 joeynmt_PACKAGES := joeynmt==2.3.0 importlib-metadata torch==2.13.0
+launchers_PACKAGES := lightning torch==2.13.0
 
-frameworks: test-floors test-llama_factory test-swift test-axolotl test-joeynmt test-deepspeed
+frameworks: test-floors test-llama_factory test-swift test-axolotl test-joeynmt test-launchers test-deepspeed
 
 test-%: .venv/dev.stamp
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/$*

@@ -71,10 +71,10 @@ class Module(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=0.01)
 
 
-def fit(name, net):
+def fit(name, net, **settings):
     trainer = lightning.Trainer(
         accelerator="cpu", max_steps=3, default_root_dir=name, logger=False,
-        enable_progress_bar=False, enable_model_summary=False,
+        enable_progress_bar=False, enable_model_summary=False, **settings,
     )  # fmt: skip
     trainer.fit(Module(net), torch.utils.data.DataLoader(rows(), 4, collate_fn=collate))
     return net
@@ -108,6 +108,17 @@ def own_callback():
 
     train("own", callbacks=[DumperCallback("own-dumps")])
     train("broken", learns_to_stop=False)
+
+
+def in_each_process():
+    weights = train("out").state_dict()
+    if os.environ["RANK"] == "0":
+        torch.save(weights, "weights.pt")
+
+
+def in_spawned_processes():
+    lightning.seed_everything(0)
+    torch.save(fit("out", model(), strategy="ddp_spawn", devices=2).state_dict(), "weights.pt")
 
 
 if __name__ == "__main__":
