@@ -11,6 +11,7 @@ import os
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +23,16 @@ def load(name: str) -> Any:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     return import_module(f"{__package__}.{name}")
+
+
+def import_own(name: str) -> Any:
+    """Import a module as usual, or its private copy if a project's module hides a package."""
+    for package in PACKAGES:
+        spec = find_spec(package)
+        own = os.path.join(ROOT, package, "__init__.py")
+        if not (spec and spec.origin and os.path.samefile(spec.origin, own)):
+            return load(name)
+    return import_module(name)
 
 
 def _import(

@@ -18,9 +18,9 @@ Substituter   Replace words with near-synonyms during training.
 Wrong arguments and unreadable input raise `RanklensError`. For the commands, run `analyze --help`.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from _ranklens.private import import_own
 from analyze.errors import RanklensError
 
 # Not lazy: loading the packages of these names later would put them in the functions' place.
@@ -68,7 +68,7 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_own(f"analyze.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

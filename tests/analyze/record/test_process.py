@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from analyze.cli import main
-from tests.analyze.record.helpers import record, start
+from tests.analyze.record.helpers import ROOT, record, start
 
 # Prints each signal that it gets, until SIGUSR2. One that came twice would be printed twice.
 LISTENER = """
@@ -65,7 +65,9 @@ def test_the_pth_file_starts_only_under_record(tmp_path):
     """It serves a command that replaces PYTHONPATH."""
     code = "import site, sys, _ranklens; site.addsitedir(*_ranklens.__path__); print(*sys.modules)"
     for variables, starts in (({}, False), ({"RANKLENS_RECORD": "{}"}, True)):
-        out = subprocess.check_output([sys.executable, "-c", code], env=os.environ | variables)
+        out = subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | variables, cwd=ROOT
+        )
         assert (b"_ranklens.watch" in out) == starts
 
 
@@ -82,3 +84,16 @@ def test_a_wrong_call_is_refused_before_anything_runs(arguments, cause):
     result = CliRunner().invoke(main, ["record", *arguments])
     assert result.exit_code == 2
     assert cause in result.output
+
+
+def test_the_python_api_works_beside_a_projects_own_modules(tmp_path):
+    for name in ("dumper", "reports"):
+        (tmp_path / f"{name}.py").write_text("OWNER = 'user'")
+    code = (
+        "import sys, analyze; print(analyze.load(sys.argv[1]).run); "
+        "import dumper, reports; print(dumper.OWNER, reports.OWNER)"
+    )
+    command = [sys.executable, "-c", code, ROOT / "tests" / "format-1"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    out = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert out.split() == ["run-001", "user", "user"]

@@ -77,7 +77,10 @@ def test_a_short_run_gets_its_final_check_and_a_fixed_resume_is_left_alone(
     tmp_path, said, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    Path("analyze.py").write_text("raise SystemExit('the script of a user')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    for name in ("analyze.py", "dumper.py", "reports.py"):
+        Path(name).write_text("raise SystemExit('the script of a user')")
+    Path("sitecustomize.py").write_text("import sys; sys.path.insert(0, '.'); print('x', end='')")
     faults = []
     with runs.dumper("dumps", on_fault=faults.append, every=1) as dump:
         for step in range(1, 13):
