@@ -26,7 +26,7 @@ from analyze.stats.groups import Groups
 from analyze.stats.learning import Learning, assess_learning, ordered_splits
 from analyze.stats.probes import PROBE_SPLITS
 from dumper import format as fmt
-from reports.document import Block, Level, Text
+from reports.document import Block, Example, Level, Text
 from reports.locale import languages, tr
 
 
@@ -134,6 +134,7 @@ class SectionResult:
     data: Mapping[str, Any] = field(default_factory=dict)  # JSON, under the section's name
     top_data: Mapping[str, Any] = field(default_factory=dict)  # JSON, at the top
     example_keys: Sequence[str] = ()  # examples for the page, besides those that blocks link to
+    examples: Sequence[Example] = ()  # those that blocks link to, and that are not records
     next_step: Text | None = None  # its answer to "What should I do next?"
     urgency: int = 1  # of `next_step`; the highest is listed first
     moments: Sequence[TimelineEvent] = ()

@@ -136,4 +136,4 @@ def _size(*texts: str) -> int:
 
 
 def _asset(name: str) -> str:
-    return (files("reports.html") / "assets" / name).read_text("utf-8")
+    return (files(__package__) / "assets" / name).read_text("utf-8")

@@ -18,49 +18,59 @@ FIREFOX_PREFERENCES = {
 }
 
 
-@pytest.fixture(scope="module")
-def launch():
-    """Return the browser with this name, which is started when a test first needs it."""
-    started = {}
-
-    def browser(name):
-        path = shutil.which(name) or shutil.which(f"{name}-esr")
-        if not path:
-            pytest.skip(f"{name} is not installed")
-        if name not in started:
-            # This channel drives an ordinary Firefox, and not Playwright's patched one.
-            firefox = {"channel": "moz-firefox", "firefox_user_prefs": FIREFOX_PREFERENCES}
-            options = firefox if name == "firefox" else {}
-            started[name] = getattr(playwright, name).launch(executable_path=path, **options)
-        return started[name]
-
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    name = request.param
+    if not (path := shutil.which(name) or shutil.which(f"{name}-esr")):
+        pytest.skip(f"{name} is not installed")
+    # This channel drives an ordinary Firefox, and not Playwright's patched one.
+    firefox = {"channel": "moz-firefox", "firefox_user_prefs": FIREFOX_PREFERENCES}
     with sync_playwright() as playwright:
+        options = firefox if name == "firefox" else {}
+        browser = getattr(playwright, name).launch(executable_path=path, **options)
         yield browser
-        for each in started.values():
-            each.close()
+        browser.close()
 
 
-@pytest.fixture(params=["chromium", "firefox"])
-def visit(request, launch, tmp_path):
+@contextmanager
+def tab(browser, **options):
+    """A page. Firefox's is used again, since a new one costs it a second; it only takes a size."""
+    if browser.browser_type.name == "chromium":
+        with browser.new_page(offline=True, **options) as page:
+            yield page
+        return
+    context = next(iter(browser.contexts), None) or browser.new_context(
+        offline=True, has_touch=True
+    )
+    page = next(iter(context.pages), None) or context.new_page()
+    page.set_viewport_size(options.get("viewport", {"width": 1280, "height": 720}))
+    yield page
+
+
+@pytest.fixture
+def visit(request, browser, tmp_path):
     """Open a document or some HTML. A console message, an error or a request fails the test."""
-    if request.param != "chromium" and request.node.get_closest_marker("chromium_only"):
+    if browser.browser_type.name != "chromium" and request.node.get_closest_marker("chromium_only"):
         pytest.skip("Playwright can emulate this only in Chromium")
-    browser = launch(request.param)
 
     @contextmanager
     def watched(content, **options):
         path = tmp_path / "report.html"
         path.write_text(content if isinstance(content, str) else to_html(content), "utf-8")
-        page = browser.new_page(offline=True, **options)
-        page.set_default_timeout(120_000)  # a busy machine is no failure
-        troubles = []
-        own = (path.as_uri(), "data:")
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on("pageerror", lambda error: troubles.append(error.stack))
-        page.on("request", lambda r: r.url.startswith(own) or troubles.append(r.url))
-        page.goto(path.as_uri())
-        yield page
-        page.close()
+        troubles, own = [], (path.as_uri(), "data:")
+        listeners = {
+            "console": lambda message: troubles.append(message.text),
+            "pageerror": lambda error: troubles.append(error.stack),
+            "request": lambda sent: sent.url.startswith(own) or troubles.append(sent.url),
+        }
+        with tab(browser, **options) as page:
+            page.set_default_timeout(120_000)  # a busy machine is no failure
+            for event, listener in listeners.items():
+                page.on(event, listener)
+            page.goto(path.as_uri())
+            yield page
+            for event, listener in listeners.items():
+                page.remove_listener(event, listener)
         assert troubles == []
 
     with ExitStack() as stack:

@@ -25,6 +25,7 @@ from reports.document import (
     Overview,
     Paragraph,
     Piece,
+    Public,
     Score,
     Section,
     SectionLink,
@@ -142,6 +143,16 @@ def document(language="en"):
         language=language,
         data={"top1": 0.75, "loss": float("nan")},
     )  # fmt: skip
+
+
+def before_and_after():
+    def table(step):
+        answers = [Verbatim("an otter " * 20), Verbatim(f"heron{step}\nwaits")]
+        return Table([Column("Base"), Column("Tuned")], [answers])
+
+    choice = Choice("Checkpoint", [Details(f"step {n}", [table(n)]) for n in (10, 20)], selected=1)
+    columns = Columns([[Paragraph(Public("Left"))], [Paragraph("Right")]])
+    return Document("Run", [choice], overview=Overview(Public("It learned"), "ok", [columns]))
 
 
 def saying(text):

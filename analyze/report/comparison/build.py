@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import polars as pl
@@ -15,7 +16,17 @@ from analyze.report.blocks import labels
 from analyze.report.comparison import summary, tables, token_changes
 from analyze.report.privacy import for_sharing
 from dumper import format as fmt
-from reports.document import Block, Callout, Chart, Document, Language, Paragraph, Section, Series
+from reports.document import (
+    Block,
+    Callout,
+    Chart,
+    Document,
+    Event,
+    Language,
+    Paragraph,
+    Section,
+    Series,
+)
 from reports.locale import join_list, tr
 
 # Raised when a key of the JSON changes its meaning or goes away.
@@ -54,8 +65,8 @@ def build_comparison(
     examples = []
     for own in by_run:
         paired = next((one for one in own if one.paired), own[0])
-        changes, shown = token_changes.token_by_token(runs, paired, segment) if text else ([], [])
-        blocks.append(_section(runs, own, changes))
+        changes, shown = token_changes.token_by_token(runs, paired, segment) if text else ({}, [])
+        blocks.append(_section(runs, own, paired, changes))
         examples += shown
     blocks += [
         Section("settings", tr("Settings"), [tables.settings(runs, found.settings)]),
@@ -74,7 +85,12 @@ def build_comparison(
     return for_sharing(document, [run.statistics for run in runs], names, chosen or ())
 
 
-def _section(runs: list[Run], results: list[SplitComparison], changes: list[Block]) -> Section:
+def _section(
+    runs: list[Run],
+    results: list[SplitComparison],
+    paired: SplitComparison,
+    changes: dict[str, Section],
+) -> Section:
     main = results[0]
     names = runs[0].name, runs[main.run].name
     blocks: list[Block] = []
@@ -85,32 +101,44 @@ def _section(runs: list[Run], results: list[SplitComparison], changes: list[Bloc
     if any(band.outcome != "same" for band in main.bands):
         title = tr("By token frequency ({split})", split=main.splits[0])
         blocks.append(tables.differences(names, main.bands, title))
-    blocks += [*tables.tokens(names, main, runs[0]), *tables.examples(names, main), *changes]
+    anchors = {key: section.id for key, section in changes.items()}
+    blocks += [*tables.tokens(names, main, runs[0]), *tables.examples(names, paired, anchors)]
+    if changes:
+        explained = [token_changes.legend(runs, paired), *changes.values()]
+        blocks.append(Section(f"run-{main.run + 1}-tokens", tr("Token by token"), explained))
     heading = tr("Differences") if len(runs) == 2 else names[1]
     return Section(f"run-{main.run + 1}", heading, blocks)
 
 
 def _curves(found: Comparison) -> list[Chart]:
     runs, metrics = found.runs, found.metrics
+    # One run at several steps has one curve, on which those steps are marked.
+    marked = runs if all(map(runs[0].is_same_run, runs)) else []
+    if marked:
+        runs = [replace(max(runs, key=lambda run: run.dump.last_step), name=runs[0].dump.run)]
     curves = [run.statistics.curves for run in runs]
     bits = [bits_per_byte(run) for run in runs] if "bits_per_byte" in metrics else []
     charts = []
     # A pass over a corpus does not change over its steps, and probes are too few for a curve.
     for split in (split for split in found.splits if split not in (fmt.CORPUS, fmt.PROBE)):
+        marks = [Event(run.name, max(run.steps(split))) for run in marked]
         for metric in [*metrics, "median_rank"] if "nll" in metrics else metrics:
             name, style = tables.METRICS[metric]
             title = tr("{name}, {split}", name=name, split=split)
             frames = bits if metric == "bits_per_byte" else curves
             series = _series(runs, [frame.filter(split=split) for frame in frames], metric)
-            charts.append(Chart(title, series, format=style, log_y=metric == "median_rank"))
+            log_y = metric == "median_rank"
+            charts.append(Chart(title, series, format=style, log_y=log_y, events=marks))
     rates = [run.statistics.scalars.filter(name=fmt.LEARNING_RATE, split=fmt.TRAIN) for run in runs]
-    charts.append(Chart(tr("Learning rate"), _series(runs, rates, "value")))
+    marks = [Event(run.name, run.dump.last_step) for run in marked]
+    charts.append(Chart(tr("Learning rate"), _series(runs, rates, "value"), events=marks))
     return [chart for chart in charts if any(len(series.x) > 1 for series in chart.series)]
 
 
 def _series(runs: Sequence[Run], points: Sequence[pl.DataFrame], column: str) -> list[Series]:
-    # An empty series keeps its place, so that a run has one colour in every chart.
+    # An empty series keeps its place, so that a run has one colour in every chart. The baseline is
+    # drawn first, and shows through the dashes of a run that has the same values.
     return [
-        Series(run.name, rows["step"].to_list(), rows[column].to_list())
+        Series(run.name, rows["step"].to_list(), rows[column].to_list(), run is not runs[0])
         for run, rows in zip(runs, (frame.sort("step") for frame in points), strict=True)
     ]

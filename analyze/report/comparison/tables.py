@@ -1,6 +1,6 @@
 """A comparison's numbers as tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -18,6 +18,7 @@ from reports.document import (
     Paragraph,
     Piece,
     Public,
+    SectionLink,
     Strong,
     Table,
     private,
@@ -71,7 +72,10 @@ def tokens(names: Sequence[str], result: SplitComparison, baseline: Run) -> list
     ]
 
 
-def examples(names: Sequence[str], result: SplitComparison) -> list[Block]:
+def examples(
+    names: Sequence[str], result: SplitComparison, anchors: Mapping[str, str]
+) -> list[Block]:
+    """The examples that changed most. `anchors` has, by key, the section that shows each whole."""
     unit = METRICS["nll" if result.bands else "bits_per_byte"][0]
     titles = (
         tr("Examples that improved most: {unit}", unit=unit),
@@ -89,7 +93,9 @@ def examples(names: Sequence[str], result: SplitComparison) -> list[Block]:
             labels.shortened(row["baseline_prediction"]),
             labels.shortened(row["prediction"]),
         ]
-        return [private(row["example_id"], Public(f"#{number}")), *numbers, pair, *predictions]
+        name = private(row["example_id"], Public(f"#{number}"))
+        link = SectionLink(anchors[row["key"]], name) if row["key"] in anchors else name
+        return [link, *numbers, pair, *predictions]
 
     return [
         Table(columns, [cells(n, row) for n, row in enumerate(rows.to_dicts(), 1)], title)

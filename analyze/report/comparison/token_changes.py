@@ -11,13 +11,13 @@ from analyze.compare.runs import Run
 from analyze.examples.decoded import fetch_keys, key_column
 from analyze.report.blocks.examples import display
 from reports.document import (
-    Block,
     Change,
-    Details,
+    Columns,
     Example,
     Excerpt,
     Paragraph,
     Public,
+    Section,
     Token,
     private,
 )
@@ -30,14 +30,14 @@ _MAX_TOKENS = 2_048
 
 def token_by_token(
     runs: Sequence[Run], result: SplitComparison, segment: bool
-) -> tuple[list[Block], list[Example]]:
-    """Blocks, and the examples that they show. Needs paired examples and one vocabulary."""
+) -> tuple[dict[str, Section], list[Example]]:
+    """Sections by key, and their examples. Needs paired examples and one vocabulary."""
     if not result.bands or result.changed.is_empty():
-        return [], []
+        return {}, []
     baseline, run = runs[0], runs[result.run]
     earlier = _examples(baseline, result.changed["baseline_key"].to_list(), segment)
     later = _examples(run, result.changed["key"].to_list(), segment)
-    blocks: list[Block] = []
+    sections = {}
     examples: list[Example] = []
     for number, row in enumerate(result.changed.to_dicts(), 1):
         before, after = earlier[row["baseline_key"]], later[row["key"]]
@@ -54,20 +54,25 @@ def token_by_token(
             baseline=format_number(row["baseline"]),
             value=format_number(row["value"]),
         )
-        excerpts = [
-            Excerpt(one.key, [_targets(one)[index].position or 0 for index in changes])
+        columns = [
+            [Excerpt(one.key, [_targets(one)[index].position or 0 for index in changes])]
             for one in pair
         ]
-        blocks.append(Details(title, excerpts))
-    legend = tr(
-        "Token by token ({split}): ▲ marks a label whose probability is at least {factor} times as "
-        "high in {name} as in {baseline}. ▼ marks the opposite.",
+        sections[row["key"]] = Section(key, title, [Columns(columns)])
+    return sections, examples
+
+
+def legend(runs: Sequence[Run], result: SplitComparison) -> Paragraph:
+    """What the signs on the tokens mean."""
+    text = tr(
+        "The examples of “{split}” that changed most. ▲ marks a label whose probability is at "
+        "least {factor} times as high in {name} as in {baseline}. ▼ marks the opposite.",
         split=result.splits[1],
-        name=run.name,
-        baseline=baseline.name,
+        name=runs[result.run].name,
+        baseline=runs[0].name,
         factor=_FACTOR,
     )
-    return [Paragraph(legend), *blocks] if blocks else [], examples
+    return Paragraph(text)
 
 
 def _examples(run: Run, keys: list[str], segment: bool) -> dict[str, Example]:
@@ -107,4 +112,4 @@ def _marked(example: Example, changes: dict[int, Change]) -> Example:
 def _named(example: Example, key: str, run: Run) -> Example:
     """Give an example a new key, because records of two runs can have the same one."""
     note = join_sentences([tr("Run: {name}.", name=run.name), example.note or None])
-    return replace(example, key=Public(key), note=note)
+    return replace(example, key=Public(key), note=note, listed=False)

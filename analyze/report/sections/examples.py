@@ -6,12 +6,12 @@ import polars as pl
 
 from analyze.dump.frames import KEY_COLUMNS
 from analyze.examples.decoded import fetch_keys, key_column
-from analyze.report.blocks import labels
+from analyze.report.blocks import labels, pairs
 from analyze.report.blocks.examples import display
 from analyze.report.section import ReportContext, SectionResult
 from analyze.scan.sampling import sampling_key
 from analyze.stats.probes import PROBE_SPLITS
-from dumper.format import SCHEDULED
+from dumper.format import REJECTED, SCHEDULED
 from reports.document import (
     Block,
     Code,
@@ -40,6 +40,9 @@ def _choose(run: ReportContext) -> pl.DataFrame:
     records = run.sample.filter(~pl.col("split").is_in(PROBE_SPLITS))
     lists = pl.max_horizontal(pl.col("input_ids", "labels").list.len())
     weight = pl.col("position").list.len().fill_null(0) + lists // _INPUTS_PER_TARGET
+    if pairs.has_pairs(run.dump):
+        # A rejected answer is shown with its chosen one.
+        records, weight = records.filter(pl.col("reason") != REJECTED), 2 * weight
     # Sorting whole records would copy all their lists.
     slim = records.select(
         "step",
@@ -122,6 +125,9 @@ def page_examples(run: ReportContext, results: Collection[SectionResult]) -> lis
     # A full page drops examples from the end, and a link should not lose its example to the sample.
     linked = [key for result in results for key in linked_keys(result.blocks)]
     keys = list(dict.fromkeys([*linked, *(key for r in results for key in r.example_keys)]))
+    answers = pairs.read_answers(run.dump, keys)
+    partners = {key: answer.partner for key, answer in answers.items() if answer.partner}
+    keys = list(dict.fromkeys(one for key in keys for one in (key, partners.get(key, key))))
     marked = [link for r in results for link in links(r.blocks) if len(link.positions)]
     focus = {link.key: link.positions[0] for link in marked[::-1]}
     found = run.sample.filter(key_column().is_in(keys))
@@ -131,10 +137,12 @@ def page_examples(run: ReportContext, results: Collection[SectionResult]) -> lis
     targets = pl.col("position").list.len().fill_null(0).clip(0, _MAX_TOKENS)
     if keys:
         found = found.sort(key_column().replace_strict(places))
-    return display(
+    records = display(
         run.dump,
         found.filter(targets.cum_sum() <= _POOL_TARGETS),
         segment=run.options.segment,
         limit=_MAX_TOKENS,
         focus=focus,
     )
+    others = [example for result in results for example in result.examples]
+    return [*others, *pairs.join_pairs(records, answers, linked)]

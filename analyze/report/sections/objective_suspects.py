@@ -9,7 +9,7 @@ import polars as pl
 
 from analyze.dump import Dump
 from analyze.objectives import kind_of
-from analyze.report.blocks import labels
+from analyze.report.blocks import labels, pairs
 from analyze.report.blocks.suspects import RANK_ALL
 from analyze.report.section import ReportContext, SectionResult
 from analyze.report.sections.outcomes import answers_table, text_cell
@@ -20,10 +20,12 @@ from reports.document import (
     Callout,
     Cell,
     Column,
+    Example,
     ExampleLink,
     Inline,
     Marked,
     Paragraph,
+    Public,
     Table,
 )
 from reports.locale import Phrase, tr
@@ -59,13 +61,27 @@ def section(run: ReportContext) -> SectionResult:
         "first": without_keys(first).to_dicts(),
     }
     notable = not found.weak and flagged >= max(2, _NOTABLE_FRACTION * judged)
+    unrecorded: list[Example] = []
+    if kind_of(run.dump) == fmt.PREFERENCE:
+        first, unrecorded = _link_all(first)
     return SectionResult(
         tr("Suspects"),
         [*blocks(found, first), Paragraph(RANK_ALL, muted=True)],
         data=data,
+        examples=unrecorded,
         next_step=_count(found) if notable else None,
         urgency=4,
     )
+
+
+def _link_all(listed: pl.DataFrame) -> tuple[pl.DataFrame, list[Example]]:
+    """Most pairs never occur in a recorded step. Give each of those a key and an example."""
+    keys, made = [], []
+    for number, row in enumerate(listed.iter_rows(named=True), 1):
+        keys.append(row["key"] or f"suspect-{number}")
+        if not row["key"]:
+            made.append(pairs.unrecorded_example(Public(keys[-1]), row))
+    return listed.with_columns(key=pl.Series(keys, dtype=pl.String)), made
 
 
 def without_keys(ranked: pl.DataFrame) -> pl.DataFrame:

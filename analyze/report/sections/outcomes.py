@@ -10,7 +10,8 @@ from analyze.dump import Dump
 from analyze.objectives import kind_of
 from analyze.objectives.answers import LastAnswers, last_answers
 from analyze.objectives.curves import OutcomeCurves
-from analyze.report.blocks import labels
+from analyze.report.blocks import labels, pairs
+from analyze.report.blocks.pairs import CHOSEN, REJECTED
 from analyze.report.section import ReportContext, ReportOptions, SectionResult
 from analyze.scan import Job
 from dumper.format import PREFERENCE, REWARD, TRAIN
@@ -20,6 +21,7 @@ from reports.document import (
     Chart,
     Column,
     ExampleLink,
+    Excerpt,
     Format,
     Inline,
     Paragraph,
@@ -34,7 +36,7 @@ from reports.text import MISSING
 # The title and number format of each metric, by its name in `OutcomeCurves`.
 MetricNames = Mapping[str, tuple[Phrase, Format]]
 
-_CHOSEN, _REJECTED, _MARGIN = tr("Chosen"), tr("Rejected"), tr("Reward margin")
+_MARGIN = tr("Reward margin")
 PREFERENCE_METRICS: MetricNames = {
     "margin": (_MARGIN, "number"),
     "wins": (tr("Reward accuracy"), "percent"),
@@ -73,14 +75,22 @@ def _preferences(curves: OutcomeCurves, answers: pl.DataFrame) -> SectionResult:
         *_start_and_end(curves, names, tr("Pairs") if paired else tr("Answers")),
         *_chart(curves, *names["margin"], {"margin": ""}),
         *_chart(curves, *names["wins"], {"wins": ""}),
-        *_chart(curves, tr("Rewards"), "number", {"chosen": _CHOSEN, "rejected": _REJECTED}),
+        *_chart(curves, tr("Rewards"), "number", {"chosen": CHOSEN, "rejected": REJECTED}),
         Paragraph(method, muted=True),
     ]
-    if answers.height:
-        title = tr("Training examples at step {step:,}", step=answers["step"][0])
-        blocks.append(answers_table(answers.head(_PAIRS), title))
+    shown = answers.head(_PAIRS).sort("margin", "reward", nulls_last=True, maintain_order=True)
+    if shown.height:
+        title = tr("Training examples at step {step:,}", step=shown["step"][0])
+        blocks.append(answers_table(shown, title))
     data, advice = _data(curves, names), tr("Read the chosen and rejected answers side by side.")
-    return SectionResult(tr("Preferences"), blocks, name="preferences", data=data, next_step=advice)
+    return SectionResult(
+        tr("Preferences"),
+        blocks,
+        name="preferences",
+        data=data,
+        next_step=advice,
+        featured=[Excerpt(key) for key in shown["key"].slice(shown.height // 2, 1)],
+    )
 
 
 def _rewards(curves: OutcomeCurves, answers: pl.DataFrame) -> SectionResult:
@@ -170,18 +180,21 @@ def answers_table(answers: pl.DataFrame, title: Text = "") -> Table:
     paired, scored = answers["paired"].any(), "score" in answers.columns
     columns = [Column(labels.EXAMPLE), *[Column(tr("Score"), "number")] * scored]
     if paired:
-        columns += [Column(_MARGIN, "number"), *map(Column, (labels.PROMPT, _CHOSEN, _REJECTED))]
+        columns += [Column(_MARGIN, "number"), *map(Column, (labels.PROMPT, CHOSEN, REJECTED))]
     else:
         columns += [Column(tr("Label")), Column(tr("Reward"), "number")]
         columns += [Column(labels.PROMPT), Column(tr("Answer"))]
     rows = []
     for row in answers.iter_rows(named=True):
-        cells: list[Cell] = [row["example_id"], *[row.get("score")] * scored]
-        texts = [text_cell(row["source"], keep_end=True), text_cell(row["text"], row["key"])]
+        name = ExampleLink(row["key"], row["example_id"]) if row["key"] else row["example_id"]
+        cells: list[Cell] = [name, *[row.get("score")] * scored]
+        prompt, texts = text_cell(row["source"], keep_end=True), (row["text"], row["rejected"])
         if paired:
-            cells += [row["margin"], *texts, text_cell(row["rejected"], row["rejected_key"])]
+            both = map(text_cell, texts) if None in texts else pairs.marked_texts(*texts)
+            cells += [row["margin"], prompt, *both]
         else:
-            cells += [_CHOSEN if row["chosen"] else _REJECTED, row["reward"], *texts]
+            cells += [CHOSEN if row["chosen"] else REJECTED, row["reward"]]
+            cells += [prompt, text_cell(row["text"])]
         rows.append(cells)
     return Table(columns, rows, title)
 

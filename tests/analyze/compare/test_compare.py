@@ -16,6 +16,7 @@ from analyze.compare.differences import Bootstrap, Difference
 from analyze.report.comparison import summary
 from analyze.report.comparison.build import build_comparison
 from dumper import Dumper
+from reports.document import Chart, walk
 from tests.analyze.suspects import helpers as toy
 from tests.analyze.suspects.helpers import make_pairs, record, run
 
@@ -118,6 +119,8 @@ def test_two_steps_are_compared_token_by_token(runs):
         ]
         assert (before.step, after.step, before.example_id) == (20, 40, after.example_id)
         assert [token.change for token in after.lines[1].tokens if token.score] == truth
+    for chart in (block for block in walk(document.blocks) if isinstance(block, Chart)):
+        assert (len(chart.series), [event.step for event in chart.events]) == (1, [20, 40])
     said = run("compare", runs[1], "--at", 20, "--at", 40, "--split", "eval").stdout
     assert "run-001@40 is better than run-001@20" in said
     assert "▲⟧" in said

@@ -29,7 +29,7 @@ SAID = {
         "Reward margin",
         "steps 25–30",
         "the model reverses: 2 of 40",
-        "and rejected answer",
+        "Rejected (reward -",
     ],
     "rewards": ["Truncated completions", "Advantage", "always got a low reward: 1 of 20"],
     "classes": ["体育", "predictions in columns", "w4/体育 w5/<b>arts", "looks wrong: 1 of 32"],

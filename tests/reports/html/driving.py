@@ -1,4 +1,4 @@
-"""Driving the page in Chromium."""
+"""Driving the page in a browser."""
 
 from playwright.sync_api import expect
 

@@ -1,15 +1,25 @@
-"""The page, driven in Chromium."""
+"""The page, driven in a browser."""
 
 import re
 from dataclasses import replace
 
+import pytest
 from playwright.sync_api import expect
 
 from reports.document import Document, Example, Excerpt, Line, Token
 from reports.html.page import to_notebook
 from reports.locale import tr
 from reports.text import visible
-from tests.reports.helpers import CONTROLS, MARKUP, chat, document, masked, saying, scored
+from tests.reports.helpers import (
+    CONTROLS,
+    MARKUP,
+    before_and_after,
+    chat,
+    document,
+    masked,
+    saying,
+    scored,
+)
 from tests.reports.html.driving import PHONE, drawn_chart, point_at, shown_ids
 
 
@@ -141,6 +151,17 @@ def test_tokens_that_gained_and_lost_are_told_apart_without_colour(visit):
     assert page.locator(".token").evaluate_all(signs) == ['"▲"', "none", '"▼"']
 
 
+def test_answers_stand_side_by_side_and_the_choice_survives_a_reload(visit):
+    page = visit(before_and_after())
+    shown = page.locator(".passage:visible")
+    assert shown.last.inner_text() == "heron20↵\nwaits"
+    base, tuned = (cell.bounding_box() for cell in shown.all())
+    assert base["y"] == tuned["y"] and base["width"] == pytest.approx(tuned["width"], rel=0.1)
+    page.get_by_label("Checkpoint").select_option("step 10")
+    page.reload()
+    assert shown.last.inner_text() == "heron10↵\nwaits"
+
+
 def test_users_text_stays_text(visit):
     text = visible(MARKUP + CONTROLS)
     page = visit(saying(MARKUP + CONTROLS))
@@ -159,6 +180,7 @@ def test_users_text_stays_text(visit):
     assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
 
 
+@pytest.mark.chromium_only
 def test_a_dark_phone_in_chinese(visit):
     page = visit(document("zh"), color_scheme="dark", **PHONE)
     expect(page.locator("nav a").nth(1)).to_have_text(tr("Findings").zh)

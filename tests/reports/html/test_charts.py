@@ -1,4 +1,4 @@
-"""Charts in Chromium: what they draw, how they zoom, and where they lead."""
+"""Charts in a browser: what they draw, how they zoom, and where they lead."""
 
 from dataclasses import replace
 
@@ -63,7 +63,7 @@ def test_odd_series_are_drawn_on_either_scale(visit):
         assert 0 < y["min"] < y["max"]
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("scheme", ["light", pytest.param("dark", marks=pytest.mark.chromium_only)])
 def test_a_rank_has_one_colour_in_charts_and_on_tokens(visit, scheme):
     page = visit(document(), color_scheme=scheme)
     ranks = drawn_chart(page, 0)
@@ -117,6 +117,7 @@ def test_the_keys_read_zoom_and_open_a_chart(visit):
     expect(page.get_by_role("slider")).to_be_focused()
 
 
+@pytest.mark.chromium_only
 def test_a_finger_zooms_once_it_is_told_to(visit):
     page = visit(document(), **PHONE)
     ranks = drawn_chart(page, 0)
