@@ -35,7 +35,7 @@ floors_PACKAGES := torch==2.6.0 transformers==4.46.3 accelerate==1.0.1 numpy==1.
 llama_factory_PACKAGES := llamafactory==0.9.5 torch==2.6.0 torchaudio==2.6.0 torchvision==0.21.0
 swift_PACKAGES := ms-swift==4.6.0 torch==2.13.0
 axolotl_PACKAGES := axolotl==0.19.0 torch==2.13.0
-joeynmt_PACKAGES := joeynmt==2.3.0 importlib-metadata torch==2.13.0
+joeynmt_PACKAGES := joeynmt==2.3.0 sentencepiece==0.2.0 importlib-metadata torch==2.13.0
 launchers_PACKAGES := lightning torch==2.13.0
 
 frameworks: test-floors test-llama_factory test-swift test-axolotl test-joeynmt test-launchers test-deepspeed
