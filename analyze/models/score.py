@@ -118,6 +118,7 @@ def score(
             top_k=options.top_k,
             run=run,
             spikes=0,
+            probes=False,
             settings=settings,
             strict=True,
         )

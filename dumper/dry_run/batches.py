@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from dumper.adapters.columns import take_names
-from dumper.capture.batch import labels_of, read_batch
-from dumper.dry_run.state import reachable
+from dumper.capture.batch import from_fairseq, is_fairseq, labels_of, read_batch
+from dumper.probes.preserved import reachable
 
 _BATCHES, _TOKENS = 512, 500_000
 _SECONDS, _LEAST_BATCHES = 5.0, 8  # for a loader that is slow
@@ -54,6 +54,8 @@ def read_batches(loader: Any, rows: int, name: str) -> tuple[list[LoadedBatch], 
 def _as_batch(item: Any) -> LoadedBatch:
     if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], Tensor):
         item = {"input_ids": item[0], "labels": item[1]}
+    elif is_fairseq(item):
+        item = from_fairseq(item)
     arguments = dict(item) if isinstance(item, Mapping) else item
     names = take_names(arguments).get("id_column")
     tensors = read_batch(arguments, "seq2seq")  # the task that asks least of the shapes

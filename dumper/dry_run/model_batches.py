@@ -109,11 +109,11 @@ def _take_columns(
         for axis in range(1, cut[key].ndim):
             if cut[key].shape[axis] == width:
                 cut[key] = cut[key].index_select(axis, columns)
-    if (positions := given.get("position_ids")) is not None and positions.ndim == 2:
+    if (positions := given.get("position_ids")) is not None:
         # A gap in the positions would read as the start of another example.
-        dropped = torch.ones_like(positions).index_fill(1, columns, 0).cumsum(1)
-        before = dropped.masked_fill(positions != 0, 0).cummax(1).values
-        cut["position_ids"] = (positions - dropped + before)[:, columns].clamp(min=0)
+        dropped = torch.ones_like(positions).index_fill(-1, columns, 0).cumsum(-1)
+        before = dropped.masked_fill(positions != 0, 0).cummax(-1).values
+        cut["position_ids"] = (positions - dropped + before)[..., columns].clamp(min=0)
     return LoadedBatch(cut, batch.ids if len(examples) == len(batch.labels) else None)
 
 

@@ -24,10 +24,10 @@ from dumper.capture.logits import MissingLogits
 from dumper.capture.model import is_classifier, is_sharded, local_model, task_and_shift
 from dumper.dry_run import model_batches
 from dumper.dry_run.batches import LoadedBatch, guess_task, read_batches
-from dumper.dry_run.state import preserved
 from dumper.errors import DumperWarning
 from dumper.format import EVAL, TRAIN
 from dumper.probes.isolation import isolated
+from dumper.probes.preserved import preserved
 
 # The options of Dumper that say how to read a batch.
 _OPTIONS = ("task", "shift", "ignore_index", "source_tokenizer", "special_ids")

@@ -178,7 +178,7 @@ def test_images_without_a_batch_axis_stay_with_their_rows(tmp_path):
 def test_it_never_builds_whole_logits(tmp_path, monkeypatch):
     monkeypatch.setattr(replay, "_POSITIONS", 5)
     model, ids, positions = helpers.causal(), torch.randint(5, 20, (4, 16)), []
-    with Dumper(tmp_path, toy.PIECES, model=model, audit=True, probes=None) as dump:
+    with Dumper(tmp_path, toy.PIECES, model=model, audit=True, probes=False) as dump:
         outputs = model(input_ids=ids, labels=ids)
         head = model.lm_head.forward
         model.lm_head.forward = lambda x: positions.append(x[..., 0].numel()) or head(x)
