@@ -16,6 +16,7 @@ from analyze.report.privacy import for_sharing
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, require_language
 from analyze.report.sections import (
     about,
+    checkpoints,
     classes,
     convergence,
     examples,
@@ -47,13 +48,14 @@ from reports.locale import tr
 # In the order of the page. A module's name is its section's id and its key in the JSON.
 SECTIONS = (
     findings,
+    checkpoints,
     outcomes,
     classes,
+    probes,
     convergence,
     groups,
     optimizer,
     examples,
-    probes,
     tokens,
     terms,
     suspects,
@@ -149,7 +151,7 @@ def build_report(
         raise RanklensError(
             tr("bleu_unit must be 'characters' or 'words', not {unit!r}", unit=bleu_unit)
         )
-    options = ReportOptions(_listed(terms), bleu_unit == "words", known_codes(ignore))
+    options = ReportOptions(_listed(terms), bleu_unit == "words", known_codes(ignore), text)
     run = _read(dump if isinstance(dump, Dump) else load(dump), options)
     document = _document(run, lang)
     if not text:
@@ -158,6 +160,7 @@ def build_report(
     for finding in document.data["findings"]:
         finding.update({name: say(finding[name], "en") for name in findings.PHRASE_KEYS})
     summary = document.data["summary"]
+    summary["verdict"] = say(summary["verdict"], lang)
     for entry in (summary, *summary["story"]):
         entry["text"] = say(entry["text"], lang)
     return Report(document, (run.dump.path,))
@@ -180,14 +183,14 @@ def _document(run: ReportContext, language: Language) -> Document:
     modules = track(SECTIONS, tr("writing the sections"))
     made = ((module.__name__.rpartition(".")[2], module.section(run)) for module in modules)
     parts = {part.name or name: part for name, part in made if part}
-    answers, summary = summarize(run, parts)
+    overview, summary = summarize(run, parts)
     sections = [Section(Public(name), part.title, part.blocks) for name, part in parts.items()]
     return Document(
         title=about.title(run),
         blocks=sections,
         subtitle=about.subtitle(run),
-        answers=answers,
-        examples=examples.page_examples(run, parts.values()),
+        overview=overview,
+        examples=examples.page_examples(run, [SectionResult("", overview.blocks), *parts.values()]),
         language=language,
         data=_data(run, parts, summary),
     )
@@ -197,6 +200,7 @@ def _data(
     run: ReportContext, parts: Mapping[str, SectionResult], summary: dict[str, Any]
 ) -> dict[str, Any]:
     data = {"version": _JSON_VERSION, "run": about.facts(run), "curves": {}, "totals": {}}
+    data |= {"checkpoints": [], "best_checkpoint": None}
     for name, part in parts.items():
         data |= {**part.top_data, **({name: part.data} if part.data else {})}
     return data | {"summary": summary}

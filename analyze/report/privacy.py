@@ -10,12 +10,14 @@ from dataclasses import replace
 from typing import Any
 
 from analyze.report.blocks.settings import is_impersonal, is_known
+from analyze.report.section import PROBE_SPLIT_NAMES
 from analyze.stats import Statistics
+from analyze.stats.probes import PROBE_SPLITS
 from dumper import format as fmt
 from reports.document import Document
 from reports.privacy import without_text, wording_without_text
 
-_SPLITS = (fmt.TRAIN, fmt.CORPUS, fmt.EVAL, fmt.PROBE, fmt.PROBE_TRAIN_MODE)
+_SPLITS = (*fmt.TRAINING_SPLITS, fmt.EVAL, *PROBE_SPLITS, *PROBE_SPLIT_NAMES.values())
 _NORMS = (fmt.GRAD_NORM, fmt.GRAD_NORM_CLIPPED, fmt.GRAD_NORM_LOCAL)
 _SCALARS = (fmt.LOSS, fmt.LOSS_SCALE, fmt.SKIPPED, fmt.WEIGHTS, fmt.DROPPED, *_NORMS)
 _RATE = re.compile(rf"{fmt.LEARNING_RATE}(/[0-9]+)?")
@@ -91,16 +93,23 @@ def _shared_data(names: Mapping[str, str]) -> dict[str, Any]:
         curves=by_name(metrics),
     )  # fmt: skip
     finding = f"code severity certainty {span} affected examined unit symptoms"
+    checkpoint = keys(
+        "step held_out_loss general_ability general_prompts within_noise forgot deleted", path=_drop
+    )
     return keys(
         "version top_k bleu_unit skipped probes figures caveat",
         run=run,
         summary=keys(
             "severity learning",
+            verdict=wording,
             text=wording,
             story=keys(f"{span} level", text=wording),
             start=metrics,
             end=metrics,
         ),
+        checkpoints=checkpoint,
+        best_checkpoint=checkpoint,
+        before_and_after=keys("step totals", path=_drop, answers=_drop, raised_tokens=_drop),
         curves=by_name(metrics),
         totals=by_name(metrics),
         groups=by_name(keys("status mix", splits=by_name(_keep))),

@@ -9,7 +9,7 @@ only once. It does not have to handle `--no-text`: `analyze.report.privacy` does
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,10 @@ import polars as pl
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
 from analyze.dump import Dump
+from analyze.dump.probes import ProbeScores, read_probes
 from analyze.errors import RanklensError
+from analyze.examples.chat import ChatTemplate
+from analyze.examples.decoded import fetch_keys, key_column
 from analyze.examples.rows import preview_rows
 from analyze.scan.sampling import sample
 from analyze.stats import Statistics
@@ -28,6 +31,9 @@ from analyze.stats.probes import PROBE_SPLITS
 from dumper import format as fmt
 from reports.document import Block, Example, Level, Text
 from reports.locale import languages, tr
+
+# On the page, the default probes must not be taken for recorded batches of the same split.
+PROBE_SPLIT_NAMES = {name: f"{fmt.PROBE}-{name}" for name in fmt.PROBE_SETS}
 
 
 def require_language(lang: str) -> None:
@@ -44,6 +50,7 @@ class ReportOptions:
     terms: tuple[str, ...] = ()
     segment: bool = False  # BLEU counts Chinese in words, not characters
     ignore: frozenset[str] = frozenset()
+    text: bool = True  # False if the user's text will be hidden, so that a fallback can be chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +85,28 @@ class ReportContext:
         return sample(self.dump)
 
     @cached_property
-    def is_chat(self) -> bool:
-        """Whether the rows use a chat template, or a prompt format such as Alpaca's."""
+    def template(self) -> ChatTemplate | None:
+        """The chat template that the rows use, or a prompt format such as Alpaca's."""
         rows = preview_rows(self.dump)
-        return bool(rows and rows.template)
+        return rows.template if rows else None
+
+    @cached_property
+    def default_probes(self) -> tuple[ProbeScores, ...]:
+        """Their records at each step, with the splits of `PROBE_SPLIT_NAMES` and with `key`."""
+        split = pl.col("split").replace(PROBE_SPLIT_NAMES)
+        return tuple(
+            replace(scores, records=scores.records.with_columns(split).with_columns(key_column()))
+            for scores in read_probes(self.dump)
+        )
+
+    def fetch(self, keys: Sequence[str]) -> pl.DataFrame:
+        """The records with these keys, and `key`. Only those not yet in memory are read."""
+        sample = self.sample.with_columns(key_column())
+        held = [sample, *(scores.records for scores in self.default_probes)]
+        found = [records.filter(pl.col("key").is_in(keys)) for records in held]
+        if missing := set(keys).difference(*(records["key"] for records in found)):
+            found.append(fetch_keys(self.dump, missing).with_columns(key_column()))
+        return pl.concat(records.select(sample.columns) for records in found)
 
     @cached_property
     def learning(self) -> Learning:
@@ -111,7 +136,7 @@ class ReportContext:
 
 @dataclass(frozen=True)
 class TimelineEvent:
-    """A line under "What happened?" on the first screen."""
+    """A line under "What happened" on the first screen."""
 
     step: int
     text: Text
@@ -119,7 +144,7 @@ class TimelineEvent:
     last_step: int | None = None
     level: Level = "note"  # above a note only for a finding, or for a gap in the recording
     headline: Text | None = None  # a few words, if the event can sum up the run
-    advice: Text | None = None  # its answer to "What should I do next?"
+    advice: Text | None = None  # its line under "Worth a look"
     link: str = ""  # the section or finding that has the evidence: by default, the event's own
 
 
@@ -135,7 +160,7 @@ class SectionResult:
     top_data: Mapping[str, Any] = field(default_factory=dict)  # JSON, at the top
     example_keys: Sequence[str] = ()  # examples for the page, besides those that blocks link to
     examples: Sequence[Example] = ()  # those that blocks link to, and that are not records
-    next_step: Text | None = None  # its answer to "What should I do next?"
+    next_step: Text | None = None  # its line under "Worth a look"
     urgency: int = 1  # of `next_step`; the highest is listed first
     moments: Sequence[TimelineEvent] = ()
     featured: Sequence[Block] = ()  # one short example, which the first screen may show

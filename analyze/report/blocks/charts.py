@@ -2,9 +2,11 @@
 
 import polars as pl
 
+from analyze.examples.ranks import BUCKETS
 from analyze.report.blocks import labels
 from analyze.report.section import ReportContext
-from reports.document import Chart, Event, Series, Text
+from dumper.format import CLASS_TASKS
+from reports.document import Chart, Event, Public, Series, Text
 from reports.locale import tr
 
 _MAX_MARKS = 30
@@ -14,6 +16,18 @@ def line(curve: pl.DataFrame, column: str, name: Text, dashed: bool = False) -> 
     """Return one column of a split's curve as a line over steps."""
     split = next(iter(curve.get_column("split", default=[])), "")
     return Series(name, curve["step"].to_list(), curve[column].to_list(), dashed, split=split)
+
+
+def ranks_title(run: ReportContext) -> Text:
+    is_class = run.dump.task in CLASS_TASKS
+    return tr("Rank of the correct class") if is_class else tr("Rank of the correct token")
+
+
+def rank_bars(run: ReportContext, split: str) -> Chart:
+    """Chart the fraction of a split's labels at each rank, over all its steps."""
+    fractions = [*map(run.total(split).get, BUCKETS)]
+    bars = Series(labels.TARGETS, [*map(Public, BUCKETS.values())], fractions)
+    return Chart(ranks_title(run), [bars], "bars", x_title=labels.RANK, format="percent")
 
 
 def bleu_chart(run: ReportContext, curve: pl.DataFrame) -> list[Chart]:

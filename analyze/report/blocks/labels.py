@@ -1,6 +1,7 @@
 """Column titles and short phrases that several sections share."""
 
 from collections.abc import Sequence
+from pathlib import PureWindowsPath
 
 from analyze.dump import Dump
 from reports.document import Public
@@ -50,6 +51,16 @@ def steps(first: int, last: int) -> Phrase:
     if first == last:
         return tr("step {last:,}", last=last)
     return tr("steps {first:,}–{last:,}", first=first, last=last)
+
+
+def out_of(count: int, total: int) -> Phrase:
+    """Return "3 of 8"."""
+    return tr("{count:,} of {total:,}", count=count, total=total)
+
+
+def last_folder(path: str) -> str:
+    """Return the last part of a path that may have been written on another system."""
+    return PureWindowsPath(path).name or path  # which splits at both kinds of slash
 
 
 def quoted(names: Sequence[str], most: int = 3) -> Phrase:

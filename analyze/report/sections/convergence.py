@@ -5,7 +5,7 @@ import polars as pl
 from analyze.examples.ranks import BUCKETS
 from analyze.objectives import kind_of
 from analyze.report.blocks import labels
-from analyze.report.blocks.charts import bleu_chart, events, line
+from analyze.report.blocks.charts import bleu_chart, events, line, rank_bars, ranks_title
 from analyze.report.section import ReportContext, SectionResult
 from dumper import format as fmt
 from reports.document import (
@@ -29,8 +29,6 @@ from reports.text import format_number
 
 _TABLE_ROWS = 40
 _FREQUENT_EXCESS = 0.2  # of the predictions, over the same tokens' fraction of the labels
-_RANKS = tr("Rank of the correct token")
-_CLASS_RANKS = tr("Rank of the correct class")
 _LEAK = Public("eval-in-train")
 
 
@@ -89,7 +87,7 @@ def _caveats(run: ReportContext) -> Phrase:
         notes.append(tr("In train mode, any dropout makes the model look worse than it is."))
     if run.split == fmt.TRAIN:
         notes.append(tr("Every step has a different batch, which makes the curves noisy."))
-    if run.split == fmt.TRAIN and fmt.PROBE not in run.splits:
+    if run.split == fmt.TRAIN and fmt.PROBE not in run.splits and not run.default_probes:
         notes.append(
             tr(
                 "To follow the same examples in eval mode, pass probes= to {recorder}.",
@@ -131,13 +129,7 @@ def _split_blocks(run: ReportContext, split: str) -> list[Block]:
         for name, (title, format) in names.items()
         if total[name] is not None
     ]
-    bars = Series(labels.TARGETS, [*map(Public, BUCKETS.values())], [*map(total.get, BUCKETS)])
-    chart = Chart(_ranks_title(run), [bars], "bars", x_title=labels.RANK, format="percent")
-    return [*blocks, Metrics(metrics), chart]
-
-
-def _ranks_title(run: ReportContext) -> Phrase:
-    return _CLASS_RANKS if run.dump.task in fmt.CLASS_TASKS else _RANKS
+    return [*blocks, Metrics(metrics), rank_bars(run, split)]
 
 
 def _other_split(run: ReportContext, split: str) -> list[Block]:
@@ -170,7 +162,7 @@ def _charts(run: ReportContext, split: str) -> list[Chart]:
 
     charts = [
         Chart(
-            _ranks_title(run),
+            ranks_title(run),
             [line(curve, column, Public(name)) for column, name in BUCKETS.items()],
             "areas",
             format="percent",

@@ -5,20 +5,22 @@ from collections.abc import Collection
 import polars as pl
 
 from analyze.dump.frames import KEY_COLUMNS
-from analyze.examples.decoded import fetch_keys, key_column
+from analyze.examples.decoded import key_column
 from analyze.report.blocks import labels, pairs
 from analyze.report.blocks.examples import display
 from analyze.report.section import ReportContext, SectionResult
 from analyze.scan.sampling import sampling_key
 from analyze.stats.probes import PROBE_SPLITS
-from dumper.format import REJECTED, SCHEDULED
+from dumper.format import PROBE, REJECTED, SCHEDULED
 from reports.document import (
     Block,
     Code,
     Example,
+    Excerpt,
     Explorer,
     Paragraph,
     Public,
+    Strong,
     linked_keys,
     links,
     private,
@@ -79,6 +81,8 @@ def _featured(run: ReportContext, records: pl.DataFrame) -> list[str]:
     """Choose an early, a middle and a late example, for Markdown, which has no slider."""
     own = records.filter(split=run.split, reason=SCHEDULED)
     own = own if own.height else records
+    if own.is_empty():  # the run has only probes
+        own = run.sample.filter(split=PROBE).with_columns(key_column())
     if own.is_empty():
         return []
     steps = own["step"].unique().sort()
@@ -96,7 +100,8 @@ def section(run: ReportContext) -> SectionResult:
     if records.is_empty() and not run.splits:
         nothing = tr("No example was recorded in these steps.")
         return SectionResult(title, [Paragraph(nothing)])
-    blocks: list[Block] = [Explorer(_featured(run, records))]
+    featured = _featured(run, records)
+    blocks: list[Block] = [Explorer(featured)]
     if not run.dump.vocabulary.known:
         ids = tr(
             "Tokens are shown as ids. To see text, pass tokenizer= to {recorder}.",
@@ -114,10 +119,9 @@ def section(run: ReportContext) -> SectionResult:
         Code(Public("analyze show --id ID")),
     )
     blocks.append(Paragraph(note, muted=True))
-    next_step = tr("Read some training examples beside the model’s predictions.")
-    return SectionResult(
-        title, blocks, example_keys=tuple(records["key"]), next_step=next_step, urgency=0
-    )
+    heading = Paragraph(Strong(tr("An example, coloured by the rank of each correct token")))
+    latest: list[Block] = [heading, Excerpt(featured[-1])] if featured else []
+    return SectionResult(title, blocks, example_keys=tuple(records["key"]), featured=latest)
 
 
 def page_examples(run: ReportContext, results: Collection[SectionResult]) -> list[Example]:
@@ -130,9 +134,7 @@ def page_examples(run: ReportContext, results: Collection[SectionResult]) -> lis
     keys = list(dict.fromkeys(one for key in keys for one in (key, partners.get(key, key))))
     marked = [link for r in results for link in links(r.blocks) if len(link.positions)]
     focus = {link.key: link.positions[0] for link in marked[::-1]}
-    found = run.sample.filter(key_column().is_in(keys))
-    if missing := set(keys) - set(found.select(key_column())["key"]):
-        found = pl.concat([found, fetch_keys(run.dump, missing).select(found.columns)])
+    found = run.fetch(keys)
     places = {key: place for place, key in enumerate(keys)}
     targets = pl.col("position").list.len().fill_null(0).clip(0, _MAX_TOKENS)
     if keys:

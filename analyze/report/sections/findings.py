@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from analyze.checks import evidence
+from analyze.checks.catalog import RESULT_CODES
 from analyze.checks.findings import SEVERITIES, Category, Diagnosis, Finding, FindingExample
 from analyze.dump import Dump
 from analyze.dump.loading import partial_notice
@@ -23,6 +24,7 @@ from reports.document import (
     Paragraph,
     Public,
     Section,
+    SectionLink,
     Span,
     Strong,
 )
@@ -42,6 +44,10 @@ _SIDES = {
     "input": tr("Input: "),
     "decoder_input": tr("Decoder input: "),
     "labels": tr("Labels: "),
+    "prompt": tr("Prompt: "),
+    "before": tr("Before: "),
+    "after": tr("After: "),
+    "reference": tr("Reference: "),
 }
 
 
@@ -73,16 +79,23 @@ def section(run: ReportContext) -> SectionResult:
 def _event(finding: Finding) -> TimelineEvent:
     return TimelineEvent(
         finding.first_step,
-        tr("{title}.", title=_headline(finding)),
+        tr("{title}.", title=headline(finding)),
         last_step=finding.last_step,
         level=finding.severity,
-        headline=_headline(finding),
-        advice=finding.fix,
+        headline=headline(finding),
         link=Public(finding.code),
     )
 
 
-def _headline(finding: Finding) -> Phrase:
+def main_problem(diagnosis: Diagnosis) -> Finding | None:
+    """The first error or, among warnings, a bad result before any possible cause of it."""
+    problems = diagnosis.problems
+    first = (f for f in problems if f.severity == "error" or f.code in RESULT_CODES)
+    return next(first, problems[0] if problems else None)
+
+
+def headline(finding: Finding) -> Phrase:
+    """A finding's title, with its certainty."""
     return finding.title if finding.confirmed else tr("{title} (suspected)", title=finding.title)
 
 
@@ -120,7 +133,7 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
     if not findings:
         passed = len(diagnosis.passed)
         return trn("No problem found by {n} check.", "No problem found by {n} checks.", passed)
-    counts, title = count_by_severity(findings), _headline(findings[0])
+    counts, title = count_by_severity(findings), headline(findings[0])
     if len(findings) == 1:
         return tr("{counts}: {title}.", counts=counts, title=title)
     return tr("{counts}. The most important: {title}.", counts=counts, title=title)
@@ -144,11 +157,8 @@ def categories(diagnosis: Diagnosis) -> Bullets:
 
 
 def in_brief(diagnosis: Diagnosis) -> Phrase:
-    """The categories as a short paragraph: those with no problem share one sentence."""
-    shown = [category for category in diagnosis.promises if category.applies]
-    causes = {finding.code for finding in diagnosis.problems}
-    with_problems = (category for category in shown if causes.intersection(category.broken))
-    said = [tr("{title}.", title=_category_line(diagnosis, c)) for c in with_problems]
+    """The categories in which no problem was found, and those that were not checked."""
+    shown, said = [category for category in diagnosis.promises if category.applies], []
     if clear := [c.title for c in shown if c.state in ("proven", "watched")]:
         said.append(tr("No problem found in: {categories}.", categories=join_list(clear)))
     if unchecked := [c.title for c in shown if c.state == "unchecked"]:
@@ -243,6 +253,9 @@ def _example(example: FindingExample, has_steps: bool) -> list[Block]:
     where = tr("Example {example_id}", example_id=name)
     if has_steps:
         where = tr("Example {example_id} at step {step:,}", example_id=name, step=example.step)
+    link: Span = ExampleLink(example.key, where, example.positions)
+    if not example.key:  # a default probe
+        link = SectionLink(Public("probes"), tr("A probe at step {step:,}", step=example.step))
     lines: list[Inline] = [
         (
             _SIDES[line.side],
@@ -251,7 +264,7 @@ def _example(example: FindingExample, has_steps: bool) -> list[Block]:
         for line in example.lines
     ]
     return [
-        Paragraph(ExampleLink(example.key, where, example.positions), muted=True),
+        Paragraph(link, muted=True),
         Bullets(lines),
     ]
 

@@ -1,4 +1,4 @@
-"""The probes: what the model generated for each, and how its ranks changed over the steps."""
+"""Before and after: the answers to the probes at each checkpoint, and their loss over steps."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,10 +8,13 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.examples.decoded import key_column
 from analyze.report.blocks import labels
+from analyze.report.blocks.before_after import SET_TITLES, BeforeAfter, ProbeId
 from analyze.report.blocks.charts import bleu_chart, events, line
-from analyze.report.section import ReportContext, ReportOptions, SectionResult
+from analyze.report.section import PROBE_SPLIT_NAMES, ReportContext, ReportOptions, SectionResult
+from analyze.report.sections.findings import main_problem
 from analyze.scan import Job, scan
 from analyze.stats.probes import MAX_PROBES, ProbeHistory, late_metrics, rank_history
+from analyze.text.bleu import bleu_counts, bleu_from_counts
 from dumper import format as fmt
 from reports.document import (
     Block,
@@ -25,8 +28,9 @@ from reports.document import (
     Paragraph,
     Piece,
     Public,
+    Section,
+    Series,
     Sparkline,
-    Strong,
     Table,
     Text,
     private,
@@ -37,7 +41,7 @@ from reports.text import format_number
 _MAX_TARGETS, _MAX_STEPS = 5_000, 24  # of the probes that the page holds with their top-k
 _HISTORY_STEPS = 60
 _TABLE_STEPS, _TABLE_TOKENS = 6, 60
-_LARGE_BLEU_GAP = 10
+_MIN_BLEU_ANSWERS, _POOR_BLEU = 4, 10.0
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
@@ -45,18 +49,80 @@ def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
 
 
 def section(run: ReportContext) -> SectionResult | None:
-    if fmt.PROBE not in run.splits:
+    has_own = fmt.PROBE in run.splits
+    if not has_own and not run.default_probes:
         return None
-    curve, train_mode = run.curve(fmt.PROBE), run.curve(fmt.PROBE_TRAIN_MODE)
     history = scan(run.dump, ProbeHistory(run.dump.first_step))["records"]
     history = history.with_columns(key_column())
     keys = _keys_for_page(run, history)
-    intro = tr("Probes are fixed examples, scored again in eval mode as training goes on.")
-    blocks: list[Block] = [Paragraph(intro)]
-    # Each sentence quotes the last point of its chart, so that the two cannot disagree.
+    # Records outside the sample have to be read again, which only the default probes' steps merit.
+    shown = history if run.default_probes else history.filter(pl.col("key").is_in(keys))
+    comparison = BeforeAfter(run, shown)
+    intro = tr("The same examples (probes), scored in eval mode as training goes on.")
+    blocks: list[Block] = [Paragraph(intro), *comparison.blocks(), *_curves(run)]
+    if has_own:
+        title = tr("Each of your probes over time")
+        blocks.append(Section(Public("own-probes"), title, _own(run, history, keys)))
+    return SectionResult(
+        tr("Before and after"),
+        blocks,
+        data=late_metrics(run.stats) if has_own else {},
+        top_data={"before_and_after": comparison.to_data()},
+        example_keys=[*comparison.keys, *keys],
+        featured=comparison.featured(_probe_of_problem(run)),
+    )
+
+
+def poor_output(run: ReportContext) -> Phrase | None:
+    """Say so if the model's own answers loop, do not stop, or are far from the references."""
+    (step, answers), poor = run.learning.output, run.learning.poor_answers
+    if poor:
+        return tr(
+            "At step {step:,}, {poor} of the {count} generated answers repeat themselves or do not "
+            "stop.",
+            step=step,
+            poor=len(poor),
+            count=len(answers),
+        )
+    if run.dump.task != "seq2seq" or len(answers) < _MIN_BLEU_ANSWERS:
+        return None
+    references, texts = [a.reference for a in answers], [a.text for a in answers]
+    bleu = bleu_from_counts(bleu_counts(references, texts, run.stats.bleu_unit).sum().row(0))
+    if bleu is None or bleu >= _POOR_BLEU:
+        return None
+    return tr(
+        "At step {step:,}, the {count} generated answers have a BLEU of only {bleu:.1f} out "
+        "of 100.",
+        step=step,
+        count=len(answers),
+        bleu=bleu,
+    )
+
+
+def _probe_of_problem(run: ReportContext) -> ProbeId | None:
+    """The probe that shows the main problem, or else one of the model's poor answers."""
+    problem, poor = main_problem(run.diagnosis), run.learning.poor_answers
+    for item in (problem and problem.example, *poor[:1]):
+        if item and (split := getattr(item, "split", "")):
+            return PROBE_SPLIT_NAMES.get(split, split), item.example_id
+    return None
+
+
+def _curves(run: ReportContext) -> list[Block]:
+    """Chart the loss of each set of probes. A sentence quotes the last point of its chart."""
+    curve, train_mode = run.curve(fmt.PROBE), run.curve(fmt.PROBE_TRAIN_MODE)
+    lines = [
+        Series(SET_TITLES[PROBE_SPLIT_NAMES[name]], *zip(*points, strict=True))
+        for name, trend in run.learning.probes.trends.items()
+        if len(points := [(window.step, window.nll) for window in trend.windows]) > 1
+    ]
+    if curve.height > 1:
+        lines.append(line(curve, "nll", SET_TITLES[fmt.PROBE]))
+    if train_mode.height > 1:
+        noisy = line(train_mode, "nll", tr("Your probes in train mode"), dashed=True)
+        lines.append(replace(noisy, split=fmt.PROBE))  # the page has only eval-mode examples
     modes = curve.join(train_mode, on="step", suffix="_train").drop_nulls(["nll", "nll_train"])
     facts = [_dropout_effect(*modes["step", "nll", "nll_train"].row(-1))] if modes.height else []
-    next_step = None
     bleu = curve.drop_nulls(["bleu", "generated_bleu"])["step", "bleu", "generated_bleu"]
     if bleu.height and run.dump.task == "seq2seq":
         step, forced, generated = bleu.row(-1)
@@ -69,14 +135,21 @@ def section(run: ReportContext) -> SectionResult | None:
                 forced=forced,
             )
         )
-        next_step = facts[-1] if forced - generated >= _LARGE_BLEU_GAP else None
-    if facts:
-        blocks.append(Bullets(facts))
+    blocks: list[Block] = []
+    if lines:
+        blocks.append(Chart(tr("Loss (NLL) of the probes"), lines, events=events(run)))
     if curve.height > 1:
-        blocks += [_loss_chart(run, curve, train_mode), *bleu_chart(run, curve)]
+        blocks += bleu_chart(run, curve)
+    return [*blocks, Bullets(facts)] if facts else blocks
+
+
+def _own(run: ReportContext, history: pl.DataFrame, keys: Collection[str]) -> list[Block]:
+    """Follow each of the user's probes through all its steps."""
+    curve = run.curve(fmt.PROBE)
     probes = history.partition_by("example_id", maintain_order=True)[:MAX_PROBES]
-    for number, probe in enumerate(probes, 1):
-        blocks += _probe(run, number, probe, keys, curve.height)
+    blocks: list[Block] = [
+        _probe(run, number, probe, keys, curve.height) for number, probe in enumerate(probes, 1)
+    ]
     last = curve.row(-1, named=True)
     if last["examples"] > MAX_PROBES and last["step"] == last["first_step"]:
         note = tr(
@@ -85,18 +158,13 @@ def section(run: ReportContext) -> SectionResult | None:
             shown=MAX_PROBES,
         )
         blocks.append(Paragraph(note, muted=True))
-    return SectionResult(
-        tr("Probes"),
-        blocks,
-        data=late_metrics(run.stats),
-        example_keys=keys,
-        next_step=next_step,
-        urgency=3,
-    )
+    return blocks
 
 
 def _keys_for_page(run: ReportContext, history: pl.DataFrame) -> list[str]:
     """Choose the last step, and as many of the sample's steps as fit. The latest come first."""
+    if history.is_empty():
+        return []
     steps = history["step"].unique().sort().to_list()
     targets = int(history["position"].list.len().sum())
     room = min(max(_MAX_TARGETS * len(steps) // max(targets, 1), 3), _MAX_STEPS)
@@ -122,18 +190,9 @@ def _dropout_effect(step: int, nll: float, train_mode_nll: float) -> Phrase:
     )
 
 
-def _loss_chart(run: ReportContext, curve: pl.DataFrame, train_mode: pl.DataFrame) -> Chart:
-    lines = [line(curve, "nll", tr("eval mode"))]
-    if train_mode.height:
-        noisy = line(train_mode, "nll", tr("train mode"), dashed=True)
-        lines.append(replace(noisy, split=fmt.PROBE))  # the page has only eval-mode examples
-    return Chart(tr("Loss (NLL) of the probes"), lines, events=events(run))
-
-
 def _probe(
     run: ReportContext, number: int, records: pl.DataFrame, keys: Collection[str], steps: int
-) -> list[Block]:
-    """Show one probe. Only the first probe's generated text is unfolded."""
+) -> Details:
     records = records[labels.evenly(range(records.height), _HISTORY_STEPS)]
     ranks, name = rank_history(records), records["example_id"][0]
     text = " ".join(run.dump.vocabulary.decode(ranks["label_id"].to_list()).split())
@@ -143,10 +202,7 @@ def _probe(
     )
     latest, generated = Excerpt(records["key"][-1]), _generated(run, records, keys, steps)
     rank_table = _rank_table(run, ranks, records["step"].to_list())
-    if number == 1 and generated:
-        folded = [Details(tr("The rank of each token of this probe"), rank_table)]
-        return [Paragraph(Strong(title)), latest, *generated, *(folded if rank_table else [])]
-    return [Details(title, [latest, *generated, *rank_table])]
+    return Details(title, [latest, *generated, *rank_table])
 
 
 def _generated(

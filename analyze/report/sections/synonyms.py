@@ -41,7 +41,7 @@ def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
 
 
 def section(run: ReportContext) -> SectionResult | None:
-    if not learns_text(run.dump) or run.is_chat:
+    if not learns_text(run.dump) or run.template:  # nobody reads a chat for synonyms
         return None
     try:
         with working(tr("searching for near-synonyms")):

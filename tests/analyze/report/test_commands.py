@@ -26,12 +26,12 @@ def test_report_writes_each_format_and_the_scalars_without_torch(full, tmp_path)
     command = [sys.executable, "-c", code, "report", full, *options.split()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "learning? Yes" in done.stdout
+    assert "The model is learning." in done.stdout
     curves = json.loads((tmp_path / "r.json").read_text())["curves"]
     assert {split: [p["step"] for p in curve] for split, curve in curves.items()} == {
         "eval": [5, 10, 15]
     }
-    assert "Is the model learning?" in (tmp_path / "r.html").read_text()
+    assert "The model is learning" in (tmp_path / "r.html").read_text()
     images = re.findall(r"!\[.*\]\((.*)\)", (tmp_path / "r.md").read_text())
     assert images and all((tmp_path / image).exists() for image in images)
     events = EventAccumulator(str(tmp_path / "board" / "ranklens")).Reload().Scalars("eval/top1")
@@ -60,7 +60,8 @@ def test_chinese_wording_and_units(tmp_path):
     ]
     pieces = list(dict.fromkeys(pieces)) + list("甲乙丙丁")
     with recorder(tmp_path / "dump", pieces) as dump:
-        record(dump, 1, 3)
+        record(dump, 1, 0)
+        record(dump, 2, 3)
     report = analyze.build_report(tmp_path / "dump", lang="zh")
     assert report.data["bleu_unit"] == "characters"
     assert "损失" in report.data["summary"]["text"]
@@ -154,7 +155,7 @@ def test_a_followed_report_is_rewritten_for_new_files_until_the_run_ends(tmp_pat
         ", up to step 2",
         "",
     ]
-    assert "Is the model learning?" in result.stdout
+    assert "The training loss" in result.stdout
     editions.append(page.read_text("utf-8"))
     assert ['"live":true' in text for text in editions] == [True, True, False]
     assert "steps 1–2" in editions[1]

@@ -25,8 +25,7 @@ def told(dropped):
 
 
 def test_the_opening_names_a_group_that_left_and_is_forgotten(told):
-    wrong, learns, happened, _ = told._document.answers
-    assert {wrong.level, learns.level, happened.level} == {"warning"}
+    assert told._document.overview.level == "warning"
     assert "step 20: Training on “zqcode” stopped. Until then, it was 33.3%" in repr(told)
     assert told.data["summary"]["learning"] == "forgetting"
     statuses = {name: group["status"] for name, group in told.data["groups"].items()}

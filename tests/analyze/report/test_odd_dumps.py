@@ -77,7 +77,7 @@ def test_an_odd_dump_has_a_report_and_can_be_shown(tmp_path, case):
     assert json.loads((tmp_path / "report.json").read_text())["summary"]["learning"] == status
     assert report._document.examples
     private = analyze.build_report(tmp_path / "dump", terms=["zqakitis"], text=False)._document
-    assert "zq" not in to_json(private) and "▪" not in repr((private.answers, private.blocks))
+    assert "zq" not in to_json(private) and "▪" not in repr((private.overview, private.blocks))
     shown = cli("show", tmp_path / "dump")
     assert shown.exit_code == 0
     assert ("ranks of this example" in shown.stdout) == (case == "spike")

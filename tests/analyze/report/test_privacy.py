@@ -105,12 +105,14 @@ def test_a_comparison_leaks_nothing(dumps, tmp_path, others):
 
 def test_it_still_reads_and_its_links_lead_somewhere(private):
     document = private._document
-    assert "▪" not in repr((document.title, document.subtitle, document.answers, document.blocks))
-    assert set(d.linked_keys(document.blocks)) <= {example.key for example in document.examples}
+    assert "▪" not in repr((document.title, document.subtitle, document.overview, document.blocks))
+    assert set(d.linked_keys([*document.overview.blocks, *document.blocks])) <= {
+        example.key for example in document.examples
+    }
     anchors = {b.id for b in d.walk(document.blocks) if isinstance(b, d.Section)}
     anchors |= {b.code for b in d.walk(document.blocks) if isinstance(b, d.Callout)}
-    assert {item[0].id for item in document.answers[-2].blocks[0].items} <= anchors
-    assert {item[0].id for item in document.answers[-1].blocks[0].items} <= anchors
+    linked = set(re.findall(r"SectionLink\(id='(.*?)'", repr(document.overview)))
+    assert len(linked) > 1 and linked <= anchors
     assert all(b.rows for b in d.walk(document.blocks) if isinstance(b, d.Table))
     settings = {row[0].text: row[1] for row in tables(private, "about")[""].rows}
     assert (settings["model.dtype"], settings["settings.seed"]) == ("float32", "1")
@@ -157,6 +159,6 @@ def test_a_new_section_is_one_line_and_private_by_default(dumps, monkeypatch):
     monkeypatch.setattr(build, "SECTIONS", (*build.SECTIONS, module))
     shown, hidden = (analyze.build_report(dumps[0], text=text) for text in (True, False))
     assert shown.data["careless"]["token"] == 987654
-    assert "careless" in [item[0].id for item in shown._document.answers[-1].blocks[0].items]
+    assert "SectionLink(id='careless'" in repr(shown._document.overview)
     assert not LEAK.findall(to_json(hidden._document))
     assert hidden._document.blocks[-1].blocks[1].items[0].value == 0.25

@@ -5,7 +5,7 @@ import torch
 
 import analyze
 from analyze.checks.catalog import RESULT_CODES
-from reports.document import plain
+from reports.document import Excerpt, walk
 from reports.text import format_number
 from tests.analyze.objectives import helpers as objectives
 from tests.analyze.report.helpers import (
@@ -43,7 +43,7 @@ def summary(path):
         ([2] * 10, RISING, "learning", None, "eval loss fell"),
         ([3] * 5 + [2] * 5, RISING, "learning", None, "Harder batches"),
         ([1, 2, NAN, NAN], (), "non-finite", "non-finite", "From step 3 on"),
-        ([2], (), "snapshot", None, "at step 1."),
+        ([2], (), "snapshot", None, "first choice is correct at"),
     ],
 )
 def test_the_report_and_check_give_one_verdict(tmp_path, skills, held_out, status, code, says):
@@ -54,9 +54,10 @@ def test_the_report_and_check_give_one_verdict(tmp_path, skills, held_out, statu
     assert checked == report.data["findings"]
     codes = {code for finding in checked for code in (finding["code"], *finding["symptoms"])}
     assert codes & {*RESULT_CODES, "non-finite"} == {code} - {None}
-    wrong, learns, *_ = report._document.answers
-    assert (learns.level in ("warning", "error")) == bool(code)
-    assert wrong.level != "ok" or not code
+    overview = report._document.overview
+    assert overview.level == (checked[0]["severity"] if code else overview.level)
+    assert (overview.level == "ok") == (status == "learning")
+    assert not code or overview.verdict.en.startswith(checked[0]["title"])
 
 
 def test_overfitting_names_the_evaluation_with_the_lowest_loss(tmp_path):
@@ -67,7 +68,7 @@ def test_overfitting_names_the_evaluation_with_the_lowest_loss(tmp_path):
     assert f"{format_number(lowest['nll'])} at step {lowest['step']}," in finding["message"]
     assert f"checkpoint of step {lowest['step']}" in repr(report)
     silenced = analyze.build_report(tmp_path, ignore="overfitting")
-    assert silenced._document.answers[1].level == "note"
+    assert silenced._document.overview.level == "note"
 
 
 def test_a_small_rise_in_eval_loss_is_only_a_note(tmp_path):
@@ -146,7 +147,7 @@ def test_the_first_screen_quotes_the_summary(report):
 def test_the_story_is_in_order_and_quotes_the_curves(report):
     told, curve = report.data["summary"]["story"], report.data["curves"]["train"]
     assert [line["first_step"] for line in told] == sorted(line["first_step"] for line in told)
-    assert f"went from {format_number(curve[0]['nll'])} to" in told[0]["text"]
+    assert f"fell from {format_number(curve[0]['nll'])} at" in told[0]["text"]
     assert all(line["text"] in repr(report) for line in told)
     assert "No problem found in: " in repr(report)
 
@@ -159,7 +160,7 @@ def test_a_dump_that_is_mostly_lost_never_reads_as_healthy(tmp_path):
     for path in sorted(tmp_path.rglob("records-*"))[2:-2]:
         path.unlink()
     found = analyze.build_report(tmp_path)
-    assert "ok" not in [answer.level for answer in found._document.answers]
+    assert found._document.overview.level == "warning"
     assert "Too little of the dump could be read" in repr(found)
     assert "step 3: 6 corrupted or missing files" in repr(found)
 
@@ -171,15 +172,12 @@ def test_a_fault_leads_and_qualifies_a_falling_loss(tmp_path):
             fed["labels"] = torch.nn.functional.pad(fed["labels"], (0, 6), value=0)
             dump.record(step, fed, logits(fed["labels"], step, step))
     found = analyze.build_report(tmp_path)
-    wrong, learns, happened, look = found._document.answers
-    assert found.data["findings"][0]["code"] == "padding-in-loss"
-    assert wrong.level == found.data["summary"]["severity"]
-    assert wrong.blocks[0].items[0].id == "padding-in-loss"
-    assert found._document.blocks[0].id == "findings"
-    assert plain(look.blocks[0].items[0], "en").startswith("Findings")
-    assert found.data["findings"][0]["fix"] in plain(look.blocks[0].items[0], "en")
-    assert "padding-in-loss" in [item[0].id for item in happened.blocks[0].items]
-    assert (learns.level == "ok") == (wrong.level != "error")
+    overview, finding = found._document.overview, found.data["findings"][0]
+    assert (finding["code"], found.data["summary"]["learning"]) == ("padding-in-loss", "learning")
+    assert (overview.verdict.en, overview.level) == (f"{finding['title']} (suspected)", "error")
+    assert f"Usual fix: {finding['fix']} (padding-in-loss)" in repr(found)
+    [shown] = [block for block in walk(overview.blocks) if isinstance(block, Excerpt)]
+    assert shown.positions and shown.key in {item.key for item in found._document.examples}
     ignored = analyze.build_report(tmp_path, ignore=["padding-in-loss"])
     assert "padding-in-loss" not in [finding["code"] for finding in ignored.data["findings"]]
 

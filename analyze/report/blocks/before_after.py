@@ -1,0 +1,306 @@
+"""The answers of the base model beside those of each checkpoint, and what became more likely."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from analyze.dump.probes import ProbeScores
+from analyze.report.blocks import labels
+from analyze.report.blocks.answers import Question, Reply, generates, read_questions, read_replies
+from analyze.report.section import PROBE_SPLIT_NAMES, ReportContext
+from analyze.stats.answers import AnswerStats
+from analyze.stats.scorings import RaisedToken, raised_tokens
+from dumper import format as fmt
+from reports.document import (
+    Block,
+    Cell,
+    Choice,
+    Column,
+    Columns,
+    Details,
+    ExampleLink,
+    Paragraph,
+    Piece,
+    Public,
+    SectionLink,
+    Span,
+    Strong,
+    Table,
+    Text,
+    private,
+)
+from reports.locale import Phrase, tr
+from reports.text import format_number
+
+ProbeId = tuple[str, str]  # the split of its records, and its example id
+
+_TRAIN, _EVAL, _GENERAL = (PROBE_SPLIT_NAMES[name] for name in fmt.PROBE_SETS)
+# In the order of the page.
+SET_TITLES = {
+    _EVAL: tr("Held-out rows"),
+    fmt.PROBE: tr("Your probes"),
+    _TRAIN: tr("Training rows"),
+    _GENERAL: tr("General prompts"),
+}
+_REFERENCE = tr("Reference")
+_MAX_CHOICES = 12
+_PREDICTED_ROWS, _OPEN_ROWS = 8, 4  # of each set
+_RAISED, _FEATURED_RAISED = 8, 4
+_FEATURED_STEPS = 4
+_EVEN_ENTROPY = 0.9  # of the highest possible
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The probes' records at one step, with the replies in them."""
+
+    scores: ProbeScores
+    replies: Mapping[ProbeId, Reply]
+
+    @property
+    def step(self) -> int:
+        return self.scores.step
+
+    @property
+    def title(self) -> Phrase:
+        return tr("Before training") if self.step == 0 else tr("Step {step:,}", step=self.step)
+
+
+class BeforeAfter:
+    """Compares the earliest answers to the probes with later ones.
+
+    Args:
+        run: The run.
+        own: The `step` and the `key` of the records of the user's probes that may be shown.
+    """
+
+    def __init__(self, run: ReportContext, own: pl.DataFrame) -> None:
+        self._run = run
+        best = run.learning.checkpoints.best
+        self._best_step = best.step if best else None
+        self.snapshots = [self._snapshot(scores) for scores in self._choose_steps(own)]
+
+    def _choose_steps(self, own: pl.DataFrame) -> list[ProbeScores]:
+        """The first step with answers, the checkpoints and the last step, with all their probes."""
+        run = self._run
+        scored = {scores.step: scores for scores in run.default_probes}
+        steps = list(scored) or own["step"].unique().sort().to_list()
+        if generates(run):
+            written = {s.step for s in scored.values() if s.records["generated_ids"].count()}
+            written |= set(own.drop_nulls("generated_ids")["step"])
+            steps = [step for step in steps if step in written] or steps
+        if saved := {item.step for item in run.learning.checkpoints.each}.intersection(steps):
+            steps = sorted({steps[0], *saved, steps[-1]})
+        chosen = {*labels.evenly(steps, _MAX_CHOICES), *{self._best_step}.intersection(steps)}
+        records = run.fetch(own.filter(pl.col("step").is_in(chosen))["key"].to_list())
+        found = []
+        for step in sorted(chosen):
+            scores = scored.get(step) or ProbeScores(step, False, None, records.clear())
+            both = pl.concat([scores.records, records.filter(step=step)], how="diagonal_relaxed")
+            found.append(replace(scores, records=both))
+        return found
+
+    def _snapshot(self, scores: ProbeScores) -> Snapshot:
+        shown = self._with_replies(scores)
+        replies = read_replies(self._run, shown)
+        return Snapshot(scores, dict(zip(_ids(shown), replies, strict=True)))
+
+    def _with_replies(self, scores: ProbeScores) -> pl.DataFrame:
+        records = scores.records.filter(pl.col("reason").ne_missing(fmt.REJECTED))
+        if generates(self._run):
+            return records.drop_nulls("generated_ids")
+        return records.filter(pl.int_range(pl.len()).over("split") < _PREDICTED_ROWS)
+
+    @cached_property
+    def _questions(self) -> dict[ProbeId, Question]:
+        """The probes that have a reply at any step, in the order of the page."""
+        each = [self._with_replies(snapshot.scores) for snapshot in self.snapshots]
+        records = pl.concat(each, how="diagonal_relaxed")
+        records = records.unique(["split", "example_id"], keep="first", maintain_order=True)
+        found = zip(_ids(records), read_questions(self._run, records), strict=True)
+        return dict(sorted(found, key=lambda item: list(SET_TITLES).index(item[0][0])))
+
+    @cached_property
+    def _raised(self) -> dict[int, list[RaisedToken]]:
+        """The tokens that gained the most since the first snapshot, by step."""
+        first, *later = self.snapshots
+        dump, entropy = self._run.dump, first.scores.records["entropy"].explode().mean()
+        # From random weights, which spread their probability evenly, every common token gains.
+        even = _EVEN_ENTROPY * math.log(max(dump.header.logit_width or 0, 1))
+        if dump.task in fmt.CLASS_TASKS or not isinstance(entropy, float) or entropy > even > 0:
+            return {}
+        return {
+            item.step: raised_tokens(first.scores, item.scores, _RAISED, list(SET_TITLES))
+            for item in later
+        }
+
+    @property
+    def keys(self) -> list[str]:
+        """The records of the first step, for comparison with those that the last step links to."""
+        return [reply.key for id_, reply in self.snapshots[0].replies.items() if id_[0] != _GENERAL]
+
+    def blocks(self) -> list[Block]:
+        """The comparison, with a choice of the later step. It opens at the last one."""
+        later = self.snapshots[1:] or self.snapshots
+        options = [Details(self._name(item), self._compare(item)) for item in later]
+        if not options[-1].blocks:
+            return []
+        saved = self._run.learning.checkpoints.each
+        label = tr("Checkpoint") if saved else tr("Show")
+        blocks: list[Block] = [Choice(label, options, len(options) - 1)]
+        if missing := len({item.step for item in saved} - {item.step for item in self.snapshots}):
+            note = tr("Checkpoints that cannot be chosen here: {count:,}.", count=missing)
+            blocks.append(Paragraph(note, muted=True))
+        return blocks
+
+    def _name(self, snapshot: Snapshot) -> Phrase:
+        name = snapshot.title
+        if path := snapshot.scores.path:
+            name = private(tr("{name}: {value}", name=name, value=labels.last_folder(path)), name)
+        if snapshot.step == self._best_step:
+            name = tr("{value} ({note})", value=name, note=tr("best"))
+        return name
+
+    def _compare(self, after: Snapshot) -> list[Block]:
+        sides = list(dict.fromkeys((self.snapshots[0], after)))
+        summaries = [[table] for table in (_habits(sides), self._raised_table(after)) if table]
+        blocks: list[Block] = [Columns(summaries)] if summaries else []
+        for split, title in SET_TITLES.items():
+            ids = [id_ for id_ in self._questions if id_[0] == split and id_ in after.replies]
+            ids.sort(key=lambda id_: not _is_lost(id_, sides))
+            if ids:
+                blocks.append(self._answers(ids[:_OPEN_ROWS], sides, title))
+            if more := ids[_OPEN_ROWS:]:
+                folded = tr("{title}: {count} more", title=title, count=len(more))
+                blocks.append(Details(folded, [self._answers(more, sides)]))
+        return blocks
+
+    def _answers(
+        self, ids: Sequence[ProbeId], sides: Sequence[Snapshot], title: Text = ""
+    ) -> Table:
+        """One set's prompts and answers. A general prompt has many right answers."""
+        is_own = ids[0][0] != _GENERAL
+        has_reference = is_own and any(self._questions[id_].reference for id_ in ids)
+        sides = [side for side in sides if any(id_ in side.replies for id_ in ids)]
+        # The page has room for the ranks of one step.
+        is_linked = is_own and sides[-1] is self.snapshots[-1]
+        titles = [self._prompt_title, *[_REFERENCE] * has_reference, *(s.title for s in sides)]
+        rows: list[list[Cell]] = []
+        for id_ in ids:
+            question = self._questions[id_]
+            replies = [side.replies[id_].spans if id_ in side.replies else () for side in sides]
+            if is_linked:
+                replies[-1] += (Public(" "), ExampleLink(sides[-1].replies[id_].key, tr("ranks")))
+            rows.append([question.prompt, *[question.reference] * has_reference, *replies])
+        return Table([*map(Column, titles)], rows, title)
+
+    @property
+    def _prompt_title(self) -> Phrase:
+        names = {"causal": labels.PROMPT, "seq2seq": tr("Source")}
+        return names.get(self._run.dump.task, tr("Text"))
+
+    def _raised_table(self, after: Snapshot) -> Table | None:
+        token = self._run.dump.vocabulary.token
+        rows = [
+            [Piece(token(int(item.token))), item.before, item.after, item.count]
+            for item in self._raised.get(after.step, ())
+        ]
+        columns = [Column(side.title, "percent") for side in (self.snapshots[0], after)]
+        columns = [Column(labels.TOKEN), *columns, Column(tr("Positions"), "integer")]
+        title = tr("The tokens whose probability rose most")
+        return Table(columns, rows, title) if rows else None
+
+    def featured(self, wanted: ProbeId | None) -> list[Block]:
+        """One probe before and after, for the first screen: `wanted`, or else a typical one."""
+        first, last = self.snapshots[0], self.snapshots[-1]
+        ids = [id_ for id_ in self._questions if id_ in last.replies]
+        if not ids:
+            return []
+
+        def is_unchanged(id_: ProbeId) -> bool:
+            return id_ in first.replies and first.replies[id_].text == last.replies[id_].text
+
+        # An answer that changed says more, unless it is an exception among the run's own rows.
+        own = [id_ for id_ in ids if id_[0] != _GENERAL] or ids
+        usual = 2 * sum(map(is_unchanged, own)) > len(own)
+        id_ = wanted if wanted in ids else min(own, key=lambda id_: is_unchanged(id_) != usual)
+        assert id_ is not None
+        answered = [snapshot for snapshot in self.snapshots if id_ in snapshot.replies]
+        shown = {answered[0].step, self._best_step, last.step}
+        if not self._run.learning.checkpoints.each:
+            shown = set(labels.evenly([item.step for item in answered], _FEATURED_STEPS))
+        question = self._questions[id_]
+        rows: list[list[Cell]] = [[_REFERENCE, question.reference]]
+        rows = rows if question.reference and id_[0] != _GENERAL else []
+        rows += [[item.title, item.replies[id_].spans] for item in answered if item.step in shown]
+        columns = [Column(Public("")), Column(Public(""))]
+        table = Table(columns, [[self._prompt_title, question.prompt], *rows])
+        link = SectionLink(Public("probes"), tr("See all answers."))
+        heading = Strong(tr("An example from “{set}”", set=SET_TITLES[id_[0]])), Public(" "), link
+        return [Paragraph(heading), table, *self._raised_in_brief(last)]
+
+    def _raised_in_brief(self, after: Snapshot) -> list[Block]:
+        spans: list[Span] = []
+        for item in self._raised.get(after.step, [])[:_FEATURED_RAISED]:
+            token = Piece(self._run.dump.vocabulary.token(int(item.token)))
+            spans += [tr(", "), token, Public(f" {item.before:.0%} → {item.after:.0%}")]
+        return [Paragraph((tr("Probability rose most: "), *spans[1:]))] if spans else []
+
+    def to_data(self) -> list[dict[str, Any]]:
+        """The `before_and_after` of the JSON report: an item for each step, the earliest first."""
+        token = self._run.dump.vocabulary.token
+        return [
+            {
+                "step": snapshot.step,
+                "path": snapshot.scores.path,
+                "answers": [asdict(r.answer) for r in snapshot.replies.values() if r.answer],
+                "totals": asdict(_stats(snapshot, list(snapshot.replies))),
+                "raised_tokens": [
+                    asdict(item) | {"token": token(int(item.token))}
+                    for item in self._raised.get(snapshot.step, ())
+                ],
+            }
+            for snapshot in self.snapshots
+        ]
+
+
+def _ids(records: pl.DataFrame) -> list[ProbeId]:
+    return records["split", "example_id"].rows()
+
+
+def _is_lost(id_: ProbeId, sides: Sequence[Snapshot]) -> bool:
+    """Whether a general prompt was answered correctly before, and no longer is."""
+    replies = (side.replies.get(id_) for side in sides)
+    return [reply and reply.answer and reply.answer.correct for reply in replies] == [True, False]
+
+
+def _stats(snapshot: Snapshot, ids: Sequence[ProbeId]) -> AnswerStats:
+    return AnswerStats.of([answer for id_ in ids if (answer := snapshot.replies[id_].answer)])
+
+
+def _habits(sides: Sequence[Snapshot]) -> Table | None:
+    """How long the answers are, and how many stop and repeat. Both sides have the same prompts."""
+    rows: list[list[Cell]] = []
+    for title, is_general in ((tr("Your data"), False), (SET_TITLES[_GENERAL], True)):
+        ids = [id_ for id_ in sides[-1].replies if (id_[0] == _GENERAL) == is_general]
+        shared = [id_ for id_ in ids if id_ in sides[0].replies]
+        stats: list[AnswerStats | None] = [_stats(side, shared) for side in sides]
+        if not shared:  # nothing was generated from the model at first
+            stats = [None] * (len(sides) - 1) + [_stats(sides[-1], ids)]
+        if not stats[-1] or not stats[-1].count:
+            continue
+        cells = [_habit_cells(own) if own else [None] * 3 for own in stats]
+        names = tr("mean length in tokens"), tr("stops by itself"), tr("repeats itself")
+        for name, *values in zip(names, *cells, strict=True):
+            rows.append([tr("{name}: {value}", name=title, value=name), *values])
+    columns = [Column(tr("Answers")), *(Column(side.title, "number") for side in sides)]
+    return Table(columns, rows, tr("How the model answers")) if rows else None
+
+
+def _habit_cells(stats: AnswerStats) -> list[Cell]:
+    counts = (labels.out_of(count, stats.count) for count in (stats.stopped, stats.repeats))
+    return [format_number(stats.length, "score"), *counts]

@@ -1,0 +1,133 @@
+"""The chart of the first screen, and the sentences that read it.
+
+Both are made from one list of trends, so every number in a sentence is a point of the chart.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from analyze.checks.rules.results import (
+    describe_change,
+    describe_decline,
+    describe_group,
+    trend_name,
+    worst_groups,
+)
+from analyze.report.blocks import labels
+from analyze.report.blocks.charts import rank_bars
+from analyze.report.section import ReportContext
+from analyze.stats.learning import AnyTrend
+from dumper import format as fmt
+from reports.document import Chart, Event, Series
+from reports.locale import Phrase, join_sentences, tr
+from reports.text import format_number
+
+_MAX_LINES = 3
+_TITLES = {
+    "loss": labels.NLL,
+    "margin": tr("Reward margin"),
+    "reward": tr("Reward"),
+    "chosen": tr("Log-probability of the chosen answers"),
+    "ability": tr("General ability"),
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A chart, and what it shows in words. There is no chart if nothing was measured."""
+
+    chart: Chart | None
+    text: Phrase
+
+
+def gather_evidence(run: ReportContext, trends: Sequence[AnyTrend]) -> Evidence:
+    """Draw and describe the trends that decided the verdict, the most important first."""
+    learning = run.learning
+    # The user's probes have a chart of their own, and are here only if they say something new.
+    others = [trend for trend in trends[1:] if trend.split != fmt.PROBE or trend.best]
+    trends = [*trends[:1], *sorted(others, key=lambda trend: not trend.best)][:_MAX_LINES]
+    non_finite = list(learning.non_finite.items())[:1]
+    broken = [
+        tr("From step {step:,} on, the logits on “{split}” are NaN or infinite.", step=n, split=s)
+        for s, n in non_finite
+    ]
+    if not trends:
+        nothing = tr("No recorded batch has a label to predict.")
+        if learning.metric != "loss":
+            nothing = tr("No rewards were recorded.")
+        return Evidence(None, broken[0] if broken else nothing)
+    first = trends[0]
+    is_one_point = len(trends) == len(first.windows) == 1 and not broken
+    if is_one_point and first.metric == "loss" and first.split in run.splits:
+        return _one_model(run, first.split)
+    lines = [_line(run, trend, trend_name(trend)) for trend in trends]
+    said = [_describe(trend, trend is first and trend not in learning.declines) for trend in trends]
+    if learning.status in ("forgetting", "uneven") and first.metric == "loss":
+        for group in worst_groups(learning)[:1]:
+            assert group.decline
+            name = tr("group “{name}”", name=group.name)
+            lines.insert(0, _line(run, group.decline, name, group.name))
+            said.insert(0, describe_group(group))
+    marks = [Event(tr("NaN or infinite"), step) for _, step in non_finite]
+    if best := learning.checkpoints.best:
+        marks.append(Event(tr("best checkpoint"), best.step))
+    chart = Chart(
+        _TITLES[first.metric],
+        lines,
+        format="percent" if first.metric == "ability" else "number",
+        events=marks,
+    )
+    return Evidence(chart, join_sentences([*said, *broken, *_comments(run, trends)]))
+
+
+def _one_model(run: ReportContext, split: str) -> Evidence:
+    text = tr(
+        "On “{split}”, the model’s first choice is correct at {top1} of the targets.",
+        split=split,
+        top1=format_number(run.total(split)["top1"], "percent"),
+    )
+    unmasked = tr("The model could see every label (--mask none).") if run.dump.unmasked else None
+    return Evidence(rank_bars(run, split), join_sentences([text, unmasked]))
+
+
+def _line(run: ReportContext, trend: AnyTrend, name: Phrase, group: str = "") -> Series:
+    steps, values = zip(*((w.last_step, w.value) for w in trend.windows), strict=True)
+    split = trend.split if trend.split in run.splits else ""
+    return Series(name, steps, values, split=split, group=group)
+
+
+def _describe(trend: AnyTrend, is_progress: bool) -> Phrase:
+    if trend.metric == "ability":
+        return tr(
+            "Of the general prompts that the base model answered correctly, {fraction} are still "
+            "answered correctly at step {step:,}.",
+            fraction=format_number(trend.end.value, "percent"),
+            step=trend.end.last_step,
+        )
+    # Harder batches can raise the training loss, which is then no decline of the model.
+    if trend.best and not (is_progress and trend.split == fmt.TRAIN and trend.metric == "loss"):
+        return describe_decline(trend.metric, trend)
+    return describe_change(trend.metric, trend)
+
+
+def _comments(run: ReportContext, trends: Sequence[AnyTrend]) -> Iterator[Phrase]:
+    """What the reader needs in order to interpret the lines."""
+    learning, status = run.learning, run.learning.status
+    training = next((trend for trend in trends if trend.split == fmt.TRAIN), None)
+    if trends[0].metric != "loss":
+        return
+    if training and training.source != "probes" and learning.groups.mix_changed:
+        yield tr("The mix of data groups changed, which also moves the training loss.")
+    elif learning.accuracy_holds:
+        yield tr("Accuracy has held, so the model has only become overconfident.")
+    elif learning.overfit and status == "learning":
+        yield tr("So small a rise is common, but more steps are unlikely to help.")
+    elif training and training.worsened and training not in learning.declines:
+        yield tr("Harder batches can explain the rise in training loss.")
+    elif status == "learning" and trends[0].still_improving is not None:
+        if any(trend.still_improving for trend in trends):
+            yield tr("The loss was still falling in the second half of the run.")
+        else:
+            yield tr("The loss shows no clear gain in the second half of the run.")
+    elif status == "unclear" and len(learning.trends) == 1 and trends[0].source != "probes":
+        yield tr("To measure a smaller change, also record an evaluation set or probes.")
