@@ -1,14 +1,12 @@
-import os
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import polars as pl
 
 import analyze
 from analyze.scan import Job, scan
+from tests.source_copy import copy_source
 
 
 @dataclass(frozen=True)
@@ -31,14 +29,11 @@ def test_a_setting_that_repr_hides_has_its_own_result(original):
 
 
 def test_an_edit_in_another_folder_voids_the_cache(original, tmp_path, cache):
-    code = shutil.copytree(Path(analyze.__file__).parent, tmp_path / "code" / "analyze")
+    code = copy_source(tmp_path / "code")
     program = f"import analyze; analyze.statistics(analyze.load({str(original)!r}))"
 
     def results():
-        environment = os.environ | {"PYTHONPATH": str(Path(analyze.__file__).parents[1])}
-        subprocess.run(
-            [sys.executable, "-c", program], cwd=code.parent, env=environment, check=True
-        )
+        subprocess.run([sys.executable, "-c", program], cwd=code.parent, check=True)
         return len(list(cache.iterdir()))
 
     first = results()
