@@ -69,7 +69,9 @@ def applies(check: Check, task: str, kind: str) -> bool:
 
 
 _GETTING_WORSE = ("loss-rising", "group-loss-rising", "margin-falling", "reward-falling")
-_POOR_LEARNING = ("token-not-learned", "predictions-collapsed", "source-ignored", *_GETTING_WORSE)
+_POOR_LEARNING = (
+    "not-learning", "token-not-learned", "predictions-collapsed", "source-ignored", *_GETTING_WORSE,
+)  # fmt: skip
 _STANDSTILL = ("reference-is-model", "classes-unlearned")
 _EDGES = ("eos-masked", "eos-missing", "bos-missing", "loss-mask-misplaced", "targets-truncated")
 # A cause, and the codes that it explains. Earlier causes claim their symptoms first.
@@ -79,15 +81,17 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
         (
             *_POOR_LEARNING, *_EDGES, "decoder-start-missing", "answer-visible", "loss-mismatch",
             "tokenizer-mismatch", "padding-in-loss", "stop-token-mismatch", "tool-output-in-loss",
-            "prompt-truncated",
+            "prompt-truncated", "forgetting",
         ),
     ),
-    "pairs-identical": ("gradients-missing", "weights-frozen", "reference-is-model"),
+    "pairs-identical": (
+        "gradients-missing", "weights-frozen", "reference-is-model", "not-learning",
+    ),
     "rewards-flat": ("gradients-missing", "weights-frozen", "updates-lost"),
     "not-logits": (*_POOR_LEARNING, "loss-mismatch", "loss-weights-uneven", "tokenizer-mismatch"),
     "no-targets": (
         "gradients-missing", "non-finite", "targets-truncated", "eos-missing", "weights-frozen",
-        "prompt-truncated", "loss-mask-misplaced",
+        "prompt-truncated", "loss-mask-misplaced", "not-learning",
     ),
     "prompt-truncated": (
         "loss-mask-misplaced", "template-mismatch", "bos-missing", "prompt-in-loss",
@@ -95,12 +99,14 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     ),
     "non-finite": (
         *_POOR_LEARNING, "gradients-missing", "updates-lost", "weights-frozen",
-        "learning-rate-zero", "tokenizer-mismatch", "eval-non-finite",
+        "learning-rate-zero", "tokenizer-mismatch", "eval-non-finite", "forgetting",
     ),
     "learning-rate-zero": (
         *_POOR_LEARNING, "gradients-missing", "updates-lost", "weights-frozen", *_STANDSTILL,
     ),
-    "gradients-missing": ("weights-frozen", "token-not-learned", "predictions-collapsed"),
+    "gradients-missing": (
+        "weights-frozen", "token-not-learned", "predictions-collapsed", "not-learning",
+    ),
     "weights-frozen": (*_POOR_LEARNING, "updates-lost", *_STANDSTILL),
     "masked-lm-targets": ("padding-in-loss", "loss-mismatch"),
     "padding-in-loss": (
@@ -145,10 +151,14 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "examples-interfere": ("source-ignored", "padding-changes-output"),
     "source-ignored": ("gradients-missing", "loss-rising"),
     "loss-mismatch": ("loss-weights-uneven",),
-    "updates-lost": ("token-not-learned",),
+    "updates-lost": ("token-not-learned", "not-learning"),
+    "reference-is-model": ("not-learning",),
     "data-repeated": ("answer-visible", "data-not-shuffled", "rows-duplicated"),
     "rows-duplicated": ("answer-visible", "data-not-shuffled", "pairs-unrelated"),
     "resume-broken": ("loss-rising",),
+    "loss-rising": ("not-learning", "forgetting"),
+    "margin-falling": ("not-learning",),
+    "not-learning": ("classes-unlearned", "token-not-learned"),
 }  # fmt: skip
 # This code is a symptom of any cause that starts at about the same step.
 UNEXPLAINED = "unexplained-change"

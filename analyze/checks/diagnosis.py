@@ -18,6 +18,7 @@ from analyze.checks.evidence import NO_TRAINING, CannotRun, Evidence
 from analyze.checks.excerpt import excerpt
 from analyze.checks.extent import Extent
 from analyze.checks.findings import SEVERITIES, Category, CategoryState, Diagnosis, Finding, Skipped
+from analyze.checks.limits import describe_best, limits
 from analyze.checks.rule import Check, Detection, Fix, Outcome, Passed, Verified
 from analyze.dump import Dump
 from analyze.errors import RanklensError
@@ -96,7 +97,7 @@ def diagnose(
         for name, members in BY_CATEGORY.items()
         if (of_category := {c.code: outcomes[c.code] for c in members if c.code in outcomes})
     )
-    return Diagnosis(
+    diagnosis = Diagnosis(
         tuple(findings),
         tuple(item for item in skipped if item.code not in ignored),
         tuple(code for code, item in outcomes.items() if isinstance(item, Verified | Passed)),
@@ -108,6 +109,14 @@ def diagnose(
         dump.lost_files,
         readable,
         dump.scored_fraction,
+    )
+    if not readable or diagnosis.split != fmt.TRAIN or "overfitting" in unrun:
+        return diagnosis
+    learning, problems = own["overfitting"].learning, {item.code for item in diagnosis.problems}
+    return replace(
+        diagnosis,
+        limits=tuple(limits(learning, diagnosis.skipped, problems)),
+        best_checkpoint=describe_best(learning.checkpoints),
     )
 
 
@@ -199,7 +208,7 @@ def _finding(evidence: Evidence, check: Check, found: Detection, symptoms: list[
         message=found.message,
         fix=Fix.of(found.fix or check.fix).worded_for(evidence.trainer),
         confirmed=found.confirmed,
-        example=excerpt(evidence, found.row, found.marks) if found.row else None,
+        example=excerpt(evidence, found.row, found.marks) if found.row else found.example,
         symptoms=tuple(symptoms),
         **vars(found.spread),
     )

@@ -7,7 +7,9 @@ from reports.locale import Phrase, tr
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
-Side = Literal["source", "text", "input", "decoder_input", "labels"]
+Side = Literal[
+    "source", "text", "input", "decoder_input", "labels", "prompt", "reference", "before", "after"
+]  # fmt: skip
 CategoryState = Literal["broken", "proven", "watched", "unchecked"]
 CATEGORY_TITLES: dict[str, Phrase] = {
     "context": tr("Attention"),
@@ -36,13 +38,14 @@ class ExampleLine:
 
 @dataclass(frozen=True)
 class FindingExample:
-    """A recorded row that shows a finding."""
+    """A recorded row, or a default probe, that shows a finding."""
 
-    key: str
+    key: str  # the record's. A default probe has an empty key, and a `split`
     example_id: str
     step: int
     lines: tuple[ExampleLine, ...]
     positions: tuple[int, ...]  # the marked places in the row's labels
+    split: str = ""
 
 
 @dataclass(frozen=True)
@@ -154,6 +157,8 @@ class Diagnosis:
         lost_files: How many of the dump's files are corrupted or missing.
         readable: False if there are no records, or if most of a table is lost.
         scored_fraction: Below 1 if `analyze score` has not finished. None for a training run.
+        limits: Sentences about what the checks did not cover, and about poor generated text.
+        best_checkpoint: Sentences that name the best checkpoint, if one could be chosen.
     """
 
     findings: tuple[Finding, ...]
@@ -167,6 +172,8 @@ class Diagnosis:
     lost_files: int = 0
     readable: bool = True
     scored_fraction: float | None = None
+    limits: tuple[Phrase, ...] = ()
+    best_checkpoint: Phrase | None = None
 
     @property
     def problems(self) -> list[Finding]:
@@ -210,4 +217,5 @@ class Diagnosis:
             "lost_files": self.lost_files,
             "readable": self.readable,
             "scored_fraction": self.scored_fraction,
+            "limits": [sentence.en for sentence in self.limits],
         }

@@ -11,7 +11,7 @@ from functools import partial
 
 from analyze.checks.evidence import Evidence
 from analyze.checks.extent import Extent, find_extent
-from analyze.checks.findings import Severity, Side
+from analyze.checks.findings import FindingExample, Severity, Side
 from analyze.examples.rows import Row
 from dumper.format import TASKS
 from reports.locale import Phrase
@@ -67,6 +67,7 @@ class Detection:
         explains: Codes that are symptoms of this problem, whichever rows they affect.
         fix: Advice for this case, in place of the check's usual fix.
         title: A title for this case, in place of the check's.
+        example: A default probe to show, in place of `row`.
     """
 
     message: Phrase
@@ -80,6 +81,7 @@ class Detection:
     explains: tuple[str, ...] = ()
     fix: Phrase | Fix | None = None
     title: Phrase | None = None
+    example: FindingExample | None = None
 
 
 Outcome = Detection | Verified | Passed | None

@@ -14,8 +14,7 @@ _POINT_BITS = 10  # a point is a step for the first 1,024, and then about 0.1% o
 _STANDARD_ERRORS = 2.5
 _LEAST_POINTS = 3  # for their scatter to say anything
 _FLAT = 1e-6
-# In nats a token: a chosen answer against its reference, and a completion's entropy.
-COLLAPSED_LOGPROB, LOW_ENTROPY = -0.5, 0.15
+LOW_ENTROPY = 0.15  # in nats per token
 
 _CHOSEN, _REWARD = pl.col("chosen"), pl.col("reward")
 # An unpaired answer has a margin of its own, against the reference.
@@ -34,7 +33,6 @@ _FIGURES = {
     "identical": pl.when(_CHOSEN).then("identical"),
     "unmoved": pl.col("logprob") == pl.col("reference_logprob"),
     "chosen_drift": _DRIFT,
-    "sunk": _DRIFT.fill_nan(None) < COLLAPSED_LOGPROB,
     "reward": pl.when(_CHOSEN.is_null()).then(_REWARD),
     "flat": IS_FLAT,
     "cut": pl.col("cut"),

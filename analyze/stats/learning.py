@@ -54,7 +54,7 @@ _MIN_ACCURACY_LOSS = 0.03  # a classifier that loses less has only become overco
 _MIN_GAIN, _MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.01, 0.025, 0.1
 # The steps that a run needs before that is judged: once it has ended, and while it goes on.
 _MIN_STEPS, _MIN_LIVE_STEPS, _MIN_PLANNED_FRACTION = 15, 100, 0.1
-_CHOSEN_DROP = 0.25  # in nats per token; healthy preference runs lose a little too
+_CHOSEN_DROP, _MIN_CHOSEN = 0.25, 8  # in nats per token; healthy preference runs lose a little too
 _MIN_ANSWERS, _POOR_FRACTION = 3, 0.3
 _MIN_PAIRS = 16  # the margin of fewer is too often negative by chance
 _BEST_CAUTION = 1.5  # the best of several margins or rewards is also high by luck
@@ -261,20 +261,21 @@ def _outcome_trends(dump: Dump, metric: MetricName) -> dict[str, AnyTrend]:
 
 
 def _chosen_trend(dump: Dump, probes: DefaultProbes) -> AnyTrend | None:
-    """The chosen answers against the reference model or, if there is none, against the base."""
-    curves = OutcomeCurves.of(dump)
-    series, source = curves.series("chosen_drift"), "batches"
-    if not series and probes.base and (fixed := probes.trends.get(fmt.TRAIN)):
-        base, source = fixed.start, "probes"
-        series = [
-            Mean(base.nll - w.nll, fixed.error(base, w) or 0.0, w.examples, w.step, w.step)
-            for w in fixed.windows
-        ]
-    if not series:
-        return None
-    fell = series[-1].count >= _MIN_PAIRS and series[-1].is_below(0.0)
-    best = series[0] if fell and series[-1].value < -_CHOSEN_DROP else None
-    return Trend(fmt.TRAIN, tuple(series), best, worsened=fell, source=source, metric="chosen")
+    """How likely the chosen answers are: the first measurement that shows a fall, if one does."""
+    trends = [Trend(fmt.TRAIN, tuple(OutcomeCurves.of(dump).series("chosen_drift")))]
+    for fixed in filter(None, map(probes.trends.get, (fmt.TRAIN, fmt.EVAL))):
+        if probes.base and (base := fixed.at(probes.base.step)):
+            windows = (
+                Mean(base.nll - w.nll, fixed.error(base, w) or 0.0, w.examples, w.step, w.step)
+                for w in fixed.windows
+            )
+            trends.insert(0, Trend(fixed.split, tuple(windows), source="probes"))
+    trends = [replace(trend, metric="chosen") for trend in trends if len(trend.windows) > 1]
+    for trend in trends:
+        end = trend.end
+        if end.count >= _MIN_CHOSEN and end.is_below(0.0) and end.value < -_CHOSEN_DROP:
+            return replace(trend, best=trend.start, worsened=True)
+    return next(iter(trends), None)
 
 
 def _ability_trend(probes: DefaultProbes) -> Trend[Mean] | None:
@@ -370,6 +371,8 @@ def _find_stall(found: Learning, logged: AnyTrend | None) -> AnyTrend | None:
     """The training loss, if no measurement of the run shows a gain and this one rules it out."""
     main = found.trends.get(fmt.TRAIN)
     if found.is_too_short or found.metric == "reward" or main is None:
+        return None
+    if main in found.declines and main.source != "probes":  # a rise has a finding of its own
         return None
     trend = main if main.source == "probes" else logged
     losses = [t for t in (*found.trends.values(), logged) if t and t.metric == "loss"]

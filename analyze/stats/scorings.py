@@ -17,6 +17,7 @@ _COLUMNS = (
     *("reason", "label_id", "label_logprob", *ranks.COLUMNS),
     *("generated_ids", "stop_ids", "accepted"),
 )
+_IS_TARGET = pl.col("reason").ne_missing(fmt.REJECTED)
 _NEAR_TOP = 5
 _NOTABLE_PROBABILITY = 0.1
 
@@ -73,6 +74,8 @@ def score_probes(dump: Dump) -> DefaultProbes:
     if not scores:
         return DefaultProbes()
     records = pl.concat(item.records for item in scores).filter(_IS_TARGET)
+    if dump.header.objective == fmt.PREFERENCE:
+        records = _up_to_stop(records)
     sets = (fixed_trend(records.filter(split=name)) for name in fmt.PROBE_SETS)
     trends = {trend.split: trend for trend in sets if trend}
     scorings: list[Scoring] = []
@@ -95,7 +98,18 @@ def score_probes(dump: Dump) -> DefaultProbes:
     return DefaultProbes(tuple(scorings), trends)
 
 
-_IS_TARGET = pl.col("reason").ne_missing(fmt.REJECTED)
+def _up_to_stop(records: pl.DataFrame) -> pl.DataFrame:
+    """Leave out the targets after the last stop token, which the model never generates.
+
+    A chat template's last line break can be new to the base model. Its large gain would then hide
+    that the words of the answers have become less likely.
+    """
+    ends = [
+        max((at for at, label in enumerate(labels) if label in (stops or ())), default=len(labels))
+        for labels, stops in records.select(pl.col("label_id").fill_null([]), "stop_ids").rows()
+    ]
+    lists = pl.col("label_logprob", *ranks.COLUMNS)
+    return records.with_columns(lists.list.head(pl.Series(ends, dtype=pl.Int64) + 1))
 
 
 def _targets(scores: ProbeScores, *columns: str) -> pl.DataFrame:

@@ -118,7 +118,7 @@ def resume_broken(evidence: Evidence) -> Outcome:
             return verified(evidence)
         return Passed(evidence.missing_option("model"))
     step, lost = min(broken.items(), key=lambda item: SEVERITIES.index(item[1][0].severity))
-    when = tr("The run was resumed at step {step:,}.", step=step)
+    when = tr("The first step after the resume is step {step:,}.", step=step)
     message = join_sentences([when, *(item.message for item in lost)])
     extent = extent_of(pl.Series(list(broken)), "steps", len(resumes))
     return Detection(message, extent, lost[0].severity, lost[0].confirmed)
@@ -291,9 +291,13 @@ def _schedule(resume: _Resume) -> _NotRestored | None:
     restarts = len(new) == len(opening) > 1 and np.allclose(new[1:], opening[1:], rtol=1e-3, atol=0)
     if restarts and (differing or jumps or new[1] != new[-1]):
         message = tr(
-            "The learning rate schedule was reset: the rate goes from {old:.3g} to {new:.3g}.",
+            "The learning rate schedule started again: the rate was {old:.3g} at step {last:,}, and "
+            "is {new:.3g} at step {step:,} and {then:.3g} at the next step.",
             old=past[-1],
-            new=new[1],
+            last=resume.step - gap,
+            new=new[0],
+            step=resume.step,
+            then=new[1],
         )
     elif differing or (jumps and (new[0] > past[-1] or slope > 0)):
         old, now = (before[differing[0]], after[differing[0]]) if differing else (past[-1], new[0])

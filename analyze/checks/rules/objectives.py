@@ -9,7 +9,7 @@ from analyze.checks.findings import Severity
 from analyze.checks.rule import Detection, check
 from analyze.examples.rows import Row
 from analyze.objectives.classes import confusions
-from analyze.objectives.curves import COLLAPSED_LOGPROB, IS_FLAT, LOW_ENTROPY, Mean, OutcomeCurves
+from analyze.objectives.curves import IS_FLAT, LOW_ENTROPY, Mean, OutcomeCurves
 from dumper import format as fmt
 from reports.locale import tr
 
@@ -95,34 +95,6 @@ def reference_is_model(evidence: Evidence) -> Detection | None:
         return None
     message = tr("The model and the reference model give every answer the same log-probability.")
     return Detection(message, _extent(same), row=_example(evidence, pl.col("recorded")))
-
-
-@check(
-    "chosen-falling",
-    tr("The chosen answers are becoming less likely"),
-    tr(
-        "Read what the model generates. If it has become worse, lower the learning rate, raise "
-        "beta, or add an SFT term to the loss."
-    ),
-    _PREFERENCE,
-)
-def chosen_falling(evidence: Evidence) -> Detection | None:
-    """In the last fifth of the steps, the log-probability per token of the chosen answers is more
-    than 0.5 below the reference model's. Healthy runs also lose a little, so this is a note. It is
-    a warning if the difference is more than 2.
-    """
-    _, drift = _recent(evidence, "chosen_drift")
-    if not drift.is_below(COLLAPSED_LOGPROB):
-        return None
-    message = tr(
-        "The log-probability per token of the chosen answers is {difference:.2f} lower than in the "
-        "reference model.",
-        difference=-drift.value,
-    )
-    severity: Severity = "warning" if drift.is_below(4 * COLLAPSED_LOGPROB) else "note"
-    fell = pl.col("logprob") - pl.col("reference_logprob") < COLLAPSED_LOGPROB * pl.col("targets")
-    row = _example(evidence, pl.col("chosen") & fell)
-    return Detection(message, _extent(_recent(evidence, "sunk")[1]), severity, False, row)
 
 
 @check(

@@ -1,11 +1,17 @@
-"""Did the model get worse? These checks report what `analyze.stats.learning` has found."""
+"""Did the model learn, overfit or forget? These checks report what `stats.learning` has found."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
 
 from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import Extent, steps_extent
 from analyze.checks.findings import Severity
+from analyze.checks.limits import describe_best
+from analyze.checks.probe_examples import probe_example
 from analyze.checks.rule import Detection, Fix, check
+from analyze.stats.forgetting import MIN_JUDGED
 from analyze.stats.groups import Group
 from analyze.stats.learning import Learning
 from analyze.stats.trend import Measurement, Trend
@@ -106,46 +112,210 @@ def describe_group(group: Group) -> Phrase:
 
 
 @check(
-    "overfitting",
-    tr("The model is overfitting"),
+    "not-learning",
+    tr("The model is not learning"),
     tr(
-        "Use the checkpoint with the best evaluation result. Next time, train for fewer steps, "
-        "lower the learning rate or add data."
+        "Raise the learning rate: about 2e-5 is usual for full fine-tuning, and 2e-4 for LoRA. "
+        'With LoRA, also train more layers (target_modules="all-linear"). If that does not help, '
+        "check that the labels belong to their inputs."
     ),
-    _ALL_KINDS,
+    (*_LABELLED, fmt.PREFERENCE),
 )
-def overfitting(evidence: Evidence) -> Detection | None:
-    """The loss on a held-out split has risen from its lowest value, while the training loss has
-    fallen. The rise must exceed 2%, 0.02 nats and the noise between examples, and up to 5% it is
-    only a note. The finding starts at the evaluation with the lowest loss. It is only suspected if
-    the fall in training loss may be noise. A run that learns from preferences or rewards is judged
-    by its margin or its reward.
+def not_learning(evidence: Evidence) -> Detection | None:
+    """The loss on the same training rows has fallen by less than 1% since the start, and neither
+    the logged loss nor a held-out loss has clearly fallen. Without the default probes, the first
+    and the last quarter of the logged loss are compared, and the finding is only suspected.
+
+    Not reported: during warm-up, in the first 15 steps or the first tenth of the planned steps, and
+    for a model whose loss was already below 0.1. While a run goes on, it needs 100 steps after
+    warm-up.
     """
     evidence.require_training()
     learning = _require_trends(evidence)
-    held_out = [t for t in learning.trends.values() if t.split not in (fmt.TRAIN, fmt.PROBE)]
-    if not (trend := learning.overfit):
-        if all(len(trend.windows) < 2 for trend in held_out):
-            raise CannotRun(tr("fewer than two evaluations were recorded"))
-        return None
-    training, best = learning.trends[fmt.TRAIN], trend.best or trend.start
-    message = join_sentences(
-        [describe_decline(learning.metric, trend), describe_change(learning.metric, training)]
+    if not (trend := learning.stalled):
+        if learning.status not in ("unclear", "snapshot"):
+            return None
+        if learning.is_too_short:
+            raise CannotRun(tr("too few steps were recorded from the start and after warm-up"))
+        raise CannotRun(tr("the change in the loss is too small to tell from noise"))
+    message = tr(
+        "The {metric} went from {start} to {end}, a change of {change:+.2%}.",
+        metric=trend_name(trend),
+        start=value_at(trend.start),
+        end=value_at(trend.end),
+        change=trend.end.value / trend.start.value - 1,
     )
-    fix = None
-    if best.last_step > 1:  # an evaluation before training has no checkpoint
-        advice = tr(
-            "Use the checkpoint of step {step:,}. Next time, stop earlier, lower the learning "
-            "rate or add data.",
-            step=best.last_step,
-        )
-        keep_best = tr("To keep the best checkpoint, set load_best_model_at_end=True.")
-        fix = Fix(advice, trainer=join_sentences([advice, keep_best]))
-    explains = _explained_groups(learning, [trend])
-    severity = _severity(learning, [trend])
+    rates = evidence.scalar(fmt.LEARNING_RATE)["high"].drop_nulls()
+    rate = tr("The highest learning rate was {rate:.2g}.", rate=rates.max()) if len(rates) else None
     return Detection(
-        message, _extent(trend), severity, training.improved, explains=explains, fix=fix
+        join_sentences([message, rate]),
+        steps_extent(evidence.dump.first_step, trend.end.last_step),
+        "warning",
+        trend.source == "probes",
+        **_example(evidence, trend),
     )
+
+
+@check(
+    "overfitting",
+    tr("The model is overfitting"),
+    tr("Train for fewer steps, lower the learning rate or add data."),
+    _ALL_KINDS,
+)
+def overfitting(evidence: Evidence) -> Detection | None:
+    """The loss on a held-out set has risen from its lowest value, while the training loss has
+    fallen. The trainer's loss on the whole evaluation set is used if there is one. The rise must
+    exceed 2%, 0.02 nats and the noise between examples, and up to 5% it is only a note. It is only
+    suspected if the fall in training loss may be noise. A run that learns from preferences or
+    rewards is judged by its margin or its reward.
+
+    For a classifier it is only a note while the accuracy is within 3 points of that at the lowest
+    loss, and the loss is below that of guessing.
+    """
+    evidence.require_training()
+    learning = _require_trends(evidence)
+    if not (trend := learning.overfit):
+        if not learning.held_out:
+            raise CannotRun(tr("no held-out set was evaluated"))
+        if all(len(trend.windows) < 2 for trend in learning.held_out):
+            raise CannotRun(tr("the held-out set was evaluated only once"))
+        return None
+    training = learning.trends[fmt.TRAIN]
+    said = [describe_decline(learning.metric, trend), describe_change(learning.metric, training)]
+    if accuracy := learning.accuracy_holds:
+        said.append(
+            tr(
+                "The accuracy went from {before:.1%} to {after:.1%}, so the model has mainly "
+                "become overconfident.",
+                before=accuracy[0],
+                after=accuracy[1],
+            )
+        )
+    return Detection(
+        join_sentences(said),
+        _extent(trend),
+        _severity(learning, [trend]),
+        training.improved,
+        explains=_explained_groups(learning, [trend]),
+        fix=_stop_earlier(learning, (trend.best or trend.start).last_step),
+        **_example(evidence, trend),
+    )
+
+
+def _stop_earlier(learning: Learning, best_step: int) -> Fix | None:
+    if best_step <= 1:  # no trained checkpoint is better than the base model
+        return None
+    advice = join_sentences(
+        [
+            describe_best(learning.checkpoints)
+            or tr("Use a checkpoint from about step {step:,}.", step=best_step),
+            tr("Next time, stop earlier, lower the learning rate or add data."),
+        ]
+    )
+    keep_best = tr("To keep the best checkpoint, set load_best_model_at_end=True.")
+    return Fix(advice, trainer=join_sentences([advice, keep_best]))
+
+
+_KEEP_ABILITY = tr(
+    "Mix general examples into the training data, lower the learning rate or train for fewer "
+    "steps. If the model is meant for one narrow task only, ignore this finding (--ignore "
+    "forgetting)."
+)
+
+
+@check(
+    "forgetting",
+    tr("The model has forgotten what it could answer before"),
+    _KEEP_ABILITY,
+    ("causal", fmt.PREFERENCE, fmt.REWARD),
+)
+def forgetting(evidence: Evidence) -> Detection | None:
+    """The model generates wrong answers for at least half of the general prompts that the base
+    model answered correctly. An answer is correct if it contains an accepted word, in any style.
+
+    Not counted: an answer in another language, or one that was cut off by the length limit, as long
+    as it differs between prompts and the model still ranks the written answers near the top.
+    """
+    evidence.require_training()
+    learning = evidence.learning
+    scorings = [scoring for scoring in learning.probes.scorings if not scoring.is_base]
+    judged = [(scoring.step, scoring.ability) for scoring in scorings if scoring.ability]
+    if not judged or not learning.ability:
+        raise CannotRun(_why_no_ability(learning))
+    if not learning.ability.best:
+        return None
+    last, ability = judged[-1]
+    kept_until = max((step for step, earlier in judged if not earlier.forgot), default=-1)
+    first = min(step for step, _ in judged if step > kept_until)
+    message = tr(
+        "At step {step:,}, the model gets {lost:,} of {count:,} general prompts wrong that the "
+        "base model answered correctly.",
+        step=last,
+        lost=len(ability.lost),
+        count=ability.judged,
+    )
+    same = tr("It gives the same answer to {count:,} of them.", count=ability.same)
+    steps = learning.ability.start.last_step, last
+    return Detection(
+        join_sentences([message, same if ability.same else None]),
+        Extent(first, last, len(ability.lost), ability.judged),
+        "warning",
+        fix=join_sentences([describe_best(learning.checkpoints), _KEEP_ABILITY]),
+        example=probe_example(evidence.dump, fmt.GENERAL, steps, ability.lost[0][1].example_id),
+    )
+
+
+def _why_no_ability(learning: Learning) -> Phrase:
+    asked = [s for s in learning.probes.scorings if s.answer_stats(fmt.GENERAL).count]
+    if not asked or not asked[0].is_base:
+        return tr("the base model was not asked the general prompts")
+    if not asked[0].ability:
+        return tr(
+            "the base model answered fewer than {count} general prompts correctly", count=MIN_JUDGED
+        )
+    if len(asked) == 1:
+        return tr("only the base model was asked the general prompts")
+    return tr("the answers to the general prompts are in another language or were cut off")
+
+
+@check(
+    "chosen-falling",
+    tr("The chosen answers are becoming less likely"),
+    Fix(
+        tr(
+            "Add an SFT term on the chosen answers to the loss, raise beta or lower the learning rate."
+        ),
+        trl=tr(
+            'Add an SFT term to the loss (in DPOConfig, loss_type=["sigmoid", "sft"]), raise beta '
+            "or lower the learning rate."
+        ),
+    ),
+    (fmt.PREFERENCE,),
+)
+def chosen_falling(evidence: Evidence) -> Detection | None:
+    """The log-probability of the chosen answers has fallen by more than 0.25 nats per token, and by
+    more than the noise between examples. The margin can still rise, because the rejected answers
+    fall further. The default probes are compared with the base model, and the last fifth of the
+    training steps with the reference model.
+    """
+    evidence.require_training()
+    if not (trend := evidence.learning.chosen):
+        reason = tr("the rewards or log-probabilities that this check needs were not recorded")
+        raise CannotRun(reason, evidence.missing_option("outcomes"))
+    if not trend.best:
+        return None
+    message = tr(
+        "The log-probability per token of the chosen answers has changed by {change}, compared "
+        "with the model before training.",
+        change=value_at(trend.end),
+    )
+    first = next(w.first_step for w in trend.windows if w.value < trend.end.value / 2)
+    example = _example(evidence, trend)
+    if "example" not in example:
+        fell = pl.col("chosen") & (pl.col("logprob") < pl.col("reference_logprob"))
+        rows = evidence.rows_matching("outcomes", None, fell, fmt.TRAIN)
+        example = {"row": rows[-1] if rows else None}
+    return Detection(message, steps_extent(first, trend.end.last_step), "warning", **example)
 
 
 @check(
@@ -218,7 +388,9 @@ def group_loss_rising(evidence: Evidence) -> Detection | None:
         )
     assert first.decline
     extent, fix = _extent(first.decline), None
+    title = tr("The loss of the group “{name}” is rising", name=first.name)
     if first.status == "forgotten":
+        title = tr("The model is forgetting the group “{name}”", name=first.name)
         fix = tr(
             "If the model must keep “{name}”, keep some of that data in the training mix, or use "
             "the checkpoint of step {step:,}.",
@@ -231,7 +403,7 @@ def group_loss_rising(evidence: Evidence) -> Detection | None:
         _severity(learning, [first.decline]),
         first.decline.split != fmt.TRAIN,
         fix=fix,
-        title=tr("The loss of the group “{name}” is rising", name=first.name),
+        title=title,
     )
 
 
@@ -274,11 +446,22 @@ def _declines(learning: Learning) -> Detection | None:
     if not (declines := learning.declines):
         return None
     message = join_sentences(describe_decline(learning.metric, trend) for trend in declines)
-    confirmed = any(trend.split != fmt.TRAIN for trend in declines)
+    confirmed = any(trend.split != fmt.TRAIN or trend.source == "probes" for trend in declines)
     explains = _explained_groups(learning, declines)
     return Detection(
         message, _extent(declines[0]), _severity(learning, declines), confirmed, explains=explains
     )
+
+
+def _example(evidence: Evidence, trend: Trend[Measurement]) -> dict[str, Any]:
+    """The arguments of a `Detection` that show an example of the trend's split."""
+    held_out, steps = evidence.learning.held_out, (trend.best or trend.start, trend.end)
+    # The default probes have rows of the first held-out set only.
+    split = fmt.EVAL if held_out and trend.split == held_out[0].split else trend.split
+    if example := probe_example(evidence.dump, split, (steps[0].last_step, steps[1].last_step)):
+        return {"example": example}
+    rows = evidence.rows_of(trend.split)
+    return {"row": rows[-1] if rows else None}
 
 
 def _explained_groups(learning: Learning, trends: Sequence[Trend[Measurement]]) -> tuple[str, ...]:
@@ -286,7 +469,7 @@ def _explained_groups(learning: Learning, trends: Sequence[Trend[Measurement]]) 
     by_group = learning.groups.trends_in(trends[0].split)
     together = by_group and all(trend.best for trend in by_group)
     # A serious rise in one group must not be hidden under a note.
-    hidden = learning.status == "forgetting" or (
+    hidden = any(group.status == "forgotten" for group in learning.groups.declining) or (
         not learning.is_serious(trends[0]) and any(map(learning.is_serious, by_group))
     )
     return ("group-loss-rising",) if together and not hidden else ()

@@ -11,6 +11,7 @@ from reports.locale import tr
 
 _MIN_STEPS = 30
 _MIN_OCCURRENCES = 12
+_FAR_RANK, _MIN_CONTEXTS = 100, 8
 _HIGH_RATE = 0.02  # for Adam and similar optimizers
 _PATIENCE = 150  # steps for which a new generative model may know only the token frequencies
 
@@ -28,7 +29,10 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
     """A frequent label keeps a low probability while the model learns the other tokens. Its
     probability is below its frequency in the labels, or it is ranked first with almost no
     probability. In training from scratch, a special token that is learned much more slowly than
-    the others is also reported.
+    the others is also reported. A token that is neither special nor added is reported only if it
+    is far from the top-k in many contexts.
+
+    `preflight` reports the added tokens in the data whose embeddings are new and frozen.
 
     Not reported: the first 30 steps, and a token whose probability is still rising fast.
     """
@@ -39,12 +43,15 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
     enough = min(_MIN_OCCURRENCES, max(6, len(np.unique(late.row)) // 2))
     labels, counts = np.unique(late.label, return_counts=True)
     frequent = (counts >= enough) & (counts >= 0.002 * len(late))
+    added = set(evidence.vocabulary.table.filter("added")["id"])
     for label in labels[frequent][np.argsort(-counts[frequent])].tolist():
         is_special, own = label in evidence.roles.specials, np.flatnonzero(late.label == label)
         steps = targets.step[targets.label == label]
         # A word that became frequent only recently has had no time to be learned.
         is_new = not is_special and len(steps) / len(targets) <= 0.6 * len(own) / len(late)
         if is_new or steps[-1] - steps[0] < _MIN_STEPS or label in evidence.roles.unknowns:
+            continue
+        if not is_special and label not in added and not _is_unknown_to_model(late[own]):
             continue
         if _is_stuck(late, own, is_special) or (is_special and _lags_behind(targets, label)):
             message = tr(
@@ -64,6 +71,11 @@ def _training_targets(evidence: Evidence) -> Targets:
     if evidence.has_preference_pairs:
         raise CannotRun(tr("the batches are preference pairs, whose loss is not cross-entropy"))
     return evidence.targets
+
+
+def _is_unknown_to_model(own: Targets) -> bool:
+    """A common piece such as "ing" can be hard to predict too, but it stays among the guesses."""
+    return bool(np.quantile(own.rank, 0.1) > _FAR_RANK and len(np.unique(own.fed)) >= _MIN_CONTEXTS)
 
 
 def _lags_behind(targets: Targets, label: int) -> bool:

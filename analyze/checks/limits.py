@@ -1,0 +1,66 @@
+"""What a result without findings does not show, and which checkpoint to use."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from analyze.checks.findings import Skipped
+from analyze.stats.answers import AnswerStats
+from analyze.stats.checkpoints import Checkpoints
+from analyze.stats.learning import Learning
+from reports.locale import Phrase, join_list, join_sentences, tr
+
+_MAX_TIES = 4
+
+
+def limits(
+    learning: Learning, skipped: Iterable[Skipped], found: Collection[str]
+) -> Iterator[Phrase]:
+    """Yield a sentence for each result that is poor or unknown, although it is no finding.
+
+    Args:
+        learning: The run's verdict.
+        skipped: The checks that could not run.
+        found: The codes of the problems that were found.
+    """
+    if learning.poor_answers:
+        step, answers = learning.output
+        stats = AnswerStats.of(answers)
+        yield tr(
+            "The model's own output is still poor: of {count:,} answers that it generated at step "
+            "{step:,}, {repeats:,} repeat themselves and {overran:,} do not stop.",
+            count=stats.count,
+            step=step,
+            repeats=stats.repeats,
+            overran=stats.overran,
+        )
+    for item in skipped:
+        sentences = {
+            "not-learning": tr("Learning could not be checked, because {why}.", why=item.reason),
+            "overfitting": tr("Overfitting could not be checked, because {why}.", why=item.reason),
+            "forgetting": tr("Forgetting could not be checked, because {why}.", why=item.reason),
+        }
+        if item.code in sentences:
+            yield sentences[item.code]
+    if "eval-in-train" in found:
+        yield tr(
+            "The evaluation set has training examples, so it can hide overfitting and favor late "
+            "checkpoints."
+        )
+    yield tr(
+        "Saving, exporting and serving are not covered. To check them, run analyze verify MODEL."
+    )
+
+
+def describe_best(checkpoints: Checkpoints) -> Phrase | None:
+    """Sentences that name the best checkpoint and those that are as good. None without a best."""
+    if not (best := checkpoints.best):
+        return None
+    said = [tr("The best checkpoint is {path} (step {step:,}).", path=best.path, step=best.step)]
+    if best.deleted:
+        said.append(tr("It has since been deleted or overwritten."))
+    if tied := [item for item in checkpoints.each if item.within_noise]:
+        nearest = sorted(tied, key=lambda item: item.loss or 0.0)[:_MAX_TIES]
+        steps = join_list(
+            tr("step {step:,}", step=step) for step in sorted(c.step for c in nearest)
+        )
+        said.append(tr("Within noise of it: {steps}.", steps=steps))
+    return join_sentences(said)

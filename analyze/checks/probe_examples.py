@@ -1,0 +1,63 @@
+"""A finding's example from the default probes: one probe, before and after."""
+
+import numpy as np
+import polars as pl
+
+from analyze.checks.findings import ExampleLine, FindingExample, Side
+from analyze.dump import Dump
+from analyze.dump.probes import read_probes
+
+_COLUMNS = ("prompt_ids", "label_id", "label_logprob", "generated_ids")
+_SHOWN_TOKENS = 32
+_MARKED_DROP = 1.0  # in nats
+
+
+def probe_example(
+    dump: Dump, split: str, steps: tuple[int, int], example_id: str | None = None
+) -> FindingExample | None:
+    """Show one probe at two steps. The tokens that became much less likely are marked.
+
+    Args:
+        dump: The run.
+        split: The set of probes.
+        steps: An earlier step and a later one. The nearest scorings are used.
+        example_id: The probe whose answers to show. By default, the one whose loss rose most.
+    """
+    scorings = [s for s in read_probes(dump, _COLUMNS) if split in s.records["split"]]
+    if not scorings:
+        return None
+    first, last = (min(scorings, key=lambda s: abs(s.step - step)) for step in steps)
+    before, after = (scores.records.filter(split=split) for scores in (first, last))
+    both = after.join(before, "example_id", suffix="_before", maintain_order="left")
+    rise = pl.col("label_logprob_before").list.mean() - pl.col("label_logprob").list.mean()
+    both = both.filter(example_id=example_id) if example_id else both.filter(rise.is_not_null())
+    if first is last or both.is_empty():
+        return None
+    row = both.sort(rise, descending=True, maintain_order=True).row(0, named=True)
+    lines = [_prompt(dump, row["prompt_ids"] or [])]
+    if example_id is None:
+        drops = np.subtract(row["label_logprob_before"], row["label_logprob"])
+        lines.append(_reference(dump, row["label_id"], drops > _MARKED_DROP))
+    answers: dict[Side, list[int]] = {
+        "before": row["generated_ids_before"],
+        "after": row["generated_ids"],
+    }
+    if all(answers.values()):
+        for side, ids in answers.items():
+            text = dump.vocabulary.decode(ids[:_SHOWN_TOKENS]).strip()
+            lines.append(ExampleLine(side, ((text + "…" * (len(ids) > _SHOWN_TOKENS), False),)))
+    shown = tuple(line for line in lines if line.runs)
+    return FindingExample("", row["example_id"], last.step, shown, (), split)
+
+
+def _prompt(dump: Dump, ids: list[int]) -> ExampleLine:
+    text = dump.source_vocabulary.decode(ids[-_SHOWN_TOKENS:]).strip()
+    return ExampleLine("prompt", (("…" * (len(ids) > _SHOWN_TOKENS) + text, False),) * bool(text))
+
+
+def _reference(dump: Dump, ids: list[int], marked: np.ndarray) -> ExampleLine:
+    start = max(int(marked.argmax()) - _SHOWN_TOKENS // 2, 0)
+    part = slice(start, start + _SHOWN_TOKENS)
+    runs = list(zip(dump.vocabulary.spans(ids[part]), marked[part].tolist(), strict=True))
+    dots = [("…", False)]
+    return ExampleLine("reference", (*dots * (start > 0), *runs, *dots * (part.stop < len(ids))))
