@@ -71,7 +71,7 @@ def diagnose(
     if dump.groups:  # causes show in whole batches, but results are those of the chosen groups
         views |= dict.fromkeys(RESULT_CODES, dump)
     dump = dump.ungrouped()
-    evidence = {view: Evidence(view, sample) for view in {dump, *views.values()}}
+    evidence = {view: Evidence(view, sample, ignored) for view in {dump, *views.values()}}
     checks = {check.code: check for check in CHECKS if applies(check, dump.task, kind_of(dump))}
     own = {code: evidence[views.get(code, dump)] for code in checks}
     unrun = {code: Skipped(code, reason) for code, reason in (withheld or {}).items()}

@@ -1,7 +1,7 @@
 """The data that the checks read. Each part is computed once, when a check first needs it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -60,10 +60,11 @@ class Evidence(Rows):
     Args:
         dump: The run.
         targets: About how many targets to sample.
+        ignored: The codes that the user ignores.
     """
 
-    def __init__(self, dump: Dump, targets: int) -> None:
-        self.dump, self.header = dump, dump.header
+    def __init__(self, dump: Dump, targets: int, ignored: Collection[str] = ()) -> None:
+        self.dump, self.header, self._ignored = dump, dump.header, ignored
         index, self._history, row_counts, modes, *_ = scan_many(dump, jobs(dump, targets))
         self._decoder, self.row_counts = RecordDecoder.of(dump), row_counts["rows"]
         self.modes = modes["modes"]
@@ -304,7 +305,7 @@ class Evidence(Rows):
     @cached_property
     def learning(self) -> learning.Learning:
         """Whether the run has learned, from all of its steps and not only the sample."""
-        return learning.assess_learning(self.dump)
+        return learning.assess_learning(self.dump, ignore=self._ignored)
 
     def scalar(self, name: str) -> pl.DataFrame:
         """A row for each step or, late in long runs, for each bin of steps."""

@@ -9,8 +9,10 @@ from typing import Any
 from analyze.checks.catalog import RESULT_CODES
 from analyze.checks.diagnosis import diagnose, known_codes
 from analyze.checks.rules.duplicates import ONE_EPOCH
+from analyze.checks.rules.stalled_learning import FROZEN_TOKENS
 from analyze.dump import load
 from analyze.errors import RanklensError
+from analyze.preflight.embeddings import frozen_new_tokens
 from analyze.preflight.result import Preflight, describe_coverage, show_row
 from analyze.progress import working
 from analyze.report.section import require_language
@@ -45,11 +47,14 @@ def check_dry_run(
             raise RanklensError(tr("preflight: {error}", error=error)) from error
         dump = load(Path(folder, "dump"), cache=False)
         dump.header.settings[ONE_EPOCH] = True
-        views = {}
+        withheld, views = _withheld(done), {}
+        if done.model_rows and (frozen := frozen_new_tokens(*_model_and_tokenizer(source, parts))):
+            dump.header.settings[FROZEN_TOKENS] = frozen
+            del withheld["token-not-learned"]
         if done.shortened:  # rows without their middle would mislead the checks of the data
             views = dict.fromkeys(_NEED_MODEL + _NEED_GRADIENTS + _USE_LOSS, dump.select(steps=1))
             dump = dump.select(steps=(2, None))
-        diagnosis = diagnose(dump, ignored, withheld=_withheld(done), views=views)
+        diagnosis = diagnose(dump, ignored, withheld=withheld, views=views)
         row = show_row(dump.select(steps=dump.first_step))
     skipped = (
         replace(item, reason=tr("the model would have to be run on many batches"))
@@ -65,6 +70,13 @@ def check_dry_run(
         remarks=done.remarks,
         lang=lang,
     )
+
+
+def _model_and_tokenizer(source: Any, parts: dict[str, Any]) -> tuple[Any, Any]:
+    model, tokenizer = parts["model"], parts["tokenizer"]
+    if tokenizer is None:
+        tokenizer = getattr(source, "processing_class", None)
+    return source.model if model is None else model, getattr(tokenizer, "tokenizer", tokenizer)
 
 
 def _withheld(done: DryRun) -> dict[str, Phrase]:

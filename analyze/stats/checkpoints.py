@@ -58,7 +58,10 @@ class Checkpoints:
 
 
 def rank_checkpoints(
-    paths: Mapping[int, str], held_out: Sequence[Trend[Measurement]], probes: DefaultProbes
+    paths: Mapping[int, str],
+    held_out: Sequence[Trend[Measurement]],
+    probes: DefaultProbes,
+    is_narrow: bool,
 ) -> Checkpoints:
     """Measure all checkpoints in the same way, and choose the best.
 
@@ -66,6 +69,7 @@ def rank_checkpoints(
         paths: Each checkpoint's path by its step, in order of step.
         held_out: The measurements of the held-out loss, the most reliable first.
         probes: The default probes, for general ability.
+        is_narrow: Whether a checkpoint that has forgotten can still be the best.
     """
     if not paths:
         return Checkpoints()
@@ -81,7 +85,7 @@ def rank_checkpoints(
         )
         for step, path in paths.items()
     ]
-    intact = [item for item in each if not item.forgot]
+    intact = [item for item in each if is_narrow or not item.forgot]
     if not intact:
         reason = tr("Every checkpoint has forgotten much of what the base model could answer.")
         return Checkpoints(tuple(each), None, trend if windows else None, reason)

@@ -6,7 +6,7 @@
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -153,18 +153,22 @@ def ordered_splits(splits: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(splits), key=lambda split: (_SPLIT_ORDER.get(split, 3), split)))
 
 
-def assess_learning(dump: Dump, statistics: Statistics | None = None) -> Learning:
+def assess_learning(
+    dump: Dump, statistics: Statistics | None = None, ignore: Collection[str] = ()
+) -> Learning:
     """Decide whether a run has learned, from all of its recorded steps.
 
     Args:
         dump: A run of any kind: supervised, preference, reward or classification.
         statistics: The run's statistics, if they have been computed. With them, "learning" is
             "early" while the model only predicts the most frequent tokens.
+        ignore: The codes of the findings that the user ignores. With "forgetting", general ability
+            is still measured, but it decides neither the status nor the best checkpoint.
     """
     sums = scan(dump, LossSums(dump.first_step))["splits"]
     splits, metric = ordered_splits(sums["split"].unique()), _METRICS.get(kind_of(dump), "loss")
     main = splits[0] if splits else fmt.TRAIN
-    log, probes = Log.of(dump), score_probes(dump)
+    log, probes, is_narrow = Log.of(dump), score_probes(dump), "forgetting" in ignore
     recorded = _loss_trends(dump, sums) if metric == "loss" else {}
     held_out = _held_out_losses(recorded, log, probes)
     trends = _outcome_trends(dump, metric) if metric != "loss" else dict[str, AnyTrend](recorded)
@@ -180,7 +184,7 @@ def assess_learning(dump: Dump, statistics: Statistics | None = None) -> Learnin
         ability=_ability_trend(probes),
         probes=probes,
         checkpoints=rank_checkpoints(
-            read_checkpoints(dump), next(iter(held_out.values()), []), probes
+            read_checkpoints(dump), next(iter(held_out.values()), []), probes, is_narrow
         ),
         output=_last_output(dump, probes),
     )
@@ -198,7 +202,7 @@ def assess_learning(dump: Dump, statistics: Statistics | None = None) -> Learnin
         stalled=_find_stall(found, logged),
         accuracy_holds=_steady_accuracy(dump, found.overfit, recorded, log, probes),
     )
-    found = replace(found, status=_status(found))
+    found = replace(found, status=_status(replace(found, ability=None) if is_narrow else found))
     if found.status == "learning" and statistics and _only_frequent(recorded.get(main), statistics):
         return replace(found, status="early")
     return found
@@ -372,9 +376,9 @@ def _find_stall(found: Learning, logged: AnyTrend | None) -> AnyTrend | None:
     main = found.trends.get(fmt.TRAIN)
     if found.is_too_short or found.metric == "reward" or main is None:
         return None
-    if main in found.declines and main.source != "probes":  # a rise has a finding of its own
-        return None
     trend = main if main.source == "probes" else logged
+    if trend is logged and (main in found.declines or (logged and logged.worsened)):
+        return None  # that is a rise, or harder batches
     losses = [t for t in (*found.trends.values(), logged) if t and t.metric == "loss"]
     if trend is None or trend.start.value < _SOLVED_LOSS or any(t.improved for t in losses):
         return None

@@ -158,7 +158,7 @@ def raised_tokens(
     )
     gain = (pl.col("after") - pl.col("before")) * pl.col("count")
     tokens = (
-        both.fill_null(0.0)
+        both.with_columns(pl.col("before", "after").fill_null(0.0))
         .filter(pl.max_horizontal("before", "after") >= _NOTABLE_PROBABILITY)
         .group_by("token")
         .agg(pl.mean("before", "after"), count=pl.len())

@@ -76,7 +76,7 @@ class WideProducts(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-def _with_lora(model: Any) -> Any:
+def with_lora(model: Any) -> Any:
     import peft
 
     return peft.get_peft_model(model, peft.LoraConfig(r=4, lora_dropout=0.05))
@@ -92,7 +92,7 @@ def new_model(kit: Kit) -> Any:
     }[recipe.task]
     if recipe.pretrained:
         model = auto.from_pretrained(recipe.model, dtype=recipe.dtype, use_cache=False)
-        return _with_lora(model) if recipe.lora else model
+        return with_lora(model) if recipe.lora else model
     if recipe.model in ("torch", "torch-tied"):
         return Handwritten(size, dropout, recipe.task == "seq2seq", recipe.model == "torch-tied")
     common = {

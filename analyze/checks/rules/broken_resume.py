@@ -291,7 +291,7 @@ def _schedule(resume: _Resume) -> _NotRestored | None:
     restarts = len(new) == len(opening) > 1 and np.allclose(new[1:], opening[1:], rtol=1e-3, atol=0)
     if restarts and (differing or jumps or new[1] != new[-1]):
         message = tr(
-            "The learning rate schedule started again: the rate was {old:.3g} at step {last:,}, and "
+            "The learning rate schedule was reset: the rate was {old:.3g} at step {last:,}, and "
             "is {new:.3g} at step {step:,} and {then:.3g} at the next step.",
             old=past[-1],
             last=resume.step - gap,

@@ -22,6 +22,10 @@ from reports.text import format_number
 _LABELLED = (*fmt.TASKS, *fmt.CLASS_TASKS)
 _ALL_KINDS = (*_LABELLED, fmt.PREFERENCE, fmt.REWARD)
 _DESCRIBED_GROUPS, _NAMED_GROUPS = 2, 8
+_LOWER_RATE = tr(
+    "Lower the learning rate and clip the gradients. If the loss rose suddenly, look at the "
+    "data around that step, and resume from a checkpoint before it."
+)
 _METRIC_NAMES = {
     "loss": (tr("training loss"), tr("eval loss"), tr("loss")),
     "margin": (tr("training margin"), tr("eval margin"), tr("margin")),
@@ -152,6 +156,7 @@ def not_learning(evidence: Evidence) -> Detection | None:
         steps_extent(evidence.dump.first_step, trend.end.last_step),
         "warning",
         trend.source == "probes",
+        fix=_LOWER_RATE if trend.worsened else None,
         **_example(evidence, trend),
     )
 
@@ -282,9 +287,7 @@ def _why_no_ability(learning: Learning) -> Phrase:
     "chosen-falling",
     tr("The chosen answers are becoming less likely"),
     Fix(
-        tr(
-            "Add an SFT term on the chosen answers to the loss, raise beta or lower the learning rate."
-        ),
+        tr("Add an SFT term to the loss, raise beta or lower the learning rate."),
         trl=tr(
             'Add an SFT term to the loss (in DPOConfig, loss_type=["sigmoid", "sft"]), raise beta '
             "or lower the learning rate."
@@ -318,15 +321,7 @@ def chosen_falling(evidence: Evidence) -> Detection | None:
     return Detection(message, steps_extent(first, trend.end.last_step), "warning", **example)
 
 
-@check(
-    "loss-rising",
-    tr("The loss is rising"),
-    tr(
-        "Lower the learning rate and clip the gradients. If the loss rose suddenly, look at the "
-        "data around that step, and resume from a checkpoint before it."
-    ),
-    _LABELLED,
-)
+@check("loss-rising", tr("The loss is rising"), _LOWER_RATE, _LABELLED)
 def loss_rising(evidence: Evidence) -> Detection | None:
     """The training loss has risen by more than 10% from its lowest value, and by more than the
     noise between examples and between batches. Harder batches can do that too, so it is only
@@ -392,8 +387,8 @@ def group_loss_rising(evidence: Evidence) -> Detection | None:
     if first.status == "forgotten":
         title = tr("The model is forgetting the group “{name}”", name=first.name)
         fix = tr(
-            "If the model must keep “{name}”, keep some of that data in the training mix, or use "
-            "the checkpoint of step {step:,}.",
+            "If the model must keep “{name}”, keep some of that data in the training mix. Its loss "
+            "was lowest at step {step:,}.",
             name=first.name,
             step=extent.first_step,
         )

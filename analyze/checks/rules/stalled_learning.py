@@ -1,14 +1,22 @@
 """Find a model that does not learn one frequent token, or that predicts the same everywhere."""
 
+from collections.abc import Set
+from dataclasses import replace
+
 import numpy as np
 
 from analyze.checks.evidence import CannotRun, Evidence, require_steps
 from analyze.checks.extent import Extent
-from analyze.checks.rule import Detection, check
+from analyze.checks.rule import Detection, check, in_any_row, marked
 from analyze.checks.targets import Targets
+from analyze.examples.rows import Row
 from dumper import format as fmt
-from reports.locale import tr
+from reports.locale import join_list, tr
 
+# A key of `Header.settings` that `preflight` adds: the new tokens that are frozen in the input
+# embeddings, and those that are frozen in the output embeddings.
+FROZEN_TOKENS = "frozen_tokens"
+_NAMED_TOKENS = 8
 _MIN_STEPS = 30
 _MIN_OCCURRENCES = 12
 _FAR_RANK, _MIN_CONTEXTS = 100, 8
@@ -36,6 +44,8 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
 
     Not reported: the first 30 steps, and a token whose probability is still rising fast.
     """
+    if frozen := evidence.header.settings.get(FROZEN_TOKENS):
+        return _frozen_in_data(evidence, *frozen)
     targets = _training_targets(evidence)
     require_steps(targets.step[-1] - targets.step[0], _MIN_STEPS)
     late = targets[targets.step >= (targets.step[0] + targets.step[-1]) // 2 - 1]
@@ -64,6 +74,33 @@ def token_not_learned(evidence: Evidence) -> Detection | None:
             extent = Extent(int(steps[0]), int(steps[-1]), len(steps), len(targets), "tokens")
             return Detection(message, extent, "warning", False, **late.example(evidence, own[-1]))
     return None
+
+
+def _frozen_in_data(evidence: Evidence, inputs: Set[int], outputs: Set[int]) -> Detection | None:
+    def frozen_ids(row: Row) -> Set[int]:
+        return (inputs & {*row.source, *row.text}) | (outputs & set(row.labels))
+
+    used = sorted(set[int]().union(*map(frozen_ids, evidence.rows)))
+    named = used[:_NAMED_TOKENS]
+    message = tr(
+        "The base model has not learned these added tokens, and training cannot change their "
+        "embeddings: {tokens}{more}.",
+        tokens=join_list(evidence.vocabulary.decode([id_], True).strip() for id_ in named),
+        more=", …" * (len(used) > _NAMED_TOKENS),
+    )
+    fix = tr(
+        "Train their rows of the input and output embeddings. In LoraConfig, list their ids in "
+        "trainable_token_indices, or both layers in modules_to_save (with ensure_weight_tying=True "
+        "if the layers are tied)."
+    )
+    found = in_any_row(
+        evidence.rows,
+        lambda row: (marked(row.find(ids)) or {"text": []}) if (ids := frozen_ids(row)) else None,
+        message,
+        severity="warning",
+        fix=fix,
+    )
+    return found and replace(found, title=tr("Added tokens have frozen embeddings"))
 
 
 def _training_targets(evidence: Evidence) -> Targets:

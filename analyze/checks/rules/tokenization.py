@@ -18,6 +18,8 @@ from analyze.examples.rows import Row
 from reports.locale import tr
 
 _MAX_UNKNOWN = 0.015
+_CAPABLE_PARAMETERS = 30_000_000
+_QUANTILES, _FROM_CHANCE = np.array([0.25, 0.5, 0.75]), 0.15
 
 
 @check(
@@ -33,7 +35,8 @@ def tokenizer_mismatch(evidence: Evidence) -> Detection | None:
     merged, or a confident model predicts the labels no better than a random guess.
 
     The last sign is not used when training from scratch, where predictions are flat or repeat the
-    input.
+    input. A weak base model is often confident and wrong, so in a model with fewer than 30 million
+    parameters the labels must also be ranked as randomly as by chance.
     """
     known = evidence.vocabulary.known
     if known and (found := _outside_vocabulary(evidence) or _unmerged_tokens(evidence)):
@@ -153,7 +156,13 @@ def _confidently_wrong(evidence: Evidence) -> Detection | None:
             return None
         return {"text": [at + row.label_offset for at in places[row.number]]}
 
-    return in_rows(rows, find, message, confirmed=False, floor=0.04, strength=3)
+    found = in_rows(rows, find, message, confirmed=False, floor=0.04, strength=3)
+    if found and evidence.header.model.get("parameters", 0) < _CAPABLE_PARAMETERS:
+        ranks = targets.rank[targets.step == found.spread.first_step] / math.exp(uniform)
+        # Even a weak model ranks frequent tokens high, and tokens that it never saw low.
+        if np.abs(np.quantile(ranks, _QUANTILES) - _QUANTILES).max() > _FROM_CHANCE:
+            return None
+    return found
 
 
 @check(

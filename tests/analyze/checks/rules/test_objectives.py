@@ -21,9 +21,8 @@ def fading(done):
 
 
 RUNS = {
-    "sound preferences": (falling(0.1), {}),
-    "sinking": (falling(0.5), {"chosen-falling": "note"}),
-    "sunk": (falling(2), {"chosen-falling": "warning"}),
+    "sound preferences": (falling(0.05), {}),
+    "sinking": (falling(0.5), {"chosen-falling": "warning"}),
     "own reference": (falling(0.0), {"reference-is-model": "error"}),
     "cut before they differ": (partial(falling(0.0), same=True), {"pairs-identical": "error"}),
     "sound rewards": (rewards(lambda done: 0.2 + done / 2), {}),

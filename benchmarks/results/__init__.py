@@ -1,0 +1,1 @@
+"""How often the findings about a run's result are right. See README.md."""
