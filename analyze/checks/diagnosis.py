@@ -110,7 +110,7 @@ def diagnose(
         readable,
         dump.scored_fraction,
     )
-    if not readable or diagnosis.split != fmt.TRAIN or "overfitting" in unrun:
+    if not readable or diagnosis.split != fmt.TRAIN or "overfitting" not in own.keys() - unrun:
         return diagnosis
     learning, problems = own["overfitting"].learning, {item.code for item in diagnosis.problems}
     return replace(

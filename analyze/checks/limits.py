@@ -9,6 +9,15 @@ from analyze.stats.learning import Learning
 from reports.locale import Phrase, join_list, join_sentences, tr
 
 _MAX_TIES = 4
+_OBSTACLES = {
+    "off": tr("they were turned off (probes=False)"),
+    "no-model": tr("the recorder was given no transformers model (model=)"),
+    "inputs": tr("the model's inputs are more than token ids"),
+    "sharded": tr("the model is sharded across processes"),
+    "alone": tr("the other processes could not take part"),
+    "memory": tr("there was not enough free memory"),
+    "failed": tr("the model raised an error"),
+}
 
 
 def limits(
@@ -32,6 +41,11 @@ def limits(
             repeats=stats.repeats,
             overran=stats.overran,
         )
+    for why in filter(None, map(_OBSTACLES.get, learning.probes.obstacles)):
+        if learning.probes.scorings:
+            yield tr("Some of the default probes were skipped, because {why}.", why=why)
+        else:
+            yield tr("The default probes were skipped, because {why}.", why=why)
     for item in skipped:
         sentences = {
             "not-learning": tr("Learning could not be checked, because {why}.", why=item.reason),
@@ -54,9 +68,8 @@ def describe_best(checkpoints: Checkpoints) -> Phrase | None:
     """Sentences that name the best checkpoint and those that are as good. None without a best."""
     if not (best := checkpoints.best):
         return None
-    said = [tr("The best checkpoint is {path} (step {step:,}).", path=best.path, step=best.step)]
-    if best.deleted:
-        said.append(tr("It has since been deleted or overwritten."))
+    name = tr("The best checkpoint is {path} (step {step:,}).", path=best.path, step=best.step)
+    said = [name, checkpoints.reason]
     if tied := [item for item in checkpoints.each if item.within_noise]:
         nearest = sorted(tied, key=lambda item: item.loss or 0.0)[:_MAX_TIES]
         steps = join_list(

@@ -17,7 +17,7 @@ class ProbeScores:
     Attributes:
         step: The last update that the weights had.
         is_base: Whether these are the weights before the run's first update.
-        path: Where these weights were saved, if they were.
+        path: Where these weights were saved, if they were and no later save replaced them.
         records: A row for each probe, with the columns of `Dump.records` and of the probes table.
             `split` is "train", "eval" or "general". `example_id` is the same at every step.
     """
@@ -50,7 +50,9 @@ def read_probes(dump: Dump, columns: Sequence[str] | None = None) -> tuple[Probe
     rows = rows.unique(
         ("step", "is_base", "split", "example_id"), keep="first", maintain_order=True
     )
-    paths = read_checkpoints(dump)
+    # A path that was saved several times holds only its latest weights.
+    latest = {path: step for step, path in read_checkpoints(dump).items()}
+    paths = {step: path for path, step in latest.items()}
     return tuple(
         ProbeScores(step, is_base, None if is_base else paths.get(step), records.drop("is_base"))
         for (step, is_base), records in rows.group_by("step", "is_base", maintain_order=True)

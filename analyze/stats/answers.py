@@ -77,6 +77,9 @@ def read_answers(dump: Dump, records: pl.DataFrame) -> tuple[Answer, ...]:
 
 def _answer(dump: Dump, row: dict[str, Any]) -> Answer:
     vocabulary, ids, labels = dump.vocabulary, row["generated_ids"], row["label_id"] or []
+    if dump.task == "causal" and (prompt := row.get("prompt_ids")):
+        # The loss may cover the prompt too.
+        labels = labels[sum(at < len(prompt) for at in row["position"] or ()) :]
     stops = set(row.get("stop_ids") or (*vocabulary.role_ids("eos"), *vocabulary.role_ids("stop")))
     text, reference = vocabulary.decode(ids), vocabulary.decode(labels)
     stopped = not stops.isdisjoint(ids)

@@ -45,8 +45,9 @@ class Checkpoints:
 
     Attributes:
         each: In order of step.
-        best: The one with the lowest held-out loss among those that have not forgotten. Without a
-            held-out loss, it is the last one before the model forgot. None without such evidence.
+        best: The one with the lowest held-out loss among those that have not forgotten and are
+            not deleted. Without a held-out loss, it is the last one before the model forgot.
+            None without such evidence.
         trend: The held-out loss that `Checkpoint.loss` comes from. It is the same for all.
         reason: A sentence that says why `best` is the best, or why there is none.
     """
@@ -85,28 +86,41 @@ def rank_checkpoints(
         )
         for step, path in paths.items()
     ]
-    intact = [item for item in each if is_narrow or not item.forgot]
-    if not intact:
-        reason = tr("Every checkpoint has forgotten much of what the base model could answer.")
-        return Checkpoints(tuple(each), None, trend if windows else None, reason)
-    if not trend or not (measured := [item for item in intact if item.step in windows]):
-        if len(intact) < len(each) and (judged := [item for item in intact if item.ability]):
-            reason = tr("It is the last checkpoint that has kept the base model's general ability.")
-            return Checkpoints(tuple(each), judged[-1], None, reason)
+    kept = [item for item in each if is_narrow or not item.forgot]
+    usable = [item for item in kept if not item.deleted]
+    losses = {item.step: windows[item.step].value for item in usable if item.step in windows}
+    if not trend or not losses:
+        judged = [item for item in usable if item.ability and len(kept) < len(each)]
         reason = tr("No checkpoint has a held-out loss, so the best one cannot be chosen.")
-        return Checkpoints(tuple(each), None, None, reason)
-    best = min(reversed(measured), key=lambda item: windows[item.step].value)
-    lowest = windows[best.step]
+        if judged:
+            reason = tr("It is the last checkpoint that has kept the base model's general ability.")
+        elif not usable:
+            reason = tr(
+                "Every remaining checkpoint has forgotten what the base model could answer."
+            )
+        return Checkpoints(
+            tuple(each), judged[-1] if judged else None, trend if windows else None, reason
+        )
+    best = min((c for c in reversed(usable) if c.step in losses), key=lambda c: losses[c.step])
 
-    def is_tied(item: Checkpoint) -> bool:
-        error = trend.error(windows[item.step], lowest)
-        noise = _TIE_FRACTION * abs(lowest.value) if error is None else _TIE_ERRORS * error
-        return item is not best and windows[item.step].value - lowest.value <= noise
+    def is_tied(step: int) -> bool:
+        error = trend.error(windows[step], windows[best.step])
+        noise = _TIE_FRACTION * abs(losses[best.step]) if error is None else _TIE_ERRORS * error
+        return step != best.step and losses[step] - losses[best.step] <= noise
 
-    each = [replace(item, within_noise=item in measured and is_tied(item)) for item in each]
+    each = [replace(item, within_noise=item.step in losses and is_tied(item.step)) for item in each]
     reason = tr("It has the lowest held-out loss of the checkpoints that were measured.")
-    if len(intact) < len(each):
+    if len(kept) < len(each):
         reason = tr("It has the lowest held-out loss of the checkpoints that have not forgotten.")
+    lowest = min(
+        (item for item in kept if item.step in windows), key=lambda c: windows[c.step].value
+    )
+    if lowest.deleted:
+        reason = tr(
+            "The checkpoint of step {step:,} had a lower held-out loss, but it has been deleted or "
+            "overwritten.",
+            step=lowest.step,
+        )
     return Checkpoints(tuple(each), best, trend, reason)
 
 

@@ -54,7 +54,8 @@ _MIN_ACCURACY_LOSS = 0.03  # a classifier that loses less has only become overco
 _MIN_GAIN, _MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.01, 0.025, 0.1
 # The steps that a run needs before that is judged: once it has ended, and while it goes on.
 _MIN_STEPS, _MIN_LIVE_STEPS, _MIN_PLANNED_FRACTION = 15, 100, 0.1
-_CHOSEN_DROP, _MIN_CHOSEN = 0.25, 8  # in nats per token; healthy preference runs lose a little too
+_MIN_ROWS = 8
+_CHOSEN_DROP = 0.25  # in nats per token; healthy preference runs lose a little too
 _MIN_ANSWERS, _POOR_FRACTION = 3, 0.3
 _MIN_PAIRS = 16  # the margin of fewer is too often negative by chance
 _BEST_CAUTION = 1.5  # the best of several margins or rewards is also high by luck
@@ -277,7 +278,7 @@ def _chosen_trend(dump: Dump, probes: DefaultProbes) -> AnyTrend | None:
     trends = [replace(trend, metric="chosen") for trend in trends if len(trend.windows) > 1]
     for trend in trends:
         end = trend.end
-        if end.count >= _MIN_CHOSEN and end.is_below(0.0) and end.value < -_CHOSEN_DROP:
+        if end.count >= _MIN_ROWS and end.is_below(0.0) and end.value < -_CHOSEN_DROP:
             return replace(trend, best=trend.start, worsened=True)
     return next(iter(trends), None)
 
@@ -389,6 +390,8 @@ def _find_stall(found: Learning, logged: AnyTrend | None) -> AnyTrend | None:
     if isinstance(start, Mean) and isinstance(end, Mean):
         error = math.hypot(start.error, end.error)
     gain = start.value - end.value
+    if not trend.worsened:  # a few rows can also get harder in a run that learns
+        gain = abs(gain) if isinstance(end, Window) and end.examples < _MIN_ROWS else gain
     is_small = gain < _MIN_GAIN * start.value and gain + 2 * error < _MAX_HIDDEN_GAIN * start.value
     return trend if is_small else None
 
@@ -408,7 +411,7 @@ def _steady_accuracy(
         return None
     samples = (recorded.get(overfit.split), probes.trends.get(fmt.EVAL))
     sampled = [{w.step: w.top1 for w in trend.windows} for trend in samples if trend]
-    for accuracy in (log.series(f"{overfit.split}_accuracy"), *sampled):
+    for accuracy in (log.series("accuracy", overfit.split), *sampled):
         before, after = accuracy.get(overfit.best.last_step), accuracy.get(overfit.end.last_step)
         if before is not None and after is not None and max(before, after) <= 1:
             return (before, after) if after > before - _MIN_ACCURACY_LOSS else None

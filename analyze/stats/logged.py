@@ -20,22 +20,23 @@ _RISE_ERRORS = 2.5
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """The scalars that a run logged beside its training batches."""
+    """The scalars that a run logged."""
 
-    values: pl.DataFrame  # name, step, value
+    values: pl.DataFrame  # split, name, step, value
     warmup_end: int | None
 
     @classmethod
     def of(cls, dump: Dump) -> "Log":
         sums = scan(dump, scalars.ScalarSums(dump.first_step))
-        values = scalars.scalar_curves(sums).filter(split=fmt.TRAIN).drop_nulls("value")
+        values = scalars.scalar_curves(sums).drop_nulls("value")
         # A logged value is about whole batches, so it says nothing about a selection of groups.
         values = values.clear() if dump.groups else values
-        return cls(values.select("name", "step", "value"), scalars.events(sums, (), ()).warmup_end)
+        return cls(values, scalars.events(sums, (), ()).warmup_end)
 
-    def series(self, name: str) -> dict[int, float]:
-        """A scalar's finite values by step."""
-        return dict(self.values.filter(name=name).select("step", "value").rows())
+    def series(self, name: str, split: str = fmt.TRAIN) -> dict[int, float]:
+        """A scalar's finite values by step. An evaluation's "loss" is the trainer's "eval_loss"."""
+        name = name if split == fmt.TRAIN else f"{split}_{name}"
+        return dict(self.values.filter(split=split, name=name).select("step", "value").rows())
 
     @property
     def is_warming_up(self) -> bool:
@@ -73,9 +74,8 @@ class Log:
 
     def evaluated_splits(self) -> list[str]:
         """The splits whose loss the trainer logged."""
-        names = set(self.values["name"])
-        splits = (name.removesuffix("_loss") for name in sorted(names) if name.endswith("_loss"))
-        return [split for split in splits if split == fmt.EVAL or f"{split}_samples" in names]
+        splits = set(self.values["split"]) - {fmt.TRAIN}
+        return sorted(split for split in splits if self.series(fmt.LOSS, split))
 
     def evaluation_trend(self, split: str, sample: Trend[Window] | None) -> Trend[Mean]:
         """The loss on a whole evaluation set.
@@ -84,8 +84,8 @@ class Log:
             split: One of `evaluated_splits`.
             sample: The trend of some examples of that set, which tells how noisy its loss is.
         """
-        series = self.series(f"{split}_loss")
-        size = int(max(self.series(f"{split}_samples").values(), default=0))
+        series = self.series(fmt.LOSS, split)
+        size = int(max(self.series("samples", split).values(), default=0))
         residuals = {}
         if sample:
             size = max(size, sample.end.examples)

@@ -15,7 +15,7 @@ from dumper import format as fmt
 
 _COLUMNS = (
     *("reason", "label_id", "label_logprob", *ranks.COLUMNS),
-    *("generated_ids", "stop_ids", "accepted"),
+    *("position", "prompt_ids", "generated_ids", "stop_ids", "accepted"),
 )
 _IS_TARGET = pl.col("reason").ne_missing(fmt.REJECTED)
 _NEAR_TOP = 5
@@ -54,10 +54,12 @@ class DefaultProbes:
     Attributes:
         scorings: The earliest weights first.
         trends: The loss of each set, on the examples that all of its scorings have.
+        obstacles: Why probes were skipped at some step: keys of `dumper.format.PROBE_OBSTACLES`.
     """
 
     scorings: tuple[Scoring, ...] = ()
     trends: Mapping[str, Trend[Window]] = field(default_factory=dict)
+    obstacles: tuple[str, ...] = ()
 
     @property
     def base(self) -> Scoring | None:
@@ -71,8 +73,10 @@ class DefaultProbes:
 def score_probes(dump: Dump) -> DefaultProbes:
     """Compute the results of a run's default probes."""
     scores = read_probes(dump, _COLUMNS)
+    reasons = (frame["reason"].drop_nulls() for frame in dump.read("skipped_probes", ["reason"]))
+    obstacles = tuple(dict.fromkeys(reason for column in reasons for reason in column))
     if not scores:
-        return DefaultProbes()
+        return DefaultProbes(obstacles=obstacles)
     records = pl.concat(item.records for item in scores).filter(_IS_TARGET)
     if dump.header.objective == fmt.PREFERENCE:
         records = _up_to_stop(records)
@@ -84,7 +88,7 @@ def score_probes(dump: Dump) -> DefaultProbes:
         answers = read_answers(dump, item.records.filter(_IS_TARGET))
         scorings.append(Scoring(item.step, item.is_base, item.path, losses, answers, None))
     if scores[0].is_base:
-        trained = scores[0].records.filter(split=fmt.TRAIN)["label_id"].drop_nulls()
+        trained = scores[-1].records.filter(split=fmt.TRAIN)["label_id"].drop_nulls()
         references = [dump.vocabulary.decode(ids) for ids in trained.to_list()]
         base = scorings[0].answers
         scorings = [
@@ -95,7 +99,7 @@ def score_probes(dump: Dump) -> DefaultProbes:
             else s
             for s, now in zip(scorings, scores, strict=True)
         ]
-    return DefaultProbes(tuple(scorings), trends)
+    return DefaultProbes(tuple(scorings), trends, obstacles)
 
 
 def _up_to_stop(records: pl.DataFrame) -> pl.DataFrame:

@@ -173,9 +173,11 @@ def fixed_trend(records: pl.DataFrame) -> Trend[Window] | None:
         records: The set's rows from `read_probes`, of all steps.
     """
     rows = _example_sums(records, "example_id").filter(pl.col("targets") > 0)
-    # The recorder may score fewer probes at some steps. Only those of every step are comparable.
-    size, steps = pl.len().over("step"), pl.col("step").n_unique()
-    rows = rows.filter(2 * size >= size.last()).filter(steps.over("example_id") == steps)
+    # A set grows while its rows come in, and can shrink to save memory. Only the rows that every
+    # step has are comparable. The base model's step always counts, however few rows it has.
+    size, step = pl.len().over("step"), pl.col("step")
+    rows = rows.filter((2 * size >= size.last()) | (step == step.min()))
+    rows = rows.filter(step.n_unique().over("example_id") == step.n_unique())
     if rows.is_empty():
         return None
     rows = rows.with_columns(point="step", bucket=pl.col("example_id").rank("dense") - 1)

@@ -110,7 +110,8 @@ class _Setup:
             per_device_train_batch_size=run.batch, warmup_steps=round(run.warmup * run.steps),
             eval_strategy="steps" if run.evaluations else "no", eval_steps=self.every,
             save_strategy="steps" if run.saves else "no", save_steps=self.every,
-            use_cpu=True, bf16=False, report_to=[], disable_tqdm=True, logging_strategy="no", **more,
+            use_cpu=True, bf16=False, report_to=[], disable_tqdm=True, logging_strategy="no",
+            **more,
         )  # fmt: skip
 
 

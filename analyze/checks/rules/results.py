@@ -8,7 +8,6 @@ import polars as pl
 from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import Extent, steps_extent
 from analyze.checks.findings import Severity
-from analyze.checks.limits import describe_best
 from analyze.checks.probe_examples import probe_example
 from analyze.checks.rule import Detection, Fix, check
 from analyze.stats.forgetting import MIN_JUDGED
@@ -207,16 +206,21 @@ def overfitting(evidence: Evidence) -> Detection | None:
     )
 
 
-def _stop_earlier(learning: Learning, best_step: int) -> Fix | None:
-    if best_step <= 1:  # no trained checkpoint is better than the base model
+def _use_best(learning: Learning) -> Phrase | None:
+    """The advice to go back to the best checkpoint, if that is not the last one."""
+    best, each = learning.checkpoints.best, learning.checkpoints.each
+    if best is None or best.step == each[-1].step:
         return None
-    advice = join_sentences(
-        [
-            describe_best(learning.checkpoints)
-            or tr("Use a checkpoint from about step {step:,}.", step=best_step),
-            tr("Next time, stop earlier, lower the learning rate or add data."),
-        ]
+    return tr("Use the checkpoint of step {step:,}, {path}.", step=best.step, path=best.path)
+
+
+def _stop_earlier(learning: Learning, best_step: int) -> Fix | None:
+    if best_step <= 1:  # the base model is better than every checkpoint
+        return None
+    stop = tr(
+        "Next time, stop near step {step:,}, lower the learning rate or add data.", step=best_step
     )
+    advice = join_sentences([_use_best(learning), stop])
     keep_best = tr("To keep the best checkpoint, set load_best_model_at_end=True.")
     return Fix(advice, trainer=join_sentences([advice, keep_best]))
 
@@ -265,7 +269,7 @@ def forgetting(evidence: Evidence) -> Detection | None:
         join_sentences([message, same if ability.same else None]),
         Extent(first, last, len(ability.lost), ability.judged),
         "warning",
-        fix=join_sentences([describe_best(learning.checkpoints), _KEEP_ABILITY]),
+        fix=join_sentences([_use_best(learning), _KEEP_ABILITY]),
         example=probe_example(evidence.dump, fmt.GENERAL, steps, ability.lost[0][1].example_id),
     )
 
