@@ -6,6 +6,8 @@ import random
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from _ranklens.private import import_own
+
 if TYPE_CHECKING:
     from analyze.preflight.result import Preflight
 
@@ -47,8 +49,6 @@ def preflight(
     parts |= options | ({"task": task} if task else {})
     state = random.getstate()  # importing rich draws from the global generator
     try:
-        from analyze.preflight.dry_run import check_dry_run
-
-        return check_dry_run(source, parts, ignore, lang)
+        return import_own("analyze.preflight.dry_run").check_dry_run(source, parts, ignore, lang)
     finally:
         random.setstate(state)

@@ -96,7 +96,8 @@ def _answer(dump: Dump, row: dict[str, Any]) -> Answer:
         overran=not stopped
         and end is not None
         and len(ids) > end * _OVERRUN_RATIO + _OVERRUN_TOKENS,
-        repeats=_has_loop(text) and not _has_loop(reference),
+        repeats=_has_loop(text or vocabulary.decode(ids, special=True))
+        and not _has_loop(reference),
         correct=any(term_spans([text], accepted)) if accepted else None,
     )
 

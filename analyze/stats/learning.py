@@ -54,7 +54,7 @@ _MIN_ACCURACY_LOSS = 0.03  # a classifier that loses less has only become overco
 _MIN_GAIN, _MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.01, 0.025, 0.1
 # The steps that a run needs before that is judged: once it has ended, and while it goes on.
 _MIN_STEPS, _MIN_LIVE_STEPS, _MIN_PLANNED_FRACTION = 15, 100, 0.1
-_MIN_ROWS = 8
+_MIN_ROWS, _MIN_LOGGED_STEPS = 8, 40  # different batches need more steps than fixed rows
 _CHOSEN_DROP = 0.25  # in nats per token; healthy preference runs lose a little too
 _MIN_ANSWERS, _POOR_FRACTION = 3, 0.3
 _MIN_PAIRS = 16  # the margin of fewer is too often negative by chance
@@ -378,8 +378,10 @@ def _find_stall(found: Learning, logged: AnyTrend | None) -> AnyTrend | None:
     if found.is_too_short or found.metric == "reward" or main is None:
         return None
     trend = main if main.source == "probes" else logged
-    if trend is logged and (main in found.declines or (logged and logged.worsened)):
-        return None  # that is a rise, or harder batches
+    if logged and trend is logged:
+        has_risen = main in found.declines or logged.worsened  # which harder batches can explain
+        if has_risen or logged.end.last_step < _MIN_LOGGED_STEPS:
+            return None
     losses = [t for t in (*found.trends.values(), logged) if t and t.metric == "loss"]
     if trend is None or trend.start.value < _SOLVED_LOSS or any(t.improved for t in losses):
         return None

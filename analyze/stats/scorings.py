@@ -19,7 +19,7 @@ _COLUMNS = (
 )
 _IS_TARGET = pl.col("reason").ne_missing(fmt.REJECTED)
 _NEAR_TOP = 5
-_NOTABLE_PROBABILITY = 0.1
+_NOTABLE_PROBABILITY, _MIN_RAISE = 0.1, 0.02
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _up_to_stop(records: pl.DataFrame) -> pl.DataFrame:
         for labels, stops in records.select(pl.col("label_id").fill_null([]), "stop_ids").rows()
     ]
     lists = pl.col("label_logprob", *ranks.COLUMNS)
-    return records.with_columns(lists.list.head(pl.Series(ends, dtype=pl.Int64) + 1))
+    return records.with_columns(lists.list.head(pl.lit(pl.Series(ends, dtype=pl.Int64)) + 1))
 
 
 def _targets(scores: ProbeScores, *columns: str) -> pl.DataFrame:
@@ -166,7 +166,7 @@ def raised_tokens(
         .filter(pl.max_horizontal("before", "after") >= _NOTABLE_PROBABILITY)
         .group_by("token")
         .agg(pl.mean("before", "after"), count=pl.len())
-        .filter(gain >= _NOTABLE_PROBABILITY)
+        .filter(gain >= _NOTABLE_PROBABILITY, pl.col("after") - pl.col("before") >= _MIN_RAISE)
         .sort(gain.round(4), "token", descending=[True, False])
     )
     return [RaisedToken(*row) for row in tokens.head(limit).rows()]

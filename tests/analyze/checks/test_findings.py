@@ -127,7 +127,7 @@ def test_a_rate_among_the_callers_metrics_is_checked(tmp_path):
 
 def test_a_sample_of_a_long_run_finds_a_late_fault(tmp_path):
     record(tmp_path, batch=lambda t, step: step > 90 and mask_eos(t, step), steps=120)
-    diagnosis = check(tmp_path, sample=6_000)
+    diagnosis = check(tmp_path, ignore=["not-learning"], sample=6_000)  # its logits are random
     assert diagnosis.examples < diagnosis.recorded_examples / 2
     assert [(f.code, f.first_step > 90) for f in diagnosis.findings] == [("eos-masked", True)]
 
