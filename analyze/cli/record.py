@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
-from analyze.record.process import exit_like
-from analyze.record.recording import record
-from analyze.record.summary import print_summary
-from dumper import format as fmt
 from reports.locale import tr
 
 
 def _check_run_name(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
-    if name is not None and not fmt.RUN_NAME.fullmatch(name):
+    if name is None:
+        return None
+    from dumper.format import RUN_NAME
+
+    if not RUN_NAME.fullmatch(name):
         raise click.BadParameter(str(tr("use up to 100 letters, digits and _ . + = @ , -")))
     return name
 
@@ -44,7 +44,7 @@ def _check_run_name(ctx: click.Context, param: click.Parameter, name: str | None
 @click.option(
     "--top-k",
     metavar="K",
-    type=click.IntRange(1, fmt.MAX_TOP_K),
+    type=click.IntRange(1, 1_000),
     help="How many of the model's most likely tokens to keep for each target.  [default: 10]",
 )
 @click.option(
@@ -85,7 +85,7 @@ def _check_run_name(ctx: click.Context, param: click.Parameter, name: str | None
 )
 @click.option(
     "--task",
-    type=click.Choice(fmt.TASKS),
+    type=click.Choice(["causal", "seq2seq", "masked", "classification", "tagging"]),
     help="The kind of model. Needed only for a model that is not from transformers.",
 )
 @click.option(
@@ -112,6 +112,10 @@ def command(
       analyze record -o dumps -- torchrun --nproc-per-node 2 train.py
       analyze record --preflight -- llamafactory-cli train sft.yaml
     """
+    from analyze.record.process import exit_like
+    from analyze.record.recording import record
+    from analyze.record.summary import print_summary
+
     options = {name: value for name, value in given.items() if value}
     if no_probes:
         options["probes"] = False

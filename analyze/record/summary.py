@@ -67,6 +67,6 @@ def _print_verdict(path: str, run: str) -> bool:
     tell(verdict(diagnosis))
     arguments = shlex.join([shown, *(["--run", run] if len(dump.runs) > 1 else [])])
     if diagnosis.problems:
-        tell(tr("For the details, run: {command}", command=f"analyze check {arguments}"))
-    tell(tr("For the report, run: {command}", command=f"analyze report {arguments}"))
+        tell(tr("For the details, run: analyze check {arguments}", arguments=arguments))
+    tell(tr("For the report, run: analyze report {arguments}", arguments=arguments))
     return diagnosis.has_fault()
