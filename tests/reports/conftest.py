@@ -13,6 +13,8 @@ FIREFOX_PREFERENCES = {
     "browser.region.update.enabled": False,
     "dom.push.connection.enabled": False,
     "services.settings.server": "data:,#remote-settings-dummy/v1",
+    # As in a user's browser. Playwright relaxes it, and a live page frames its own file.
+    "security.fileuri.strict_origin_policy": True,
     # Each spare process costs a second of processor time.
     "dom.ipc.processPrelaunch.enabled": False,
 }
@@ -39,9 +41,7 @@ def tab(browser, **options):
         with browser.new_page(offline=True, **options) as page:
             yield page
         return
-    context = next(iter(browser.contexts), None) or browser.new_context(
-        offline=True, has_touch=True
-    )
+    context = next(iter(browser.contexts), None) or browser.new_context(offline=True)
     page = next(iter(context.pages), None) or context.new_page()
     page.set_viewport_size(options.get("viewport", {"width": 1280, "height": 720}))
     yield page

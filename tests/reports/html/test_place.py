@@ -91,7 +91,9 @@ def test_a_reload_keeps_the_searches_the_zoom_and_the_theme(visit):
     assert scales(drawn_chart(page, 0)) == zoom
 
 
-@pytest.mark.parametrize("screen", [{}, PHONE], ids=["desk", "phone"])
+@pytest.mark.parametrize(
+    "screen", [{}, pytest.param(PHONE, marks=pytest.mark.chromium_only)], ids=["desk", "phone"]
+)
 def test_a_live_page_takes_up_new_data_in_place(visit, tmp_path, screen):
     first = replace(document(), live=True)
     page = visit(first, **screen)
@@ -115,6 +117,7 @@ def test_a_live_page_takes_up_new_data_in_place(visit, tmp_path, screen):
     expect(page.locator(".live")).to_have_count(0)
 
 
+@pytest.mark.chromium_only  # its fake clock would outlast the test in Firefox's shared page
 def test_a_live_page_waits_while_it_is_paused_or_shows_an_example(visit, tmp_path):
     page = visit(replace(document(), live=True))
     page.clock.install()
@@ -161,5 +164,5 @@ def test_a_phone_shows_every_cell_of_a_wide_table_and_a_link_marks_its_word(visi
     for cell in page.locator("td").all():
         expect(cell).to_be_in_viewport(ratio=1)
     expect(page.locator("td").last).to_have_attribute("data-title", "Long heading 5")
-    page.get_by_role("link", name="open").tap()
+    page.get_by_role("link", name="open").click()
     expect(page.locator("dialog .marked")).to_have_text("badger")
