@@ -72,6 +72,7 @@ def _make_callback(class_name: str, first_event: str) -> Any:
         # transformers passes the model by name, and Lightning as the last argument.
         with _reporting_failure(kwargs.get("model", args[-1])):
             start(*args, **kwargs)
+            load("dumper.record_log").add(started=class_name)
         if callback._dumper:  # the command's logs and checkpoints stay as they were
             callback._dumper.take_metrics = lambda step: {}
 

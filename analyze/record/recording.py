@@ -23,6 +23,7 @@ class Recording:
     runs: list[tuple[str, str]]  # the dump and the name of each run, in the order of their start
     failures: list[tuple[str, str]]  # each model that could not be recorded, and why
     preflight_failed: bool
+    saw_trainer: bool
 
 
 def record(
@@ -58,6 +59,7 @@ def record(
         [(path, run) for path, run in runs if "://" in path or Path(path, run).exists()],
         [(entry["model"], entry["failure"]) for entry in entries if "failure" in entry],
         any("preflight" in entry for entry in entries),
+        any("started" in entry for entry in entries),
     )
 
 

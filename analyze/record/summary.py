@@ -22,15 +22,22 @@ def print_summary(recording: Recording) -> bool:
             )
         )
     elif not recording.runs and not recording.failures:
-        _explain_no_trainer(recording.status)
+        _explain_no_run(recording)
     has_error = [_print_verdict(path, run) for path, run in recording.runs]
     return any(has_error)
 
 
-def _explain_no_trainer(status: int) -> None:
-    if status:
-        return tell(tr("Nothing was recorded: the command ended before any trainer took a step."))
-    tell(tr("Nothing was recorded: no trainer of transformers, TRL or Lightning took a step."))
+def _explain_no_run(recording: Recording) -> None:
+    if recording.saw_trainer:
+        return tell(
+            tr(
+                "Nothing was recorded. A trainer started, but it took no step, or its batches "
+                "could not be read. See the messages above."
+            )
+        )
+    tell(tr("Nothing was recorded: no trainer of transformers, TRL or Lightning was started."))
+    if recording.status:  # the command's own error is the likely reason
+        return
     tell(tr("- For a training loop of your own, add dumper.Dumper to the loop."))
     tell(
         tr(
