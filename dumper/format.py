@@ -431,7 +431,8 @@ class Header(_Json):
     world_size: int = 1
     logit_width: int | None = None
     # class, name, parameters, trainable_parameters, dtype, parallel (data, tensor or null),
-    # attention (transformers' implementation), cache, position_table, experts, batch_norm
+    # attention (transformers' implementation), cache, position_table, experts, batch_norm,
+    # id2label (a classifier's own class names, as a list)
     model: dict[str, Any] = field(default_factory=dict)
     # class, groups (a list of settings)
     optimizer: dict[str, Any] = field(default_factory=dict)

@@ -26,6 +26,7 @@ from dumper.capture.logits import (
     logits_of,
     loss_of,
 )
+from dumper.capture.numbering import match_numbering
 from dumper.capture.ranking import Targets, check_labels, score_targets
 from dumper.capture.schedule import Schedule, SpikeDetector
 from dumper.capture.snapshot import Measurement, Snapshot, take_scalars
@@ -35,6 +36,7 @@ from dumper.probes.audit import Audit
 from dumper.probes.runner import ProbeRunner
 from dumper.training_state import TrainingState
 from dumper.vocabulary.table import SpecialIds, Vocabulary
+from dumper.writing.last_batch import LastBatch
 from dumper.writing.publisher import make_header
 from dumper.writing.storage import open_storage
 from dumper.writing.tables import Call
@@ -51,7 +53,10 @@ class Dumper:
     Args:
         path: The folder to write to, or an fsspec URL such as "s3://bucket/dumps".
         tokenizer: A transformers tokenizer or processor, a `tokenizers.Tokenizer`, a tiktoken
-            encoding, the path of a tokenizer.json, or a list of tokens in the order of their ids.
+            encoding, a SentencePiece processor, fairseq's `Dictionary`, or a list of tokens in the
+            order of their ids. Or the path of a tokenizer.json, a SentencePiece .model or .vocab
+            file, or fairseq's dict.txt. If a toolkit numbers SentencePiece's pieces in its own
+            way, pass the toolkit's vocabulary.
             Without a tokenizer, reports show token ids instead of text.
         model: The model that is trained. Needed for `probes`, `audit` and the checks of weights.
         task: "seq2seq", "causal", "masked", "classification" or "tagging". Required unless `model`
@@ -59,7 +64,8 @@ class Dumper:
         shift: Whether `logits[t]` predicts `labels[t + 1]`. By default this is measured from the
             loss of the first batch, which also overrules a wrong value.
         every: Record every so many steps. The first step and the powers of two below `every` are
-            recorded too. The loss and the learning rate are saved on every step.
+            recorded too, and the last batch if the loop still holds its logits at the end. The
+            loss and the learning rate are saved on every step.
         top_k: How many of the model's most likely tokens to keep for each target.
         ignore_index: A label that the loss ignores, such as the pad token's id. By default this is
             measured from the loss. Negative labels are always ignored.
@@ -161,6 +167,7 @@ class Dumper:
         )
         self._repeated: dict[str, bool] = {}  # by split, while probes are scored after an update
         self._step: int | None = None  # of the last training batch
+        self._last_batch: LastBatch | None = None
         if audit and self.task in fmt.CLASS_TASKS:
             reporter.warn("audit", "audit=True is ignored, because it is for language models only")
             audit = False
@@ -225,7 +232,8 @@ class Dumper:
             step: The global optimizer step. The micro-batches of one step share its number.
             batch: A mapping of `[batch, length]` tensors: "labels", and optionally "input_ids",
                 "attention_mask", "decoder_input_ids", "position_ids", "shift_labels" and
-                "loss_mask". Or a pair `(input_ids, labels)`.
+                "loss_mask". Or a pair `(input_ids, labels)`. Or a fairseq batch, with
+                "net_input", "target" and "id".
             outputs: The model's output, or its `[batch, length, vocabulary]` logits. It may be
                 None if `is_due(step)` is False.
             loss: The training loss, before it is divided for gradient accumulation. By default
@@ -275,6 +283,8 @@ class Dumper:
         rows, packed = len(labels), "position_ids" in tensors
         scalars = {**(metrics or {}), **({} if loss is None else {fmt.LOSS: loss})}
         call = Call(step, split, self._take_scalars(scalars))
+        if example_ids is None:
+            example_ids = batches.own_ids(batch)
         call.example_ids = batches.as_names("example_ids", example_ids, rows, packed)
         call.groups = batches.as_names("groups", groups, rows, packed)
         call.outcomes = batches.take_outcomes(outcomes, rows)
@@ -287,6 +297,8 @@ class Dumper:
             self._objective = batches.objective_of(outcomes)
             if self._shift_is_guessed and batches.is_pair(batch):  # y is x, already shifted
                 self._alignment.spec = replace(self._spec, shift=False)
+            if batches.is_fairseq(batch):
+                self._alignment.spec = batches.fairseq_spec(self._spec)
         if not self._alignment.is_measured and self._objective == fmt.SUPERVISED:
             self._align(tensors, logits, loss, is_model_loss)
         if not self._writer.started:
@@ -302,7 +314,10 @@ class Dumper:
         self._capture(call, tensors, logits, loss)
         self._probes.on_batch(step, split, batch, outcomes)
         if split == fmt.TRAIN:
-            self._step = step
+            self._step, self._last_batch = step, None
+            can_wait = isinstance(logits, Tensor) and not logits.is_inference() and not outcomes
+            if can_wait and not due and not call.reason and call.batch and call.kept_rows:
+                self._last_batch = LastBatch(call, logits)
             self._run_extra_passes(call, tensors, due)
         self._writer.report_to(self._reporter)
         self._check_guard(step, split)
@@ -383,6 +398,11 @@ class Dumper:
         self._writer.report_to(self._reporter)
 
     def _score_final_weights(self) -> None:
+        """Call this after the last update. It also records the last batch, if that is possible."""
+        last, self._last_batch = self._last_batch, None
+        with self._reporter.catching("capture", "record the last step"):
+            if last and (logits := last.logits()) is not None and self._can_rank(logits):
+                self._writer.add(last.ranked(logits, self._spec, self._top_k))
         if self._step is not None:
             self._score_probes(self._step, fmt.CLOSE)
         self._probes.stop()
@@ -422,6 +442,9 @@ class Dumper:
 
     def _start(self, call: Call, batch: Any, outputs: Any, logits: Any) -> None:
         """Start writing, with a header of what the first batch shows."""
+        self._alignment.spec = match_numbering(
+            self._vocabulary, batch, self._spec, logits.shape[2], self._reporter
+        )
         if self._objective != fmt.SUPERVISED:
             self._spikes = SpikeDetector(0)  # such a loss is not an NLL, and jumps all the time
         optimizer = self._state.optimizer

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import os
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -10,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from dumper.adapters.base import BaseCallback, HookedDumper
 from dumper.adapters.columns import COLUMNS
+from dumper.adapters.datasets import sample_batches
 from dumper.adapters.loss_scaling import TrainerLoss
 from dumper.capture.logits import Batch
-from dumper.capture.model import is_sharded, local_model, unwrap
+from dumper.capture.model import is_shard, is_sharded, local_model, unwrap
 from dumper.errors import CannotCapture
 from dumper.format import EVAL, GRAD_NORM, TRAIN
 
@@ -44,7 +48,8 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
         group_column: The key of the batch with each example's group, such as its data source or
             language. The report then shows metrics for each group.
         eval_examples: How many examples of each validation run to record, in each process.
-        **options: Any option of `Dumper`, such as `every=100`, `probes` or `on_fault="stop"`.
+        **options: Any option of `Dumper`, such as `every=100`, `probes=False` or
+            `on_fault="stop"`.
             `model` is the submodule that returns the logits: by default the only transformers
             model, or else the only child with trainable parameters. A model that is not from
             transformers needs `task`: "causal", "seq2seq", "masked", "classification" or "tagging".
@@ -72,14 +77,18 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
         self._batch: Any = None
         self._sharded = False
         self._logged = 0
+        self._eval_losses: dict[str, list[tuple[Tensor, int]]] = {}  # with their batch sizes
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Start recording."""
         self._close()
         holders = (pl_module, getattr(trainer, "datamodule", None))
         tokenizers = (getattr(holder, "tokenizer", None) for holder in holders)
+        planned = trainer.estimated_stepping_batches
+        max_steps = int(planned) if 0 < planned < math.inf else None
         settings = {
             "trainer": "Lightning",
+            "max_steps": max_steps,
             "gradient_accumulation_steps": trainer.accumulate_grad_batches,
             "max_grad_norm": trainer.gradient_clip_val,
             "precision": trainer.precision,
@@ -95,11 +104,17 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
         self._start(model, found)
         self._logged = trainer.global_step
         self._sharded = is_sharded(trainer.strategy.model)
+        if self._dumper:
+            self._plan(self._dumper, trainer, pl_module, max_steps)
+            if "save_checkpoint" not in vars(trainer):  # no hook is told a checkpoint's path
+                trainer.save_checkpoint = functools.partial(self._save, trainer)  # type: ignore[method-assign]
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        """Capture the coming forward pass."""
+        """Score the default probes if they are due, and capture the coming forward pass."""
+        if self._dumper:
+            self._dumper.begin_step(trainer.global_step + 1, _may_stop_early(trainer, batch_idx))
         self._begin(trainer.global_step + 1, TRAIN, batch)
 
     def on_before_backward(
@@ -148,17 +163,38 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
         dataloader_idx: int = 0,
     ) -> None:
         """Capture the coming forward pass."""
-        split = f"{EVAL}_{dataloader_idx}" if dataloader_idx else EVAL
+        split = _eval_split(dataloader_idx)
         if self._dumper and batch_idx == 0:
             self._dumper.begin_evaluation(trainer.global_step, split)
         self._begin(trainer.global_step, split, batch)
 
     def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *args: Any, **kwargs: Any
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         """Record the batch."""
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        self._finish(loss if isinstance(loss, Tensor) and loss.ndim == 0 else None)
+        loss = loss if isinstance(loss, Tensor) and loss.ndim == 0 else None
+        if self._dumper and loss is not None:
+            parts = tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
+            rows = next((len(part) for part in parts if isinstance(part, Tensor) and part.ndim), 1)
+            self._eval_losses.setdefault(_eval_split(dataloader_idx), []).append((loss, rows))
+        self._finish(loss)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Record the mean loss over this process's part of each validation set."""
+        losses, self._eval_losses = self._eval_losses, {}
+        for split, batches in losses.items():
+            samples = sum(rows for _, rows in batches)
+            mean = sum(float(loss) * rows for loss, rows in batches) / max(samples, 1)
+            metrics = {f"{split}_loss": mean, f"{split}_samples": samples}
+            if self._dumper:
+                self._dumper.log_evaluation(trainer.global_step, split, metrics)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Write everything and stop recording."""
@@ -169,6 +205,30 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
     def on_exception(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         """Write everything and stop recording."""
         self._close(abrupt=True)
+
+    def _plan(
+        self, dumper: HookedDumper, trainer: Trainer, module: LightningModule, max_steps: int | None
+    ) -> None:
+        def read(loaders: Any, tokenizer: Any) -> list[Mapping[str, Any]]:
+            loader = tree_leaves(loaders)[0]
+            apart = [trainer, *module.modules()]
+            return sample_batches([loader.dataset], collated(loader), tokenizer, apart)
+
+        def collated(loader: Any) -> Callable[[list[Any]], Any]:
+            return lambda rows: (self._to_batch or dict)(loader.collate_fn(rows))
+
+        # A submodule of a sharded LightningModule cannot be run without its parent.
+        if self._sharded and any(map(is_shard, module.parameters())):
+            dumper.skip_probes("sharded")
+        loaders = {TRAIN: trainer.train_dataloader, EVAL: trainer.val_dataloaders}
+        with trainer.precision_plugin.forward_context():
+            dumper.plan(max_steps, {s: functools.partial(read, loaders[s]) for s in loaders})
+
+    def _save(self, trainer: Trainer, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        type(trainer).save_checkpoint(trainer, filepath, *args, **kwargs)
+        # A checkpoint that is saved because of an exception must not delay the exit.
+        if self._dumper and not trainer.interrupted:
+            self._dumper.checkpoint(trainer.global_step, filepath)
 
     def _log_metrics(self, trainer: Trainer, dumper: HookedDumper) -> None:
         """Call the loggers directly: `self.log` would send the numbers to the device and back."""
@@ -216,6 +276,18 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
         dumper.end_batch(
             batch, lambda _: None if loss is None else TrainerLoss(loss), *map(names.get, COLUMNS)
         )
+
+
+def _eval_split(dataloader_idx: int) -> str:
+    return f"{EVAL}_{dataloader_idx}" if dataloader_idx else EVAL
+
+
+def _may_stop_early(trainer: Trainer, batch_idx: int) -> bool:
+    """Whether a validation follows this step that could use up early stopping's patience."""
+    if not any(stop.wait_count + 1 >= stop.patience for stop in trainer.early_stopping_callbacks):
+        return False
+    interval = trainer.val_check_batch or trainer.num_training_batches
+    return interval - batch_idx % interval <= trainer.accumulate_grad_batches
 
 
 def _scaler(trainer: Trainer) -> Any:

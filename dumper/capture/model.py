@@ -129,6 +129,7 @@ def describe(model: Any, outputs: Any, arguments: Any, partitioned: bool) -> dic
         "dtype": str(parameters[0].dtype).removeprefix("torch.") if parameters else None,
         "parallel": _parallelism(model, inner, parameters) or ("data" if partitioned else None),
         "attention": getattr(getattr(inner, "config", None), "_attn_implementation", None),
+        "id2label": class_names(inner),
         "position_table": _counts_padding(inner),
         "experts": any(_EXPERTS.search(type(module).__name__) for module in model.modules()),
         "batch_norm": any(isinstance(module, _BatchNorm) for module in model.modules()),

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,7 +53,6 @@ class DefaultProbes:
 
     Attributes:
         examples: The probes so far. Later batches can add to them.
-        has_other_inputs: Whether training batches were left out because they hold more than ids.
     """
 
     def __init__(self, model: nn.Module, tokenizer: Any, spec: LabelSpec, top_k: int) -> None:
@@ -65,18 +64,17 @@ class DefaultProbes:
         self._width = getattr(unwrap(model).config.get_text_config(), "vocab_size", 1)
         self._fraction = 1.0  # of the usual size of a pass
         self.examples: list[Example] = []
-        self.has_other_inputs = False
 
     def wants(self, split: str) -> bool:
         """Whether this split needs more batches."""
         return not self._sources[split].is_complete
 
-    def add(self, split: str, batch: Mapping[str, Any], chosen: Any = None) -> None:
-        """Keep a batch to take examples from. This waits for no device."""
+    def add(self, split: str, batch: Mapping[str, Any], chosen: Any = None) -> bool:
+        """Keep a batch, without waiting for its device. Return False if it holds more than ids."""
         source = self._sources[split]
         if has_other_inputs(batch):
-            self.has_other_inputs = source.is_complete = True
-            return
+            source.is_complete = True
+            return False
         tensors = read_batch(batch, self._spec.task)
         if isinstance(types := batch.get("token_type_ids"), Tensor):
             tensors["token_type_ids"] = types
@@ -85,6 +83,7 @@ class DefaultProbes:
         source.batches.append(Snapshot(tensors))
         source.rows += len(tensors["input_ids"]) / (1 if chosen is None else 2)
         source.is_complete = source.rows >= ROWS
+        return True
 
     def add_all(self, split: str, batches: Iterable[Mapping[str, Any]]) -> None:
         """Take a split's examples from these batches alone, unless that gives none."""
@@ -92,7 +91,7 @@ class DefaultProbes:
             self.add(split, batch, batch.get("chosen"))
             if not self.wants(split):
                 break
-        self._sources[split].is_complete |= bool(self._sources[split].batches)
+        self._sources[split].is_complete = bool(self._sources[split].batches)
 
     def use(self, spec: LabelSpec) -> bool:
         """Read the labels as the loss does. Return whether the examples have to be chosen again."""
@@ -104,20 +103,28 @@ class DefaultProbes:
             self.examples, self._seen, self._is_pretrained = [], set(), None
         return changed
 
-    def choose(self, is_resumed: bool) -> None:
+    def restore(self, rows: list[Row]) -> None:
+        """Continue with the probes of these rows, which were written before a restart."""
+        names = [item.name for item in fields(Example) if item.name != "rejected"]
+        self.examples = [
+            Example(rejected=row["reason"] == fmt.REJECTED, **{name: row[name] for name in names})
+            for row in {(row["split"], row["example_id"]): row for row in rows}.values()
+        ]
+        self._is_pretrained = any(example.split == fmt.GENERAL for example in self.examples)
+        for split in {example.split for example in self.examples}:
+            self._sources[split] = _Source(is_complete=True)
+
+    def choose(self) -> None:
         """Add the examples of the batches that are new, and at first the general prompts."""
         with keeping_settings(self._tokenizer):
             for split, source in self._sources.items():
                 found = list(self._new_examples(split, source))
                 self._extend(split, False, found, 1.0)
                 self._extend(split, True, found, 0.5)
-            if self._is_pretrained is None and self._spec.task == "causal":
-                # After a restart, a model that is trained from scratch has learned too.
-                if is_resumed and not getattr(unwrap(self._model), "name_or_path", ""):
-                    self._is_pretrained = False
-                elif not any(example.split == fmt.GENERAL for example in self.examples):
-                    trained = [example for example in self.examples if example.split == fmt.TRAIN]
-                    self.examples += self._prompts.general(trained)
+            is_first = all(example.split != fmt.GENERAL for example in self.examples)
+            if is_first and self._is_pretrained is None and self._spec.task == "causal":
+                trained = [example for example in self.examples if example.split == fmt.TRAIN]
+                self.examples += self._prompts.general(trained)
 
     def _new_examples(self, split: str, source: _Source) -> Iterator[Example]:
         for snapshot in source.batches:
@@ -153,6 +160,10 @@ class DefaultProbes:
             return model.prepare_decoder_input_ids_from_labels(labels=given)[0].tolist()
         start, pad = model.config.decoder_start_token_id, model.config.pad_token_id
         return [start, *(pad if label < 0 else label for label in labels[:-1])]
+
+    def try_one(self, examples: Sequence[Example], device: torch.device) -> None:
+        """Run the model on the first of these examples, to see whether that raises."""
+        self._score(Passes(self._model, self._spec, self._top_k, device), examples[:1])
 
     def score(self, examples: Sequence[Example], device: torch.device) -> list[Row]:
         """Score some of the `examples`. A model that is not pretrained gets no general prompts."""

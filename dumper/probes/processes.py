@@ -16,11 +16,12 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dumper.capture.model import is_shard
+from dumper.capture.model import unwrap
 
 # How long a process waits for the others, which may not be recording.
 VOTE_SECONDS = 30.0
-_DONE, _FAILED = 0, -1
+# What a process reports in place of the number of a module.
+_DONE, _FAILED, _ROOT = 0, -1, -2
 
 
 class Unsafe(Exception):
@@ -43,6 +44,8 @@ class WithoutCollectives(TorchDispatchMode):
 
 def can_run_together(model: nn.Module) -> bool:
     """Whether ZeRO-3 shards this model, or FSDP2 with this model as its root."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return False
     weights = list(model.parameters())
     meshes = [weight.device_mesh for weight in weights if hasattr(weight, "device_mesh")]
     if any(mesh.size() != dist.get_world_size() for mesh in meshes):
@@ -78,11 +81,11 @@ def from_first_process(value: Any) -> Any:
 
 
 @contextmanager
-def in_lockstep(model: nn.Module, device: torch.device) -> Iterator[None]:
+def in_lockstep(model: nn.Module, device: torch.device, between_steps: bool) -> Iterator[None]:
     """A context in which all processes run a sharded model, and an error in one stops them all.
 
     Before a module gathers its weights, the processes check that all of them have reached that
-    module. A process that fails says so at the check that the others are waiting in.
+    module. A process that fails says so in the check that the others are waiting in.
     """
     has_stopped = False
 
@@ -92,13 +95,28 @@ def in_lockstep(model: nn.Module, device: torch.device) -> Iterator[None]:
         dist.all_reduce(places, dist.ReduceOp.MAX)
         highest, lowest = places.tolist()
         if has_stopped := place != _FAILED and highest != -lowest:
-            raise Unsafe("the probes failed in another process")
+            raise RuntimeError("they failed in another process")
+
+    def gather_root(*_: Any) -> None:
+        check(_ROOT)
+        model.unshard()  # type: ignore[operator]
 
     with ExitStack() as stack:
+        if _is_fsdp2(model) and between_steps:  # a forward pass leaves the root's weights gathered
+            stack.callback(model.reshard)  # type: ignore[arg-type]
+        if _is_fsdp2(model) and unwrap(model) is not model:  # PEFT generates with the inner model
+            stack.enter_context(unwrap(model).register_forward_pre_hook(gather_root))
         for place, module in enumerate(model.modules(), 1):
-            if _is_fsdp2(module) or any(map(_is_zero3, module.parameters(recurse=False))):
+            own = module.parameters(recurse=False)
+            if _is_fsdp2(module) or any(hasattr(weight, "ds_id") for weight in own):
                 hook = partial(check, place)
                 stack.enter_context(module.register_forward_pre_hook(hook, prepend=True))
+            # FSDP has to see the end of a forward pass, even of one that raises.
+            for key, hook in module._forward_hooks.items():
+                always = module._forward_hooks_always_called
+                if ".fsdp." in getattr(hook, "__module__", "") and key not in always:
+                    always[key] = True
+                    stack.callback(always.pop, key)
         try:
             yield
             check(_DONE)
@@ -106,7 +124,3 @@ def in_lockstep(model: nn.Module, device: torch.device) -> Iterator[None]:
             if not has_stopped:
                 check(_FAILED)
             raise
-
-
-def _is_zero3(weight: nn.Parameter) -> bool:
-    return hasattr(weight, "ds_id") and is_shard(weight)

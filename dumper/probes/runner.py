@@ -50,6 +50,8 @@ class ProbeRunner:
     ) -> None:
         self._writer, self._reporter = writer, reporter
         self._model = models.local_model(model) if isinstance(model, nn.Module) else model
+        if type(self._model).__name__ == "DeepSpeedEngine":  # only ZeRO-3 shards the module in it
+            self._model = self._model.module
         tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
         self._custom = self._defaults = None
         if probes is not None and not isinstance(probes, bool):
@@ -65,9 +67,12 @@ class ProbeRunner:
         self.last_step: int | None = None
         self._autocast: dict[str, torch.dtype | None] = {}
         self._is_sharded: bool | None = None
+        self._needs_batch = self._has_run_alone = False
+        self._in_step = False  # between a forward pass and its backward pass
         self._missed_votes: set[str] = set()
         self._weights = (-1, False)  # the step of the last scoring, and whether it was the base
         self._scored: set[tuple[str, str]] = set()  # with those weights
+        self._start_rows: list[Row] | None = None  # held back while the run may be a restart
         self._has_new_rows = False
         self._step_tokens = 0
         self._gap: int | None = None
@@ -77,10 +82,11 @@ class ProbeRunner:
         """Take a trainer's batches for each split. Call this under the autocast of training."""
         self._note_autocast()
         for split, batches in datasets.items():
-            if self._defaults and process_identity()[0] == 0:
+            if self._defaults:
                 # The first batches of training are used if a dataset cannot be read this way.
                 with suppress(Exception):
                     self._defaults.add_all(split, batches())
+                self._needs_batch |= split == fmt.TRAIN and self._defaults.wants(split)
 
     def use(self, spec: LabelSpec) -> None:
         """Encode the probes again if the loss reads labels differently than expected."""
@@ -89,12 +95,19 @@ class ProbeRunner:
         if self._defaults and self._defaults.use(spec) and self._step == self._first_step:
             self._pending = [item for item in self._pending if item.kind != "probes"]
             self._scored, self._has_new_rows = set(), True
+            self._start_rows = self._start_rows and []
 
     def before_step(self, step: int) -> None:
-        """Call this for each training batch, before or after its forward pass."""
+        """A trainer calls this between steps, when there is more memory than in `on_batch`."""
+        self._in_step = False
+        if self._step >= 0 or not self._needs_batch:
+            self._begin(step)
+
+    def _begin(self, step: int) -> None:
         previous, self._step = self._step, step
         if previous < 0:
             self._first_step = step
+            self._start_rows = [] if step > 1 and process_identity()[0] == 0 else None
             self._note_autocast()
         # Whether there are new rows may differ between processes.
         has_new_rows = self._has_new_rows and not self._is_sharded
@@ -108,11 +121,12 @@ class ProbeRunner:
         """Call this for each batch that is recorded, after its forward pass."""
         is_train = split == fmt.TRAIN
         if self._defaults and (is_train or split.startswith((fmt.EVAL, "val", "dev"))):
-            self._collect(
-                self._defaults, step, fmt.TRAIN if is_train else fmt.EVAL, batch, outcomes
-            )
+            with self._stopping_on_error():
+                own_split = fmt.TRAIN if is_train else fmt.EVAL
+                self._collect(self._defaults, step, own_split, batch, outcomes)
         if is_train:
-            self.before_step(step)
+            self._in_step = True
+            self._begin(step)
             self._send()
 
     def on_recorded_step(self, step: int, record: Callable[..., None]) -> None:
@@ -126,6 +140,7 @@ class ProbeRunner:
         """Score all probes with the weights of a checkpoint, or the final weights."""
         if self._step < 0 or step < self._step:
             return
+        self._in_step = False
         self._score_defaults(step, moment, generates=True)
         if self._custom and (step > self._custom_step or not self._is_custom_final):
             self._score_custom(step, moment, record)
@@ -154,16 +169,15 @@ class ProbeRunner:
         self, defaults: DefaultProbes, step: int, split: str, batch: Any, outcomes: Any
     ) -> None:
         batch = batch if hasattr(batch, "keys") else {"input_ids": batch[0], "labels": batch[1]}
-        if split == fmt.TRAIN and self._step in (-1, self._first_step):
-            self._step_tokens += torch.as_tensor(batch.get("input_ids", 0)).numel()
+        is_first = split == fmt.TRAIN and self._first_step in (-1, step)
+        if is_first and batch.get("input_ids") is not None:
+            self._step_tokens += torch.as_tensor(batch["input_ids"]).numel()
         chosen = (outcomes or {}).get("chosen")
         # An answer that was sampled for a reward is no example of what the model should say.
         if defaults.wants(split) and (outcomes is None or chosen is not None):
-            with self._stopping_on_error():
-                defaults.add(split, batch, chosen)
-            if defaults.has_other_inputs and split == fmt.TRAIN:
+            if not defaults.add(split, batch, chosen) and split == fmt.TRAIN:
                 self._note("inputs")
-            self._has_new_rows |= split == fmt.EVAL or self._step in (-1, self._first_step)
+            self._has_new_rows |= split == fmt.EVAL or is_first
 
     def _is_due(self, step: int) -> bool:
         """Whether to score between checkpoints. Only step numbers decide, so processes agree."""
@@ -193,13 +207,19 @@ class ProbeRunner:
         rows: list[Row] = []
         with self._stopping_on_error():
             with self._running(autocast=False):
-                defaults.choose(is_resumed=self._first_step > 1)
+                if self._start_rows is not None and moment != fmt.START:
+                    self._settle_start(defaults)
+                defaults.choose()
             if self._is_sharded:
                 shared = defaults.examples, self._step_tokens
                 defaults.examples, self._step_tokens = processes.from_first_process(shared)
             self._gap = self._choose_gap(defaults)
             new = [e for e in defaults.examples if (e.split, e.example_id) not in self._scored]
             new = [example for example in new if generates or example.split != fmt.GENERAL]
+            if processes.is_distributed() and not self._is_sharded and not self._has_run_alone:
+                with processes.WithoutCollectives():  # this is slow, so it is tried once
+                    self._in_less_memory(defaults, partial(defaults.try_one, new))
+                self._has_run_alone = bool(new)
             rows = self._in_less_memory(defaults, partial(defaults.score, new))
             if generates:
                 self._in_less_memory(defaults, partial(defaults.generate, rows))
@@ -207,7 +227,19 @@ class ProbeRunner:
         self._scored.update((row["split"], row["example_id"]) for row in rows)
         if rows and process_identity()[0] == 0:
             rows = [row | {"moment": moment, "micro_batch": n} for n, row in enumerate(rows, first)]
-            self._pending.append(Measurement("probes", step, None, lambda: rows))
+            if moment == fmt.START and self._start_rows is not None:
+                self._start_rows += rows
+            else:
+                self._pending.append(Measurement("probes", step, None, lambda: rows))
+
+    def _settle_start(self, defaults: DefaultProbes) -> None:
+        """Whether a late first step was a restart is known by now. If so, keep to its probes."""
+        rows, self._start_rows = self._start_rows or [], None
+        if earlier := self._writer.earlier_probes():
+            defaults.restore(earlier)
+            known = {(row["split"], row["example_id"]) for row in earlier}
+            rows = [row for row in rows if (row["split"], row["example_id"]) in known]
+        self._pending.append(Measurement("probes", self._first_step - 1, None, lambda: rows))
 
     def _in_less_memory(self, defaults: DefaultProbes, work: Callable[[torch.device], Any]) -> Any:
         """Do the work, and again in smaller passes while it runs out of memory."""
@@ -243,7 +275,7 @@ class ProbeRunner:
             self._custom_step = step
             with (
                 self._reporter.catching("probes", f"score the probes at step {step}"),
-                self._running(autocast=occasion != "step"),
+                self._running(autocast=not self._in_step),
             ):
                 custom.run(partial(record, step), self._device)
 
@@ -252,7 +284,7 @@ class ProbeRunner:
         is_first = self._is_sharded is None
         if is_first:
             self._is_sharded = models.is_sharded(self._model)
-            is_shared = processes.is_distributed() and processes.can_run_together(self._model)
+            is_shared = processes.can_run_together(self._model)
             if models.is_tensor_parallel(self._model) or (self._is_sharded and not is_shared):
                 self.stop("sharded")
                 return False
@@ -269,9 +301,9 @@ class ProbeRunner:
         """A context in which the model runs in eval mode, in the precision of training."""
         with ExitStack() as stack:
             if self._is_sharded:
-                stack.enter_context(processes.in_lockstep(self._model, self._device))
-            elif processes.is_distributed():
-                stack.enter_context(processes.WithoutCollectives())
+                stack.enter_context(
+                    processes.in_lockstep(self._model, self._device, not self._in_step)
+                )
             stack.enter_context(isolated(self._model, dropout=False))
             for kind, dtype in self._autocast.items() if autocast else ():
                 stack.enter_context(torch.autocast(kind, dtype, dtype is not None, False))
@@ -279,7 +311,10 @@ class ProbeRunner:
 
     @property
     def _device(self) -> torch.device:
-        return next(self._model.parameters()).device
+        """Where the inputs go. Weights that are offloaded are somewhere else."""
+        weight = next(weight for weight in self._model.parameters() if not weight.is_meta)
+        mesh = getattr(weight, "device_mesh", None)
+        return weight.device if mesh is None else torch.device(mesh.device_type)
 
     def _note_autocast(self) -> None:
         if not self._autocast and (self._defaults or self._custom):

@@ -282,6 +282,15 @@ def _early_steps(storage: FsspecStorage, run: str) -> list[int]:
     return [row["step"] for row in rows if row.get("row_hashes") and row["split"] == TRAIN]
 
 
+def earlier_probes(storage: FsspecStorage, folder: WriterFolder) -> list[dict[str, Any]]:
+    """Rows of the probes table from before a restart, with each default probe at least once."""
+    earlier = sorted(w for w in _writers(storage, folder.run) if w.attempt < folder.writer.attempt)
+    listed = (sorted(_files_in(storage, f"{folder.run}/{writer}")) for writer in earlier)
+    files = [file for found in listed for file in found if file[1].kind == "probes"]
+    # The first scoring has the general prompts, and the last ones have the rows that came later.
+    return _rows(storage, files[:1] + files[1:][-2:])
+
+
 def has_reached(storage: FsspecStorage, step: int, process: int) -> bool:
     """Whether `process` has written `step`, or a later step, in any run of `storage`."""
     files = (file for run in storage.list() for _, file in _files(storage, run, process))

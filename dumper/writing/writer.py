@@ -18,7 +18,7 @@ from dumper.errors import Reporter
 from dumper.format import LOSS, RUN_NAME, SPIKE, TRAIN, TRAINING_SPLITS, Header
 from dumper.writing.buffers import RecordBuffer, StepBuffer, TableBuffer
 from dumper.writing.publisher import Publisher
-from dumper.writing.runs import WriterFolder, process_identity
+from dumper.writing.runs import WriterFolder, earlier_probes, process_identity
 from dumper.writing.shutdown import flush_at_exit
 from dumper.writing.storage import FsspecStorage
 from dumper.writing.tables import Call, measured_table, outcomes_table, records_table, steps_row
@@ -94,6 +94,12 @@ class Writer:
     def is_forked_copy(self) -> bool:
         """True in a forked child, such as a data loader's worker, which has no writer thread."""
         return self.started and os.getpid() != self._pid
+
+    def earlier_probes(self) -> list[dict[str, Any]]:
+        """Rows of the probes table that were written before this run was restarted."""
+        if self.started and not self.folder:
+            self.flush()  # it chooses the run
+        return earlier_probes(self.storage, self.folder) if self.folder else []
 
     def outage(self, seconds: float) -> str | None:
         """Why nothing is written, if writing has ended or has been failing for this long."""

@@ -10,11 +10,12 @@ import deepspeed
 import torch
 import torch.distributed as dist
 
-from dumper import Dumper, DumperCallback, DumperWarning
+from dumper import Dumper, DumperCallback, DumperWarning, Probes
 from dumper.capture.snapshot import local_shard
 from tests.dumper.adapters import helpers as h
 
 STEPS = 6
+PROBES = Probes([("w1 w2", " w3")], generate=True, max_new_tokens=3)
 
 
 def zero(stage, **more):
@@ -24,14 +25,22 @@ def zero(stage, **more):
     return {"zero_optimization": {"stage": stage, **small}, **more}
 
 
-def loop(stage, folder, path, rate=0.01):
+def fail(module, args):
+    if not module.training and dist.get_rank() == 1:
+        raise torch.OutOfMemoryError("out of memory")
+
+
+def loop(stage, folder, path, rate=0.01, probes_fail=False):
     model = h.causal().train()
+    if probes_fail:
+        model.model.layers[0].mlp.act_fn.register_forward_pre_hook(fail)
     engine, optimizer, _, _ = deepspeed.initialize(
         model=model,
         optimizer=torch.optim.AdamW(model.parameters(), lr=rate),
         config=zero(stage, train_micro_batch_size_per_gpu=4),
     )
-    dump = path and Dumper(path, h.tokenizer(), model=engine, optimizer=optimizer, every=1)
+    options = {"every": 1, "probes": None if probes_fail else PROBES}
+    dump = path and Dumper(path, h.tokenizer(), model=engine, optimizer=optimizer, **options)
     losses = []
     for step, batch in enumerate(h.batches("causal", STEPS, seed=dist.get_rank()), 1):
         outputs = engine(**batch)
@@ -40,6 +49,8 @@ def loop(stage, folder, path, rate=0.01):
         engine.backward(outputs.loss)
         engine.step()
         losses.append(outputs.loss.item())
+        if dump and step == 3:
+            dump.checkpoint(step, "saved")
     if dump:
         dump.close()
     return model, losses
@@ -60,6 +71,7 @@ LOOPS = {
     "loop-2": partial(loop, 2),
     "loop-3": partial(loop, 3),
     "frozen-3": partial(loop, 3, rate=1e-30),
+    "failing-3": partial(loop, 3, probes_fail=True),
 }
 TRAINERS = {
     "trainer-2": partial(trainer, 2, False),

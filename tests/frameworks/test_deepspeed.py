@@ -32,7 +32,7 @@ def faults(path):
 def test_ranks_belong_to_the_loss_and_weights_are_identical(folder, name):
     results = [json.loads(file.read_text()) for file in sorted(folder.glob(f"{name}.*.json"))]
     assert len(results) == (2 if "loop" in name else 1)
-    tokens = analyze.load(folder / name).tokens.collect()
+    tokens = analyze.load(folder / name).tokens.filter(split="train").collect()
     for process, result in enumerate(results):
         assert (result["identical"], result["warnings"]) == (True, [])
         nll = tokens.filter(process=process).group_by("step").agg(-pl.mean("label_logprob"))
@@ -51,6 +51,19 @@ def test_the_header_counts_the_whole_model(folder, name):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_run_raises_no_alarm(folder, name):
     assert faults(folder / name) == []
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_default_probes_are_scored_with_the_whole_model(folder, name):
+    found = h.probes(folder / name)
+    assert [scores.step for scores in found] == ([0, 3, 6] if "loop" in name else [0, 6])
+    h.assert_scored_by(h.causal(tie_word_embeddings="tied" in name), found[0].records)
+
+
+def test_probes_that_fail_in_one_process_stop_in_both(folder):
+    for file in ("failing-3.0.json", "failing-3.1.json"):
+        assert json.loads((folder / file).read_text())["identical"]
+    assert h.skipped_probes(folder / "failing-3") == {"memory", "failed"}
 
 
 def test_weights_that_stand_still_are_found_in_their_shards(folder):

@@ -4,7 +4,9 @@ import json
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
+import peft
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
@@ -12,20 +14,36 @@ from torch.distributed.fsdp import fully_shard
 
 from dumper import Dumper, DumperCallback, DumperWarning, Probes
 from dumper.capture.snapshot import local_shard
+from dumper.probes import processes
 from tests.dumper.adapters import helpers as h
 
 PROBES = Probes([("w1 w2", " w3")], generate=True, max_new_tokens=2)
 
 
-def sharded(head="root"):
-    model, mesh = h.causal(), init_device_mesh("cpu", (2,))
-    fully_shard(model.model.layers[0], mesh=mesh)
+def short_wait_at(moment):
+    """Only the vote that one process holds alone is cut short, so timing decides nothing."""
+    vote = processes.vote
+
+    def voted(occasion):
+        with mock.patch.object(processes, "VOTE_SECONDS", 0.1 if moment in occasion else 600):
+            return vote(occasion)
+
+    return mock.patch.object(processes, "vote", voted)
+
+
+def sharded(head="root", lora=False):
+    model, mesh = h.causal(num_hidden_layers=2), init_device_mesh("cpu", (2,))
+    layers = model.model.layers
+    if lora:
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"))
+    for layer in layers:
+        fully_shard(layer, mesh=mesh)
     if head == "own":
         fully_shard(model.lm_head, mesh=mesh)
     return fully_shard(model, mesh=mesh, reshard_after_forward=True)
 
 
-def loop(wrap, path, **options):
+def loop(wrap, path, saving=(0, 1), **options):
     model = wrap().train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
     dump = path and Dumper(path, h.tokenizer(), model=model, optimizer=optimizer, **options)
@@ -38,6 +56,8 @@ def loop(wrap, path, **options):
         optimizer.step()
         optimizer.zero_grad()
         losses.append(outputs.loss.item())
+        if dump and step == 2 and dist.get_rank() in saving:
+            dump.checkpoint(step, "saved")
     if dump:
         dump.close()
     return model, losses
@@ -54,6 +74,39 @@ def ddp_loop_on_one_process(folder, path):
 
 def fsdp_loop(folder, path):
     return loop(sharded, path, every=1, probes=PROBES)
+
+
+def fsdp_lora_loop(folder, path):
+    return loop(lambda: sharded(lora=True), path, probes=PROBES)
+
+
+def fsdp_loop_saved_by_one_process(folder, path):
+    with short_wait_at("update"):
+        return loop(sharded, path, saving=(0,))
+
+
+def fsdp_loop_failing_in_one_process(folder, path):
+    def fail(module, args):
+        if not module.training and dist.get_rank() == 1:
+            raise torch.OutOfMemoryError("out of memory")
+
+    def wrap():
+        model = sharded()
+        model.model.layers[0].mlp.register_forward_pre_hook(fail)
+        return model
+
+    return loop(wrap, path)
+
+
+def loop_with_a_collective_in_the_model(folder, path):
+    """As in sequence parallelism. Process 0 would wait for ever if it ran the model alone."""
+
+    def wrap():
+        model = h.causal()
+        model.model.norm.register_forward_hook(lambda *_: dist.all_reduce(torch.zeros(1)))
+        return model
+
+    return loop(wrap, path)
 
 
 def ddp_trainer(folder, path, task="causal", **settings):
@@ -82,7 +135,8 @@ def fsdp_sft(folder, path, head="root", recording=(0, 1)):
 
 
 def fsdp_sft_on_one_process(folder, path):
-    return fsdp_sft(folder, path, recording=(0,))
+    with short_wait_at("start"):
+        return fsdp_sft(folder, path, recording=(0,))
 
 
 def fsdp_sft_sharded_head(folder, path):
@@ -92,11 +146,14 @@ def fsdp_sft_sharded_head(folder, path):
 SCENARIOS = [
     *(ddp_loop_on_one_process, fsdp_loop, ddp_accumulating, ddp_seq2seq),
     *(fsdp_sft, fsdp_sft_on_one_process, fsdp_sft_sharded_head),
+    *(fsdp_lora_loop, fsdp_loop_saved_by_one_process, fsdp_loop_failing_in_one_process),
+    loop_with_a_collective_in_the_model,
 ]
 
 
 def main(folder):
     dist.init_process_group("gloo")
+    processes.VOTE_SECONDS = 600
     results = {}
     for scenario in SCENARIOS:
         plain, losses = scenario(folder, None)

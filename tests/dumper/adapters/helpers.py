@@ -11,6 +11,7 @@ from datasets import Dataset
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import analyze
+from analyze.dump.probes import read_probes
 
 SPECIAL = ["<pad>", "</s>", "<unk>", "<mask>", "<s>"]
 WORDS = [f"w{number}" for number in range(43)]
@@ -148,6 +149,27 @@ def logged(trainer, name="loss"):
 def records(path, split="train"):
     frame = analyze.load(path).records.filter(split=split).collect()
     return frame.sort("step", "process", "micro_batch", "row", "offset")
+
+
+def probes(path):
+    return read_probes(analyze.load(path))
+
+
+def skipped_probes(path):
+    return {why for frame in analyze.load(path).read("skipped_probes") for why in frame["reason"]}
+
+
+def assert_scored_by(model, rows):
+    """Each default probe has the loss that the model itself computes for it."""
+    assert len(rows)
+    for row in rows.iter_rows(named=True):
+        names = ("input_ids", "labels", "decoder_input_ids", "token_type_ids")
+        with torch.no_grad():
+            output = model.eval()(
+                **{name: torch.tensor([row[name]]) for name in names if row[name]}
+            )
+        nll = -torch.tensor(row["label_logprob"]).mean()
+        torch.testing.assert_close(nll, output.loss, rtol=1e-5, atol=1e-5)
 
 
 def micro_batches(path, split="train"):

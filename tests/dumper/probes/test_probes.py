@@ -59,7 +59,7 @@ def test_weights_buffers_modes_and_random_state_are_restored(dump, precision):
     probed = train(h.batches("causal", 2, seed=5))
     h.assert_same_weights(train(None), probed)
     assert [part.training for part in (probed, probed.norm, probed.frozen)] == [True, True, False]
-    assert h.records(dump / "True", "probe")["step"].to_list() == [1] * 8 + [2] * 8
+    assert h.records(dump / "True", "probe")["step"].to_list() == [1] * 8 + [2] * 8 + [3] * 8
 
 
 def test_eval_mode_is_exact_and_train_mode_has_dropout(dump):
