@@ -24,6 +24,7 @@ _COMMANDS = (
     "suspects",
     "clean",
     "synonyms",
+    "glossary",
     "substitutes",
     "augment",
     "soft-labels",

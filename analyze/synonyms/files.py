@@ -25,6 +25,7 @@ SUFFIXES = {".tsv": "tsv", ".jsonl": "jsonl", ".txt": "solr", ".solr": "solr"}
 _COLUMNS = (
     "word", "synonym", "score", "support", "trusted", "same_source", "word_count", "synonym_count",
 )  # fmt: skip
+_ADDED = ("field", "abbreviation", "language", "evidence", "why")  # after the examples
 _YES = ("true", "1", "yes", "y", "是", "wahr", "vrai")  # as spreadsheets and people write it
 _SYNONYM_NAMES = ("synonym", "synonyms", "同义词", "近义词")
 
@@ -47,21 +48,23 @@ def format_of(path: Path, chosen: str | None = None) -> str:
 
 
 def render(pairs: pl.DataFrame, trust: Trust, kind: str) -> str:
-    """The text of a file of `pairs`. `kind` is "tsv", "jsonl" or "solr"."""
+    """The text of a file of `Synonyms.pairs`. `kind` is "tsv", "jsonl" or "solr"."""
     if kind == "solr":
         # A pair a line. Longer groups would claim that synonyms of synonyms are synonyms.
         notes = [f"# {phrase.en}\n" for phrase in (trust.headline, trust.basis, *trust.notes)]
         escaped = pairs.select(pl.col("word", "synonym").str.replace_all(r"[\\,=#]", r"\$0"))
         return "".join([*notes, *(f"{word}, {other}\n" for word, other in escaped.iter_rows())])
     rows = pairs.select(*_COLUMNS, dump_trust=pl.lit(trust.level), examples="examples")
+    rows = rows.hstack(pairs.select(_ADDED))
     if kind == "jsonl":
         return "".join(map(_json_line, rows.iter_rows(named=True)))
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter="\t", lineterminator="\n")
-    writer.writerow((*_COLUMNS, "dump_trust", "example_ids", "examples"))
-    for *values, examples in rows.cast({"trusted": pl.String}).iter_rows():
+    writer.writerow((*_COLUMNS, "dump_trust", "example_ids", "examples", *_ADDED))
+    for row in rows.cast({pl.Boolean: pl.String}).iter_rows():
+        *values, examples = row[: -len(_ADDED)]
         ids = " | ".join(example["example_id"] or "" for example in examples)
-        cells = (*values, ids, " | ".join(map(_one_line, examples)))
+        cells = (*values, ids, " | ".join(map(_one_line, examples)), *row[-len(_ADDED) :])
         writer.writerow(safe_cell(printable(c)) if isinstance(c, str) else c for c in cells)
     return buffer.getvalue()
 
@@ -95,6 +98,8 @@ class ListedPair(NamedTuple):
     trusted: bool | None = None
     score: float | None = None
     abbreviation: bool = False
+    field: bool = False
+    language: str = ""
 
 
 def read_pairs(path: str | Path) -> list[tuple[str, str]]:
@@ -151,15 +156,15 @@ def _table_pairs(path: Path, table: Table) -> Iterator[ListedPair]:
         yield from (ListedPair(*pair, *about) for pair in product(word, others))
 
 
-def _about(cells: dict[str, object]) -> tuple[bool | None, float | None, bool]:
-    """The `trusted`, `score` and `abbreviation` of a row. A row that the user added has none."""
-    trusted, score, abbreviation = (
+def _about(cells: dict[str, object]) -> tuple[bool | None, float | None, bool, bool, str]:
+    """The fields of `ListedPair` after its words. A row that the user added has none."""
+    trusted, score, abbreviation, field, language = (
         "" if cells.get(name) is None else str(cells[name]).strip().lower()
-        for name in ("trusted", "score", "abbreviation")
+        for name in ListedPair._fields[2:]
     )
     number = float(score) if re.fullmatch(r"\d*\.?\d+", score) else None
-    judged = trusted or (score and "trusted" in cells)
-    return trusted in _YES if judged else None, number, abbreviation in _YES
+    judged = trusted in _YES if trusted or (score and "trusted" in cells) else None
+    return judged, number, abbreviation in _YES, field in _YES, language
 
 
 def _pair_columns(columns: list[Column]) -> tuple[list[Column], list[Column]]:

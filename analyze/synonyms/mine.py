@@ -22,6 +22,7 @@ from analyze.synonyms.lexicon import Lexicon, build_lexicon
 from analyze.synonyms.source_words import align_with_source
 from analyze.synonyms.trust import MIN_TOP1, Trust, judge_trust
 from analyze.text.language import Language, detect_language, named_language
+from analyze.text.terms import is_field_word
 from reports.locale import Phrase, tr
 
 # The report mines this many targets for each distinct token, within these bounds.
@@ -145,9 +146,25 @@ def mine_with(
     trust = judge_trust(learning, dump.task, model_input, agreement, repeats, language)
     scored = signals.with_columns(
         score=scoring.score(scoring.choose_weights(signals, model_input)).round(4)
-    ).with_columns(trusted=scoring.trusted(model_input) & (trust.level != "poor"))
+    )
+    field = _field_words(lexicon, repeats)
+    scored = scored.with_columns(
+        a_field=field.gather(scored["a"]), b_field=field.gather(scored["b"])
+    )
+    scored = scored.with_columns(trusted=scoring.trusted(model_input) & (trust.level != "poor"))
     pairs = _ranked(scored, _examples(contexts["examples"], completions), lexicon)
     return Thesaurus(pairs, trust, learning, model_input, signals, reader, lexicon, completions)
+
+
+def _field_words(lexicon: Lexicon, repeats: float) -> pl.Series:
+    """For each entry, whether it is a term of the corpus's field."""
+    entries = lexicon.entries.with_columns((pl.col("count") / repeats).cast(pl.Int64))
+    total = int(entries["count"].sum())
+    flags = [
+        listed or (usable and is_field_word(word, lexicon.language, count, total))
+        for word, count, listed, usable in entries["shown", "count", "term", "usable"].iter_rows()
+    ]
+    return pl.Series(flags, dtype=pl.Boolean)
 
 
 def _ranked(scored: pl.DataFrame, examples: pl.DataFrame, lexicon: Lexicon) -> pl.DataFrame:
@@ -159,7 +176,8 @@ def _ranked(scored: pl.DataFrame, examples: pl.DataFrame, lexicon: Lexicon) -> p
         .select(
             "word", "synonym", "score", "support", "trusted", pl.col("same_source").round(2),
             word_count=counts.gather(pl.col("a")), synonym_count=counts.gather(pl.col("b")),
-            word_entry="a", synonym_entry="b", examples="examples",
+            word_entry="a", synonym_entry="b", word_field="a_field", synonym_field="b_field",
+            examples="examples",
         )
     )  # fmt: skip
     return _swapped(pairs, pl.col("word_count") < pl.col("synonym_count"))
@@ -169,7 +187,7 @@ def _swapped(pairs: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
     return pairs.with_columns(
         pl.when(where).then(f"{theirs}{part}").otherwise(f"{own}{part}").alias(f"{own}{part}")
         for own, theirs in (("word", "synonym"), ("synonym", "word"))
-        for part in ("", "_count", "_entry")
+        for part in ("", "_count", "_entry", "_field")
     )
 
 

@@ -182,7 +182,9 @@ def trusted(model_input: ModelInput) -> pl.Expr:
         sure = pl.col("score") >= 0.3
         if model_input == "word":
             sure = (pl.col("score") >= 0.4) & (proportional >= 0.33)
-        agree = supported & ~in_a_set & (pl.col("rank") <= 2) & sure
+        # Two diseases or two drugs fit the same sentences, and no source tells them apart.
+        everyday = ~pl.any_horizontal("a_field", "b_field")
+        agree = supported & ~in_a_set & (pl.col("rank") <= 2) & sure & everyday
     return (
         apart & distinct & agree & ~pl.any_horizontal("opposed", "grammar", "used_differently")
     ).fill_null(False)

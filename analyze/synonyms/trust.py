@@ -1,13 +1,15 @@
-"""How reliable the synonyms of a dump are, and what would improve them."""
+"""How reliable the synonyms of a dump or a corpus are, and what would improve them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from analyze.stats.learning import LearnedSteps
 from analyze.synonyms.scoring import ModelInput
 from analyze.text.language import UNKNOWN, Language
+from analyze.text.term_alignment import too_long_note
 from reports.document import Public
-from reports.locale import Phrase, join_sentences, tr
+from reports.locale import Phrase, join_list, join_sentences, tr, trn
 
 Level = Literal["good", "fair", "poor"]
 _LEVELS: tuple[Level, ...] = ("good", "fair", "poor")
@@ -19,6 +21,10 @@ _MEMORIZED = 0.97
 _TINY, _SMALL = 5_000, 50_000  # targets, not counting repeats
 _SOURCE_IGNORED, _SOURCE_USED = 0.25, 0.5  # of `source_agreement`
 
+_UNKNOWN_LANGUAGE = tr(
+    "The language was not recognized, so forms of one word may be listed as synonyms. "
+    "Set the language with analyze synonyms --language."
+)
 _SCORE = Public("analyze score MODEL DATA -o DUMP")
 
 
@@ -106,13 +112,55 @@ def judge_trust(
         )
         problems.append(("poor" if distinct < _TINY else "fair", note))
     if language.code == UNKNOWN:
-        note = tr(
-            "The language was not recognized, so forms of one word may be listed as synonyms. "
-            "Set the language with analyze synonyms --language."
-        )
-        problems.append(("fair", note))
+        problems.append(("fair", _UNKNOWN_LANGUAGE))
     level = max((level for level, _ in problems), key=_LEVELS.index, default=_LEVELS[0])
     return Trust(level, _basis(learning), tuple(note for _, note in problems))
+
+
+def judge_corpus(
+    texts: int,
+    languages: Sequence[Language],
+    unaligned: int | None,
+    has_encoder: bool,
+    dump: Trust | None,
+) -> Trust:
+    """The level is good only with both translations and vectors, which check each other.
+
+    Args:
+        texts: The number of distinct texts.
+        languages: The language of each side.
+        unaligned: How many rows were too long to align. None if the corpus is not parallel.
+        has_encoder: Whether a sentence encoder was used.
+        dump: The reliability of the dump's pairs, if a dump was mined too.
+    """
+    parallel = unaligned is not None
+    used = join_list(
+        [
+            tr("definitions in the text"),
+            tr("translations") if parallel else None,
+            tr("a sentence encoder") if has_encoder else None,
+            tr("the dump's top-k lists") if dump else None,
+        ]
+    )
+    size = trn("{n:,} distinct text", "{n:,} distinct texts", texts)
+    basis = tr("Read {texts}. Evidence used: {used}.", texts=size, used=used)
+    notes = list(dump.notes if dump else ())
+    if not parallel:
+        notes.append(
+            tr(
+                "The corpus has no translations to tell synonyms from related terms. Review the "
+                "pairs that are not trusted before you use them."
+            )
+        )
+    if unaligned:
+        notes.append(too_long_note(unaligned))
+    if languages[0].code == UNKNOWN:
+        notes.append(_UNKNOWN_LANGUAGE)
+    is_good = parallel and has_encoder and 10 * (unaligned or 0) < texts
+    level: Level = "good" if is_good and (not dump or dump.level == "good") else "fair"
+    return Trust(
+        level, join_sentences([basis, dump.basis if dump else None]), (*dict.fromkeys(notes),)
+    )
 
 
 def _basis(learning: LearnedSteps) -> Phrase:

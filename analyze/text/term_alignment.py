@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from analyze.dump.ragged import Array, Ragged
-from analyze.progress import track
+from analyze.progress import Phrase, track
 from analyze.text.aligner import link_probabilities
 from analyze.text.terms import TermIndex
 from reports.locale import tr
@@ -64,6 +64,15 @@ def too_long(source: TermIndex, target: TermIndex) -> Array:
     """For each line, whether `align_terms` skips it because a side has over `MAX_WORDS` words."""
     lengths = [np.bincount(i.words["line"], minlength=len(i.texts)) for i in (source, target)]
     return np.maximum(*lengths) > MAX_WORDS
+
+
+def too_long_note(count: int) -> Phrase:
+    """Tells the user that `count` rows were `too_long`."""
+    return tr(
+        "Rows with over {words} words were not aligned: {count:,}. Split them into sentences.",
+        words=MAX_WORDS,
+        count=count,
+    )
 
 
 @dataclass(frozen=True)

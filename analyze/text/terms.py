@@ -14,10 +14,11 @@ import polars as pl
 from analyze.text import chinese, function_words
 from analyze.text.language import UNKNOWN, Language, detect_language, language_of, named_language
 from analyze.text.new_words import find_new_words
-from analyze.text.words import words_in_chunks
+from analyze.text.words import split_words, words_in_chunks
 
 _LONGEST_UNREPEATED = 4  # words. A longer phrase must occur twice
 _LONGEST = 12
+_LANGUAGE_SAMPLE = 2_000  # texts
 _MOST_SAME_NEIGHBOUR = 0.85  # of a term's occurrences. Above it, the term is part of a longer one
 # Everyday frequencies, as fractions of all words.
 _RARE, _VERY_COMMON = 5e-6, 2e-4
@@ -28,6 +29,8 @@ _HYPHENS = ("-", "‐", "‑", "–")
 _INSIDE_A_TERM = r"^(?: ?['’]s?)?[ \u00a0]?$|^[-‐‑–]$"
 _WORD = re.compile(r"[\u3400-\u9fff]+|[^\W_\u3400-\u9fff]+")
 _CHINESE_SPACE = r" ?([\u3400-\u9fff]) ?"
+# These bind to the next word as a hyphen does: 非小细胞肺癌 is no occurrence of 小细胞肺癌.
+_CHINESE_PREFIXES = ("非", "无", "無", "左", "右")
 _LINKS = ("of", "de", "di")  # the function words that a term may contain: "loss of smell"
 
 
@@ -39,6 +42,7 @@ class TermIndex:
         texts: The texts. A `line` is an index into them.
         language: Their language.
         words: A row per word, in order: `line`, `start`, `end`, `word`, `key`, `role` and `field`.
+            It is `joined` to the word before unless punctuation lies between, perhaps by `hyphen`.
         terms: A row per `term` (its number), the most frequent first. `key` is the same for all
             its spellings, and `text` is the commonest of them. It has `size` words and occurs
             `count` times. The flags are `listed` (by the user), `field` (not an everyday
@@ -76,17 +80,24 @@ def index_terms(
     """
     kept_whole = [_blanked(term) for term in listed if any(map(chinese.is_han, term))]
     words = _split(texts, (*kept_whole, *find_new_words(texts)))
-    counts = words.group_by("word").len("count").sort("count", "word", descending=True)
-    found = named_language(language) if language else detect_language(counts["word"])
-    if not language and counts.height and (len(texts) < 100 or found.code == UNKNOWN):
-        found = language_of(" ".join(counts["word"].head(200)))
-    words = _described(words, counts["word"], found)
+    found = named_language(language) if language else corpus_language(texts)
+    words = _described(words, words["word"].unique(), found)
     listed_keys = {term_key(term, found) for term in listed}
     phrases = pl.concat(_phrases(words, listed_keys))
     terms = _terms(phrases, texts, listed_keys)
     occurrences = phrases.join(terms["key", "term"], on="key").sort("first", "last")
     columns = "term", "line", "start", "end", "first", "last"
     return TermIndex(texts, found, words, terms, occurrences.select(columns))
+
+
+def corpus_language(texts: Sequence[str]) -> Language:
+    """Detect the language of `texts`, from a sample of them."""
+    words = split_words(texts[:: len(texts) // _LANGUAGE_SAMPLE + 1])
+    commonest = words.group_by("word").len().sort("len", "word", descending=True)["word"]
+    found = detect_language(commonest)
+    if len(commonest) and (len(texts) < 100 or found.code == UNKNOWN):
+        return language_of(" ".join(commonest.head(200)))
+    return found
 
 
 def term_key(text: str, language: Language) -> str:
@@ -170,11 +181,12 @@ def _described(words: pl.DataFrame, spellings: pl.Series, language: Language) ->
     """`words`, with the `key`, the `role` and the `field` flag of each."""
     keys = {word: word_key(word, language) for word in spellings}
     roles = {word: _role(word, language) for word in spellings}
+    after_prefix = pl.col("word").shift().is_in(_CHINESE_PREFIXES) & (pl.col("gap") == "")
     words = words.with_columns(
         key=pl.col("word").replace_strict(keys, return_dtype=pl.String),
         role=pl.col("word").replace_strict(roles, return_dtype=pl.String),
         joined=pl.col("gap").str.contains(_INSIDE_A_TERM).fill_null(False),
-        hyphen=pl.col("gap").is_in(_HYPHENS).fill_null(False),
+        hyphen=(pl.col("gap").is_in(_HYPHENS) | after_prefix).fill_null(False),
     )
     # "A" in "hepatitis A" is no article, and "in" in "in-hospital" no preposition.
     letter = pl.col("word").str.contains("^[AI]$") & pl.col("joined")
@@ -199,6 +211,8 @@ def _role(word: str, language: Language) -> str:
     """
     if is_abbreviation(word):
         return "noun"
+    if word in _CHINESE_PREFIXES:
+        return "modifier"
     if language.is_function_word(word) or chinese.is_particle(word):
         return "link" if word in _LINKS else "function"
     if chinese.is_han(word):
@@ -266,11 +280,12 @@ def _phrases(words: pl.DataFrame, listed: set[str]) -> Iterator[pl.DataFrame]:
 def _terms(phrases: pl.DataFrame, texts: Sequence[str], listed: set[str]) -> pl.DataFrame:
     text = pl.lit(pl.Series(texts, dtype=pl.String)).gather(pl.col("line"))
     phrases = phrases.with_columns(text=text.str.slice("start", pl.col("end") - pl.col("start")))
-    # A capital at the start of a text says nothing about the term's spelling.
+    # The singular is preferred. A capital at the start of a text says nothing about the spelling.
+    lower_key = pl.col("key").str.to_lowercase()
     spelling = (
         phrases.group_by("key", "text")
         .agg(votes=(pl.col("start") > 0).sum())
-        .sort("votes", "text", descending=True)
+        .sort(pl.col("text").str.to_lowercase() == lower_key, "votes", "text", descending=True)
         .unique("key", keep="first")
         .select("key", pl.col("text").str.replace_all(r" (['’]s)\b", "$1"))
     )

@@ -9,6 +9,7 @@ import analyze
 from analyze.cli import main
 from analyze.errors import RanklensError
 from analyze.report.sections.synonyms import section
+from analyze.synonyms.build import find_synonyms
 from analyze.synonyms.files import read_pairs, render
 from reports.document import Table, linked_keys
 from reports.jsontext import to_json
@@ -73,7 +74,7 @@ def test_wrong_calls_name_the_cause_and_lose_nothing(tmp_path, translator):
 def test_users_text_stays_text(tmp_path, thesaurus):
     example = {"example_id": "=1", "key": "k", "word": "a", "candidate": "b"}
     example |= {"before": '=cmd|"x"\t\x1b[2J', "after": "\n\u2028"}
-    pairs = thesaurus.pairs.head(1).with_columns(
+    pairs = find_synonyms(mined=thesaurus).pairs.head(1).with_columns(
         word=pl.lit("=A,B=>C"), synonym=pl.lit("#x"), examples=pl.Series([[example]])
     )
     header, row = csv.reader(render(pairs, thesaurus.trust, "tsv").splitlines(), delimiter="\t")

@@ -1,0 +1,1 @@
+"""How a parallel corpus translates its terms, and where it departs from a glossary."""

@@ -1,0 +1,130 @@
+"""What the spelling of two terms says against their being synonyms."""
+
+import re
+from functools import lru_cache
+from itertools import product
+
+from analyze.text import chinese, function_words
+from analyze.text.language import Language
+from analyze.text.relations import are_opposites, relation
+from analyze.text.terms import is_abbreviation
+
+# Ways to write the labels of types and stages, in order: "type II", "second", 二型 and 乙型.
+_SERIES = (
+    "i ii iii iv v vi vii viii ix x xi xii", "ⅰ ⅱ ⅲ ⅳ ⅴ ⅵ ⅶ ⅷ ⅸ ⅹ",
+    "one two three four five six seven eight nine ten",
+    "first second third fourth fifth sixth", "primary secondary tertiary",
+    "single double triple", "一 二 三 四 五 六 七 八 九 十", "单 双",
+)  # fmt: skip
+_LABELS = {word: str(n) for series in _SERIES for n, word in enumerate(series.split(), 1)}
+_LABELS |= dict(zip("甲乙丙丁戊", "abcde", strict=True))
+_LABELS |= {"alpha": "α", "beta": "β", "gamma": "γ", "delta": "δ", "kappa": "κ"}
+_NEGATIONS = {"no", "not", "non", "without", "anti", "free", "nicht", "ohne"}
+_WORD = re.compile(r"[\u3400-\u9fff]+|[^\W\d_\u3400-\u9fff]+|\d+")
+_IGNORED = ("of", "the", "的")
+
+
+def differing_parts(key: str, other: str) -> tuple[str, str]:
+    """What is left of two terms' keys without their shared words, or their shared characters."""
+    if _has_chinese(key) or _has_chinese(other):
+        start = _shared_length(key, other)
+        end = _shared_length(key[start:][::-1], other[start:][::-1])
+        return key[start : len(key) - end], other[start : len(other) - end]
+    ours, theirs = key.split(), other.split()
+    return (
+        " ".join(word for word in ours if word not in theirs and word not in _IGNORED),
+        " ".join(word for word in theirs if word not in ours and word not in _IGNORED),
+    )
+
+
+def contains(key: str, other: str) -> bool:
+    """Whether one term has all of the other and more, as "lung cancer" has "cancer"."""
+    if _has_chinese(key) or _has_chinese(other):
+        return key in other or other in key
+    ours, theirs = _word_set(key), _word_set(other)
+    return ours < theirs or theirs < ours
+
+
+def conflicts(key: str, other: str, language: Language, strict: bool = True) -> bool:
+    """Whether two terms differ in a number, stage, letter, side or negation, or are opposites.
+
+    Args:
+        key: The key of a term.
+        other: The key of another term.
+        language: Their language.
+        strict: Whether it is enough that only one of them has a label or a negation. That is
+            wrong for names which have nothing else in common: "trisomy 21", "Down syndrome".
+    """
+    parts = differing_parts(key, other)
+    ours, theirs = (_labels(part) for part in parts)
+    related = parts != (key, other)
+    if ours != theirs and (
+        (ours and theirs and (strict or related)) or (strict and _has_own_label(parts))
+    ):
+        return True
+    if not strict and not related:
+        return False
+    if strict and _is_negated(parts[0]) != _is_negated(parts[1]):
+        return True
+    words = (part.split() for part in parts)
+    return any(are_opposites(a, b, language) for a, b in product(*words))
+
+
+def are_forms(key: str, other: str, language: Language) -> bool:
+    """Whether two terms differ only in inflection or derivation: "infected", "infection"."""
+    if _has_chinese(key) or _has_chinese(other):
+        return relation(key, other, language) == "form"
+    ours, theirs = (part.split() for part in differing_parts(key, other))
+    if len(ours) != len(theirs) or any(map(is_abbreviation, ours + theirs)):
+        return key.lower() == other.lower()
+    pairs = zip(sorted(ours), sorted(theirs), strict=True)
+    return bool(ours) and all(relation(a, b, language) == "form" for a, b in pairs)
+
+
+def _shared_length(text: str, other: str) -> int:
+    differs = (at for at, (a, b) in enumerate(zip(text, other, strict=False)) if a != b)
+    return next(differs, min(len(text), len(other)))
+
+
+def _has_own_label(parts: tuple[str, str]) -> bool:
+    """Whether a part has a label of its own. 乙 in 乙酰水杨酸 is none: it is part of a word."""
+    words = (
+        piece
+        for part in parts
+        for word in _WORD.findall(part)
+        for piece in (chinese.cut(word) if chinese.is_han(word) else [word])
+    )
+    return any(_labels(word) and (len(word) < 3 or not chinese.is_han(word)) for word in words)
+
+
+@lru_cache(maxsize=100_000)
+def _labels(part: str) -> frozenset[str]:
+    """The numbers, letters and abbreviations in `part`, each in one spelling."""
+    found = set()
+    for word in _WORD.findall(part):
+        if chinese.is_han(word):
+            found |= {_LABELS[character] for character in word if character in _LABELS}
+        elif word.lower() in _LABELS:
+            found.add(_LABELS[word.lower()])
+        elif word.isdigit() or len(word) == 1:
+            found.add(word.lower())
+    return frozenset(found)
+
+
+def _is_negated(part: str) -> bool:
+    words = part.split()
+    return (
+        not _NEGATIONS.isdisjoint(words)
+        or any(word.startswith("non") for word in words)
+        or any(mark in part for mark in function_words.NEGATING_CHARACTERS)
+    )
+
+
+@lru_cache(maxsize=200_000)
+def _word_set(key: str) -> frozenset[str]:
+    return frozenset(key.split()).difference(_IGNORED)
+
+
+@lru_cache(maxsize=200_000)
+def _has_chinese(key: str) -> bool:
+    return any(map(chinese.is_han, key))
