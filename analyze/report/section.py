@@ -110,7 +110,7 @@ class ReportContext:
 
     @cached_property
     def learning(self) -> Learning:
-        return assess_learning(self.dump, self.stats)
+        return assess_learning(self.dump, self.stats, self.options.ignore)
 
     @property
     def groups(self) -> Groups:

@@ -15,7 +15,7 @@ from analyze.report import timeline
 from analyze.report.blocks.evidence import gather_evidence
 from analyze.report.section import ReportContext, SectionResult, TimelineEvent
 from analyze.report.sections import checkpoints, findings, probes
-from analyze.stats.learning import AnyTrend, Status
+from analyze.stats.learning import Status
 from dumper import format as fmt
 from reports.document import (
     Block,
@@ -72,16 +72,18 @@ def summarize(
         sections: The report's sections by name. They supply events, next steps and the example.
     """
     events, problem = timeline.collect_events(sections), findings.main_problem(run.diagnosis)
-    status, trends = _result(run)
-    verdict, level = _verdict(run, status, problem, events)
-    evidence = gather_evidence(run, trends)
+    verdict, level = _verdict(run, problem, events)
+    evidence = gather_evidence(run)
     measured: list[Block] = [*filter(None, [evidence.chart]), Paragraph(evidence.text)]
+    # The main problem alone makes no timeline.
+    others = [event for event in events if not problem or event.link != problem.code]
+    happened = timeline.what_happened(run, events) if others else []
     blocks = [
         *_alerts(problem, events),
-        *([checkpoints.recommendation(run, linked=True)] if "checkpoints" in sections else []),
+        *([checkpoints.recommendation(run, linked=True)] if run.split == fmt.TRAIN else []),
         _side_by_side(measured, [*_example(run, problem, sections), *_remarks(run)]),
-        _coverage(run),
-        _side_by_side(timeline.what_happened(run, events), timeline.what_next(sections)),
+        *_coverage(run),
+        _side_by_side(happened, timeline.what_next(sections)),
     ]
     start, end = _start_and_end(run)
     return Overview(verdict, level, blocks), {
@@ -114,33 +116,23 @@ def plain_lines(document: Document) -> Iterator[str]:
                     yield f"  - {visible(say(tr(': ')).join(cells))}"
 
 
-def _result(run: ReportContext) -> tuple[Status, Sequence[AnyTrend]]:
-    """The result and its evidence. A model for one narrow task may be allowed to forget."""
-    learning, trend = run.learning, run.learning.trend
-    evidence = learning.evidence
-    if "forgetting" in run.options.ignore and trend and evidence[0] is learning.ability:
-        others = (other for other in learning.trends.values() if other.split != trend.split)
-        status: Status = "learning" if trend.improved else "unclear"
-        return "overfitting" if learning.is_serious(learning.overfit) else status, (trend, *others)
-    # A run whose logits became NaN still has a curve up to that step.
-    return learning.status, evidence or tuple(learning.trends.values())
-
-
 def _verdict(
-    run: ReportContext, status: Status, problem: Finding | None, events: Sequence[TimelineEvent]
+    run: ReportContext, problem: Finding | None, events: Sequence[TimelineEvent]
 ) -> tuple[Text, Level]:
+    status = run.learning.status
     result = _RESULTS[status]
     # A run with a silent fault improves too, but at the wrong task.
     if problem and (problem.severity == "error" or problem.code in RESULT_CODES):
         return findings.headline(problem), problem.severity
     if not run.diagnosis.readable:
         return tr("Too little of the dump could be read"), "warning"
-    level: Level = "ok" if status == "learning" else "note"
-    if status == "learning" and probes.poor_output(run):
-        result, level = tr("The model is learning, but its own output is still poor"), "note"
     if alerts := _alerting(events):
         return tr("{result}. Warning: {title}", result=result, title=alerts[0].headline), "warning"
-    return result, "warning" if status == "no-targets" else level
+    if status != "learning":
+        return result, "warning" if status == "no-targets" else "note"
+    if run.learning.poor_answers or probes.poor_bleu(run):
+        return tr("The model is learning, but its own output is still poor"), "note"
+    return result, "ok"
 
 
 def _alerting(events: Sequence[TimelineEvent]) -> list[TimelineEvent]:
@@ -183,7 +175,7 @@ def _example(
 
 def _remarks(run: ReportContext) -> Iterator[Block]:
     """What the chart cannot show: the quality of the model's own output, and pairs in order."""
-    if poor := probes.poor_output(run):
+    if poor := probes.poor_bleu(run):
         yield Paragraph(poor)
     if run.learning.metric == "margin":
         curves = OutcomeCurves.of(run.dump)
@@ -199,14 +191,14 @@ def _remarks(run: ReportContext) -> Iterator[Block]:
                 yield Paragraph(text)
 
 
-def _coverage(run: ReportContext) -> Paragraph:
+def _coverage(run: ReportContext) -> list[Block]:
     """What the checks cover, and what they do not."""
     diagnosis = run.diagnosis
     if not diagnosis.readable:
-        return Paragraph(findings.verdict(diagnosis))
-    said = join_sentences([findings.in_brief(diagnosis), *getattr(diagnosis, "limits", ())])
+        return [Paragraph(findings.verdict(diagnosis))]
     link = SectionLink(findings.CATEGORIES_ANCHOR, tr("See what was checked."))
-    return Paragraph((said, Public(" "), link), muted=True)
+    checked = Paragraph((findings.in_brief(diagnosis), Public(" "), link), muted=True)
+    return [Paragraph(join_sentences(diagnosis.limits)), checked] if diagnosis.limits else [checked]
 
 
 def _side_by_side(*columns: Sequence[Block]) -> Columns:

@@ -6,6 +6,7 @@ from itertools import dropwhile, groupby, takewhile
 from operator import itemgetter
 
 import polars as pl
+from rich.cells import cell_len, set_cell_size
 
 from analyze.examples.decoded import DecodedExample, Token, decode_examples
 from analyze.report.blocks import labels
@@ -21,6 +22,7 @@ Spans = tuple[Span, ...]
 _PROMPT_CHARACTERS, _ANSWER_TOKENS = 200, 96
 _BEFORE_MASK, _MASKED_TOKENS = 15, 45  # the part of a masked text that is shown
 _WRONG_TAGS = 8
+_ONE_LINE_WIDTH = 110  # a Chinese character counts twice
 _MARKS = {True: Public("✓ "), False: Public("✗ "), None: Public("")}
 
 
@@ -78,16 +80,30 @@ def read_replies(run: ReportContext, records: pl.DataFrame) -> list[Reply]:
     return replies
 
 
+def one_line(spans: Spans) -> Spans:
+    """Shorten a prompt or an answer for the first screen, where a line break is only a symbol."""
+    kept: list[Span] = []
+    room = _ONE_LINE_WIDTH
+    for span in spans:
+        if isinstance(span, Verbatim):
+            text = span.text.replace("\n", "↵")
+            if cell_len(text) > room:
+                return (*kept, Verbatim(set_cell_size(text, room).rstrip() + "…"))
+            span, room = Verbatim(text), room - cell_len(text)
+        kept.append(span)
+    return tuple(kept)
+
+
 def _question(run: ReportContext, example: DecodedExample, prompt_length: int) -> Question:
     task, tokens = run.dump.task, example.tokens
     if task == "masked":
         shown = _around_first_mask(tokens)
         parts: list[Span] = []
         for token in shown:
-            space = Verbatim(token.text[: token.text.startswith(" ")])
-            parts += [space, Marked("___")] if token.target else [Verbatim(token.text)]
+            space = " " * token.text.startswith(" ")
+            parts += [space, Marked("___")] if token.target else [token.text]
         hidden = [(Piece(token.shown),) for token in shown if token.target]
-        return Question(_merged(parts), _listed(hidden))
+        return Question((Verbatim(""), *parts), _listed(hidden))
     if task == "causal":
         length = prompt_length or len(list(takewhile(lambda token: not token.target, tokens)))
         # A later turn of a chat answers another prompt.

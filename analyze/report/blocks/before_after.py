@@ -10,7 +10,14 @@ import polars as pl
 
 from analyze.dump.probes import ProbeScores
 from analyze.report.blocks import labels
-from analyze.report.blocks.answers import Question, Reply, generates, read_questions, read_replies
+from analyze.report.blocks.answers import (
+    Question,
+    Reply,
+    generates,
+    one_line,
+    read_questions,
+    read_replies,
+)
 from analyze.report.section import PROBE_SPLIT_NAMES, ReportContext
 from analyze.stats.answers import AnswerStats
 from analyze.stats.scorings import RaisedToken, raised_tokens
@@ -85,14 +92,16 @@ class BeforeAfter:
         self.snapshots = [self._snapshot(scores) for scores in self._choose_steps(own)]
 
     def _choose_steps(self, own: pl.DataFrame) -> list[ProbeScores]:
-        """The first step with answers, the checkpoints and the last step, with all their probes."""
+        """The first step, the checkpoints and the last step, with all their probes."""
         run = self._run
         scored = {scores.step: scores for scores in run.default_probes}
         steps = list(scored) or own["step"].unique().sort().to_list()
         if generates(run):
             written = {s.step for s in scored.values() if s.records["generated_ids"].count()}
             written |= set(own.drop_nulls("generated_ids")["step"])
-            steps = [step for step in steps if step in written] or steps
+            steps = (
+                [steps[0], *(step for step in steps[1:] if step in written)] if written else steps
+            )
         if saved := {item.step for item in run.learning.checkpoints.each}.intersection(steps):
             steps = sorted({steps[0], *saved, steps[-1]})
         chosen = {*labels.evenly(steps, _MAX_CHOICES), *{self._best_step}.intersection(steps)}
@@ -167,7 +176,8 @@ class BeforeAfter:
 
     def _compare(self, after: Snapshot) -> list[Block]:
         sides = list(dict.fromkeys((self.snapshots[0], after)))
-        summaries = [[table] for table in (_habits(sides), self._raised_table(after)) if table]
+        totals = _habits(sides) if generates(self._run) else self._accuracy(sides)
+        summaries = [[table] for table in (totals, self._raised_table(after)) if table]
         blocks: list[Block] = [Columns(summaries)] if summaries else []
         for split, title in SET_TITLES.items():
             ids = [id_ for id_ in self._questions if id_[0] == split and id_ in after.replies]
@@ -203,10 +213,21 @@ class BeforeAfter:
         names = {"causal": labels.PROMPT, "seq2seq": tr("Source")}
         return names.get(self._run.dump.task, tr("Text"))
 
+    def _accuracy(self, sides: Sequence[Snapshot]) -> Table | None:
+        """The accuracy on all rows of each set of default probes, of which only a few are shown."""
+        rows: list[list[Cell]] = []
+        for name, trend in reversed(list(self._run.learning.probes.trends.items())):
+            windows = [trend.at(side.step) for side in sides]
+            values = [window.top1 if window else None for window in windows]
+            rows.append([SET_TITLES[PROBE_SPLIT_NAMES[name]], trend.end.examples, *values])
+        columns = [Column(tr("Probes")), Column(labels.EXAMPLES, "integer")]
+        columns += [Column(side.title, "percent") for side in sides]
+        return Table(columns, rows, labels.TOP1) if rows else None
+
     def _raised_table(self, after: Snapshot) -> Table | None:
         token = self._run.dump.vocabulary.token
         rows = [
-            [Piece(token(int(item.token))), item.before, item.after, item.count]
+            [Piece(token(item.token)), item.before, item.after, item.count]
             for item in self._raised.get(after.step, ())
         ]
         columns = [Column(side.title, "percent") for side in (self.snapshots[0], after)]
@@ -226,7 +247,7 @@ class BeforeAfter:
 
         # An answer that changed says more, unless it is an exception among the run's own rows.
         own = [id_ for id_ in ids if id_[0] != _GENERAL] or ids
-        usual = 2 * sum(map(is_unchanged, own)) > len(own)
+        usual = generates(self._run) and 2 * sum(map(is_unchanged, own)) > len(own)
         id_ = wanted if wanted in ids else min(own, key=lambda id_: is_unchanged(id_) != usual)
         assert id_ is not None
         answered = [snapshot for snapshot in self.snapshots if id_ in snapshot.replies]
@@ -234,20 +255,37 @@ class BeforeAfter:
         if not self._run.learning.checkpoints.each:
             shown = set(labels.evenly([item.step for item in answered], _FEATURED_STEPS))
         question = self._questions[id_]
-        rows: list[list[Cell]] = [[_REFERENCE, question.reference]]
-        rows = rows if question.reference and id_[0] != _GENERAL else []
-        rows += [[item.title, item.replies[id_].spans] for item in answered if item.step in shown]
-        columns = [Column(Public("")), Column(Public(""))]
-        table = Table(columns, [[self._prompt_title, question.prompt], *rows])
+        lines = [(self._prompt_title, question.prompt)]
+        if question.reference and id_[0] != _GENERAL:
+            lines.append((_REFERENCE, question.reference))
+        lines += [(item.title, item.replies[id_].spans) for item in answered if item.step in shown]
+        rows = [[name, one_line(spans)] for name, spans in lines]
+        table = Table([Column(Public(""))] * 2, rows)
         link = SectionLink(Public("probes"), tr("See all answers."))
-        heading = Strong(tr("An example from “{set}”", set=SET_TITLES[id_[0]])), Public(" "), link
-        return [Paragraph(heading), table, *self._raised_in_brief(last)]
+        heading = (
+            Strong(tr("{name}: {value}", name=SET_TITLES[id_[0]], value=tr("one example."))),
+            Public(" "),
+            link,
+        )
+        return [Paragraph(heading), table, *self._accuracy_in_brief(), *self._raised_in_brief(last)]
+
+    def _accuracy_in_brief(self) -> list[Block]:
+        trend = self._run.learning.probes.trends.get(fmt.EVAL)
+        if generates(self._run) or not trend or len(trend.windows) < 2:
+            return []
+        text = tr(
+            "Top-1 accuracy on {count:,} held-out rows went from {start} to {end}.",
+            count=trend.end.examples,
+            start=format_number(trend.start.top1, "percent"),
+            end=format_number(trend.end.top1, "percent"),
+        )
+        return [Paragraph(text)]
 
     def _raised_in_brief(self, after: Snapshot) -> list[Block]:
         spans: list[Span] = []
         for item in self._raised.get(after.step, [])[:_FEATURED_RAISED]:
-            token = Piece(self._run.dump.vocabulary.token(int(item.token)))
-            spans += [tr(", "), token, Public(f" {item.before:.0%} → {item.after:.0%}")]
+            token = Piece(self._run.dump.vocabulary.token(item.token))
+            spans += [tr(", "), token, Public(f"\xa0{item.before:.0%}→{item.after:.0%}")]
         return [Paragraph((tr("Probability rose most: "), *spans[1:]))] if spans else []
 
     def to_data(self) -> list[dict[str, Any]]:
@@ -260,7 +298,7 @@ class BeforeAfter:
                 "answers": [asdict(r.answer) for r in snapshot.replies.values() if r.answer],
                 "totals": asdict(_stats(snapshot, list(snapshot.replies))),
                 "raised_tokens": [
-                    asdict(item) | {"token": token(int(item.token))}
+                    asdict(item) | {"token": token(item.token)}
                     for item in self._raised.get(snapshot.step, ())
                 ],
             }

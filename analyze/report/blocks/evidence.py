@@ -40,9 +40,11 @@ class Evidence:
     text: Phrase
 
 
-def gather_evidence(run: ReportContext, trends: Sequence[AnyTrend]) -> Evidence:
+def gather_evidence(run: ReportContext) -> Evidence:
     """Draw and describe the trends that decided the verdict, the most important first."""
     learning = run.learning
+    # A run whose logits became NaN still has a curve up to that step.
+    trends: Sequence[AnyTrend] = learning.evidence or tuple(learning.trends.values())
     # The user's probes have a chart of their own, and are here only if they say something new.
     others = [trend for trend in trends[1:] if trend.split != fmt.PROBE or trend.best]
     trends = [*trends[:1], *sorted(others, key=lambda trend: not trend.best)][:_MAX_LINES]
@@ -60,13 +62,15 @@ def gather_evidence(run: ReportContext, trends: Sequence[AnyTrend]) -> Evidence:
     is_one_point = len(trends) == len(first.windows) == 1 and not broken
     if is_one_point and first.metric == "loss" and first.split in run.splits:
         return _one_model(run, first.split)
-    lines = [_line(run, trend, trend_name(trend)) for trend in trends]
+    # Training comes first, so that it has the same colour as in the other charts.
+    drawn = sorted(trends, key=lambda trend: trend.split != fmt.TRAIN)
+    lines = [_line(run, trend, trend_name(trend)) for trend in drawn]
     said = [_describe(trend, trend is first and trend not in learning.declines) for trend in trends]
     if learning.status in ("forgetting", "uneven") and first.metric == "loss":
         for group in worst_groups(learning)[:1]:
             assert group.decline
             name = tr("group “{name}”", name=group.name)
-            lines.insert(0, _line(run, group.decline, name, group.name))
+            lines.append(_line(run, group.decline, name, group.name))
             said.insert(0, describe_group(group))
     marks = [Event(tr("NaN or infinite"), step) for _, step in non_finite]
     if best := learning.checkpoints.best:

@@ -54,12 +54,12 @@ def recommendation(run: ReportContext, linked: bool = False) -> Paragraph:
         step = labels.steps(best.step, best.step)
         path = Code(best.path), tr(" ({step}).", step=step)
         spans += path if run.options.text else [tr("{title}.", title=step)]
+        spans.append(Public(" "))
         said += [_ties(found)] if any(item.within_noise for item in found.each) else []
-        said += [tr("It has since been deleted or overwritten.")] * best.deleted
-    else:
-        spans.append(tr("none."))
-    spans += [Public(" "), join_sentences(said)]
-    if linked:
+    elif not found.each and labels.recorder_name(run.dump) == "Dumper":
+        said.append(tr("To record one, call dump.checkpoint(step, path) after saving it."))
+    spans.append(join_sentences(said))
+    if linked and found.each:
         spans += [Public(" "), SectionLink(Public("checkpoints"), tr("See all checkpoints."))]
     return Paragraph(tuple(spans))
 

@@ -113,7 +113,9 @@ def closing_blocks(dump: Dump, diagnosis: Diagnosis, verbose: bool = False) -> l
         blocks.append(Paragraph(join_sentences([not_run, hint])))
         blocks += [list_not_run(diagnosis)] * verbose
     blocks += _how_to_check_more(dump, diagnosis)
-    return [*blocks, _coverage(diagnosis), Paragraph(Strong(verdict(diagnosis)))]
+    blocks.append(_coverage(diagnosis))
+    blocks += [Paragraph(text) for text in (*diagnosis.limits, diagnosis.best_checkpoint) if text]
+    return [*blocks, Paragraph(Strong(verdict(diagnosis)))]
 
 
 def verdict(diagnosis: Diagnosis) -> Phrase:

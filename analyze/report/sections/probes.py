@@ -73,17 +73,9 @@ def section(run: ReportContext) -> SectionResult | None:
     )
 
 
-def poor_output(run: ReportContext) -> Phrase | None:
-    """Say so if the model's own answers loop, do not stop, or are far from the references."""
-    (step, answers), poor = run.learning.output, run.learning.poor_answers
-    if poor:
-        return tr(
-            "At step {step:,}, {poor} of the {count} generated answers repeat themselves or do not "
-            "stop.",
-            step=step,
-            poor=len(poor),
-            count=len(answers),
-        )
+def poor_bleu(run: ReportContext) -> Phrase | None:
+    """Say so if the text that a translator generates is still far from the references."""
+    step, answers = run.learning.output
     if run.dump.task != "seq2seq" or len(answers) < _MIN_BLEU_ANSWERS:
         return None
     references, texts = [a.reference for a in answers], [a.text for a in answers]
@@ -103,8 +95,8 @@ def _probe_of_problem(run: ReportContext) -> ProbeId | None:
     """The probe that shows the main problem, or else one of the model's poor answers."""
     problem, poor = main_problem(run.diagnosis), run.learning.poor_answers
     for item in (problem and problem.example, *poor[:1]):
-        if item and (split := getattr(item, "split", "")):
-            return PROBE_SPLIT_NAMES.get(split, split), item.example_id
+        if item and item.split:
+            return PROBE_SPLIT_NAMES.get(item.split, item.split), item.example_id
     return None
 
 

@@ -68,8 +68,7 @@ def section(run: ReportContext) -> SectionResult | None:
         "confusions": confusions.to_dicts(),
         "table": entries.to_dicts(),
     }
-    if next_step := _next_step(hardest, entries):
-        next_step = private(next_step, tr("See the accuracy by token frequency and by position."))
+    next_step = _next_step(entries)
     return SectionResult(tr("Tokens"), blocks, data=data, next_step=next_step, urgency=2)
 
 
@@ -245,20 +244,14 @@ def _table_notes(run: ReportContext, entries: pl.DataFrame) -> Phrase:
     return join_sentences(notes)
 
 
-def _next_step(hardest: pl.DataFrame, entries: pl.DataFrame) -> Phrase | None:
-    def quoted(tokens: pl.Series) -> Phrase:
-        return labels.quoted([token.strip("␣")[:24] or token for token in tokens])
-
+def _next_step(entries: pl.DataFrame) -> Phrase | None:
     forgotten = entries.filter("forgotten", kind="token")["text"]
-    if len(forgotten):
-        return trn(
-            "The model learned {n:,} token and later forgot it: {names}.",
-            "The model learned {n:,} tokens and later forgot them: {names}.",
-            len(forgotten),
-            names=quoted(forgotten),
-        )
-    # In a small dump, only the easiest tokens occur often enough to be listed.
-    if (missed := hardest.filter(pl.col("top1") < 1 / 3)).height > 1:
-        names = quoted(missed["token"].head(3))
-        return tr("Look at the tokens that the model predicts worst: {names}.", names=names)
-    return None
+    if forgotten.is_empty():
+        return None
+    text = trn(
+        "The model learned {n:,} token and later forgot it: {names}.",
+        "The model learned {n:,} tokens and later forgot them: {names}.",
+        len(forgotten),
+        names=labels.quoted([token.strip("␣")[:24] or token for token in forgotten]),
+    )
+    return private(text, tr("See the accuracy by token frequency and by position."))

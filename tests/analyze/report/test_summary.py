@@ -205,5 +205,5 @@ def test_only_training_has_steps_and_advice_for_the_recorder(tmp_path, split):
     checked, first_screen = cli("check", tmp_path).stdout, repr(analyze.build_report(tmp_path))
     assert "[padding-in-loss]" in checked
     assert (" at step" in checked) == ("to Dumper." in checked) == (split == "train")
-    assert ("- steps 1–3: " in first_screen) == (split == "train")
+    assert "padding-in-loss" in first_screen and (" step" in first_screen) == (split == "train")
     assert "See what was checked" not in first_screen
