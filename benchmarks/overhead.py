@@ -4,6 +4,11 @@
 
 Two whole runs differ by more than 1% from noise alone. So the recorder's own calls are timed
 inside one run, with its writer thread's CPU time, and set against the rest of the same steps.
+
+Each run is planned for 1,000 steps with the default options, and is stopped after a few steps. The
+figures for 1,000 steps are extrapolated from those: 17 steps are recorded, and the default probes
+are scored three times (before training, and at Trainer's checkpoints of steps 500 and 1,000).
+The runs do not evaluate or save, which would lower the percentages.
 """
 
 import argparse
@@ -43,10 +48,10 @@ RUNS = {
 }
 EVERY = 100
 # At the default `every`, a 1,000-step run records 1, 2, 4, ..., 64 and 100, 200, ..., 1,000.
-LONG_RUN, RECORDED_IN_LONG_RUN = 1000, 17
+LONG_RUN, RECORDED_IN_LONG_RUN, PROBED_IN_LONG_RUN = 1000, 17, 3
 # Every way in which the training thread enters the recorder.
 ENTRIES = [
-    *((HookedDumper, name) for name in ("begin_batch", "end_batch", "log")),
+    *((HookedDumper, name) for name in ("begin_step", "begin_batch", "end_batch", "log")),
     (ForwardHooks, "keep_output"),
     (OptimizerTracker, "_on_update"),
     (trainer, "take_names"),
@@ -69,7 +74,7 @@ class Timing:
     ordinary: float
     recorded: float
     once: float
-    probes: float
+    probes: float  # one scoring of the default probes
 
     def share(self, recorded: float, steps: int, once: float = 0) -> float:
         total = once + recorded * self.recorded + (steps - recorded) * self.ordinary
@@ -106,13 +111,25 @@ class Clock(TrainerCallback):
         self.wall[self.step] = now() - self._began
 
 
-def build(example: ModuleType, corpus: Path, folder: str, steps: int) -> tuple[Any, Any]:
-    options = example.parse([str(corpus), "--steps", str(steps), "--output", folder])
-    run, probes = example.build(options)
-    run.args.eval_strategy = "no"
+class StopAfter(TrainerCallback):
+    """Ends a long run early."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        control.should_training_stop = state.global_step >= self._steps
+
+
+def build(example: ModuleType, corpus: Path, folder: str, steps: int) -> Any:
+    # The example reads as many rows as its steps need, and there must be enough for the probes.
+    run, _ = example.build(example.parse([str(corpus), "--steps", "100", "--output", folder]))
+    run.args.eval_strategy = run.args.save_strategy = "no"
+    run.args.max_steps = LONG_RUN
+    run.add_callback(StopAfter(steps))
     run.remove_callback(ProgressCallback)
     run.remove_callback(PrinterCallback)
-    return run, probes
+    return run
 
 
 def measure_time(example: ModuleType, corpus: Path, steps: int) -> Timing:
@@ -121,11 +138,11 @@ def measure_time(example: ModuleType, corpus: Path, steps: int) -> Timing:
         clock.charge(owner, name, clock.ours)
     for owner, name in INSPECTION:
         clock.charge(owner, name, clock.inspections)
-    clock.charge(ProbeRunner, "run", clock.probes)
+    clock.charge(ProbeRunner, "_score_defaults", clock.probes)
     with tempfile.TemporaryDirectory() as folder:
-        run, probes = build(example, corpus, folder, steps)
+        run = build(example, corpus, folder, steps)
         run.add_callback(clock)
-        callback = DumperCallback(folder, every=EVERY, id_column="row", probes=probes, strict=True)
+        callback = DumperCallback(folder, every=EVERY, id_column="row", strict=True)
         callback.attach(run)
         run.train()
         writing = writer_seconds()
@@ -133,8 +150,8 @@ def measure_time(example: ModuleType, corpus: Path, steps: int) -> Timing:
 
     recorded = [step for step in range(2, steps + 1) if step & (step - 1) == 0]
     ordinary = [step for step in range(2, steps + 1) if step not in recorded]
-    apart = (clock.probes, clock.inspections)
-    own = {step: clock.ours[step] - sum(a[step] for a in apart) for step in range(steps + 1)}
+    own = {step: clock.ours[step] - clock.inspections[step] for step in range(steps + 1)}
+    own[1] -= clock.probes[1]  # the final scoring comes after the last step
     inspection = sum(clock.inspections.values()) / (len(recorded) + 1)
     # All of the writer's time, start-up included, is charged to the recorded steps.
     writer = writing / (len(recorded) + 1)
@@ -144,15 +161,15 @@ def measure_time(example: ModuleType, corpus: Path, steps: int) -> Timing:
         ordinary=mean(own[step] for step in ordinary),
         recorded=usual + writer + inspection,
         once=own[0] + max(0, own[1] - usual),
-        probes=mean(clock.probes[step] for step in recorded),
+        probes=sum(clock.probes.values()) / 2,
     )
 
 
 def measure_memory(corpus: Path, recording: bool, probing: bool) -> float:
     """Peak resident megabytes over two steps, both of which are recorded."""
     with tempfile.TemporaryDirectory() as folder:
-        run, probes = build(finetune_chat, corpus, folder, 2)
-        callback = DumperCallback(folder, probes=probes if probing else None, strict=True)
+        run = build(finetune_chat, corpus, folder, 2)
+        callback = DumperCallback(folder, probes=probing, strict=True)
         if recording:
             callback.attach(run)
         run.train()
@@ -176,18 +193,19 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def print_time(data: Path, steps: int) -> None:
     print("| run | step | ordinary step | recorded step | once | overhead |", end="")
-    print(" first 1,000 steps | with probes |\n" + "|---" * 8 + "|")
+    print(" probes, each time | 1,000 steps without probes | with probes |\n" + "|---" * 9 + "|")
     for name, (example, file) in RUNS.items():
         t = alone(measure_time, example, data / file, steps)
-        steady = t.share(1, EVERY)
+        with_probes = t.once + PROBED_IN_LONG_RUN * t.probes
         cells = [
             f"{t.step:.2f} s",
             f"{t.ordinary * 1e3:.1f} ms",
             f"{t.recorded * 1e3:.0f} ms",
             f"{t.once:.1f} s",
-            f"{steady:.2%}",
+            f"{t.share(1, EVERY):.2%}",
+            f"{t.probes:.1f} s",
             f"{t.share(RECORDED_IN_LONG_RUN, LONG_RUN, t.once):.2%}",
-            f"{steady + t.probes / (EVERY * t.step):.2%}",
+            f"{t.share(RECORDED_IN_LONG_RUN, LONG_RUN, with_probes):.2%}",
         ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
@@ -196,7 +214,7 @@ def print_memory(data: Path) -> None:
     corpus = data / "dolly.jsonl"
     plain = alone(measure_memory, corpus, False, False)
     print(f"\nSFTTrainer's peak memory without recording: {plain:,.0f} MB")
-    for name, probing in (("recording", False), ("recording and probes", True)):
+    for name, probing in (("recording", False), ("recording and default probes", True)):
         peak = alone(measure_memory, corpus, True, probing)
         print(f"with {name}: {peak:,.0f} MB ({peak / plain - 1:+.1%})", flush=True)
 

@@ -139,17 +139,13 @@ class HookedDumper(Dumper):
         self._state.detach_model()
         self._model = None
 
-    def plan(self, last_step: int | None, batches: Mapping[str, BatchReader]) -> None:
-        """Take what the trainer knows in advance. Call this under the autocast of training.
-
-        Args:
-            last_step: The step at which training will end, if that is known.
-            batches: For "train" and "eval", a function that gives batches for the default probes.
-                Its argument is the tokenizer.
-        """
-        self._probes.last_step = last_step
+    def plan(
+        self, last_step: int | None, rows_per_step: int, datasets: Mapping[str, BatchReader]
+    ) -> None:
+        """Like `ProbeRunner.prepare`, but the functions in `datasets` are given the tokenizer."""
         tokenizer = getattr(self._tokenizer, "tokenizer", self._tokenizer)
-        self._probes.prepare({split: partial(read, tokenizer) for split, read in batches.items()})
+        readers = {split: partial(read, tokenizer) for split, read in datasets.items()}
+        self._probes.prepare(last_step, rows_per_step, readers)
 
     def skip_probes(self, reason: str) -> None:
         """Score no probes. `reason` is a key of `PROBE_OBSTACLES`."""

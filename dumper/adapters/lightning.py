@@ -22,6 +22,7 @@ from dumper.capture.logits import Batch
 from dumper.capture.model import is_shard, is_sharded, local_model, unwrap
 from dumper.errors import CannotCapture
 from dumper.format import EVAL, GRAD_NORM, TRAIN
+from dumper.probes.defaults import ROWS
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
@@ -221,8 +222,10 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
         if self._sharded and any(map(is_shard, module.parameters())):
             dumper.skip_probes("sharded")
         loaders = {TRAIN: trainer.train_dataloader, EVAL: trainer.val_dataloaders}
+        size = getattr(tree_leaves(trainer.train_dataloader)[0], "batch_size", None)
+        rows = (size or ROWS) * trainer.accumulate_grad_batches
         with trainer.precision_plugin.forward_context():
-            dumper.plan(max_steps, {s: functools.partial(read, loaders[s]) for s in loaders})
+            dumper.plan(max_steps, rows, {s: functools.partial(read, loaders[s]) for s in loaders})
 
     def _save(self, trainer: Trainer, filepath: Any, *args: Any, **kwargs: Any) -> None:
         type(trainer).save_checkpoint(trainer, filepath, *args, **kwargs)

@@ -291,8 +291,11 @@ class DumperCallback(BaseCallback, TrainerCallback):
             dumper.skip_probes("sharded")
         read = functools.partial(_probe_batches, trainer, self._objective, loader)
         splits = (TRAIN, EVAL) if self._objective.collates else ()
+        rows = trainer.args.train_batch_size * trainer.args.gradient_accumulation_steps
         with trainer.accelerator.autocast(), trainer.compute_loss_context_manager():
-            dumper.plan(trainer.state.max_steps, {s: functools.partial(read, s) for s in splits})
+            dumper.plan(
+                trainer.state.max_steps, rows, {s: functools.partial(read, s) for s in splits}
+            )
 
     def _load_best_model(self, load: Method, *args: Any, **kw: Any) -> Any:
         if self._dumper:

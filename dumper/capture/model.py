@@ -153,8 +153,9 @@ def _counts_padding(model: nn.Module) -> bool:
 
 def _keeps_cache(inner: Any, outputs: Any, arguments: Any) -> bool | None:
     """Whether a transformers model builds a cache of keys and values while it trains."""
-    if hasattr(outputs, "past_key_values"):
-        return outputs.past_key_values is not None
+    # transformers has renamed this field, and logs a warning if the old name is asked for.
+    for name in {"cache", "past_key_values"} & getattr(outputs, "__dict__", {}).keys():
+        return getattr(outputs, name) is not None
     if arguments is None or not hasattr(inner, "can_generate"):
         return None
     if any(getattr(module, "gradient_checkpointing", False) for module in inner.modules()):

@@ -30,9 +30,12 @@ ROWS = 32  # of each split
 _MIN_ROWS, _SPLIT_TOKENS = 8, 3072  # long rows are left out to keep to this many tokens
 _GENERATED_ROWS = 4  # of each split
 _ANSWER_TOKENS, _MAX_NEW_TOKENS = 24, 64  # for a general prompt, and for any other
+# All probes cost about 0.25% of 1,000 steps of this many tokens. Smaller steps get fewer probes.
+_STEP_TOKENS, _MIN_SCALE, _MIN_QUESTIONS = 2560, 0.2, 10
 # The size of one pass: its tokens, its logits, and the tokens in the cache of generation.
-_PASS_TOKENS, _PASS_LOGITS, _CACHE_TOKENS = 512, 1 << 23, 2048
-# A model that has learned nothing has an NLL of at least log(vocabulary size).
+_PASS_TOKENS, _PASS_LOGITS, _CACHE_TOKENS = 512, 1 << 23, 3072
+_SMALL_BATCH = 16  # generating from so many rows takes little longer than from one
+# With random weights, both the NLL and the entropy are near log(vocabulary size), or above it.
 _LEARNED = 0.8
 
 Row = dict[str, Any]  # of the probes table
@@ -44,7 +47,8 @@ class _Source:
     """The batches that one split's examples are taken from."""
 
     batches: list[Snapshot] = field(default_factory=list)
-    rows: int = 0
+    rows: float = 0  # a chosen and a rejected answer are one row
+    tokens: int = 0
     is_complete: bool = False
 
 
@@ -63,6 +67,7 @@ class DefaultProbes:
         self._is_pretrained: bool | None = None
         self._width = getattr(unwrap(model).config.get_text_config(), "vocab_size", 1)
         self._fraction = 1.0  # of the usual size of a pass
+        self._scale = 1.0  # of the usual number of probes
         self.examples: list[Example] = []
 
     def wants(self, split: str) -> bool:
@@ -82,6 +87,7 @@ class DefaultProbes:
             tensors["chosen"] = torch.as_tensor(chosen)
         source.batches.append(Snapshot(tensors))
         source.rows += len(tensors["input_ids"]) / (1 if chosen is None else 2)
+        source.tokens += tensors["input_ids"].numel()
         source.is_complete = source.rows >= ROWS
         return True
 
@@ -92,6 +98,12 @@ class DefaultProbes:
             if not self.wants(split):
                 break
         self._sources[split].is_complete = bool(self._sources[split].batches)
+
+    def scale_to(self, rows_per_step: int) -> None:
+        """Take fewer probes if steps of so many training rows are small."""
+        if (source := self._sources[fmt.TRAIN]).rows:
+            tokens = rows_per_step * source.tokens / source.rows
+            self._scale = min(max(tokens / _STEP_TOKENS, _MIN_SCALE), 1.0)
 
     def use(self, spec: LabelSpec) -> bool:
         """Read the labels as the loss does. Return whether the examples have to be chosen again."""
@@ -124,7 +136,9 @@ class DefaultProbes:
             is_first = all(example.split != fmt.GENERAL for example in self.examples)
             if is_first and self._is_pretrained is None and self._spec.task == "causal":
                 trained = [example for example in self.examples if example.split == fmt.TRAIN]
-                self.examples += self._prompts.general(trained)
+                general = self._prompts.general(trained)
+                count = min(max(round(len(general) * self._scale), _MIN_QUESTIONS), len(general))
+                self.examples += [general[n * len(general) // count] for n in range(count)]
 
     def _new_examples(self, split: str, source: _Source) -> Iterator[Example]:
         for snapshot in source.batches:
@@ -139,7 +153,9 @@ class DefaultProbes:
         held = [e for e in self.examples if (e.split, e.rejected) == (split, rejected)]
         found = [e for e in found if e.rejected == rejected][: int(ROWS * fraction) - len(held)]
         found = [example for example in map(self._prepared, found) if example.targets]
-        tokens = int(_SPLIT_TOKENS * fraction) - sum(example.size for example in held)
+        # In a causal model, half of the work is for the general prompts.
+        scale = self._scale if self._spec.task == "causal" else min(2 * self._scale, 1.0)
+        tokens = int(_SPLIT_TOKENS * fraction * scale) - sum(example.size for example in held)
         self.examples += within_budget(found, tokens, int(_MIN_ROWS * fraction) - len(held))
 
     def _prepared(self, example: Example) -> Example:
@@ -182,18 +198,25 @@ class DefaultProbes:
             rows = [row | {"stop_ids": stops} for row in rows]
         return rows
 
-    def generate(self, rows: list[Row], device: torch.device) -> None:
-        """Add the model's answers to the scored general prompts, and to a few other rows."""
-        if self._spec.task not in ("causal", "seq2seq"):
-            return
-        passes = Passes(self._model, self._spec, self._top_k, device)
+    def generate(self, rows: list[Row], in_step: bool, device: torch.device) -> None:
+        """Add the model's answers to the scored general prompts, and to a few other rows.
+
+        With `in_step`, a training batch's activations are in memory, so the cache stays smaller.
+        """
         general = [row for row in rows if row["split"] == fmt.GENERAL]
-        self._generate(passes, general, _ANSWER_TOKENS)
-        if general or self._knows(rows):
-            keys = {(example.split, example.example_id) for example in self._few()}
-            few = [row for row in rows if (row["split"], row["example_id"]) in keys]
-            longest = max((len(row["position"]) for row in few), default=0)
-            self._generate(passes, few, min(2 * longest + 8, _MAX_NEW_TOKENS))
+        if self._spec.task not in ("causal", "seq2seq") or not (general or self._knows(rows)):
+            return
+        keys = {(example.split, example.example_id) for example in self._few()}
+        few = [row for row in rows if (row["split"], row["example_id"]) in keys]
+        longest = max((len(row["position"]) for row in few), default=0)
+        limit = min(2 * longest + 8, int(_MAX_NEW_TOKENS * max(self._scale, 0.5)))
+        parts = [(general, _ANSWER_TOKENS), (few, limit)]
+        if len(general + few) <= _SMALL_BATCH:
+            parts = [(general + few, max(limit, _ANSWER_TOKENS))]
+        passes = Passes(self._model, self._spec, self._top_k, device)
+        cache = _CACHE_TOKENS * self._fraction / (3 if in_step else 1)
+        for part, new_tokens in parts:
+            _generate(passes, part, new_tokens, cache)
 
     def shrink(self) -> bool:
         """Use smaller passes from now on. Return False if they have one example already."""
@@ -201,16 +224,17 @@ class DefaultProbes:
         return could
 
     def _knows(self, rows: list[Row]) -> bool:
-        """Whether the model predicts these rows better than a model with random weights."""
-        logprobs = [value for row in rows for value in row["label_logprob"]]
-        return bool(logprobs) and -np.mean(logprobs) < _LEARNED * math.log(self._width)
+        """Whether the model has learned anything. Its entropy shows that on unfamiliar rows too."""
+        nll = [-value for row in rows for value in row["label_logprob"]]
+        entropy = [value for row in rows for value in row["entropy"]]
+        return bool(nll) and min(np.mean(nll), np.mean(entropy)) < _LEARNED * math.log(self._width)
 
     def _few(self) -> list[Example]:
         """The examples to generate from: among the first ones of each split, the shortest."""
-        few = []
+        few, count = [], max(round(_GENERATED_ROWS * self._scale), _GENERATED_ROWS // 2)
         for split in (fmt.TRAIN, fmt.EVAL):
             first = [e for e in self.examples if e.split == split and not e.rejected]
-            few += sorted(first[: 2 * _GENERATED_ROWS], key=lambda e: e.size)[:_GENERATED_ROWS]
+            few += sorted(first[: 2 * _GENERATED_ROWS], key=lambda e: e.size)[:count]
         return few
 
     def _score(self, passes: Passes, examples: Sequence[Example]) -> list[Row]:
@@ -232,16 +256,15 @@ class DefaultProbes:
                 }
         return [rows[id(example)] for example in examples]
 
-    def _generate(self, passes: Passes, rows: list[Row], limit: int) -> None:
-        def fits(group: list[Row]) -> bool:
-            tokens = len(group) * (len(group[-1]["prompt_ids"]) + limit)
-            return tokens <= _CACHE_TOKENS * self._fraction
 
-        for group in _groups(sorted(rows, key=lambda row: len(row["prompt_ids"])), fits):
-            prompts = [row["prompt_ids"] for row in group]
-            answers = passes.generate(prompts, limit, group[0]["stop_ids"])
-            for row, answer in zip(group, answers, strict=True):
-                row["generated_ids"] = answer
+def _generate(passes: Passes, rows: list[Row], limit: int, cache_tokens: float) -> None:
+    def fits(group: list[Row]) -> bool:
+        return len(group) * (len(group[-1]["prompt_ids"]) + limit) <= cache_tokens
+
+    for group in _groups(sorted(rows, key=lambda row: len(row["prompt_ids"])), fits):
+        answers = passes.generate([row["prompt_ids"] for row in group], limit, group[0]["stop_ids"])
+        for row, answer in zip(group, answers, strict=True):
+            row["generated_ids"] = answer
 
 
 _SCORES = [

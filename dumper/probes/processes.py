@@ -84,8 +84,9 @@ def from_first_process(value: Any) -> Any:
 def in_lockstep(model: nn.Module, device: torch.device, between_steps: bool) -> Iterator[None]:
     """A context in which all processes run a sharded model, and an error in one stops them all.
 
-    Before a module gathers its weights, the processes check that all of them have reached that
-    module. A process that fails says so in the check that the others are waiting in.
+    Before a module gathers weights, the processes check that all of them have reached that module.
+    A process that fails says so in the check that the others are waiting in. All have then entered
+    the same modules. They also leave those, or they would later prefetch different weights.
     """
     has_stopped = False
 
@@ -97,6 +98,11 @@ def in_lockstep(model: nn.Module, device: torch.device, between_steps: bool) -> 
         if has_stopped := place != _FAILED and highest != -lowest:
             raise RuntimeError("they failed in another process")
 
+    def enter(place: int, hooks: list[int], module: nn.Module, args: Any) -> None:
+        _call_on_error(module, hooks, False)
+        check(place)
+        _call_on_error(module, hooks, True)
+
     def gather_root(*_: Any) -> None:
         check(_ROOT)
         model.unshard()  # type: ignore[operator]
@@ -107,16 +113,12 @@ def in_lockstep(model: nn.Module, device: torch.device, between_steps: bool) -> 
         if _is_fsdp2(model) and unwrap(model) is not model:  # PEFT generates with the inner model
             stack.enter_context(unwrap(model).register_forward_pre_hook(gather_root))
         for place, module in enumerate(model.modules(), 1):
-            own = module.parameters(recurse=False)
-            if _is_fsdp2(module) or any(hasattr(weight, "ds_id") for weight in own):
-                hook = partial(check, place)
+            # ZeRO-3 prefetches in any module, even one without weights.
+            if _is_fsdp2(module) or not _is_fsdp2(model):
+                hooks = _sharding_hooks(module)
+                stack.callback(_call_on_error, module, hooks, False)
+                hook = partial(enter, place, hooks)
                 stack.enter_context(module.register_forward_pre_hook(hook, prepend=True))
-            # FSDP has to see the end of a forward pass, even of one that raises.
-            for key, hook in module._forward_hooks.items():
-                always = module._forward_hooks_always_called
-                if ".fsdp." in getattr(hook, "__module__", "") and key not in always:
-                    always[key] = True
-                    stack.callback(always.pop, key)
         try:
             yield
             check(_DONE)
@@ -124,3 +126,22 @@ def in_lockstep(model: nn.Module, device: torch.device, between_steps: bool) -> 
             if not has_stopped:
                 check(_FAILED)
             raise
+
+
+def _sharding_hooks(module: nn.Module) -> list[int]:
+    """The ids of the hooks that FSDP or DeepSpeed runs when this module's forward pass returns."""
+    return [
+        key
+        for key, hook in module._forward_hooks.items()
+        if getattr(hook, "__module__", "").startswith(("torch.distributed.", "deepspeed."))
+        and key not in module._forward_hooks_always_called
+    ]
+
+
+def _call_on_error(module: nn.Module, hooks: list[int], is_called: bool) -> None:
+    """Set the `always_call` option of these forward hooks."""
+    for key in hooks:
+        if is_called:
+            module._forward_hooks_always_called[key] = True
+        else:
+            module._forward_hooks_always_called.pop(key, None)

@@ -22,9 +22,11 @@ from dumper.writing.runs import process_identity
 from dumper.writing.writer import Writer
 
 # Between checkpoints, the default probes read one token for so many that were trained on.
-_TRAINED_PER_SCORED = 200
-# A short run gets a few points whatever they cost. Its length may not be known.
+_TRAINED_PER_SCORED = 500
+# A short run gets all probes and a few points, whatever they cost. Its length may not be known.
 _SHORT_RUN, _MIN_GAP, _EARLY_STEPS = 500, 10, (16, 40)
+
+Datasets = Mapping[str, Callable[[], Iterable[Mapping[str, Any]]]]
 
 
 class ProbeRunner:
@@ -78,8 +80,15 @@ class ProbeRunner:
         self._gap: int | None = None
         self._custom_step, self._is_custom_final = -1, False
 
-    def prepare(self, datasets: Mapping[str, Callable[[], Iterable[Mapping[str, Any]]]]) -> None:
-        """Take a trainer's batches for each split. Call this under the autocast of training."""
+    def prepare(self, last_step: int | None, rows_per_step: int, datasets: Datasets) -> None:
+        """Take what a trainer knows in advance. Call this under the autocast of training.
+
+        Args:
+            last_step: The step at which training will end, if that is known.
+            rows_per_step: How many rows this process trains on in each step.
+            datasets: For "train" and "eval", a function that gives batches for the default probes.
+        """
+        self.last_step = last_step
         self._note_autocast()
         for split, batches in datasets.items():
             if self._defaults:
@@ -87,6 +96,8 @@ class ProbeRunner:
                 with suppress(Exception):
                     self._defaults.add_all(split, batches())
                 self._needs_batch |= split == fmt.TRAIN and self._defaults.wants(split)
+        if self._defaults and last_step and last_step > _SHORT_RUN:
+            self._defaults.scale_to(rows_per_step)
 
     def use(self, spec: LabelSpec) -> None:
         """Encode the probes again if the loss reads labels differently than expected."""
@@ -222,7 +233,7 @@ class ProbeRunner:
                 self._has_run_alone = bool(new)
             rows = self._in_less_memory(defaults, partial(defaults.score, new))
             if generates:
-                self._in_less_memory(defaults, partial(defaults.generate, rows))
+                self._in_less_memory(defaults, partial(defaults.generate, rows, self._in_step))
         first = len(self._scored)
         self._scored.update((row["split"], row["example_id"]) for row in rows)
         if rows and process_identity()[0] == 0:

@@ -306,10 +306,19 @@ def test_answers_are_greedy_and_prompts_can_be_rendered_again(dump, pretrained):
     assert pretrained.apply_chat_template(**chat)["input_ids"] == row["prompt_ids"]
 
 
+def test_a_long_run_of_small_steps_gets_fewer_probes(tmp_path, dump, pretrained):
+    class Stop(tf.TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            control.should_training_stop = True
+
+    h.trainer(tmp_path, [Stop(), DumperCallback(dump, pretrained)], max_steps=1000).train()
+    assert [len(ids(scores, "general")) for scores in h.probes(dump)] == [10, 10]
+
+
 def test_a_model_with_random_weights_is_not_asked_questions(dump):
     words = h.tokenizer()
     words.unk_token = None
-    with Dumper(dump, words, model=(model := h.causal())) as out:
+    with Dumper(dump, words, model=(model := h.causal(initializer_range=0.02))) as out:
         out.record(1, batch := h.batches("causal")[0], model(**batch))
     rows = pl.concat(scores.records for scores in h.probes(dump))
     assert (set(rows["split"]), rows["generated_ids"].count()) == ({"train"}, 0)
