@@ -14,7 +14,7 @@ from tests.analyze.objectives import helpers as h
 @pytest.fixture(scope="module")
 def dumps(tmp_path_factory):
     folder = tmp_path_factory.mktemp("objectives")
-    h.preferences(folder / "preferences", lambda d: -0.1 * d, lambda d: -d, swapped=[13, 30])
+    h.preferences(folder / "preferences", lambda d: -0.02 * d, lambda d: -d, swapped=[13, 30])
     h.rewards(folder / "rewards", lambda done: 0.1 + 0.7 * done, hopeless=[13])
     h.classes(folder / "classes", "tagging", wrong=[4])
     return folder
