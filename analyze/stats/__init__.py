@@ -11,6 +11,7 @@ from analyze.stats.axis import restage, stage_widths
 from analyze.stats.scalars import Events
 from analyze.stats.sums import BLEU_TARGETS, BleuSample, RankSums
 from analyze.text.bleu import Unit
+from dumper.format import TRAINING_SPLITS
 
 __all__ = ["Events", "Statistics", "jobs", "statistics"]
 
@@ -88,11 +89,12 @@ def statistics(dump: Dump, segment: bool = False) -> Statistics:
     by_point = {name: sums[name] for name in ("points", "ranks", "predicted")} | {"bleu": bleu}
     confusions = tokens.confusion_counts(sums["confusions"])
     table = tokens.token_table(by_token, confusions)
-    restarts = tuple(
-        attempt.first_step
-        for attempt in dump.attempts[1:]
-        if dump.first_step <= attempt.first_step <= dump.last_step
+    # A restart may begin by evaluating the checkpoint, which belongs to the step before it.
+    firsts = (
+        a.first_step + bool(a.header and a.header.first_split not in TRAINING_SPLITS)
+        for a in dump.attempts[1:]
     )
+    restarts = tuple(step for step in firsts if dump.first_step <= step <= dump.last_step)
     return Statistics(
         curves=curves.metrics(by_point, frequent, ("split", "point")),
         totals=curves.metrics(by_point, frequent, ("split",)),

@@ -69,7 +69,7 @@ def measure_ability(
     lost = wrong
     if wrong and recall >= _MIN_RECALL:
         before, after = (" ".join(a.text for a in side) for side in zip(*wrong, strict=True))
-        translated = language_of(before) != language_of(after)
+        translated = 2 * len(wrong) >= len(pairs) and language_of(before) != language_of(after)
         lost = [
             (old, new)
             for old, new in wrong

@@ -6,7 +6,7 @@
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -16,24 +16,23 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.probes import read_checkpoints
 from analyze.objectives import kind_of
-from analyze.objectives.curves import Mean, OutcomeCurves, OutcomeSums
+from analyze.objectives.curves import Mean, OutcomeSums
 from analyze.scan import Job, scan
 from analyze.scan.sampling import leading_bits
-from analyze.stats import Statistics, groups
-from analyze.stats.answers import Answer, read_answers
+from analyze.stats import Statistics, groups, measurements
+from analyze.stats.answers import Answer
 from analyze.stats.checkpoints import Checkpoints, rank_checkpoints
 from analyze.stats.groups import Groups
 from analyze.stats.logged import Log
+from analyze.stats.measurements import MIN_GAIN, MIN_ROWS, AnyTrend, ordered_splits
 from analyze.stats.probes import ProbeHistory
 from analyze.stats.scalars import ScalarSums
 from analyze.stats.scorings import DefaultProbes, score_probes
 from analyze.stats.trend import (
     LossSums,
-    Measurement,
     MetricName,
     Trend,
     Window,
-    loss_trend,
     sum_steps,
 )
 from dumper import format as fmt
@@ -42,23 +41,18 @@ Status = Literal[
     "learning", "early", "not-learning", "overfitting", "forgetting", "chosen-falling", "uneven",
     "setback", "worse", "unclear", "non-finite", "snapshot", "scored", "no-targets",
 ]  # fmt: skip
-AnyTrend = Trend[Measurement]
 
 _METRICS: dict[str, MetricName] = {fmt.PREFERENCE: "margin", fmt.REWARD: "reward"}
-_SPLIT_ORDER = {fmt.TRAIN: 0, fmt.CORPUS: 1, fmt.EVAL: 2, fmt.PROBE: 4, fmt.PROBE_TRAIN_MODE: 5}
 _MIN_SETBACK = 0.1  # a smaller rise in training loss is usually due to harder batches
 _MIN_SERIOUS_RISE = 0.05  # eval loss often ends a little above its lowest in a healthy run
 _MIN_ACCURACY_LOSS = 0.03  # a classifier that loses less has only become overconfident
-# A run is not learning if its loss fell by less than the first fraction, and noise cannot hide a
-# fall by the second. A loss below `_SOLVED_LOSS` has no need to fall.
-_MIN_GAIN, _MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.01, 0.025, 0.1
+# A run is not learning if its loss fell by less than `MIN_GAIN`, and noise cannot hide a fall by
+# this fraction. A loss below `_SOLVED_LOSS` has no need to fall.
+_MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.025, 0.1
 # The steps that a run needs before that is judged: once it has ended, and while it goes on.
 _MIN_STEPS, _MIN_LIVE_STEPS, _MIN_PLANNED_FRACTION = 15, 100, 0.1
-_MIN_ROWS, _MIN_LOGGED_STEPS = 8, 40  # different batches need more steps than fixed rows
-_CHOSEN_DROP = 0.25  # in nats per token; healthy preference runs lose a little too
+_MIN_LOGGED_STEPS = 40  # different batches need more steps than fixed rows
 _MIN_ANSWERS, _POOR_FRACTION = 3, 0.3
-_MIN_PAIRS = 16  # the margin of fewer is too often negative by chance
-_BEST_CAUTION = 1.5  # the best of several margins or rewards is also high by luck
 # The ten most frequent tokens are all that the model has learned, if they are this fraction of its
 # predictions, and this much more than their fraction of the labels.
 _FREQUENT_FRACTION, _FREQUENT_EXCESS = 0.8, 0.3
@@ -149,11 +143,6 @@ def jobs(dump: Dump) -> list[Job]:
     return [*groups.jobs(dump), ScalarSums(first), ProbeHistory(first), *outcomes]
 
 
-def ordered_splits(splits: Iterable[str]) -> tuple[str, ...]:
-    """The splits with training first and probes last. The first one is the main split."""
-    return tuple(sorted(set(splits), key=lambda split: (_SPLIT_ORDER.get(split, 3), split)))
-
-
 def assess_learning(
     dump: Dump, statistics: Statistics | None = None, ignore: Collection[str] = ()
 ) -> Learning:
@@ -170,9 +159,13 @@ def assess_learning(
     splits, metric = ordered_splits(sums["split"].unique()), _METRICS.get(kind_of(dump), "loss")
     main = splits[0] if splits else fmt.TRAIN
     log, probes, is_narrow = Log.of(dump), score_probes(dump), "forgetting" in ignore
-    recorded = _loss_trends(dump, sums) if metric == "loss" else {}
-    held_out = _held_out_losses(recorded, log, probes)
-    trends = _outcome_trends(dump, metric) if metric != "loss" else dict[str, AnyTrend](recorded)
+    recorded = measurements.loss_trends(dump, sums) if metric == "loss" else {}
+    held_out = measurements.held_out_losses(recorded, log, probes)
+    trends = (
+        measurements.outcome_trends(dump, metric)
+        if metric != "loss"
+        else dict[str, AnyTrend](recorded)
+    )
     found = Learning(
         "no-targets",
         metric,
@@ -181,13 +174,13 @@ def assess_learning(
         groups.by_group(dump, main, test=metric == "loss"),
         non_finite={s: step for s in splits if (step := _non_finite_since(sums, s)) is not None},
         is_too_short=_is_too_short(dump, log),
-        chosen=_chosen_trend(dump, probes) if metric == "margin" else None,
-        ability=_ability_trend(probes),
+        chosen=measurements.chosen_trend(dump, probes) if metric == "margin" else None,
+        ability=measurements.ability_trend(probes),
         probes=probes,
         checkpoints=rank_checkpoints(
             read_checkpoints(dump), next(iter(held_out.values()), []), probes, is_narrow
         ),
-        output=_last_output(dump, probes),
+        output=measurements.last_output(dump, probes),
     )
     if main in found.non_finite:
         return replace(found, status="non-finite")
@@ -195,7 +188,7 @@ def assess_learning(
         return found
     logged = log.training_trend()
     if metric == "loss" and main == fmt.TRAIN:
-        trends = trends | {split: _most_telling(own) for split, own in held_out.items()}
+        trends = trends | {split: measurements.most_telling(own) for split, own in held_out.items()}
         found = replace(found, trends={split: trends[split] for split in ordered_splits(trends)})
     found = _find_declines(found, logged)
     found = replace(
@@ -207,105 +200,6 @@ def assess_learning(
     if found.status == "learning" and statistics and _only_frequent(recorded.get(main), statistics):
         return replace(found, status="early")
     return found
-
-
-def _loss_trends(dump: Dump, sums: pl.DataFrame) -> dict[str, Trend[Window]]:
-    trends: dict[str, Trend[Window]] = {}
-    scored = sums.filter(pl.col("targets") > 0)
-    for split in ordered_splits(scored["split"].unique()):
-        rows = scored.filter(split=split)
-        sizes = rows.group_by("point").agg(pl.sum("examples")).sort("point").tail(2).rows()
-        # The last evaluation of a live run may be unfinished.
-        if split not in fmt.TRAINING_SPLITS and not dump.ended and sizes[-1][1] < sizes[0][1]:
-            rows = rows.filter(pl.col("point") < sizes[-1][0])
-        trends[split] = loss_trend(rows)
-    return trends
-
-
-def _held_out_losses(
-    recorded: Mapping[str, Trend[Window]], log: Log, probes: DefaultProbes
-) -> dict[str, list[AnyTrend]]:
-    """Each held-out split's measurements: of the whole set, its recorded part and the probes."""
-    own, logged = (*fmt.TRAINING_SPLITS, fmt.PROBE), log.evaluated_splits()
-    fixed = probes.trends.get(fmt.EVAL)
-    splits = ordered_splits(s for s in (*recorded, *logged) if s not in own)
-    found: dict[str, list[AnyTrend]] = {}
-    for split in splits or [fmt.EVAL] * bool(fixed):
-        samples = [recorded[split]] if split in recorded else []
-        if fixed and not found:  # the probes come from the first evaluation set
-            samples.append(replace(fixed, split=split))
-        whole = [log.evaluation_trend(split, next(iter(samples), None))] if split in logged else []
-        found[split] = [*whole, *samples]
-    return found
-
-
-def _most_telling(trends: list[AnyTrend]) -> AnyTrend:
-    """The most reliable trend, unless the probes saw a rise at steps that it does not cover."""
-    first, last = next((t for t in trends if len(t.windows) > 1), trends[-1]), trends[-1]
-    if last.best and not first.best:
-        is_outside = last.best.last_step < first.start.last_step
-        if (is_outside and not first.improved) or last.end.last_step > first.end.last_step:
-            return last
-    return first
-
-
-def _outcome_trends(dump: Dump, metric: MetricName) -> dict[str, AnyTrend]:
-    curves, trends = OutcomeCurves.of(dump), dict[str, AnyTrend]()
-    for split in curves.splits:
-        if not (series := curves.series(metric, split)):
-            continue
-        start, end, best = series[0], series[-1], max(series, key=lambda mean: mean.value)
-        improved, worsened = end.exceeds(start), start.exceeds(end)
-        # Against a reference model, the margin of a model that has learned nothing is 0.
-        if curves.last("unmoved", split) and (len(series) > 1 or split != fmt.TRAIN):
-            improved, worsened = end.exceeds(0.0), end.count >= _MIN_PAIRS and end.is_below(0.0)
-        declined = worsened or best.exceeds(end, _BEST_CAUTION)
-        trend = Trend(split, tuple(series), best if declined else None, improved, worsened)
-        trends[split] = replace(trend, metric=metric)
-    return trends
-
-
-def _chosen_trend(dump: Dump, probes: DefaultProbes) -> AnyTrend | None:
-    """How likely the chosen answers are: the first measurement that shows a fall, if one does."""
-    trends = [Trend(fmt.TRAIN, tuple(OutcomeCurves.of(dump).series("chosen_drift")))]
-    for fixed in filter(None, map(probes.trends.get, (fmt.TRAIN, fmt.EVAL))):
-        if probes.base and (base := fixed.at(probes.base.step)):
-            windows = (
-                Mean(base.nll - w.nll, fixed.error(base, w) or 0.0, w.examples, w.step, w.step)
-                for w in fixed.windows
-            )
-            trends.insert(0, Trend(fixed.split, tuple(windows), source="probes"))
-    trends = [replace(trend, metric="chosen") for trend in trends if len(trend.windows) > 1]
-    for trend in trends:
-        end = trend.end
-        if end.count >= _MIN_ROWS and end.is_below(0.0) and end.value < -_CHOSEN_DROP:
-            return replace(trend, best=trend.start, worsened=True)
-    return next(iter(trends), None)
-
-
-def _ability_trend(probes: DefaultProbes) -> Trend[Mean] | None:
-    judged = [(scoring.step, scoring.ability) for scoring in probes.scorings if scoring.ability]
-    if len(judged) < 2:
-        return None
-    windows = tuple(
-        Mean(a.value, math.sqrt(a.value * (1 - a.value) / a.judged), a.judged, step, step)
-        for step, a in judged
-    )
-    forgot = judged[-1][1].forgot
-    best = windows[0] if forgot else None
-    return Trend(fmt.GENERAL, windows, best, worsened=forgot, source="probes", metric="ability")
-
-
-def _last_output(dump: Dump, probes: DefaultProbes) -> tuple[int, tuple[Answer, ...]]:
-    """The last answers to the training rows, the held-out rows and the user's own probes."""
-    records = scan(dump, ProbeHistory(dump.first_step))["records"].drop_nulls("generated_ids")
-    records = records.filter(pl.col("step") == pl.max("step"))
-    by_step = {step: read_answers(dump, records) for step in records["step"].unique()}
-    for scoring in probes.scorings:
-        own = tuple(answer for answer in scoring.answers if answer.split != fmt.GENERAL)
-        if own and not scoring.is_base:
-            by_step[scoring.step] = own + by_step.get(scoring.step, ())
-    return max(by_step.items(), default=(0, ()), key=lambda item: item[0])
 
 
 def _non_finite_since(sums: pl.DataFrame, split: str) -> int | None:
@@ -321,7 +215,7 @@ def _find_declines(found: Learning, logged: AnyTrend | None) -> Learning:
     held_out.sort(key=found.is_serious, reverse=True)
     declined = _has_declined(found, main, others)
     if found.metric == "loss" and main.split == fmt.TRAIN:
-        main, declined = _training_trend(found.probes, main, logged, declined)
+        main, declined = measurements.training_trend(found.probes, main, logged, declined)
         found = replace(found, trends={**found.trends, fmt.TRAIN: main})
     if declined:
         return replace(found, trend=main, declines=(main, *held_out))
@@ -332,35 +226,6 @@ def _find_declines(found: Learning, logged: AnyTrend | None) -> Learning:
     overfit = next((trend for trend in held_out if trained and trend in found.held_out), None)
     declines = tuple(trend for trend in held_out if trend is not overfit)
     return replace(found, trend=clearest, overfit=overfit, declines=declines)
-
-
-def _training_trend(
-    probes: DefaultProbes, batches: AnyTrend, logged: AnyTrend | None, declined: bool
-) -> tuple[AnyTrend, bool]:
-    """The best measurement of the training loss, and whether the model got worse by it.
-
-    Args:
-        probes: The default probes. Their training rows are the same at every step.
-        batches: The recorded batches. They also show what happened between two scorings.
-        logged: The logged loss, which has every step.
-        declined: Whether the batches show that the model got worse.
-    """
-    fell = logged if logged and logged.improved else None
-    fixed = probes.trends.get(fmt.TRAIN)
-    if not fixed or len(fixed.windows) < 2 or 2 * fixed.end.step < batches.end.last_step:
-        return batches if declined or batches.improved else fell or batches, declined
-    if fixed.worsened and not (fell or batches.improved):
-        return fixed, True
-    if declined and batches.best:
-        # Unless the probes were scored near the best batches, they cannot show what came after.
-        near = [w for w in fixed.windows[1:-1] if batches.best.first_step <= 2 * w.step]
-        if fixed.best or not near:
-            return (fixed if fixed.best else batches), True
-    # The rows of the first batches are the easiest right after the model was trained on them.
-    gain, error = fixed.start.nll - fixed.end.nll, fixed.error(fixed.start, fixed.end) or 0.0
-    is_clear = gain > max(_MIN_GAIN * fixed.start.nll, 2 * error)
-    fixed = replace(fixed, best=None, improved=fixed.improved or is_clear)
-    return fixed if fixed.improved else fell or fixed, False
 
 
 def _is_too_short(dump: Dump, log: Log) -> bool:
@@ -393,8 +258,8 @@ def _find_stall(found: Learning, logged: AnyTrend | None) -> AnyTrend | None:
         error = math.hypot(start.error, end.error)
     gain = start.value - end.value
     if not trend.worsened:  # a few rows can also get harder in a run that learns
-        gain = abs(gain) if isinstance(end, Window) and end.examples < _MIN_ROWS else gain
-    is_small = gain < _MIN_GAIN * start.value and gain + 2 * error < _MAX_HIDDEN_GAIN * start.value
+        gain = abs(gain) if isinstance(end, Window) and end.examples < MIN_ROWS else gain
+    is_small = gain < MIN_GAIN * start.value and gain + 2 * error < _MAX_HIDDEN_GAIN * start.value
     return trend if is_small else None
 
 

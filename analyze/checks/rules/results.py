@@ -301,7 +301,7 @@ def _why_no_ability(learning: Learning) -> Phrase:
     (fmt.PREFERENCE,),
 )
 def chosen_falling(evidence: Evidence) -> Detection | None:
-    """The log-probability of the chosen answers has fallen by more than 0.25 nats per token, and by
+    """The log-probability of the chosen answers has fallen by more than 0.15 nats per token, and by
     more than the noise between examples. The margin can still rise, because the rejected answers
     fall further. The default probes are compared with the base model, and the last fifth of the
     training steps with the reference model.
