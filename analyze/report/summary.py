@@ -105,9 +105,11 @@ def plain_lines(document: Document) -> Iterator[str]:
     blocks = list(walk(document.overview.blocks))
     for block, following in zip_longest(blocks, blocks[1:]):
         match block:
-            case Paragraph(text) if not isinstance(following, Excerpt):  # its heading goes with it
+            case Paragraph(Strong()) if isinstance(following, Excerpt):
+                continue  # the heading of an example that is not printed
+            case Paragraph(text):
                 words = (s for s in spans(text) if getattr(s, "text", None) not in _PAGE_LINKS)
-                yield f"  {say(tuple(words))}".rstrip()
+                yield f"  {say(tuple(words))}".rstrip(" ·")
             case Bullets(items):
                 yield from (f"  - {say(item)}" for item in items)
             case Table(columns, rows):

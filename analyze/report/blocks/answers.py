@@ -42,12 +42,14 @@ class Reply:
         key: The record that has the probe's ranks.
         spans: The generated text. For a classifier or a masked model, its first choices.
         text: The same without probabilities and marks, to tell whether two replies differ.
+        is_right: None if there is no single right answer.
         answer: The facts about generated text.
     """
 
     key: str
     spans: Spans
     text: str
+    is_right: bool | None
     answer: Answer | None = None
 
 
@@ -76,7 +78,7 @@ def read_replies(run: ReportContext, records: pl.DataFrame) -> list[Reply]:
         spans = _MARKS[answer.correct], *_written(run, ids)
         if not answer.stopped or len(ids) > _ANSWER_TOKENS:
             spans += (Public(" …"),)
-        replies.append(Reply(key, spans, answer.text, answer))
+        replies.append(Reply(key, spans, answer.text, answer.correct, answer))
     return replies
 
 
@@ -109,6 +111,9 @@ def _question(run: ReportContext, example: DecodedExample, prompt_length: int) -
         # A later turn of a chat answers another prompt.
         rest = dropwhile(lambda token: not token.target, tokens[length:])
         reference = [token.id for token in takewhile(lambda token: token.target, rest)]
+        stops = {*run.dump.vocabulary.role_ids("eos"), *run.dump.vocabulary.role_ids("stop")}
+        end = next((at + 1 for at, token in enumerate(reference) if token in stops), None)
+        reference = reference[:end]
         return Question((Verbatim(_last_request(run, tokens[:length])),), _written(run, reference))
     source = "".join(token.text for token in example.inputs if not token.special).strip()
     prompt = (Verbatim(labels.shortened(source, _PROMPT_CHARACTERS)),)
@@ -183,7 +188,8 @@ def _predicted(run: ReportContext, example: DecodedExample) -> Reply:
     spans = _listed(choices[:_WRONG_TAGS] if task == fmt.TAGGING else choices)
     if task == fmt.TAGGING and not choices:
         spans = _MARKS[True], tr("all tags are correct")
-    return Reply(example.key, spans, example.prediction_text)
+    is_right = all(token.target.rank == 1 for token in tokens if token.target)
+    return Reply(example.key, spans, example.prediction_text, is_right)
 
 
 def _listed(items: Sequence[Spans]) -> Spans:

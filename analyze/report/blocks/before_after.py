@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from statistics import mode
 from typing import Any
 
 import polars as pl
@@ -40,7 +41,7 @@ from reports.document import (
     Text,
     private,
 )
-from reports.locale import Phrase, tr
+from reports.locale import Phrase, join_sentences, tr
 from reports.text import format_number
 
 ProbeId = tuple[str, str]  # the split of its records, and its example id
@@ -52,6 +53,12 @@ SET_TITLES = {
     fmt.PROBE: tr("Your probes"),
     _TRAIN: tr("Training rows"),
     _GENERAL: tr("General prompts"),
+}
+_EXAMPLE_TITLES = {
+    _EVAL: tr("A held-out row"),
+    fmt.PROBE: tr("One of your probes"),
+    _TRAIN: tr("A training row"),
+    _GENERAL: tr("A general prompt"),
 }
 _REFERENCE = tr("Reference")
 _MAX_CHOICES = 12
@@ -160,11 +167,22 @@ class BeforeAfter:
             return []
         saved = self._run.learning.checkpoints.each
         label = tr("Checkpoint") if saved else tr("Show")
-        blocks: list[Block] = [Choice(label, options, len(options) - 1)]
+        notes = []
+        if generates(self._run) and self._questions:
+            notes.append(tr("An answer that ends in “…” did not stop within the length limit."))
+        if any(id_[0] == _GENERAL for id_ in self._questions):
+            notes.append(tr("✓ marks an answer that contains the expected word or number."))
+        if any(self._raised.values()):
+            notes.append(
+                tr(
+                    "A token’s probability is a mean over the positions at which either model "
+                    "gives it at least 10%."
+                )
+            )
         if missing := len({item.step for item in saved} - {item.step for item in self.snapshots}):
-            note = tr("Checkpoints that cannot be chosen here: {count:,}.", count=missing)
-            blocks.append(Paragraph(note, muted=True))
-        return blocks
+            notes.append(tr("Checkpoints that cannot be chosen here: {count:,}.", count=missing))
+        choice = Choice(label, options, len(options) - 1)
+        return [choice, Paragraph(join_sentences(notes), muted=True)] if notes else [choice]
 
     def _name(self, snapshot: Snapshot) -> Phrase:
         name = snapshot.title
@@ -204,7 +222,10 @@ class BeforeAfter:
             question = self._questions[id_]
             replies = [side.replies[id_].spans if id_ in side.replies else () for side in sides]
             if is_linked:
-                replies[-1] += (Public(" "), ExampleLink(sides[-1].replies[id_].key, tr("ranks")))
+                replies[-1] += (
+                    Public(" "),
+                    ExampleLink(sides[-1].replies[id_].key, tr("see ranks")),
+                )
             rows.append([question.prompt, *[question.reference] * has_reference, *replies])
         return Table([*map(Column, titles)], rows, title)
 
@@ -239,17 +260,10 @@ class BeforeAfter:
         """One probe before and after, for the first screen: `wanted`, or else a typical one."""
         first, last = self.snapshots[0], self.snapshots[-1]
         ids = [id_ for id_ in self._questions if id_ in last.replies]
-        if not ids:
+        if not ids or last.scores.is_base:
             return []
 
-        def is_unchanged(id_: ProbeId) -> bool:
-            return id_ in first.replies and first.replies[id_].text == last.replies[id_].text
-
-        # An answer that changed says more, unless it is an exception among the run's own rows.
-        own = [id_ for id_ in ids if id_[0] != _GENERAL] or ids
-        usual = generates(self._run) and 2 * sum(map(is_unchanged, own)) > len(own)
-        id_ = wanted if wanted in ids else min(own, key=lambda id_: is_unchanged(id_) != usual)
-        assert id_ is not None
+        id_ = wanted if wanted and wanted in ids else _typical(ids, first, last)
         answered = [snapshot for snapshot in self.snapshots if id_ in snapshot.replies]
         shown = {answered[0].step, self._best_step, last.step}
         if not self._run.learning.checkpoints.each:
@@ -262,11 +276,7 @@ class BeforeAfter:
         rows = [[name, one_line(spans)] for name, spans in lines]
         table = Table([Column(Public(""))] * 2, rows)
         link = SectionLink(Public("probes"), tr("See all answers."))
-        heading = (
-            Strong(tr("{name}: {value}", name=SET_TITLES[id_[0]], value=tr("one example."))),
-            Public(" "),
-            link,
-        )
+        heading = Strong(_EXAMPLE_TITLES[id_[0]]), Public(" · "), link
         return [Paragraph(heading), table, *self._accuracy_in_brief(), *self._raised_in_brief(last)]
 
     def _accuracy_in_brief(self) -> list[Block]:
@@ -310,10 +320,23 @@ def _ids(records: pl.DataFrame) -> list[ProbeId]:
     return records["split", "example_id"].rows()
 
 
+def _typical(ids: Sequence[ProbeId], first: Snapshot, last: Snapshot) -> ProbeId:
+    """A row of the run's own data that went the way that most of them went."""
+    own = [id_ for id_ in ids if id_[0] != _GENERAL] or ids
+    if not (compared := [id_ for id_ in own if id_ in first.replies]):
+        return own[0]
+    changed = {id_: first.replies[id_].text != last.replies[id_].text for id_ in compared}
+    right = {id_: last.replies[id_].is_right for id_ in compared}
+    usually_right = mode(right.values())
+    # A class that was guessed by luck before training shows nothing.
+    usually_changed = usually_right or mode(changed.values())
+    return max(compared, key=lambda i: (right[i] == usually_right, changed[i] == usually_changed))
+
+
 def _is_lost(id_: ProbeId, sides: Sequence[Snapshot]) -> bool:
-    """Whether a general prompt was answered correctly before, and no longer is."""
+    """Whether a probe was answered correctly before, and no longer is."""
     replies = (side.replies.get(id_) for side in sides)
-    return [reply and reply.answer and reply.answer.correct for reply in replies] == [True, False]
+    return [reply and reply.is_right for reply in replies] == [True, False]
 
 
 def _stats(snapshot: Snapshot, ids: Sequence[ProbeId]) -> AnswerStats:

@@ -11,6 +11,7 @@ from analyze.checks.rules.results import (
     describe_decline,
     describe_group,
     trend_name,
+    value_at,
     worst_groups,
 )
 from analyze.report.blocks import labels
@@ -107,6 +108,11 @@ def _describe(trend: AnyTrend, is_progress: bool) -> Phrase:
             "answered correctly at step {step:,}.",
             fraction=format_number(trend.end.value, "percent"),
             step=trend.end.last_step,
+        )
+    if trend.metric == "chosen":
+        return tr(
+            "The log-probability per token of the chosen answers has changed by {end}.",
+            end=value_at(trend.end),
         )
     # Harder batches can raise the training loss, which is then no decline of the model.
     if trend.best and not (is_progress and trend.split == fmt.TRAIN and trend.metric == "loss"):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from analyze.checks.rules.results import trend_name
 from analyze.report.blocks import labels
 from analyze.report.section import ReportContext, SectionResult
 from analyze.stats.checkpoints import Checkpoint, Checkpoints
@@ -24,6 +23,11 @@ from reports.text import format_number
 
 _PAGED_ROWS = 25
 _NAMED_TIES = 3
+_SOURCES = {
+    "log": tr("The held-out loss is the eval loss that the trainer logged."),
+    "batches": tr("The held-out loss is that of the recorded evaluation batches."),
+    "probes": tr("The held-out loss is that of a few fixed held-out rows."),
+}
 
 
 def section(run: ReportContext) -> SectionResult | None:
@@ -56,7 +60,9 @@ def recommendation(run: ReportContext, linked: bool = False) -> Paragraph:
         spans += path if run.options.text else [tr("{title}.", title=step)]
         spans.append(Public(" "))
         said += [_ties(found)] if any(item.within_noise for item in found.each) else []
-    elif not found.each and labels.recorder_name(run.dump) == "Dumper":
+    else:
+        said.insert(0, tr("none chosen."))
+    if not found.each and labels.recorder_name(run.dump) == "Dumper":
         said.append(tr("To record one, call dump.checkpoint(step, path) after saving it."))
     spans.append(join_sentences(said))
     if linked and found.each:
@@ -88,7 +94,7 @@ def _table(run: ReportContext) -> Table:
         [item.step, Code(item.path), item.loss, _ability(item.ability), _remarks(item, found)]
         for item in found.each
     ]
-    if base := probes.base:
+    if (base := probes.base) and (base.ability or (found.trend and found.trend.at(base.step))):
         rows.insert(0, unsaved(base.step, tr("the base model"), base.ability))
     if probes.scorings and (last := probes.scorings[-1]).step > found.each[-1].step:
         rows.append(unsaved(last.step, tr("the latest weights"), last.ability))
@@ -125,7 +131,7 @@ def _remarks(item: Checkpoint, found: Checkpoints) -> Span:
 def _notes(found: Checkpoints) -> list[Phrase]:
     notes = []
     if found.trend:
-        notes.append(tr("The held-out loss is the {name}.", name=trend_name(found.trend)))
+        notes.append(_SOURCES[found.trend.source])
     if any(item.within_noise for item in found.each):
         notes.append(tr("“Within noise” means that chance can explain the difference in loss."))
     if any(item.ability for item in found.each):

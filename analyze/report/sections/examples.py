@@ -1,9 +1,10 @@
 """The report's examples: a sample from all stages of the run, and those that sections link to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
+from analyze.checks.rules.results import worst_groups
 from analyze.dump.frames import KEY_COLUMNS
 from analyze.examples.decoded import key_column
 from analyze.report.blocks import labels, pairs
@@ -119,9 +120,19 @@ def section(run: ReportContext) -> SectionResult:
         Code(Public("analyze show --id ID")),
     )
     blocks.append(Paragraph(note, muted=True))
-    heading = Paragraph(Strong(tr("An example, coloured by the rank of each correct token")))
-    latest: list[Block] = [heading, Excerpt(featured[-1])] if featured else []
+    latest = _for_first_screen(run, featured)
     return SectionResult(title, blocks, example_keys=tuple(records["key"]), featured=latest)
+
+
+def _for_first_screen(run: ReportContext, featured: Sequence[str]) -> list[Block]:
+    """The latest of the `featured` examples or, if a group got worse, the latest one of that."""
+    keys = list(featured)
+    for group in worst_groups(run.learning)[:1]:
+        if group.decline and run.learning.is_serious(group.decline):
+            own = run.sample.filter(group=group.name, split=group.decline.split, reason=SCHEDULED)
+            keys += own.sort("step").select(key_column())["key"].tail(1)
+    heading = Paragraph(Strong(tr("An example, coloured by the rank of each correct token")))
+    return [heading, Excerpt(keys[-1])] if keys else []
 
 
 def page_examples(run: ReportContext, results: Collection[SectionResult]) -> list[Example]:
