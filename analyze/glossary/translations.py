@@ -17,6 +17,7 @@ from reports.locale import tr
 
 # A translation that occurs in one row is listed if its alignment is at least this clear.
 _CLEAR, _CLEAR_IF_LISTED = 0.65, 0.45
+_TARGET_SPAN = ("target_start", "target_end")
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class AlignedCorpus:
         that have the term, aligned or not.
         """
         wanted = pl.col("field") & pl.col("whole") & (pl.col("count") > 1)
+        wanted &= pl.col("role") != "modifier"
         terms = self.source.terms.filter("listed" if self.glossary else wanted)
         lines = self._outermost(terms).group_by("term").agg(pl.col("line").unique().sort())
         matches = self.matches.rows_by_key("source_term", named=True)
@@ -141,11 +143,10 @@ class AlignedCorpus:
         rows: dict[int, set[int]] = defaultdict(set)
         for match in matches:
             line, own = match["line"], match["target_term"]
-            # An alignment may be a word too long or too short, or miss the usual translation.
             usual = (
                 other
-                for other, count in counts.most_common()
-                if count > counts[own] and other in self._target_lines[line]
+                for other, _ in counts.most_common()
+                if other in self._target_lines[line] and self._is_meant(other, own, counts)
             )
             chosen = next(usual, own)
             is_clear = match["confidence"] >= least and self._target_terms[own][2]
@@ -153,8 +154,13 @@ class AlignedCorpus:
                 rows[chosen].add(self.numbers[line])
         return {other: sorted(own) for other, own in rows.items()}
 
-
-_TARGET_SPAN = ("target_start", "target_end")
+    def _is_meant(self, other: int, aligned: int, counts: Counter[int]) -> bool:
+        """Whether a row that has both was `aligned` with a word too many, too few, or wrongly."""
+        ours, theirs = self._target_terms[aligned][0], self._target_terms[other][0]
+        if ours != theirs and theirs in ours:
+            # 脑卒中 beside 卒中 is another translation, if it is no single accident.
+            return counts[aligned] == 1 or not ours.endswith(theirs)
+        return counts[other] > counts[aligned]
 
 
 def _occurs(term: str, text: str, language: Language) -> bool:

@@ -84,7 +84,10 @@ def find_synonyms(
         for evidence in candidates.complete(translations, encoder):
             if verdict := judge(evidence, candidates.language, rank_by_field=bool(texts)):
                 # A term that was asked for comes first, or else the more frequent one.
-                a, b = ((term.key in wanted, term.uses) for term in (evidence.a, evidence.b))
+                first = evidence.top_k and evidence.top_k["word"]
+                a, b = (
+                    (t.key in wanted, t.uses, t.text == first) for t in (evidence.a, evidence.b)
+                )
                 rows.append(pair_row(evidence, verdict, b > a, candidates.index.texts, ids))
         tables.append(
             pl.DataFrame(rows, SCHEMA).with_columns(language=pl.lit(candidates.language.code))

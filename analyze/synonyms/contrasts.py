@@ -94,7 +94,9 @@ def _has_own_label(parts: tuple[str, str]) -> bool:
         for word in _WORD.findall(part)
         for piece in (chinese.cut(word) if chinese.is_han(word) else [word])
     )
-    return any(_labels(word) and (len(word) < 3 or not chinese.is_han(word)) for word in words)
+    return any(
+        _labels(word) and (word[1:] in "型期级类度" or not chinese.is_han(word)) for word in words
+    )
 
 
 @lru_cache(maxsize=100_000)

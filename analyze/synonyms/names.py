@@ -118,7 +118,7 @@ class Sentence:
         clause = self.trimmed(start, end)
         if self.is_chinese(clause) and self.is_name(clause):
             words = self.within(clause)
-            inner_verbs = any(self._is_everyday_verb(words, n) for n in range(1, len(words) - 1))
+            inner_verbs = any(self._is_chinese_verb(words, n) for n in range(1, len(words) - 1))
             if not inner_verbs and all(len(w.word) == 1 or w.is_content for w in words):
                 return Name(clause, all(word.is_content for word in words[:1] + words[-1:]))
         return self.name_before(end)
@@ -189,13 +189,17 @@ class Sentence:
             return at > 0 and words[at - 1].role == "link"
         if word.role in ("function", "verb") or word.word in _NOT_IN_A_NAME:
             return False
-        return not self._is_everyday_verb(words, at)
+        return not self._is_chinese_verb(words, at)
 
-    def _is_everyday_verb(self, words: list[Word], at: int) -> bool:
-        """For Chinese, where the role of a verb is that of a noun. 阻塞性 is an adjective."""
+    def _is_chinese_verb(self, words: list[Word], at: int) -> bool:
+        """Whether a word acts as a verb. In 介入治疗 and 阻塞性, a verb is part of a name."""
         word = words[at]
-        is_verb = chinese.is_han(word.word) and chinese.part_of_speech(word.word) == "v"
-        return is_verb and not word.field and not self.text.startswith(("性", "型"), word.end)
+        tag = chinese.part_of_speech(word.word) if chinese.is_han(word.word) else ""
+        if tag not in ("v", "vn") or (tag == "vn" and word.field):
+            return False
+        in_a_term = any(start < word.start and end == words[-1].end for start, end in self.known)
+        is_a_noun = (word.field or tag == "vn") and (in_a_term or not word.joined)
+        return not (is_a_noun or self.text.startswith(("性", "型"), word.end))
 
     def _leading_name(self, span: Span) -> Span | None:
         words = self.within(span)[:_LONGEST]

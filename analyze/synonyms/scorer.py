@@ -19,7 +19,7 @@ _LEAST_SCORE = 0.1  # of a pair that has no top-k evidence
 _DEFINED = {
     ("abbreviation", True): 0.95, ("abbreviation", False): 0.6,
     ("alias", True): 0.9, ("alias", False): 0.5,
-    ("gloss", True): 0.25, ("gloss", False): 0.15,
+    ("gloss", True): 0.4, ("gloss", False): 0.3,
 }  # fmt: skip
 _INITIALS = 0.3
 _FAR, _CLOSE = 0.35, 0.7  # cosines of vectors
@@ -81,7 +81,7 @@ def _is_ruled_out(evidence: Evidence, language: Language) -> bool:
         is_phrase = any(" " in key or not key.isalpha() for key in keys)
         return is_phrase and (contrasts.contains(*keys) or contrasts.conflicts(*keys, language))
     # Close vectors alone do not outweigh a writer or a translator who tells the two apart.
-    return not evidence.translation and evidence.listed_together > 0
+    return not evidence.translation and (evidence.listed_together > 0 or evidence.translated_apart)
 
 
 def _similarity(evidence: Evidence) -> float | None:
@@ -114,6 +114,7 @@ def _discount(evidence: Evidence) -> float:
         (0.4, evidence.listed_together and not evidence.definitions),
         (0.4, evidence.translated_apart and not evidence.definitions),
         (0.6, unmatched and similarity is not None and similarity < _FAR),
+        (0.5, evidence.definitions and not (a.field and b.field)),
         (0.6, not (a.whole and b.whole)),
         (0.7, unmatched and any(term.uses == 1 and term.size > 1 for term in (a, b))),
     )
@@ -153,7 +154,10 @@ def _is_clearly_translated(evidence: Evidence, language: Language) -> bool:
     if not (shared and a.whole and b.whole) or shared.cosine < 0.6 or shared.confidence < 0.6:
         return False
     parts = contrasts.differing_parts(a.key, b.key)
-    if relation(*parts, language) == "other_class" or evidence.together > 0.1 * min(a.uses, b.uses):
+    head, other_head = (key.split()[-1] for key in (a.key, b.key))
+    if relation(head, other_head, language) == "other_class" or evidence.together > 0.1 * min(
+        a.uses, b.uses
+    ):
         return False
     # A term that is mostly left unaligned has this translation by accident.
     if any(rows < 0.3 * term.uses for rows, term in zip(shared.rows, (a, b), strict=True)):

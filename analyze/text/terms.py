@@ -45,7 +45,8 @@ class TermIndex:
             It is `joined` to the word before unless punctuation lies between, perhaps by `hyphen`.
         terms: A row per `term` (its number), the most frequent first. `key` is the same for all
             its spellings, and `text` is the commonest of them. It has `size` words and occurs
-            `count` times. The flags are `listed` (by the user), `field` (not an everyday
+            `count` times. `role` is that of its last word.
+            The flags are `listed` (by the user), `field` (not an everyday
             expression) and `whole` (not merely a piece of a longer phrase).
         occurrences: A row per occurrence of a `term`: `line`, `start`, `end`, and the rows of its
             `first` and `last` words. Occurrences may overlap.
@@ -191,10 +192,13 @@ def _described(words: pl.DataFrame, spellings: pl.Series, language: Language) ->
     # "A" in "hepatitis A" is no article, and "in" in "in-hospital" no preposition.
     letter = pl.col("word").str.contains("^[AI]$") & pl.col("joined")
     letter &= pl.col("role").shift() == "noun"
+    name = pl.col("word").str.contains(r"^\p{Lu}\p{Ll}") & pl.col("joined")  # "Down syndrome"
+    name &= pl.col("word").shift(-1).str.contains(r"^\p{Ll}") & (pl.col("role").shift(-1) == "noun")
+    name &= ~pl.col("key").is_in(["the", "an", "this", "these", "some", "in", "your"])
     in_compound = pl.col("hyphen") | pl.col("hyphen").shift(-1, fill_value=False)
     other = pl.col("role").is_in(["function", "link", "verb"])
     words = words.with_columns(
-        role=pl.when(letter | in_compound & other).then(pl.lit("label")).otherwise("role")
+        role=pl.when(letter | (in_compound | name) & other).then(pl.lit("label")).otherwise("role")
     )
     content = pl.col("role").is_in(["noun", "modifier", "verb"])
     counts = words.filter(content).group_by("key").len()
@@ -299,6 +303,7 @@ def _terms(phrases: pl.DataFrame, texts: Sequence[str], listed: set[str]) -> pl.
         phrases.group_by("key")
         .agg(
             pl.col("size").min(),
+            role=pl.col("head").first(),
             field=(pl.col("field") & (pl.col("head") != "verb")).any(),
             count=pl.len().cast(pl.Int64),
         )
@@ -306,7 +311,7 @@ def _terms(phrases: pl.DataFrame, texts: Sequence[str], listed: set[str]) -> pl.
         .join(neighbours.group_by("key").max(), on="key", how="left")
         .with_columns(listed=pl.col("key").is_in(listed_keys))
         .select(
-            "key", "text", "size", "count", "listed",
+            "key", "text", "size", "count", "role", "listed",
             # A fixed phrase of everyday words is a term too: "heart attack", "due process".
             field=pl.col("field") | pl.col("listed") | (pl.col("size") > 1) & (count >= 5),
             whole=pl.col("listed") | (pl.col("same").fill_null(0) <= _MOST_SAME_NEIGHBOUR * count),

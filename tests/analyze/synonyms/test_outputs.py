@@ -74,8 +74,10 @@ def test_wrong_calls_name_the_cause_and_lose_nothing(tmp_path, translator):
 def test_users_text_stays_text(tmp_path, thesaurus):
     example = {"example_id": "=1", "key": "k", "word": "a", "candidate": "b"}
     example |= {"before": '=cmd|"x"\t\x1b[2J', "after": "\n\u2028"}
-    pairs = find_synonyms(mined=thesaurus).pairs.head(1).with_columns(
-        word=pl.lit("=A,B=>C"), synonym=pl.lit("#x"), examples=pl.Series([[example]])
+    pairs = (
+        find_synonyms(mined=thesaurus)
+        .pairs.head(1)
+        .with_columns(word=pl.lit("=A,B=>C"), synonym=pl.lit("#x"), examples=pl.Series([[example]]))
     )
     header, row = csv.reader(render(pairs, thesaurus.trust, "tsv").splitlines(), delimiter="\t")
     assert len(row) == len(header)

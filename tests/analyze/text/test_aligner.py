@@ -6,7 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analyze.dump.ragged import Ragged
-from analyze.text.aligner import WordAligner, distinct_words, fit_percentiles, translation_counts
+from analyze.text.aligner import (
+    WordAligner,
+    distinct_words,
+    fit_percentiles,
+    link_probabilities,
+    translation_counts,
+)
 
 TEXTS = st.lists(st.integers(0, 8), max_size=6)
 
@@ -54,3 +60,18 @@ def test_a_few_unrelated_pairs_among_translations_rank_in_the_middle():
     sources, targets = translations(1000)
     targets[:200] = targets[1:200] + targets[:1]
     assert fit_percentiles(sources, targets)[:200].mean() == pytest.approx(0.5, abs=0.1)
+
+
+@given(st.lists(st.tuples(TEXTS, TEXTS), max_size=6))
+def test_link_probabilities_of_a_word_add_up_to_at_most_one(pairs):
+    source, target = (Ragged.of_ids([pair[n] for pair in pairs]) for n in (0, 1))
+    links = list(link_probabilities(source, target))
+    assert [forward.shape for forward, _ in links] == [(len(a), len(b)) for a, b in pairs]
+    assert all((f.sum(0) <= 1).all() and (b.sum(1) <= 1).all() for f, b in links)
+
+
+def test_links_find_translations_in_any_order():
+    sources, targets = translations(300)
+    links = link_probabilities(Ragged.of_ids(sources), Ragged.of_ids(targets))
+    for source, target, (forward, _) in zip(sources, targets, links, strict=True):
+        assert [source[at] + 100 for at in forward.argmax(0)] == target
