@@ -342,27 +342,16 @@ class Overview:
 
 
 @dataclass(frozen=True)
-class Answer:
-    """One of the questions on the first screen."""
-
-    question: Text
-    verdict: Text  # a few words
-    level: Level = "note"
-    blocks: Sequence[Block] = ()
-
-
-@dataclass(frozen=True)
 class Document:
     title: Text
     blocks: Sequence[Block]
     subtitle: Inline = ""
-    answers: Sequence[Answer] = ()
+    overview: Overview | None = None
     # Most wanted first: a page that would be too large drops from the end, and says so.
     examples: Sequence[Example] = ()
     language: Language = "en"
     data: Mapping[str, Any] = field(default_factory=dict)  # plain values, for JSON alone
     live: bool = False  # its file will be rewritten, and an open page watches for that
-    overview: Overview | None = None
 
     def __repr__(self) -> str:
         # The fields can run to megabytes.

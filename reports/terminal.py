@@ -58,8 +58,6 @@ def print_document(document: d.Document, file: TextIO | None = None) -> None:
         opening.append(d.Paragraph(document.subtitle, muted=True))
     if overview := document.overview:
         opening += [d.Paragraph(d.Strong(overview.verdict)), *overview.blocks]
-    for answer in document.answers:
-        opening += [d.Paragraph((d.Strong(answer.question), " ", answer.verdict)), *answer.blocks]
     print_blocks([*opening, *document.blocks], document.examples, document.language, file)
 
 

@@ -47,8 +47,7 @@ class Body:
             f'<main><header id="top"><h1>{self.inline(document.title)}</h1>'
             f'<p class="muted">{self.inline(document.subtitle)}</p>'
             f"<noscript><p>{word('no_script', self.language)}</p></noscript>"
-            f"{self.overview(document.overview) if document.overview else ''}"
-            f'<div class="answers">{"".join(map(self.answer, document.answers))}</div></header>\n'
+            f"{self.overview(document.overview) if document.overview else ''}</header>\n"
             f"{self.blocks(document.blocks, 2)}</main>"
         )
 
@@ -57,14 +56,6 @@ class Body:
             f'<div class="overview {overview.level}"><p class="verdict">{self.sign(overview.level)}'
             f"<span>{self.inline(overview.verdict)}</span></p>"
             f"{self.blocks(overview.blocks, 2)}</div>"
-        )
-
-    def answer(self, answer: d.Answer) -> str:
-        sign = "" if answer.level == "note" else self.sign(answer.level)
-        return (
-            f'<div class="answer {answer.level}"><h2>{self.inline(answer.question)}</h2>'
-            f'<p class="verdict">{sign}<span>{self.inline(answer.verdict)}</span></p>'
-            f"{self.blocks(answer.blocks, 3)}</div>"
         )
 
     def sign(self, level: d.Level) -> str:
@@ -198,7 +189,8 @@ class Body:
         head = "".join(cell("th", column.title, column) for column in table.columns)
         cells = (map(partial(cell, "td"), row, table.columns) for row in table.rows)
         rows = "\n".join(f"<tr>{''.join(row)}</tr>" for row in cells)
+        hidden = "" if any(column.title for column in table.columns) else " hidden"
         return (
-            f'{title}<div class="scroll"><table><thead><tr>{head}</tr></thead>'
+            f'{title}<div class="scroll"><table><thead{hidden}><tr>{head}</tr></thead>'
             f"<tbody>{rows}</tbody></table></div>"
         )

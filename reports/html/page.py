@@ -21,7 +21,7 @@ _SLACK_BYTES = 20_000
 # Text, charts and tables may take this fraction of the room that the scripts leave.
 _BODY_FRACTION = 0.6
 
-_STYLES = ("page", "answers", "panels", "charts", "tables", "examples", "choices", "explorer")
+_STYLES = ("page", "overview", "panels", "charts", "tables", "examples", "choices", "explorer")
 # In the order in which they use each other. They share one scope.
 _SCRIPTS = (
     *("base", "place", "tokens", "choices", "cards", "explorer", "tables", "panels"),

@@ -57,10 +57,6 @@ class _Writer:
         if overview := self.document.overview:
             yield f"## {self.inline(overview.verdict)}"
             yield from self.blocks(overview.blocks, 3)
-        for answer in self.document.answers:
-            yield f"### {self.inline(answer.question)}"
-            yield self.inline(d.Strong(answer.verdict))
-            yield from self.blocks(answer.blocks, 4)
         yield from self.blocks(self.document.blocks, 2)
 
     def inline(self, inline: d.Inline, in_table: bool = False) -> str:

@@ -68,8 +68,8 @@ WORDS = {
     "other_steps": tr("The same example at other steps"),
     "not_on_page": tr("This example is not included in the page. To see it, run"),
     "nearest_step": tr(
-        "The page has no examples from step {asked}, so it shows step {n}. To see a step that "
-        "the page lacks, run"
+        "The page has no examples from step {asked}, so it shows step {n}. To see the last "
+        "recorded step up to step {last}, run"
     ),
     "no_split": tr("The page has no examples from “{split}”. To see what was recorded, run"),
     "open": tr("Open this example"),

@@ -2,7 +2,6 @@
 
 from reports.document import (
     RANK_BAND_NAMES,
-    Answer,
     Bullets,
     Callout,
     Chart,
@@ -132,13 +131,10 @@ def document(language="en"):
             Section("about", "About", [Details("Settings", [settings])]),
         ],
         subtitle="200 steps",
-        answers=[
-            Answer("Is anything wrong?", "One error", "error"),
-            Answer("Is it learning?", "Yes", "ok", [numbers]),
-            Answer("What should I look at?", "This", blocks=[
-                Bullets([SectionLink("double-shift", "The shift"), ExampleLink("gone", "Gone")])
-            ]),
-        ],
+        overview=Overview("One error", "error", [
+            numbers,
+            Bullets([SectionLink("double-shift", "The shift"), ExampleLink("gone", "Gone")]),
+        ]),
         examples=examples(),
         language=language,
         data={"top1": 0.75, "loss": float("nan")},
@@ -176,13 +172,6 @@ def saying(text):
         Choice(text, [Details(text, [Columns([[Paragraph(text)]])])]),
         Explorer([text]),
     ]
-    answers = [Answer(text, text)]
     return Document(
-        text,
-        [Section(text, text, blocks)],
-        text,
-        answers,
-        [example],
-        data={text: text},
-        overview=Overview(text),
+        text, [Section(text, text, blocks)], text, Overview(text), [example], data={text: text}
     )

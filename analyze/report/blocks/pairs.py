@@ -26,7 +26,7 @@ _MIN_SIMILARITY = 0.5  # below it, nearly every word would be marked
 _WORD = re.compile(r"\s*(?:[^\W\u3040-\u9fff]+|.)", re.DOTALL)
 
 
-class Answer(NamedTuple):
+class Outcome(NamedTuple):
     """What the trainer computed for one recorded answer."""
 
     chosen: bool
@@ -40,7 +40,7 @@ def has_pairs(dump: Dump) -> bool:
     return kind_of(dump) == PREFERENCE and "identical" in OutcomeCurves.of(dump).sums["name"]
 
 
-def read_answers(dump: Dump, keys: Collection[str]) -> dict[str, Answer]:
+def read_outcomes(dump: Dump, keys: Collection[str]) -> dict[str, Outcome]:
     """The answers with these keys and their partners, by key. Empty for any other kind of run."""
     steps = {int(step) for key in keys if (step := key.partition("-")[0]).isdecimal()}
     if kind_of(dump) != PREFERENCE or not steps:
@@ -51,24 +51,25 @@ def read_answers(dump: Dump, keys: Collection[str]) -> dict[str, Answer]:
         if any(file.name.first_step <= step <= file.name.last_step for step in steps)
     ]
     columns = (*_CALL, "row", "recorded", "chosen", "pair", "reward", "margin")
-    found = {}
+    found: dict[str, Outcome] = {}
     for frame in dump.read("outcomes", columns, files):
         rows = frame.filter("recorded").with_columns(offset=0).with_columns(key_column())
         others = rows.select(*_CALL, "pair", ~pl.col("chosen"), partner="key")
         rows = rows.join(others, on=[*_CALL, "pair", "chosen"], how="left")
         wanted = rows.filter(pl.col("key").is_in(keys) | pl.col("partner").is_in(keys))
-        found |= {key: Answer(*rest) for key, *rest in wanted.select("key", *Answer._fields).rows()}
+        for key, *values in wanted.select("key", *Outcome._fields).rows():
+            found[key] = Outcome(*values)
     return found
 
 
 def join_pairs(
-    examples: Sequence[Example], answers: Mapping[str, Answer], linked: Collection[str]
+    examples: Sequence[Example], answers: Mapping[str, Outcome], linked: Collection[str]
 ) -> list[Example]:
     """Put each rejected answer into the example of its chosen answer, and add the rewards.
 
     Args:
         examples: One example for each record.
-        answers: From `read_answers`.
+        answers: From `read_outcomes`.
         linked: The keys that links lead to. Such a rejected answer also stays on its own.
     """
     by_key = {example.key: example for example in examples}
@@ -106,8 +107,8 @@ def marked_texts(chosen: str, rejected: str) -> list[Inline]:
     texts: list[Inline] = []
     for own, differs in zip(words, _differences(*words), strict=True):
         spans: list[str | Marked] = []
-        for marked, run in groupby(enumerate(own), lambda item, at=differs: item[0] in at):
-            text = "".join(word for _, word in run)
+        for marked, run in groupby(range(len(own)), differs.__contains__):
+            text = "".join(own[index] for index in run)
             word = text.lstrip()
             spans += [text.removesuffix(word), Marked(word)] if marked and word else [text]
         texts.append(tuple(spans))
@@ -129,7 +130,7 @@ def _differences(first: Sequence[str], second: Sequence[str]) -> tuple[set[int],
     )
 
 
-def _with_reward(example: Example, answer: Answer) -> Example:
+def _with_reward(example: Example, answer: Outcome) -> Example:
     if answer.reward is None:
         return example
     note = tr("reward {value}", value=format_number(answer.reward, "change"))

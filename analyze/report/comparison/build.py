@@ -104,7 +104,7 @@ def _section(
     anchors = {key: section.id for key, section in changes.items()}
     blocks += [*tables.tokens(names, main, runs[0]), *tables.examples(names, paired, anchors)]
     if changes:
-        explained = [token_changes.legend(runs, paired), *changes.values()]
+        explained: list[Block] = [token_changes.legend(runs, paired), *changes.values()]
         blocks.append(Section(f"run-{main.run + 1}-tokens", tr("Token by token"), explained))
     heading = tr("Differences") if len(runs) == 2 else names[1]
     return Section(f"run-{main.run + 1}", heading, blocks)

@@ -140,7 +140,7 @@ def page_examples(run: ReportContext, results: Collection[SectionResult]) -> lis
     # A full page drops examples from the end, and a link should not lose its example to the sample.
     linked = [key for result in results for key in linked_keys(result.blocks)]
     keys = list(dict.fromkeys([*linked, *(key for r in results for key in r.example_keys)]))
-    answers = pairs.read_answers(run.dump, keys)
+    answers = pairs.read_outcomes(run.dump, keys)
     partners = {key: answer.partner for key, answer in answers.items() if answer.partner}
     keys = list(dict.fromkeys(one for key in keys for one in (key, partners.get(key, key))))
     marked = [link for r in results for link in links(r.blocks) if len(link.positions)]

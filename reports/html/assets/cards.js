@@ -78,6 +78,15 @@ function cardElement(example, { marks, query, linked = true, brief = false } = {
   return card;
 }
 
+// Scrolls each long line of some cards to the first token that matches one of the selectors.
+function scrollLines(cards, ...selectors) {
+  const top = (element) => element.getBoundingClientRect().top;
+  for (const line of cards.querySelectorAll(".line")) {
+    const token = selectors.map((selector) => line.querySelector(selector)).find(Boolean);
+    if (token) line.scrollTop += top(token) - top(line) - line.clientHeight / 2;
+  }
+}
+
 const dialog = make("dialog");
 let justOpened = false;
 
@@ -115,7 +124,8 @@ function elsewhere(id) {
 function openExample(key, marks = marksByKey.get(key)) {
   const example = exampleByKey.get(key);
   if (!example) return showDialog(elsewhere(key));
-  showDialog(cardElement(example, { marks, linked: false }), otherSteps(example), rankLegend());
+  const legend = example.targets.length && rankLegend();
+  showDialog(cardElement(example, { marks, linked: false }), otherSteps(example), legend);
 }
 
 // A point of a scatter: the last occurrence of its example that the page holds, or else its text.
@@ -139,6 +149,7 @@ function mountExamples() {
   for (const [slot, { key, marks }] of slots("excerpt")) {
     slot.append(cardElement(exampleByKey.get(key), { marks, brief: true }));
   }
+  scrollLines(document.querySelector("header"), ".marked", ".differs", ".scored");
   // Each section explains the colours once, at its first example.
   for (const section of document.querySelectorAll("main > :is(header, section)")) {
     const card = section.querySelector(".excerpt-slot:has(.scored)");

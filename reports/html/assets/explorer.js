@@ -134,11 +134,7 @@ class Explorer {
   // New results start at the top, and a long line scrolls to its match.
   reveal() {
     if (this.slot.getBoundingClientRect().top < 0) this.slot.scrollIntoView();
-    for (const line of this.results.querySelectorAll(".line")) {
-      const top = (element) => element.getBoundingClientRect().top;
-      const match = line.querySelector(".found");
-      if (match) line.scrollTop += top(match) - top(line) - line.clientHeight / 4;
-    }
+    scrollLines(this.results, ".found");
   }
 
   // Where a link or a click on a chart leads: to its split and group, and near its step.
@@ -159,7 +155,7 @@ class Explorer {
     } else if (step !== null && step !== this.step) {
       // The step may not have been recorded, so ask for the last one up to it. There must be one.
       const upTo = Math.max(step, this.steps[0]);
-      tell(word("nearest_step", { asked: step, n: this.step }), ` --steps :${upTo}`);
+      tell(word("nearest_step", { asked: step, n: this.step, last: upTo }), ` --steps :${upTo}`);
     }
     moveFocus(this.slider);
     this.slot.scrollIntoView();

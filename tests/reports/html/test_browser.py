@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from reports.document import Document, Example, Excerpt, Line, Token
+from reports.document import Document, Example, Excerpt, Line, Overview, Token
 from reports.html.page import to_notebook
 from reports.locale import tr
 from reports.text import visible
@@ -162,6 +162,12 @@ def test_answers_stand_side_by_side_and_the_choice_survives_a_reload(visit):
     assert shown.last.inner_text() == "heron10↵\nwaits"
 
 
+def test_the_first_screen_shows_the_answer_after_a_long_prompt(visit):
+    overview = Overview("It learned", "ok", [Excerpt("chat")])
+    page = visit(Document("Run", [], overview=overview, examples=[chat(200)]), **PHONE)
+    expect(page.locator(".scored").first).to_be_in_viewport(ratio=1)
+
+
 def test_users_text_stays_text(visit):
     text = visible(MARKUP + CONTROLS)
     page = visit(saying(MARKUP + CONTROLS))
@@ -184,8 +190,7 @@ def test_users_text_stays_text(visit):
 def test_a_dark_phone_in_chinese(visit):
     page = visit(document("zh"), color_scheme="dark", **PHONE)
     expect(page.locator("nav a").nth(1)).to_have_text(tr("Findings").zh)
-    for answer in page.locator(".verdict").all():
-        expect(answer).to_be_in_viewport()
+    expect(page.locator(".verdict")).to_be_in_viewport()
     page.locator(".callout .marked").tap()
     expect(page.locator(".tip")).to_contain_text("排名 57")
     expect(page.locator(".tip")).to_be_in_viewport(ratio=1)

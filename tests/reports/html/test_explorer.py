@@ -99,3 +99,5 @@ def test_a_click_on_an_area_opens_the_group_under_the_pointer(visit):
     for fraction, group in ((0.35, "chat"), (0.25, "news")):
         page.mouse.click(*point_at(drawn_chart(page, 0), 100, fraction))
         expect(page.get_by_label("Group")).to_have_value(group)
+    page.evaluate("location.hash = '#step=77&group=news'")  # no step of the mix need be recorded
+    expect(page.locator(".notice code")).to_have_text("analyze show --steps :77 --group news")

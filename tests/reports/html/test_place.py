@@ -160,7 +160,7 @@ def test_a_phone_shows_every_cell_of_a_wide_table_and_a_link_marks_its_word(visi
     columns = [Column(f"Long heading {i}") for i in range(6)]
     row = [*["some words"] * 4, "a sentence " * 12, ExampleLink("1/hard", "open", [1])]
     table = Table(columns, [row], searchable=searchable)
-    page = visit(replace(document(), answers=[], blocks=[table]), **PHONE)
+    page = visit(replace(document(), overview=None, blocks=[table]), **PHONE)
     for cell in page.locator("td").all():
         expect(cell).to_be_in_viewport(ratio=1)
     expect(page.locator("td").last).to_have_attribute("data-title", "Long heading 5")

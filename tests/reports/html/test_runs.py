@@ -29,7 +29,7 @@ def document(tmp_path_factory):
 @pytest.mark.parametrize("screen", [{}, PHONE], ids=["desk", "phone"])
 def test_the_first_screen_leads_to_a_failed_check_and_to_a_groups_examples(visit, document, screen):
     page = visit(document, **screen)
-    wrong = page.locator(".answer").first
+    wrong = page.locator(".overview")
     expect(wrong.locator(".verdict .sign")).to_be_in_viewport()
     expect(wrong.get_by_text("zqcode").first).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
