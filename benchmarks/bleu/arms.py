@@ -28,10 +28,7 @@ ARMS = (
     NOISY,
     Arm("teacher-lists", "small", lists="teacher"),
     Arm("own-lists", "small", lists="own-{seed}"),
-    Arm("augment", "augment"),
     Arm("cleaned", "cleaned-{seed}"),
     Arm("random-removal", "random-removal-{seed}"),
     Arm("unspoiled", "unspoiled"),
-    Arm("wordnet", "wordnet-{seed}"),
-    Arm("random-swaps", "random-swaps-{seed}"),
 )

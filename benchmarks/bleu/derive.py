@@ -9,7 +9,7 @@ from analyze.cli import main as cli
 from benchmarks.bleu.arms import BASELINE, NOISY, SEEDS, TEACHER
 from benchmarks.bleu.folder import Folder, work_argument
 
-STAGES = ("soft-labels", "clean", "augment")
+STAGES = ("soft-labels", "clean")
 
 
 def analyze(*arguments: object, output: Path) -> Path:
@@ -39,24 +39,14 @@ def clean(work: Folder) -> None:
         work.write(f"random-removal-{seed}", random.Random(seed).sample(work.read("noisy"), kept))
 
 
-def augment(work: Folder, model: str) -> None:
-    pairs = work.read("small")
-    options = "--model", model, "--corpus", work.corpus("small"), "--side", "source"
-    analyze("augment", *options, "--rows", len(pairs), output=work.corpus("added"))
-    work.write("augment", pairs + work.read("added"))
-
-
 @click.command(help=__doc__)
 @work_argument
 @click.option("--stage", "stages", type=click.Choice(STAGES), multiple=True, default=STAGES)
-@click.option("--model", default="distilbert/distilroberta-base", help="For augment.")
-def main(work: Folder, stages: tuple[str, ...], model: str) -> None:
+def main(work: Folder, stages: tuple[str, ...]) -> None:
     if "soft-labels" in stages:
         soft_labels(work)
     if "clean" in stages:
         clean(work)
-    if "augment" in stages:
-        augment(work, model)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,10 @@
 """Split Tatoeba, and write the tokenizer and every corpus that needs no trained model."""
 
 import random
-import re
-from collections.abc import Callable, Iterable, Sequence
-from itertools import cycle, islice
+from collections.abc import Iterable, Sequence
 
 import click
 
-from benchmarks.augment.wordnet import WordNet
-from benchmarks.bleu.arms import SEEDS
 from benchmarks.bleu.folder import SIZES, Folder, work_argument
 from benchmarks.suspects.corruptions import KINDS, half, spoil
 from benchmarks.suspects.record import french
@@ -16,32 +12,12 @@ from examples.translator.data import Pair, apart_from, hold_out, load_pairs
 from examples.translator.model import train_tokenizer
 
 NOISE = 0.2
-_WORD = re.compile(r"[A-Za-z]+(?:'[a-z]+)?")
 
 Texts = list[tuple[str, str]]
 
 
 def texts(pairs: Iterable[Pair]) -> Texts:
     return [(pair.source, pair.target) for pair in pairs]
-
-
-def doubled(pairs: Texts, vary: Callable[[str, random.Random], str], seed: int) -> Texts:
-    """The pairs, and as many again whose English side was changed."""
-    rng = random.Random(seed)
-    tried = ((vary(old, rng), old, target) for old, target in islice(cycle(pairs), 9 * len(pairs)))
-    changed = ((new, target) for new, old, target in tried if new != old)
-    return [*pairs, *islice(changed, len(pairs))]
-
-
-def random_swap(pairs: Texts) -> Callable[[str, random.Random], str]:
-    """Any one word gives way to any word of the corpus."""
-    words = sorted({word for source, _ in pairs for word in _WORD.findall(source)})
-
-    def vary(text: str, rng: random.Random) -> str:
-        old = rng.choice(list(_WORD.finditer(text)))
-        return text[: old.start()] + rng.choice(words) + text[old.end() :]
-
-    return vary
 
 
 def write_noisy(work: Folder, pairs: Sequence[Pair]) -> list[Pair]:
@@ -84,9 +60,6 @@ def main(tatoeba: str, work: Folder, size_name: str) -> None:
     own = texts(small)
     sentences = (text for pair in own for text in pair)
     train_tokenizer(sentences, size.vocabulary).save_pretrained(work.tokenizer)
-    for name, vary in (("wordnet", WordNet().augment), ("random-swaps", random_swap(own))):
-        for seed in SEEDS:
-            work.write(f"{name}-{seed}", doubled(own, vary, seed))
 
 
 if __name__ == "__main__":

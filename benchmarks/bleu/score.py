@@ -14,10 +14,7 @@ from benchmarks.bleu.folder import Folder, work_argument
 
 # Each table's first arm is its baseline.
 TABLES = (
-    (
-        *("smoothing", "smoothing-twice", "wordnet", "random-swaps", "augment"),
-        *("own-lists", "teacher-lists", "teacher"),
-    ),
+    ("smoothing", "smoothing-twice", "own-lists", "teacher-lists", "teacher"),
     ("noisy", "cleaned", "random-removal", "unspoiled"),
 )
 _DRAWS = 1000
