@@ -4,12 +4,17 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, Self
 
 from analyze.corpus import Row
 from analyze.examples.passages import Part
+from analyze.synonyms.files import ListedPair
 from analyze.text.language import UNKNOWN, Language
 from reports.locale import Phrase
+
+# A term becomes a trusted or listed synonym. An everyday word becomes one that the user listed,
+# or else the replacement is "general", and must pass the entailment model.
+Kind = Literal["term", "listed", "general"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +27,7 @@ class Replacement:
     synonym: str
     score: float  # of the mined pair, or with --model of this replacement
     probability: float | None = None  # of the synonym in the recorded top-k list
+    kind: Kind = "general"
 
     @property
     def end(self) -> int:
@@ -34,9 +40,12 @@ class OriginalExample:
     parts: tuple[Part, ...]
     swaps: tuple[Replacement, ...] = ()
     row: Row | None = None  # of --corpus
+    quotes: tuple[str, ...] = ()  # the values of its other columns that are pieces of its text
 
-    def text_of(self, role: str | None) -> str | None:
-        return next((part.text for part in self.parts if part.role == role), None)
+    def other_side(self, part: Part) -> str | None:
+        """The source of a target, or the target of a source. Other parts have none."""
+        role = {"source": "target", "target": "source"}.get(part.role)
+        return next((other.text for other in self.parts if other.role == role), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +68,8 @@ class ExampleSet:
         warnings: What to tell the user.
         unchanged: How many examples were dropped, by reason.
         language: The language of the text to edit.
+        pairs: The thesaurus: the user's list, or the mined pairs.
+        has_top_k: Whether the examples' replacements are those in the top-k lists of a dump.
     """
 
     examples: list[OriginalExample]
@@ -67,6 +78,8 @@ class ExampleSet:
     warnings: list[Phrase] = field(default_factory=list)
     unchanged: Counter[Phrase] = field(default_factory=Counter)
     language: Language = field(default_factory=lambda: Language(UNKNOWN))
+    pairs: Sequence[ListedPair] = ()
+    has_top_k: bool = False
 
     @classmethod
     def of(cls, examples: list[OriginalExample], others: Sequence[OriginalExample] = ()) -> Self:

@@ -1,14 +1,18 @@
 """Read the examples to augment: from a dump, from a corpus file, or from both."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import polars as pl
 
-from analyze.augment.examples import ExampleSet, OriginalExample, Replacement
+from analyze.augment.examples import ExampleSet, Kind, OriginalExample, Replacement
 from analyze.augment.options import AugmentOptions
 from analyze.corpus import Corpus
+from analyze.corpus.derived import Quotes, refuse_derived_columns
+from analyze.corpus.reader import CorpusFile
 from analyze.dump import Dump
 from analyze.dump.spelling import LOST
 from analyze.errors import RanklensError
@@ -16,38 +20,106 @@ from analyze.examples.normalize import Normalizer
 from analyze.examples.originals import EXAMPLES, Originals
 from analyze.examples.passages import EDITABLE, Part, PassageDecoder
 from analyze.examples.row_text import parts_of
+from analyze.objectives import require_text
 from analyze.progress import track
 from analyze.scan import Frames, Job, scan
+from analyze.synonyms.build import Text, find_synonyms
 from analyze.synonyms.counts import minable
-from analyze.synonyms.mine import Thesaurus, require_vocabulary
+from analyze.synonyms.files import ListedPair
+from analyze.synonyms.mine import Thesaurus, mine, require_vocabulary
 from analyze.synonyms.substitutions import substitutions
 from reports.locale import Phrase, tr
 
 _TEXTS = pl.List(pl.String)
 _EXAMPLES = pl.Schema({"id": pl.String(), "roles": _TEXTS, "texts": _TEXTS, "mined": pl.Boolean()})
 _SWAP = {"part": pl.Int64, "start": pl.Int64, "word": pl.String, "synonym": pl.String}
-_SWAPS = {"record": pl.Int64, **_SWAP, "score": pl.Float64, "probability": pl.Float64}
+_SWAPS = {
+    "record": pl.Int64,
+    **_SWAP,
+    "score": pl.Float64,
+    "probability": pl.Float64,
+    "kind": pl.String,
+}
 _SPACELESS_SCHEMES = ("wordpiece", "suffix", "words")
 
 
-def read_examples(
-    dump: Dump | None,
-    corpus: Corpus | None,
-    options: AugmentOptions,
-    thesaurus: Thesaurus | None = None,
+def read_inputs(
+    dump: Dump | None, file: CorpusFile | None, options: AugmentOptions, use_top_k: bool
 ) -> ExampleSet:
-    """The distinct examples of a dump's train and corpus splits, or else every row of a corpus.
+    """Read the examples and their thesaurus, which is mined unless --synonyms gives one.
 
     Args:
-        dump: The recorded run, if there is one.
-        corpus: If given, each example has the text of its row, not that of its decoded tokens.
+        dump: The recorded run, if there is one. Only its train and corpus splits are edited.
+        file: The corpus, if there is one. Without a dump, every row of it is edited.
         options: The command's options.
-        thesaurus: If given, each example has those of its pairs that are in the top-k lists.
+        use_top_k: Give each example the synonyms that are in the top-k lists of the dump.
     """
+    if file:
+        refuse_derived_columns(file, options.side == "source")
+    corpus, mined = file.corpus if file else None, None
     if dump is None:
-        rows = corpus.rows if corpus else ()
-        parts = ((row, parts_of(row, "causal" if row.messages else "seq2seq")) for row in rows)
-        return ExampleSet.of([OriginalExample(str(row.number), own, (), row) for row, own in parts])
+        inputs = _corpus_examples(cast(CorpusFile, file))
+    elif use_top_k and options.side == "target":
+        listed = [word for pair in options.pairs or () for word in pair[:2]]
+        mined = mine(dump, options.terms, options.language, known=listed)
+        usable = replace(mined, pairs=mined.pairs.filter(_is_usable(options.threshold)))
+        inputs = recorded_examples(dump, corpus, options, usable)
+        inputs = replace(inputs, warnings=[*mined.trust.notes, *inputs.warnings], has_top_k=True)
+    else:
+        inputs = recorded_examples(dump, corpus, options)
+    roles = {part.role for example in inputs.examples for part in example.parts}
+    if options.side == "source" and roles and roles.isdisjoint(options.roles):
+        raise RanklensError(tr("--side source needs data with a source and a target"))
+    if file:
+        quotes = Quotes(file)
+        examples = [replace(e, quotes=quotes(e.row)) if e.row else e for e in inputs.examples]
+        inputs = replace(inputs, examples=examples)
+    if options.pairs is not None:
+        return replace(inputs, pairs=options.pairs)
+    found = find_synonyms(
+        texts_of(inputs, options), mined, terms=options.terms, language=options.language
+    )
+    # With a model, --threshold applies to the model's scores.
+    pairs = found.pairs.filter(_is_usable(options.threshold if use_top_k else None))
+    return replace(inputs, pairs=[ListedPair(*row) for row in pairs[ListedPair._fields].rows()])
+
+
+def texts_of(inputs: ExampleSet, options: AugmentOptions) -> list[Text]:
+    """The texts to edit, each with the other side of its pair, as mining takes them."""
+    return [
+        Text(example.id, part.text, example.other_side(part))
+        for example in inputs.examples
+        for part in example.parts
+        if part.role in options.roles
+    ]
+
+
+def _is_usable(threshold: float | None) -> pl.Expr:
+    return pl.col("trusted") if threshold is None else pl.col("score") >= threshold
+
+
+def _corpus_examples(file: CorpusFile) -> ExampleSet:
+    is_answer = file.layout.target.meaning in ("answer", "chosen")
+    return ExampleSet.of(
+        [
+            OriginalExample(
+                str(row.number),
+                parts_of(row, "causal" if is_answer or row.messages else "seq2seq"),
+                row=row,
+            )
+            for row in file.corpus.rows
+        ]
+    )
+
+
+def recorded_examples(
+    dump: Dump, corpus: Corpus | None, options: AugmentOptions, thesaurus: Thesaurus | None = None
+) -> ExampleSet:
+    """The distinct examples of a dump. With a `corpus`, each has the text of its row.
+
+    With a `thesaurus`, each has those of its pairs that are in the top-k lists.
+    """
+    require_text(dump)
     require_vocabulary(dump)
     frames = scan(dump, _ExampleJob(PassageDecoder.of(dump), thesaurus, options))
     swaps = frames["swaps"].sort(*_SWAP).drop("step").rows_by_key("key")
@@ -89,14 +161,14 @@ class _ExampleJob(Job):
         # The mined records go first, because `substitutions` numbers those alone.
         mined = minable(self.thesaurus.first_step if self.thesaurus else 0)
         frame = pl.concat([frame.filter(mined), frame.filter(~mined)])
-        candidates: dict[int, list[tuple]] = {}
+        candidates: dict[int, list[tuple]] = defaultdict(list)
         if self.thesaurus and not frame.filter(mined).is_empty():
-            candidates = (
-                substitutions(frame, self.thesaurus, self.options.pairs)
-                .filter(pl.col("probability") >= self.options.min_probability)
-                .select("record", "word", "position", "tokens", "candidate", "score", "probability")
-                .rows_by_key("record")
-            )
+            columns = "record", "word", "position", "tokens", "candidate", "score", "probability"
+            for kind, pairs in self._pairs_by_kind():
+                found = substitutions(frame, self.thesaurus, pairs).select(columns)
+                likely = found.filter(pl.col("probability") >= self.options.min_probability)
+                for record, *candidate in likely.iter_rows():
+                    candidates[record].append((*candidate, kind))
         examples, swaps = [], []
         rows = zip(frame.select("example_id", minable()).rows(), self.decoder(frame), strict=True)
         for index, ((example_id, is_mined), passage) in enumerate(rows):
@@ -110,6 +182,15 @@ class _ExampleJob(Job):
         found = pl.DataFrame(swaps, _SWAPS, orient="row")
         found = found.with_columns(table["key"][found["record"]], frame["step"][found["record"]])
         return {"examples": table, "swaps": found.drop("record")}
+
+    def _pairs_by_kind(self) -> Iterator[tuple[Kind, list[tuple[str, str]] | None]]:
+        """The pairs of --synonyms, the user's own apart from mined ones. None is the dump's."""
+        if self.options.pairs is None:
+            yield "general", None
+        if own := [pair[:2] for pair in self.options.pairs or () if pair.trusted is None]:
+            yield "listed", own
+        if mined := [pair[:2] for pair in self.options.pairs or () if pair.trusted is not None]:
+            yield "general", mined
 
     def merge(self, parts: Frames) -> Frames:
         # Where an example recurs, a replacement has the probability of its latest step.

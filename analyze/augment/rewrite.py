@@ -3,6 +3,7 @@
 import heapq
 import math
 import random
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -15,7 +16,9 @@ from analyze.augment.examples import (
 )
 from analyze.augment.options import AugmentOptions
 from analyze.examples.passages import Part
+from analyze.text import chinese
 from analyze.text.grammar import article_before
+from analyze.text.language import Language
 
 Swaps = tuple[Replacement, ...]
 _Make = Callable[[OriginalExample, Swaps], AugmentedExample | None]  # None for a duplicate
@@ -36,7 +39,7 @@ def new_examples(found: ExampleSet, options: AugmentOptions) -> list[AugmentedEx
     taken = set(found.taken)
 
     def make(example: OriginalExample, swaps: Swaps) -> AugmentedExample | None:
-        parts = apply(example.parts, swaps, english=found.language.code == "en")
+        parts = apply(example.parts, swaps, found.language)
         if (key := fingerprint(parts)) in taken:
             return None
         taken.add(key)
@@ -66,17 +69,17 @@ def _sampled(
 def _best(
     examples: Sequence[OriginalExample], options: AugmentOptions, make: _Make
 ) -> Iterator[AugmentedExample]:
-    """The highest-scoring rows, spread over the examples and over different pairs of words."""
+    """The best rows, terms first, spread over the examples and over different pairs of words."""
     copies: Counter[int] = Counter()
     uses: Counter[tuple[str, str]] = Counter()
 
     def pair(swap: Replacement) -> tuple[str, str]:
         return swap.word.casefold(), swap.synonym.casefold()
 
-    def cost(index: int, number: int) -> float:
+    def cost(index: int, number: int) -> tuple[bool, float]:
         swap = examples[index].swaps[number]
         penalty = _PER_COPY * copies[index] + _PER_DOUBLING * math.log2(1 + uses[pair(swap)])
-        return penalty - swap.score
+        return swap.kind != "term", penalty - swap.score
 
     heap = [(cost(i, n), i, n) for i, e in enumerate(examples) for n in range(len(e.swaps))]
     heapq.heapify(heap)
@@ -90,7 +93,7 @@ def _best(
             heapq.heappush(heap, (now, index, number))
             continue
         example = examples[index]
-        others = sorted(example.swaps, key=lambda swap: -swap.score)
+        others = sorted(example.swaps, key=lambda swap: (swap.kind != "term", -swap.score))
         if row := make(
             example, _compatible([example.swaps[number], *others], options.replacements)
         ):
@@ -101,10 +104,11 @@ def _best(
 
 
 def _draw(example: OriginalExample, most: int, rng: random.Random, evenly: bool) -> Swaps:
-    def sampling_key(swap: Replacement) -> float:
+    def sampling_key(swap: Replacement) -> tuple[bool, float]:
         # A model's scores lie close together, and the best of them is much the safest.
         weight = swap.score**12 if swap.probability is None else swap.score * swap.probability
-        return rng.expovariate(1.0 if evenly else max(weight, 1e-9))
+        is_later = swap.kind != "term" and not evenly
+        return is_later, rng.expovariate(1.0 if evenly else max(weight, 1e-9))
 
     return _compatible(sorted(example.swaps, key=sampling_key), most)
 
@@ -124,12 +128,22 @@ def _clash(a: Replacement, b: Replacement) -> bool:
     return a.part == b.part and (near or a.synonym.casefold() == b.synonym.casefold())
 
 
-def apply(parts: Sequence[Part], swaps: Sequence[Replacement], english: bool) -> tuple[Part, ...]:
+def apply(parts: Sequence[Part], swaps: Swaps, language: Language) -> tuple[Part, ...]:
+    """`parts`, with each of `swaps` made. The swaps must be in the order of the text."""
     texts = [part.text for part in parts]
     for swap in reversed(swaps):
-        text = texts[swap.part]
-        text = text[: swap.start] + swap.synonym + text[swap.end :]
-        if english and (article := article_before(text, swap.start, swap.synonym)):
-            text = text[: article[0]] + article[2] + text[article[1] :]
-        texts[swap.part] = text
+        texts[swap.part] = replaced(texts[swap.part], swap.start, swap, language)
     return tuple(Part(part.role, text) for part, text in zip(parts, texts, strict=True))
+
+
+def replaced(text: str, start: int, swap: Replacement, language: Language) -> str:
+    """`text`, with the synonym of `swap` in place of its word, which begins at `start`."""
+    before, after = text[:start], text[start + len(swap.word) :]
+    if chinese.is_han(swap.synonym) and swap.word.isascii():
+        # A Latin abbreviation has spaces around it, and a Chinese term has none.
+        before = re.sub(r"(?<=[^\x00-\x7f]) \Z", "", before)
+        after = re.sub(r"\A (?=[^\x00-\x7f])", "", after)
+    text = before + swap.synonym + after
+    if language.code == "en" and (article := article_before(text, len(before), swap.synonym)):
+        text = text[: article[0]] + article[2] + text[article[1] :]
+    return text

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from analyze.augment.examples import ExampleSet, OriginalExample
-from analyze.augment.from_model import replacements_from_model
-from analyze.augment.options import AugmentOptions
+from analyze.augment.meaning import MeaningCheck
+from analyze.augment.options import ENTAILMENT_MODEL, AugmentOptions
+from analyze.augment.pipeline import Pipeline
 from analyze.augment.rewrite import new_examples
 from analyze.errors import RanklensError
 from analyze.examples.passages import Part
@@ -28,6 +29,8 @@ class Substituter:
         prefix: The text to put before each source, for a translation model such as T5.
         source_lang: The source language code, for mBART, M2M100 and NLLB.
         target_lang: The target language code, for the same models.
+        entailment_model: The NLI model with which `augment` checks each replacement. It is loaded
+            on the first call of `augment`.
 
     Example:
         >>> substituter = analyze.Substituter("distilbert/distilroberta-base")
@@ -47,6 +50,7 @@ class Substituter:
         prefix: str | None = None,
         source_lang: str | None = None,
         target_lang: str | None = None,
+        entailment_model: str | os.PathLike[str] = ENTAILMENT_MODEL,
     ) -> None:
         self._language = named_language(language) if language else None
         options = ModelOptions(
@@ -57,6 +61,8 @@ class Substituter:
             target_lang=target_lang,
         )
         self._finder = Finder(os.fspath(model), options)
+        placement = ModelOptions(device=device, dtype=dtype)
+        self._check = MeaningCheck(os.fspath(entailment_model), placement)
 
     def substitutes(
         self, text: str, start: int, end: int, *, source: str | None = None, count: int = 10
@@ -126,8 +132,10 @@ class Substituter:
         )
         inputs = ExampleSet.of([OriginalExample("", tuple(parts))])
         # Search for more replacements than are needed, so that the seed has a choice.
-        found = replacements_from_model(self._finder, inputs, replace(options, copies=3))
-        return next((row.parts[-1].text for row in new_examples(found, options)), text)
+        pipeline = Pipeline(inputs, replace(options, copies=3), self._check, self._finder)
+        for _ in pipeline.run():
+            pass
+        return next((row.parts[-1].text for row in new_examples(pipeline.result(), options)), text)
 
     def _slot(self, text: str, start: int, end: int, source: str | None) -> Slot:
         word = text[start:end]

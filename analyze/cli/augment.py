@@ -1,23 +1,22 @@
 """`analyze augment`: new training examples."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from analyze.augment.options import AugmentOptions
+from analyze.augment.options import ENTAILMENT_MODEL, AugmentOptions
 from analyze.cli.corpus_options import corpus_options
-from analyze.cli.model_options import Model, model_options, open_data
+from analyze.cli.model_options import Model, model_options, open_data, placement_options
 from analyze.cli.options import DumpArguments, dump_options, overwrite_option
 from analyze.errors import RanklensError
-from analyze.output import check_output, output_format, write_atomic
+from analyze.output import check_output, output_format
 from analyze.progress import tell, warn
 from reports.locale import tr
-
-if TYPE_CHECKING:
-    from analyze.augment.examples import ExampleSet
-    from analyze.dump import Dump
 
 _TABLES = (".tsv", ".csv")
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -40,20 +39,28 @@ _COUNT, _FRACTION = click.IntRange(1, 1000), click.FloatRange(0, 1)
 )
 @overwrite_option
 @model_options(
-    help="Find replacements with this masked model or translation model. Many more rows change, "
-    "and no dump is needed."
+    help="Find substitutes for everyday words with this masked model or translation model. Many "
+    "more rows change."
+)
+@click.option(
+    "--entailment-model",
+    default=ENTAILMENT_MODEL,
+    metavar="MODEL",
+    help="The NLI model that checks the replacements of everyday words. If it cannot be loaded, "
+    "only listed synonyms and trusted synonyms of terms are used.",
 )
 @click.option(
     "--rows",
     type=click.IntRange(1),
     metavar="N",
-    help="Write only the N new rows with the highest scores.",
+    help="Write only the N best new rows, those that replace a term first. If fewer pass every "
+    "check, fewer are written.",
 )
 @click.option(
     "--side",
     type=click.Choice(["target", "source"]),
     default=AugmentOptions.side,
-    help="Which side of a translation pair to edit. Editing the source needs --model.",
+    help="Which side of a pair to edit: the target or answer, or the source or prompt.",
 )
 @click.option(
     "--copies",
@@ -70,7 +77,8 @@ _COUNT, _FRACTION = click.IntRange(1, 1000), click.FloatRange(0, 1)
 @click.option(
     "--threshold",
     type=_FRACTION,
-    help="The minimum score of a replacement.  [default: trusted pairs; with --model, 0.42]",
+    help="The minimum score of a replacement.  [default: trusted pairs; with --model, "
+    "0.42, or 0.55 in Chinese]",
 )
 @click.option(
     "--min-probability",
@@ -87,10 +95,14 @@ _COUNT, _FRACTION = click.IntRange(1, 1000), click.FloatRange(0, 1)
 @click.option(
     "--synonyms",
     type=_FILE,
-    help="Use only the pairs in this file, such as an edited output of analyze synonyms.",
+    help="Use only the pairs in this file: an output of analyze synonyms, or your own list with "
+    "two columns.",
 )
 @click.option(
-    "--terms", type=_FILE, help="A file of domain terms, one per line. Each is treated as one word."
+    "--terms",
+    type=_FILE,
+    help="A file of the field's terms, one per line. Each changes only as a whole, and only to a "
+    "trusted or listed synonym.",
 )
 @click.option(
     "--language",
@@ -101,8 +113,8 @@ _COUNT, _FRACTION = click.IntRange(1, 1000), click.FloatRange(0, 1)
 @click.option(
     "--corpus",
     type=click.Path(path_type=Path),
-    help="Edit the text of this data file instead of the decoded tokens. With --model and no DUMP, "
-    "every row is used.",
+    help="Edit the text of this data file instead of the decoded tokens. Without a DUMP, every "
+    "row is used.",
 )
 @corpus_options
 @click.option(
@@ -115,6 +127,7 @@ def command(
     output: Path,
     overwrite: bool,
     model: Model | None,
+    entailment_model: str,
     protect: tuple[str, ...],
     synonyms: Path | None,
     terms: Path | None,
@@ -124,92 +137,97 @@ def command(
 ) -> None:
     """Write new training examples by replacing words with synonyms.
 
-    With --model, the model finds substitutes for the words of each row. Without it, a word is
-    replaced only by a trusted synonym that is in the top-k list of DUMP at that position. The
-    output has only the new examples: add them to your training data.
+    A term of the field, a name or an abbreviation changes only to a synonym that is trusted, or is
+    in your --synonyms list. These replacements come first, and need no model. Without --synonyms,
+    the trusted pairs are mined from the data, as by `analyze synonyms`.
+
+    An everyday word changes to a substitute from --model, or to a synonym in the top-k list of
+    DUMP. Unless you listed the pair, an entailment model must find that the meaning is the same.
+
+    Words that the prompt contains or asks for never change. The output has only the new examples,
+    each with its own id: add them to your training data. If the run is stopped, the output has the
+    examples that were made until then.
 
     \b
     Examples:
-      analyze augment --model distilbert/distilroberta-base --corpus reviews.csv -o more.csv
-      analyze augment --model google-bert/bert-base-chinese --rows 5000 -o more.jsonl
-      analyze augment -o more.jsonl
-      analyze augment dumps --corpus pairs.tsv --copies 2 -o more.tsv
-      analyze augment --synonyms edited.tsv --protect dose,tablet -o more.jsonl
+      analyze augment --corpus notes.jsonl --synonyms thesaurus.tsv -o more.jsonl
+      analyze augment --corpus pairs.tsv --synonyms my_list.csv --side source -o more.tsv
+      analyze augment --corpus reviews.csv --model distilbert/distilroberta-base -o more.csv
+      analyze augment dumps --corpus pairs.tsv --rows 5000 --protect dose,tablet -o more.tsv
     """
-    from analyze.augment.from_dump import replacements_from_dump
-    from analyze.augment.inputs import read_examples
-    from analyze.augment.output import SUFFIXES, as_objects, count_changed, notes
+    from analyze.augment.inputs import read_inputs
+    from analyze.augment.meaning import MeaningCheck
+    from analyze.augment.output import SUFFIXES, Writer, count_changed, is_chat, notes
+    from analyze.augment.pipeline import UNREADABLE, Pipeline
     from analyze.augment.rewrite import new_examples
-    from analyze.corpus.export import export
     from analyze.corpus.lists import read_terms
-    from analyze.synonyms.files import read_pairs
+    from analyze.synonyms.files import read_thesaurus
 
     suffix = output_format(output, SUFFIXES)
     named = (source.path, synonyms, terms, corpus, reading["target_path"], model and model.name)
-    inputs = [path for path in (*named, *protect) if path]
-    check_output(output, inputs, overwrite)
-    if given["side"] == "source" and not model:
-        raise RanklensError(
-            tr("--side source needs --model: a dump has no top-k lists for the source")
-        )
+    check_output(output, [path for path in (*named, entailment_model, *protect) if path], overwrite)
     context = click.get_current_context()
     if given["rows"] and context.get_parameter_source("copies") == ParameterSource.DEFAULT:
         given["copies"] = given["rows"]
+    pairs = read_thesaurus(synonyms) if synonyms else None
+    if pairs and not model and (least := given["threshold"]):
+        pairs = [pair for pair in pairs if pair.score is None or pair.score >= least]
     options = AugmentOptions(
         protect=tuple(word for value in protect for word in _protected(value)),
-        pairs=tuple(read_pairs(synonyms)) if synonyms else None,
+        pairs=None if pairs is None else tuple(pairs),
         terms=read_terms(terms) if terms else (),
         **given,
     )
-    dump, file = open_data(source, corpus, reading, model)
+    dump, file = open_data(source, corpus, reading, bool(model or synonyms))
     if file:
         check_output(output, [path for path, _ in file.shards])
-    chats = tr("chats cannot be written as TSV or CSV. Write a .jsonl file")
-    if suffix in _TABLES and file and any(column.is_chat for column in file.layout.texts):
-        raise RanklensError(chats)
-    data = file.corpus if file else None
-    if model:
-        found = _from_model(model, read_examples(dump, data, options), options)
+    # The data is read first, since a mistake in it should not wait for a model to load.
+    inputs = read_inputs(dump, file, options, use_top_k=not model)
+    if file:
+        has_chats = any(column.is_chat for column in file.layout.texts)
     else:
-        found = replacements_from_dump(cast("Dump", dump), options, data)
-    for warning in found.warnings:
+        has_chats = any(is_chat(example.parts) for example in inputs.examples)
+    if has_chats and suffix in _TABLES:
+        raise RanklensError(tr("chats cannot be written as TSV or CSV. Write a .jsonl file"))
+    finder = model.open() if model else None
+    pipeline = Pipeline(
+        inputs, options, MeaningCheck(entailment_model, placement_options()), finder
+    )
+    words = pipeline.corpus.lexicon
+    unknown = finder.language_warnings(words.common_words, words.language) if finder else []
+    for warning in (*inputs.warnings, *unknown):
         warn(warning)
-    made = new_examples(found, options)
-    rows = list(as_objects(made, file, options.side))
-    if suffix in _TABLES and any(isinstance(row.get("messages"), list) for row in rows):
-        raise RanklensError(chats)
-    write_atomic(output, export(rows, output))
-    if not rows and not model:
-        warn(
-            tr(
-                "no replacement was safe enough. Record more of the corpus with analyze score, or "
-                "review the output of analyze synonyms and pass it as --synonyms"
-            )
+    writer = Writer(output, file, options)
+    with _terminate_as_interrupt():
+        writer.run(pipeline)
+    found = pipeline.result()
+    if not found.examples and found.unchanged[UNREADABLE] > len(inputs.examples) / 2:
+        raise RanklensError(
+            tr("this model cannot read the text. Use a model for its language, or the other --side")
         )
-    if len(rows) < (wanted := options.rows or 0):
-        warn(tr("only {count:,} of the {rows:,} rows could be made", count=len(rows), rows=wanted))
+    writer.write(made := new_examples(found, options))
+    if len(made) < (wanted := options.rows or 0):
+        warn(tr("only {count:,} of the {rows:,} rows could be made", count=len(made), rows=wanted))
     for note in notes(found, made, options):
         tell(note)
     summary = tr(
         "{output}: {count:,} new examples from {changed:,} of the {seen:,} original examples",
         output=output,
-        count=len(rows),
+        count=len(made),
         changed=count_changed(made),
         seen=found.seen,
     )
     click.echo(summary)
 
 
-def _from_model(model: Model, inputs: "ExampleSet", options: AugmentOptions) -> "ExampleSet":
-    """The data is read before this, since a mistake in it should not wait for a model to load."""
-    from analyze.augment.from_model import UNREADABLE, replacements_from_model
-
-    found = replacements_from_model(model.open(), inputs, options)
-    if not found.examples and found.unchanged[UNREADABLE] > len(inputs.examples) / 2:
-        raise RanklensError(
-            tr("this model cannot read the text. Use a model for its language, or the other --side")
-        )
-    return found
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """A job scheduler stops a run with SIGTERM. Handle that like Ctrl-C, which saves the rows."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _protected(value: str) -> tuple[str, ...]:

@@ -209,20 +209,13 @@ def _corpus_texts(corpus: "Corpus") -> list["Text"]:
 
 
 def _dump_texts(dump: "Dump") -> list["Text"]:
-    from analyze.augment.inputs import read_examples
+    from analyze.augment.inputs import recorded_examples, texts_of
     from analyze.augment.options import AugmentOptions
-    from analyze.examples.passages import EDITABLE
-    from analyze.synonyms.build import Text
 
-    inputs = read_examples(dump, None, AugmentOptions())
+    inputs = recorded_examples(dump, None, AugmentOptions())
     for warning in inputs.warnings:
         warn(warning)
-    return [
-        Text(example.id, part.text, example.text_of("source"))
-        for example in inputs.examples
-        for part in example.parts
-        if part.role in EDITABLE
-    ]
+    return texts_of(inputs, AugmentOptions())
 
 
 def _forms(word: str, mined: "Thesaurus | None") -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
-from analyze.corpus.cells import unpack
-from analyze.corpus.columns import columns_of
+from analyze.corpus.cells import Column, unpack
+from analyze.corpus.columns import ColumnRoles, columns_of
 from analyze.corpus.reader import CorpusFile
 from analyze.corpus.rows import Row
 
@@ -18,18 +18,11 @@ class Editor:
 
     def __init__(self, file: CorpusFile, source: bool = False) -> None:
         self._file, layout = file, file.layout
-        own = layout.prompt if source else (layout.history, layout.target)
-        self._texts = [c for c in layout.texts if c.is_chat or c in own]
-        read = {column.index for column in layout.texts}
-        # Such as Alpaca's `text`, which is the whole example written out.
-        self._copies = [
-            column
-            for column in columns_of(file.table)
-            if column.index not in read and layout.target.lies_in(column)
-        ]
+        self._texts = edited_columns(layout, source)
+        self._copies = copies_of(file, self._texts)
 
-    def edited(self, row: Row, before: Sequence[str], after: Sequence[str]) -> dict[str, Any]:
-        """Every column of the row, with each text of `before` as it is in `after`."""
+    def edited(self, row: Row, before: Sequence[str], after: Sequence[str]) -> list[Any]:
+        """The cells of the row, with each text of `before` as it is in `after`."""
         given = self._file.table.records[row.number - 1][1]
         cells = deepcopy(given)
         nested = [c.index for c in self._texts if c.is_chat or c is self._file.layout.history]
@@ -46,7 +39,24 @@ class Editor:
         for index in nested:
             if isinstance(given[index], str) and not isinstance(cells[index], str):
                 cells[index] = json.dumps(cells[index], ensure_ascii=False)
-        return self._file.columns(cells)
+        return cells
+
+
+def edited_columns(layout: ColumnRoles, source: bool) -> list[Column]:
+    """The columns that hold the answers, or the sources and prompts if `source` is true."""
+    own = (layout.history, *(layout.prompt if source else (layout.target,)))
+    # A preference pair or a transcript may hold its prompt in the answer's column.
+    return [c for c in layout.texts if c.is_chat or c in own] or [layout.target]
+
+
+def copies_of(file: CorpusFile, edited: Sequence[Column]) -> list[Column]:
+    """The columns that repeat an edited text, such as Alpaca's `text`. They are edited too."""
+    read = {column.index for column in file.layout.texts}
+    return [
+        column
+        for column in columns_of(file.table)
+        if column.index not in read and any(own.sample and own.lies_in(column) for own in edited)
+    ]
 
 
 def _places(holder: Any, key: Any) -> Iterator[Place]:

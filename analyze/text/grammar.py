@@ -12,6 +12,9 @@ _CONSONANT_SOUND = re.compile(
     r"eu|ewe|once|one(?![ri])|uni(?!m|n|d[ei]|ss)|unanim|u[bfkrstv][aeiou]|ukr"
 )
 _VOWEL_SOUND = re.compile(r"[aeiou]|heir|honest|hono|hour|x[^aeiouy]")
+# "MRI" is read letter by letter, and "SARS" as a word.
+_SPELLED_OUT = re.compile(r"(?![^AEIOU][AEIOU][A-Z]{2})[A-Za-z](?:[A-Z\d]|-)")
+_VOWEL_LETTER = re.compile("[AEFHILMNORSX]", re.IGNORECASE)
 _ALWAYS_PLURAL = ("people", "police", "cattle")  # the tables have them as singular too
 _INFINITIVE = ("en", "ln", "rn", "tun")
 _ARTICLE = re.compile(r"(?<![\w'’-])(an?)\s+[\"'“‘(*_]*\Z", re.IGNORECASE)
@@ -70,6 +73,64 @@ def _head(phrase: str) -> int:
     """Which word of an English phrase is inflected: "gave up", "loss of smell", "sore throats"."""
     english = Language("en")
     return 0 if any(map(english.is_function_word, phrase.split()[1:])) else -1
+
+
+def head_of(phrase: str) -> str:
+    """The word of an English phrase that is inflected."""
+    return phrase.split()[_head(phrase)]
+
+
+def looks_plural(phrase: str) -> bool:
+    """Whether an English noun phrase has the form of a plural, as "measles" has too."""
+    head = head_of(phrase)
+    if head[-1] == "s" or not (forms := _forms(head.lower())) or head.isupper():
+        return head[-1] == "s" and not head.endswith(("ss", "us", "is", "'s", "’s"))
+    return "NNS" in forms and "NN" not in forms
+
+
+def with_number(phrase: str, plural: bool) -> str:
+    """An English noun phrase in the plural or the singular."""
+    from lemminflect import getInflection, getLemma
+
+    words, head = phrase.split(), head_of(phrase)
+    if plural == looks_plural(phrase):
+        return phrase
+    if not (head.islower() or head.istitle()) or not head.isalpha():  # "MRIs", "X-rays"
+        words[_head(phrase)] = f"{head}s" if plural else head[:-1]
+    else:
+        found = getInflection(head, "NNS") if plural else getLemma(head, "NOUN")
+        words[_head(phrase)] = next((form for form in found if form != head), head)
+    return " ".join(words)
+
+
+def is_in_compound(word: str, left: str | None, right: str | None, language: Language) -> bool:
+    """Whether an English noun may form one name with a neighbour, as in "stomach cancer"."""
+
+    def parts(text: str | None) -> set[str]:
+        if not text or not text.isalpha() or language.is_function_word(text):
+            return set()
+        # A word that the dictionary lacks is a name or a term.
+        return {part for part, _ in language.readings(text)} or {"NOUN"}
+
+    own = {part for part, _ in language.readings(word)}
+    if "NOUN" not in own or "ADJ" in own:
+        return False
+    is_modified = (
+        "NOUN" in parts(left) and "ADJ" not in parts(left) and not looks_plural(left or "")
+    )
+    is_letter = bool(right and len(right) == 1 and right.isupper() and right != "I")  # vitamin D
+    return (
+        is_letter
+        or (is_modified and not (left or "").istitle())
+        or (parts(right) == {"NOUN"} and not looks_plural(word))
+    )
+
+
+def may_agree(word: str, language: Language) -> bool:
+    """Whether the neighbours of `word` may show its gender or case."""
+    if language.capitalises_nouns:
+        return word[0].isupper()
+    return language.code != "en" and not chinese.is_han(word)
 
 
 @lru_cache(maxsize=100_000)
@@ -139,6 +200,8 @@ def article_before(text: str, start: int, synonym: str) -> tuple[int, int, str] 
         return None
     sound = synonym.lower()
     vowel = _VOWEL_SOUND.match(sound) and not _CONSONANT_SOUND.match(sound)
-    shouted = match[1].isupper() and synonym.isupper()
+    shouted = match[1].isupper() and text.isupper()
+    if not text.isupper() and _SPELLED_OUT.match(synonym):
+        vowel = _VOWEL_LETTER.match(synonym)
     article = match[1][0] + (("N" if shouted else "n") if vowel else "")
     return None if article == match[1] else (*match.span(1), article)

@@ -104,12 +104,6 @@ class MaskedModel:
         nearest = usable_forms(slot, (table.words[n] for n in np.argsort(-cosines)[:20]))
         return next((float(cosines[table.index[word]]) / 4 for word, _ in nearest), 0)
 
-    def vectors(self, slots: Sequence[Slot]) -> np.ndarray:
-        """The contextual embedding of each slot's word."""
-        queries = [_in_place(slot, slot.word) for slot in slots]
-        answers = self._read(queries)
-        return np.stack([answers[query].vector for query in queries])
-
     def fit(self, swaps: Sequence[tuple[Slot, str]]) -> list[float]:
         """For each slot and substitute: its log-probability in the gap, less that of the word."""
         asked = {}

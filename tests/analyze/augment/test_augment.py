@@ -55,7 +55,7 @@ def tokenizer_for(texts, **options):
 
 def record_targets(folder, targets, **options):
     tokenizer = tokenizer_for(targets)
-    rows = [(tokenizer.encode(f"a big {n}"), tokenizer.encode(t)) for n, t in enumerate(targets)]
+    rows = [(tokenizer.encode(f"Satz {n}"), tokenizer.encode(t)) for n, t in enumerate(targets)]
     record(folder, tokenizer, "seq2seq", rows, **options)
 
 
@@ -105,7 +105,7 @@ def test_only_safe_words_change_and_they_keep_their_form(english):
     found = rows(english)
     assert {row["original"]: row["target"] for row in found} == CHANGED
     assert [(row["example_id"], row["source"]) for row in found] == [
-        (str(n + 1), f"a big {n}") for n in range(len(CHANGED))
+        (str(n + 1), f"Satz {n}") for n in range(len(CHANGED))
     ]
     for row in found:
         (swap,) = row["replacements"]
@@ -114,7 +114,9 @@ def test_only_safe_words_change_and_they_keep_their_form(english):
 
 def test_protected_words_and_weak_backing(english):
     assert len(rows(english, "--protect", "big,tablet", "--protect", "old coat")) == 1
-    assert rows(english, "--min-probability", 0.5) == []
+    # A term needs no support from the top-k list.
+    weak = rows(english, "--min-probability", 0.5)
+    assert {row["replacements"][0]["kind"] for row in weak} == {"term"}
 
 
 @pytest.mark.parametrize("output", ["new.jsonl", "new.tsv"])
@@ -131,12 +133,12 @@ def test_the_output_loads_as_it_is(english, tmp_path, output):
 
 def test_copies_are_seeded_distinct_and_new(tmp_path):
     targets = [
-        f"The big cat saw the old {noun} and started home." for noun in ("fox", "hen", "elk")
+        f"The big {a} saw the old {b} and started out." for a, b in (("cat", "fox"), ("dog", "hen"))
     ]
     record_targets(tmp_path, targets)
     options = ("--copies", 9, "--replacements", 2)
     found = rows(tmp_path, *options)
-    assert len({row["target"] for row in found} - set(targets)) == len(found) == 3 * 6
+    assert len({row["target"] for row in found} - set(targets)) == len(found) == 2 * 6
     assert rows(tmp_path, *options) == found != rows(tmp_path, *options, "--seed", 1)
 
 
@@ -152,48 +154,51 @@ def test_chinese_keeps_its_script_and_its_meaning(tmp_path):
 
 
 def test_prompts_stay_even_when_they_are_in_the_loss(tmp_path):
-    tokenizer = tokenizer_for(["Is it big?", "It is big.", "user", "assistant"], chat=True)
+    tokenizer = tokenizer_for(["How is it?", "It is so big.", "user", "assistant"], chat=True)
     turns = [
-        {"role": "user", "content": "Is it big?"},
-        {"role": "assistant", "content": "It is big."},
+        {"role": "user", "content": "How is it?"},
+        {"role": "assistant", "content": "It is so big."},
     ]
     ids = tokenizer.apply_chat_template(turns, return_dict=True)["input_ids"]
     record(tmp_path, tokenizer, "causal", [(ids, ids)])
     (row,) = rows(tmp_path)
-    assert row["messages"] == [turns[0], {"role": "assistant", "content": "It is enormous."}]
-    assert read_corpus(tmp_path / "new.jsonl").rows[0].target == "It is enormous."
+    assert row["messages"] == [turns[0], {"role": "assistant", "content": "It is so enormous."}]
+    assert read_corpus(tmp_path / "new.jsonl").rows[0].target == "It is so enormous."
 
 
 @pytest.mark.parametrize(
     "prompt",
     [
-        "### Instruction:\nIs it big?\n\n### Response:",
-        "Human: Is it big? Assistant: It is old. Human: Is it big? Assistant:",
+        "### Instruction:\nHow is it?\n\n### Response:",
+        "Human: How is it? Assistant: It is old. Human: How is it? Assistant:",
     ],
 )
 def test_prompts_in_the_loss_are_told_by_their_markers(tmp_path, prompt):
-    texts = [f"{prompt} It is big.", prompt.partition("?")[0]]  # the second was cut short
+    texts = [f"{prompt} It is so big.", prompt.partition("?")[0]]  # the second was cut short
     tokenizer = tokenizer_for(texts)
     record(tmp_path, tokenizer, "causal", [(ids, ids) for ids in map(tokenizer.encode, texts)])
     (row,) = rows(tmp_path)
-    assert (row["prompt"], row["completion"]) == (prompt, "It is enormous.")
+    assert (row["prompt"], row["completion"]) == (prompt, "It is so enormous.")
 
 
 def test_a_chat_that_was_cut_before_its_answer_is_left_alone(tmp_path):
-    tokenizer = tokenizer_for(["Is it big?", "It is big.", "user", "assistant"], chat=True)
-    turns = [{"role": "user", "content": "Is it big?"}]
-    chats = [turns, turns, [*turns, {"role": "assistant", "content": "It is big."}]]
+    tokenizer = tokenizer_for(["How is it?", "It is so big.", "user", "assistant"], chat=True)
+    turns = [{"role": "user", "content": "How is it?"}]
+    chats = [turns, turns, [*turns, {"role": "assistant", "content": "It is so big."}]]
     encoded = [tokenizer.apply_chat_template(c, return_dict=True)["input_ids"] for c in chats]
     record(tmp_path, tokenizer, "causal", [(ids, ids) for ids in encoded])
     assert [row["example_id"] for row in rows(tmp_path)] == ["3"]
 
 
 def test_a_prompt_and_its_completion(tmp_path):
-    tokenizer = tokenizer_for(["Is it big? It is big."])
-    ids, prompt = tokenizer.encode("Is it big? It is big."), len(tokenizer.tokenize("Is it big?"))
+    tokenizer = tokenizer_for(["How is it? It is so big."])
+    ids, prompt = (
+        tokenizer.encode("How is it? It is so big."),
+        len(tokenizer.tokenize("How is it?")),
+    )
     record(tmp_path, tokenizer, "causal", [(ids, [-100] * prompt + ids[prompt:])])
     (row,) = rows(tmp_path)
-    assert (row["prompt"], row["completion"]) == ("Is it big?", "It is enormous.")
+    assert (row["prompt"], row["completion"]) == ("How is it?", "It is so enormous.")
 
 
 @pytest.mark.parametrize("ids", [True, False])
@@ -202,10 +207,10 @@ def test_corpus_undoes_a_lossy_tokenizer_and_must_match(tmp_path, ids):
     words = re.findall(r"\w+|\S", "zoe's cafe is a place (really)! paris has tower. big enormous")
     tokenizer = wordpiece_tokenizer(words)
     encoded = [tokenizer.encode(text) for text in texts]
-    record(tmp_path, tokenizer, "seq2seq", [(row, row) for row in encoded], ids=ids)
+    record(tmp_path, tokenizer, "masked", [(row, row) for row in encoded], ids=ids)
     corpus = tmp_path / "corpus.tsv"
-    corpus.write_text("".join(f"{text}\t{text}\n" for text in texts), "utf-8")
-    found = {row["source"]: row["target"] for row in rows(tmp_path, "--corpus", corpus)}
+    corpus.write_text("".join(f"{text}\n" for text in texts), "utf-8")
+    found = {row["original"]: row["text"] for row in rows(tmp_path, "--corpus", corpus)}
     assert found == {text: text.replace("a big", "an enormous") for text in texts}
     assert "left out 1 examples with unknown tokens" in augment(tmp_path).stderr
 
@@ -244,16 +249,26 @@ def test_mined_pairs_serve_and_siblings_do_not(tmp_path):
             dump.record(1, batch.tensors, logits, example_ids=batch.ids, split="corpus")
     assert analyze("augment", tmp_path / "dump", "-o", tmp_path / "new.jsonl").exit_code == 0
     found = map(json.loads, (tmp_path / "new.jsonl").read_text("utf-8").splitlines())
-    swaps = {frozenset((s["word"], s["synonym"])) for row in found for s in row["replacements"]}
-    assert swaps == set(map(frozenset, synonyms))
+    pairs = ((s["word"], s["synonym"]) for row in found for s in row["replacements"])
+    swaps = {frozenset(old.split()) ^ frozenset(new.split()) for old, new in pairs}
+    assert set(map(frozenset, synonyms)) <= swaps and swaps.isdisjoint(map(frozenset, siblings))
 
 
 def test_corpus_keeps_every_column_of_the_row(tmp_path):
     record_targets(tmp_path, ["It is a big house."])
-    own = {"uid": "h-1", "source": "crawl", "query": "a big 0", "response": "It is a big house."}
+    own = {"uid": "h-1", "source": "crawl", "query": "Satz 0", "response": "It is a big house."}
     (tmp_path / "in.jsonl").write_text(json.dumps(own | {"votes": [3, 1]}))
     (row,) = rows(tmp_path, "--corpus", tmp_path / "in.jsonl")
+    assert row.pop("uid").startswith(own.pop("uid") + "-")
     assert row.items() >= (own | {"response": "It is an enormous house.", "votes": [3, 1]}).items()
     assert (row["example_id"], row["row"], row["row_id"]) == ("1", 1, "h-1")
     (again,) = read_corpus(tmp_path / "new.jsonl").rows
-    assert (again.source, again.target) == ("a big 0", "It is an enormous house.")
+    assert (again.source, again.target) == ("Satz 0", "It is an enormous house.")
+
+
+def test_a_mined_pair_from_a_dump_must_pass_the_entailment_model(tmp_path, entailment):
+    record_targets(tmp_path, ["It is a big house.", "It is an enormous house!", "Her big toe."])
+    (tmp_path / "pairs.tsv").write_text("word\tsynonym\ttrusted\nbig\tenormous\ttrue\n")
+    entailment.rejected = {"toe"}
+    assert [row["target"] for row in rows(tmp_path)] == ["It is an enormous house."]
+    assert len(entailment.read) == 2

@@ -1,11 +1,11 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
+from analyze.augment.corpus_words import CorpusWords
 from analyze.augment.examples import OriginalExample, Replacement
-from analyze.augment.filters import ReplacementFilter
-from analyze.augment.from_dump import CorpusUsage
-from analyze.augment.rewrite import apply
+from analyze.augment.gates import Gates
+from analyze.augment.options import AugmentOptions
+from analyze.augment.rewrite import replaced
+from analyze.augment.texts import EditableText
 from analyze.examples.passages import Part
 from analyze.text import grammar
 from analyze.text.language import Language
@@ -53,12 +53,15 @@ def test_german_endings():
         ("an ", "uniform", "a "),
         ('a "', "odd", 'an "'),
         ("A ", "ODD", "AN "),
+        ("a ", "MRI", "an "),
+        ("an ", "UTI", "a "),
+        ("an ", "SARS", "a "),
         ("vitamin A ", "intake", "vitamin A "),
     ],
 )
 def test_a_and_an_follow_the_sound(before, synonym, after):
     swap = Replacement(0, len(before), "word", synonym, 1, 1)
-    assert apply([Part("text", before + "word")], [swap], True)[0].text == after + synonym
+    assert replaced(before + "word", swap.start, swap, ENGLISH) == after + synonym
 
 
 @pytest.mark.parametrize(
@@ -77,56 +80,48 @@ def test_a_and_an_follow_the_sound(before, synonym, after):
     ],
 )
 def test_opposites_are_refused_both_ways(code, word, opposite):
-    rules = ReplacementFilter(Language(code), frozenset(), frozenset())
     for old, new in ((word, opposite), (opposite, word)):
-        assert not rules.allows(old, Replacement(0, 0, old, new, 1))
+        assert not allowed([old], old, new, code, scored=True)
 
 
-def test_the_corpus_speaks_against_a_synonym_that_never_takes_the_next_word():
-    nouns = ["sky", "sea", "moon", "road", "map", "door"]
-    texts = [f"We {verb} the {noun}." for verb in ("look at", "see", "stare at") for noun in nouns]
-    swaps = tuple(Replacement(0, 3, "look", synonym, 1, 1) for synonym in ("see", "stare"))
-    examples = [
-        OriginalExample("", (Part("text", t),), swaps if t == texts[0] else ()) for t in texts
-    ]
-    usage, (see, stare) = CorpusUsage(examples, ENGLISH, ()), swaps
-    assert not usage.supports(texts[0], see, strict=False)
-    assert usage.supports(texts[0], stare, strict=True)
+def allowed(texts, word, synonym, code="en", scored=False):
+    """Whether the gates allow `synonym` for `word` in the first text of the corpus `texts`."""
+    # Among so many other words, one that occurs a few times is no term of the corpus.
+    corpus, options = CorpusWords([*texts, "a b c " * 10_000], (), code), AugmentOptions()
+    text = EditableText(OriginalExample("", (Part("text", texts[0]),)), 0, corpus, options)
+    swap = Replacement(0, texts[0].index(word), word, synonym, 1)
+    return Gates(corpus, options).allows(text, swap, scored)
 
 
-def attested(texts, word, synonym, language=ENGLISH):
-    """Whether the corpus `texts` allows `synonym` for `word` in the first of them."""
-    swap = Replacement(0, texts[0].index(word), word, synonym, 1, 1)
-    examples = [
-        OriginalExample("", (Part("text", t),), (swap,) if t == texts[0] else ()) for t in texts
-    ]
-    return CorpusUsage(examples, language, ()).supports(texts[0], swap, strict=True)
+@pytest.mark.parametrize(
+    ("text", "word", "synonym", "fits"),
+    [
+        ("It is a socialist state.", "socialist", "socialism", False),
+        ("It is a wealthy state.", "wealthy", "richly", False),
+        ("It is a wealthy state.", "wealthy", "rich", True),
+        ("He has stomach cancer.", "stomach", "lung", False),
+        ("He has stomach cancer.", "cancer", "disease", False),
+        ("He has hepatitis now.", "hepatitis", "fever", False),
+        ("He has a fever now.", "fever", "pyrexia", False),
+    ],
+)
+def test_a_model_may_only_swap_everyday_words_of_one_class(text, word, synonym, fits):
+    assert allowed([text], word, synonym, scored=True) == fits
+
+
+def test_a_synonym_must_take_the_next_function_word():
+    texts = [f"We {verb} the sky." for verb in ("look at", "see", "stare at")]
+    assert not allowed(texts, "look", "see")
+    assert allowed(texts, "look", "stare")
 
 
 def test_a_synonym_may_take_a_new_neighbour_but_not_join_a_set_phrase():
     large = [f"It is a large {noun}." for noun in ("house", "tree", "town")]
-    assert attested(["It is a big dog.", "What a big fish.", *large], "big", "large")
-    assert not attested(["It is a big deal.", "What a big deal.", *large], "big", "large")
-
-
-def test_a_nearby_word_that_goes_with_one_sense_forbids_the_other():
-    benches = [f"{name} is at the bench." for name in ("Ann", "Bob", "Cy", "Di", "Ed")]
-    banks = [f"{owner} money is at the bank." for owner in ("My", "His", "Her", "Our", "Your")]
-    assert not attested([*banks, *benches], "bank", "bench")
-    assert attested(["Flo is at the bank.", *banks, *benches], "bank", "bench")
+    assert allowed(["It is a big dog.", "What a big fish.", *large], "big", "large")
+    assert not allowed(["It is a big deal.", "What a big deal.", *large], "big", "large")
 
 
 def test_a_german_noun_needs_its_very_neighbours():
     cars = ["Ein neues Auto kam.", "Ein alter Wagen kam."]
-    assert not attested(cars, "Auto", "Wagen", Language("de"))
-    assert attested(["Ein alter Rechner kam.", cars[1]], "Rechner", "Wagen", Language("de"))
-
-
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(
-    st.lists(st.lists(st.sampled_from(["big", "large", "the", "dog", "bigger", ","]), max_size=6))
-)
-def test_a_synonym_that_the_corpus_lacks_is_never_attested(lines):
-    texts = ["big", *(" ".join(words) for words in lines)]
-    assert not attested(texts, "big", "huge")
-    assert attested(texts, "big", "large") <= any("large" in text for text in texts)
+    assert not allowed(cars, "Auto", "Wagen", "de")
+    assert allowed(["Ein alter Rechner kam.", cars[1]], "Rechner", "Wagen", "de")

@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from analyze.errors import RanklensError
+from tests.analyze.augment.helpers import augment_rows
 from tests.analyze.models.helpers import analyze
 from tests.analyze.models.substitutes.helpers import knowing_model
 from tests.analyze.synonyms.helpers import Sentence, write_dump
@@ -12,7 +14,7 @@ REVIEWS = [
     ("A big tree fell by the sofa.", "bad"),
     ("It is not here.", "good"),
     ("The cloud came.", "bad"),
-    ("We saw Tom and 3 doctors.", "good"),
+    ("We came with Tom and 3 doctors.", "good"),
 ]
 
 
@@ -23,16 +25,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def augment(model, tmp_path):
-    def run(rows, *args):
-        corpus, output = tmp_path / "rows.jsonl", tmp_path / "more.jsonl"
-        corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        result = analyze(
-            "augment", "--model", model, "--corpus", corpus, "-o", output, "--overwrite", *args
-        )
-        made = output.read_text("utf-8").splitlines() if result.exit_code == 0 else []
-        return [json.loads(line) for line in made], result
-
-    return run
+    return lambda rows, *options: augment_rows(tmp_path, rows, "--model", model, *options)
 
 
 def labelled(rows=REVIEWS):
@@ -60,14 +53,12 @@ def test_a_labelled_file_keeps_its_labels_and_says_why_rows_stayed(model, tmp_pa
 
 
 def test_rows_are_spread_over_examples_and_swaps(augment):
-    rows = [(f"The doctor is by the {thing}.", "") for thing in ("tree", "road", "sofa", "bird")]
+    rows = [(f"The big one is by the {thing}.", "") for thing in ("tree", "sofa")]
     made, _ = augment(labelled(rows), "--rows", 2)
     assert len({row["example_id"] for row in made}) == 2
     made, result = augment(labelled(rows), "--rows", 50)
-    assert (
-        sorted(row["replacements"][0]["synonym"] for row in made) == ["couch"] + ["physician"] * 4
-    )
-    assert "only 5 of the 50 rows" in result.stderr
+    assert sorted(row["replacements"][0]["synonym"] for row in made) == ["couch"] + ["enormous"] * 2
+    assert "only 3 of the 50 rows" in result.stderr
 
 
 def test_either_side_of_a_pair_can_vary(augment):
@@ -85,9 +76,12 @@ def test_either_side_of_a_pair_can_vary(augment):
 
 
 def test_a_prompt_never_changes(augment):
-    turns = [{"role": "user", "content": "A sofa?"}, {"role": "assistant", "content": "A doctor."}]
+    turns = [
+        {"role": "user", "content": "A sofa?"},
+        {"role": "assistant", "content": "Ask a doctor about it."},
+    ]
     (row,), _ = augment([{"messages": turns}], "--replacements", 2)
-    assert [turn["content"] for turn in row["messages"]] == ["A sofa?", "A physician."]
+    assert [turn["content"] for turn in row["messages"]] == ["A sofa?", "Ask a physician about it."]
 
 
 def test_a_list_is_inflected_and_its_unused_pairs_are_named(augment, tmp_path):
@@ -100,10 +94,35 @@ def test_a_list_is_inflected_and_its_unused_pairs_are_named(augment, tmp_path):
     )
 
 
-def test_a_set_phrase_stays_whole(augment):
-    rows = [(f"The sore throat {verb}.", "") for verb in ("came", "fell", "rose")]
-    made, _ = augment(labelled([*rows, ("The throat fell.", "")]))
-    assert [row["text"] for row in made] == ["The gullet fell."]
+def test_terms_and_compounds_stay(augment, tmp_path):
+    (tmp_path / "terms.txt").write_text("big tree\ncouch\n")
+    rows = ["The big tree fell.", "The sofa fell.", "The throat fell.", "The horse doctor came."]
+    made, _ = augment([*rows, "The doctor came."], "--terms", tmp_path / "terms.txt")
+    assert [row["text"] for row in made] == ["The physician came."]
+
+
+def test_rows_gives_fewer_rows_when_the_entailment_model_rejects_some(augment, entailment):
+    entailment.rejected = {"couch"}
+    made, result = augment(["The sofa fell.", "The doctor came."], "--rows", 2)
+    assert [row["text"] for row in made] == ["The physician came."]
+    assert "only 1 of the 2 rows" in result.stderr
+
+
+def test_the_entailment_model_reads_the_sentence_and_not_the_row(augment, entailment):
+    long = "It is not here. " * 200
+    (row,), _ = augment([f"{long}A big one fell. {long}"])
+    assert row["text"] == f"{long}An enormous one fell. {long}"
+    assert entailment.read == [("A big one fell.", "An enormous one fell.")]
+
+
+def test_without_the_entailment_model_no_word_changes(augment, monkeypatch):
+    def offline(name, options):
+        raise RanklensError(f"cannot load {name} in {options.dtype}")
+
+    monkeypatch.setattr("analyze.models.entailment.EntailmentModel", offline)
+    made, result = augment(labelled(), "--entailment-model", "my/nli", "--dtype", "bfloat16")
+    assert (made, result.exit_code) == ([], 0)
+    assert "not available: cannot load my/nli in bfloat16" in result.stderr
 
 
 def test_a_dump_gives_its_training_rows_and_no_held_out_one(model, tmp_path):

@@ -101,4 +101,4 @@ def test_an_edit_changes_the_answer_wherever_it_lies_and_nothing_else(tmp_path, 
     (found,) = file.corpus.rows
     before = [turn.content for turn in found.messages] or [found.source, found.target]
     after = [*before[:-1], before[-1].replace("big", "huge")]
-    assert Editor(file).edited(found, before, after) == row("huge")
+    assert file.columns(Editor(file).edited(found, before, after)) == row("huge")

@@ -8,6 +8,7 @@ from analyze.errors import RanklensError
 from analyze.models.substitutes import SAFE
 from analyze.models.substitutes.slots import Slot
 from analyze.text.language import Language
+from tests.analyze.augment.helpers import Entailment
 from tests.analyze.models.helpers import analyze, lossless_tokenizer, save_model
 from tests.analyze.models.substitutes.helpers import knowing_model
 
@@ -20,6 +21,11 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def substituter(model):
     return Substituter(model)
+
+
+@pytest.fixture(autouse=True)
+def entailment(monkeypatch):
+    return Entailment(monkeypatch)
 
 
 def place(marked):
@@ -124,7 +130,7 @@ def test_the_command_answers_for_each_marked_word(model):
 
 
 def test_a_translator_offers_what_its_source_means(tmp_path):
-    pairs = [("Sofa", "the sofa fell"), ("Sofa", "the couch fell"), ("Baum", "the tree fell")]
+    pairs = [("Diwan", "the sofa fell"), ("Diwan", "the couch fell"), ("Baum", "the tree fell")]
     tokenizer = lossless_tokenizer(text for pair in pairs for text in pair)
     model = save_model(tmp_path, "seq2seq", tokenizer)
     sources, targets = map(list, zip(*pairs, strict=True))
@@ -136,9 +142,9 @@ def test_a_translator_offers_what_its_source_means(tmp_path):
         optimizer.zero_grad()
     model.save_pretrained(tmp_path)
     substituter = Substituter(tmp_path)
-    for source, best in (("Sofa", "couch"), ("Baum", "tree")):
+    for source, best in (("Diwan", "couch"), ("Baum", "tree")):
         assert substituter.substitutes(*place("the [sofa] fell"), source=source)[0].text == best
-    assert substituter.augment("the sofa fell", source="Sofa") == "the couch fell"
+    assert substituter.augment("the sofa fell", source="Diwan") == "the couch fell"
     with pytest.raises(RanklensError, match="needs the source"):
         substituter.substitutes(*place("the [sofa] fell"))
 
