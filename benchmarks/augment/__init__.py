@@ -1,1 +1,1 @@
-"""Benchmarks of `analyze augment`. docs/augment.md has their commands and results."""
+"""Benchmarks of `analyze augment`. README.md has their methods and results."""

@@ -22,12 +22,14 @@ class WordNet:
     def __init__(self, folder: Path = FOLDER) -> None:
         self._synonyms: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._uses: dict[str, Counter[str]] = defaultdict(Counter)
+        self._senses: Counter[str] = Counter()
         for kind in ("noun", "verb", "adj", "adv"):
             for fields in _entries(folder / f"data.{kind}"):
                 spelled = fields[4 : 4 + 2 * int(fields[3], 16) : 2]
                 words = [re.sub(r"\(.*\)", "", word).replace("_", " ").lower() for word in spelled]
                 for word in words:
                     self._synonyms[word, kind].update(words)
+                self._senses.update(set(words))
             for fields in _entries(folder / f"index.{kind}"):
                 tagged_senses = int(fields[5 + int(fields[3])])
                 self._uses[fields[0]][kind] = 100 * tagged_senses + int(fields[2])
@@ -40,6 +42,16 @@ class WordNet:
             kind = uses.most_common(1)[0][0] if uses else ""
         found = {other for form in forms for other in self._synonyms.get((form, kind), ())}
         return sorted(found - set(forms))
+
+    def noun_pairs(self) -> list[tuple[str, str]]:
+        """Each two names of one thing, phrases included, where neither has a second meaning."""
+        nouns = {word: own for (word, kind), own in self._synonyms.items() if kind == "noun"}
+        return [
+            (word, other)
+            for word, own in sorted(nouns.items())
+            for other in sorted(own)
+            if word < other and self._senses[word] == self._senses[other] == 1
+        ]
 
     def augment(self, text: str, rng: random.Random) -> str:
         words = list(re.finditer(r"[A-Za-z]+(?:'[a-z]+)?", text))
