@@ -130,7 +130,7 @@ def _for_first_screen(run: ReportContext, featured: Sequence[str]) -> list[Block
     for group in worst_groups(run.learning)[:1]:
         if group.decline and run.learning.is_serious(group.decline):
             own = run.sample.filter(group=group.name, split=group.decline.split, reason=SCHEDULED)
-            keys += own.sort("step").select(key_column())["key"].tail(1)
+            keys += own.sort("step").select(key_column())["key"].tail(1).to_list()
     heading = Paragraph(Strong(tr("An example, coloured by the rank of each correct token")))
     return [heading, Excerpt(keys[-1])] if keys else []
 
