@@ -8,7 +8,7 @@ import polars as pl
 
 from analyze.progress import working
 from analyze.synonyms.explain import SCHEMA, pair_row
-from analyze.synonyms.gather import Candidates
+from analyze.synonyms.gather import Candidates, keys_of
 from analyze.synonyms.mine import Thesaurus
 from analyze.synonyms.scorer import judge
 from analyze.synonyms.translations import Translations
@@ -16,7 +16,7 @@ from analyze.synonyms.trust import Trust, judge_corpus
 from analyze.synonyms.vectors import Encode
 from analyze.text.language import UNKNOWN
 from analyze.text.term_alignment import align_terms, too_long
-from analyze.text.terms import TermIndex, corpus_language, index_terms, term_key
+from analyze.text.terms import TermIndex, corpus_language, index_terms
 from reports.locale import tr
 
 
@@ -70,7 +70,10 @@ def find_synonyms(
         language = mined.lexicon.language.code
     with working(tr("finding terms")):
         sides, ids = _indexed_sides(texts, (*terms, *(focus or ())), language)
-        keys = [{term_key(term, side.language): term for term in focus or ()} for side in sides]
+        keys = [
+            {key: term for term in focus or () for key in keys_of(term, side.language)}
+            for side in sides
+        ]
         found = [
             Candidates(side, None if focus is None else own)
             for side, own in zip(sides, keys, strict=True)

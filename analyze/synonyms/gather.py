@@ -12,9 +12,15 @@ from analyze.synonyms.evidence import Evidence, Pair, Place, Term, pair_of
 from analyze.synonyms.lists import count_shared_rows
 from analyze.synonyms.translations import Translations
 from analyze.synonyms.vectors import Encode, Vectors
+from analyze.text.language import UNKNOWN, Language
 from analyze.text.terms import TermIndex, term_key
 
-_LEAST_INITIALS = 2
+_PHRASES_PER_INITIALS = 3
+
+
+def keys_of(term: str, language: Language) -> tuple[str, str]:
+    """The key of `term` if it is in dictionary form already, and its key if it is inflected."""
+    return term_key(term, Language(UNKNOWN)), term_key(term, language)
 
 
 class Candidates:
@@ -37,8 +43,11 @@ class Candidates:
 
     def add_top_k(self, pairs: pl.DataFrame) -> None:
         """Add the `Thesaurus.pairs` of a dump."""
+        words = {*pairs["word"], *pairs["synonym"]}
+        options = {word: keys_of(word, self.language) for word in words}
+        key_of = {word: next(filter(self.terms.get, own), own[0]) for word, own in options.items()}
         for row in pairs.iter_rows(named=True):
-            keys = [term_key(row[name], self.language) for name in ("word", "synonym")]
+            keys = key_of[row["word"]], key_of[row["synonym"]]
             for key, name in zip(keys, ("word", "synonym"), strict=True):
                 term = Term(key, row[name], row[f"{name}_count"], row[f"{name}_field"])
                 self.terms.setdefault(key, term)
@@ -109,16 +118,18 @@ class Candidates:
         return key
 
     def _add_initials(self) -> None:
-        """Pair each undefined abbreviation with the commonest phrase that has its initials."""
-        phrases: dict[str, str] = {}
+        """Pair each abbreviation with the commonest of the field's phrases that have its initials."""
+        field_words = set(self.index.words.filter("field")["key"])
+        phrases: dict[str, list[str]] = defaultdict(list)
         for key, term in self.terms.items():
             words = [word for word in key.split() if word != "of"]
-            if term.whole and term.uses > 1 and len(words) >= _LEAST_INITIALS:
-                phrases.setdefault("".join(word[0] for word in words).upper(), key)
-        for short in phrases.keys() & self.terms.keys() - self.long_forms.keys():
-            usable = is_short_form(short) and not contrasts.contains(short, phrases[short])
-            if usable and (evidence := self._evidence(short, phrases[short])):
-                evidence.initials = not evidence.definitions
+            is_term = term.whole and term.uses > 1 and not field_words.isdisjoint(words)
+            if is_term and len(words) > 1 and not any(map(is_short_form, words)):
+                phrases["".join(word[0] for word in words).upper()].append(key)
+        for short in sorted(phrases.keys() & self.terms.keys()):
+            for long in phrases[short][: 1 if short in self.long_forms else _PHRASES_PER_INITIALS]:
+                if is_short_form(short) and (evidence := self._evidence(short, long)):
+                    evidence.initials = not evidence.definitions
 
     def _add_vectors(self, vectors: Vectors) -> None:
         # A phrase that occurs once is mostly no term, so it is only ever a partner.

@@ -19,7 +19,7 @@ _LEAST_SCORE = 0.1  # of a pair that has no top-k evidence
 _DEFINED = {
     ("abbreviation", True): 0.95, ("abbreviation", False): 0.6,
     ("alias", True): 0.9, ("alias", False): 0.5,
-    ("gloss", True): 0.4, ("gloss", False): 0.3,
+    ("gloss", True): 0.4, ("gloss", False): 0.18,
 }  # fmt: skip
 _INITIALS = 0.3
 _FAR, _CLOSE = 0.35, 0.7  # cosines of vectors
