@@ -17,17 +17,9 @@ from dumper.capture import model as models
 from dumper.capture.alignment import Alignment
 from dumper.capture.batch import Names, check_int
 from dumper.capture.host_batch import IGNORE_INDEX, HostBatch, LabelSpec
-from dumper.capture.logits import (
-    OVERWRITTEN,
-    LazyLogits,
-    Logits,
-    MissingLogits,
-    holds_gradients,
-    logits_of,
-    loss_of,
-)
+from dumper.capture.logits import LazyLogits, Logits, MissingLogits, logits_of, loss_of
 from dumper.capture.numbering import match_numbering
-from dumper.capture.ranking import Targets, check_labels, score_targets
+from dumper.capture.ranking import Targets
 from dumper.capture.schedule import Schedule, SpikeDetector
 from dumper.capture.snapshot import Measurement, Snapshot, take_scalars
 from dumper.errors import Reporter
@@ -36,7 +28,7 @@ from dumper.probes.audit import Audit
 from dumper.probes.runner import ProbeRunner
 from dumper.training_state import TrainingState
 from dumper.vocabulary.table import SpecialIds, Vocabulary
-from dumper.writing.last_batch import LastBatch
+from dumper.writing.batches import BatchRecorder
 from dumper.writing.publisher import make_header
 from dumper.writing.storage import open_storage
 from dumper.writing.tables import Call
@@ -145,11 +137,10 @@ class Dumper:
         max_examples = max_examples and check_int("max_examples", max_examples, 1)
         max_bytes = max_bytes and check_int("max_bytes", max_bytes, 1)
         self._schedule = Schedule(check_int("every", every, 1), max_examples)
-        self._spikes = SpikeDetector(check_int("spikes", spikes, 0))
+        detector = SpikeDetector(check_int("spikes", spikes, 0))
         self._reporter = reporter = Reporter(strict)
         self._objective = fmt.SUPERVISED
         self._closed = False
-        self._logits_overwritten: bool | None = None
 
         model_ids = models.special_ids(model, all_roles=tokenizer is None)
         classes = models.classes_of(model, self.task, classes)
@@ -162,12 +153,13 @@ class Dumper:
         storage = open_storage(path, storage_options)
         self._writer = Writer(storage, run, max_bytes, monitored=on_fault is not None)
         self._guard = Guard(on_fault, self._writer, reporter)
+        self._batches = BatchRecorder(
+            self._alignment, self._top_k, detector, self._NAME_OPTIONS, self._writer, reporter
+        )
         self._probes = ProbeRunner(
             probes, model, tokenizer, special_ids, spec, self._top_k, self._writer, reporter
         )
         self._repeated: dict[str, bool] = {}  # by split, while probes are scored after an update
-        self._step: int | None = None  # of the last training batch
-        self._last_batch: LastBatch | None = None
         if audit and self.task in fmt.CLASS_TASKS:
             reporter.warn("audit", "audit=True is ignored, because it is for language models only")
             audit = False
@@ -314,10 +306,6 @@ class Dumper:
         self._capture(call, tensors, logits, loss)
         self._probes.on_batch(step, split, batch, outcomes)
         if split == fmt.TRAIN:
-            self._step, self._last_batch = step, None
-            can_wait = isinstance(logits, Tensor) and not logits.is_inference() and not outcomes
-            if can_wait and not due and not call.reason and call.batch and call.kept_rows:
-                self._last_batch = LastBatch(call, logits)
             self._run_extra_passes(call, tensors, due)
         self._writer.report_to(self._reporter)
         self._check_guard(step, split)
@@ -399,12 +387,8 @@ class Dumper:
 
     def _score_final_weights(self) -> None:
         """Call this after the last update. It also records the last batch, if that is possible."""
-        last, self._last_batch = self._last_batch, None
-        with self._reporter.catching("capture", "record the last step"):
-            if last and (logits := last.logits()) is not None and self._can_rank(logits):
-                self._writer.add(last.ranked(logits, self._spec, self._top_k))
-        if self._step is not None:
-            self._score_probes(self._step, fmt.CLOSE)
+        self._batches.capture_last()
+        self._score_probes(self._probes.step, fmt.CLOSE)
         self._probes.stop()
 
     def _score_probes(self, step: int, moment: str) -> None:
@@ -436,7 +420,7 @@ class Dumper:
         divisors: Sequence[float] = (),
     ) -> None:
         trusts_model = is_model_loss and models.declares_shift(self._model)
-        loss = loss if self._can_rank(logits) else None
+        loss = loss if self._batches.can_rank(logits) else None
         self._alignment.measure(tensors, logits, loss, trusts_model, divisors)
         self._probes.use(self._spec)
 
@@ -446,7 +430,7 @@ class Dumper:
             self._vocabulary, batch, self._spec, logits.shape[2], self._reporter
         )
         if self._objective != fmt.SUPERVISED:
-            self._spikes = SpikeDetector(0)  # such a loss is not an NLL, and jumps all the time
+            self._batches.spikes = SpikeDetector(0)  # such a loss jumps all the time
         optimizer = self._state.optimizer
         # A callback's batch holds all of the model's arguments. A loop's batch may not.
         arguments = batch if "trainer" in self._settings else None
@@ -463,69 +447,20 @@ class Dumper:
             optimizer=optimizer.describe(),
             settings=self._settings,
         )
-        self._writer.start(header, self._vocabulary.table, self._spec, self._spikes)
+        self._writer.start(header, self._vocabulary.table, self._spec, self._batches.spikes)
         self._guard.start()
         weakref.finalize(self, self._writer.flush, stopping=True, wait=False).atexit = False
 
     def _capture(self, call: Call, tensors: dict[str, Tensor], logits: Any, loss: Any) -> None:
-        """Copy the batch, rank its labels if the step is due or a loss spike, and queue both."""
-        try:
-            call.batch = Snapshot(self._alignment.without_padding(tensors))
-        except (RuntimeError, MemoryError) as error:
-            return self._drop(call, error)
         is_scheduled = (call.split, call.reason) == (fmt.TRAIN, fmt.SCHEDULED)
-        is_supervised = is_scheduled and self._objective == fmt.SUPERVISED
-        if call.reason:
-            batch = HostBatch(call.batch.read(), self._spec)
-            if is_supervised and self._alignment.finds_ignored_padding(batch, logits, loss):
-                return self._capture(call, tensors, logits, loss)
-            check_labels(batch, *logits.shape[1:])
-            names = dict(zip(self._NAME_OPTIONS, (call.example_ids, call.groups), strict=True))
-            batches.warn_about(batch, self._model, names, bool(call.outcomes), self._reporter)
-        if self._is_spike(call):
-            call.reason = fmt.SPIKE
-            batch = HostBatch(call.batch.read(), self._spec)
-            # The output head may be sharded, and then one process cannot run it alone.
-            logits = None if isinstance(logits, LazyLogits) else logits
-        if call.reason and logits is not None and self._can_rank(logits):
-            try:
-                call.targets = score_targets(batch, logits, call.kept_rows, self._top_k)
-                if is_supervised:
-                    self._on_ranked(call, batch, logits, call.targets)
-            except Exception as error:
-                return self._drop(call, error)
-        self._writer.submit(call)
+        on_ranked = self._on_ranked if is_scheduled and self._objective == fmt.SUPERVISED else None
+        is_recorded = self._batches.capture(call, tensors, logits, loss, self._model, on_ranked)
         if is_scheduled:
-            self._guard.note_step(call.step, recorded=True)
+            self._guard.note_step(call.step, recorded=is_recorded)
 
     def _on_ranked(self, call: Call, batch: HostBatch, logits: Logits, targets: Targets) -> None:
         """Called for each scheduled training batch of a supervised run."""
         self._state.read_gradient(call, batch, logits, targets)
-
-    def _can_rank(self, logits: Logits) -> bool:
-        if isinstance(logits, Tensor) and self._logits_overwritten is None:
-            self._logits_overwritten = holds_gradients(logits)
-        if isinstance(logits, Tensor) and self._logits_overwritten:
-            self._reporter.warn("overwritten", OVERWRITTEN)
-            return False
-        return not isinstance(logits, MissingLogits)
-
-    def _is_spike(self, call: Call) -> bool:
-        """Test a loss that is already on the CPU. The writer thread tests any other loss later."""
-        if call.split != fmt.TRAIN or not call.scalars.on_host:
-            return False
-        loss = call.scalars.read().get(fmt.LOSS)
-        call.tested_for_spike = loss is not None
-        skip = self.is_due(call.step) or not call.kept_rows
-        return loss is not None and self._spikes.should_save(call.step, float(loss), skip)
-
-    def _drop(self, call: Call, error: Exception) -> None:
-        if (call.split, call.reason) == (fmt.TRAIN, fmt.SCHEDULED):
-            self._guard.note_step(call.step, recorded=False)
-        self._writer.drop(call.step, call.split)
-        call.reason = None
-        self._writer.submit(call)
-        self._reporter.fail("capture", f"could not record step {call.step}", error)
 
     def _run_extra_passes(self, call: Call, tensors: dict[str, Tensor], due: bool) -> None:
         audit, self._audit = self._audit, None
@@ -534,7 +469,7 @@ class Dumper:
             self._writer.add(Measurement("audit", call.step, call.micro_batch, lambda: results))
         if due and call.micro_batch == 0:
             self._state.on_recorded_step()
-            self._probes.on_recorded_step(call.step, self.record)
+            self._probes.on_recorded_step(self.record)
 
     def _check_guard(self, step: int, split: str) -> None:
         if split == fmt.TRAIN:

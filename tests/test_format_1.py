@@ -9,10 +9,12 @@ from click.testing import CliRunner
 
 import analyze
 from analyze.cli import main
+from analyze.dump.probes import read_probes
 
 DUMP = Path(__file__).parent / "format-1"
 AUDITED = DUMP.with_name("format-1-audited")
 OBJECTIVES = DUMP.with_name("format-1-objectives")
+PROBES = DUMP.with_name("format-1-probes")
 
 
 def test_every_record_and_scalar_is_read():
@@ -66,7 +68,27 @@ def test_groups_preferences_rewards_and_classes_are_read():
     assert mix == [{"name": name, "examples": 2, "targets": 2} for name in ("en", "中文")]
 
 
-@pytest.mark.parametrize("dump", [DUMP, AUDITED, OBJECTIVES])
+def test_default_probes_and_checkpoints_are_read():
+    dump = analyze.load(PROBES, "chat")
+    base, saved, final = read_probes(dump)
+    assert not dump.damaged
+    assert [(s.step, s.is_base, s.path) for s in (base, saved, final)] == [
+        (0, True, None),
+        (2, False, "s3://bucket/checkpoint-2"),
+        (3, False, None),
+    ]
+    assert base.records["split"].to_list() == ["eval", "train", "train", "general"]
+    assert base.records["accepted"][-1].to_list() == ["Rome", "罗马"]
+    row = final.records.row(2, named=True)
+    assert json.loads(row["messages"]) == {"conversation": [{"role": "user", "content": "w4"}]}
+    assert row["generated_ids"] == row["label_id"] == [10, 11, 1]
+    assert (row["moment"], row["precision"], row["stop_ids"]) == ("close", "float32", [1])
+    assert row["nll"] == pytest.approx(0.925, abs=1e-3)
+    [skipped] = analyze.load(PROBES, "off").read("skipped_probes")
+    assert skipped["reason"].to_list() == ["off"]
+
+
+@pytest.mark.parametrize("dump", [DUMP, AUDITED, OBJECTIVES, PROBES])
 def test_it_gives_a_report(tmp_path, dump):
     result = CliRunner().invoke(main, ["report", str(dump), "-o", str(tmp_path / "report.json")])
     assert result.exit_code == 0

@@ -267,6 +267,7 @@ class HookedDumper(Dumper):
     def close(self, abrupt: bool = False) -> None:
         """Remove all hooks and write everything. `abrupt` means that an exception ends the run."""
         self.remove_hooks()
+        self._probes.stop()  # if training was interrupted, other weights may have been loaded since
         # `end_training` has already warned about an empty run, in words that fit a trainer.
         self._close(abrupt or not self._writer.started)
 

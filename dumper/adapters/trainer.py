@@ -261,9 +261,12 @@ class DumperCallback(BaseCallback, TrainerCallback):
         if self._dumper and self._dumper.should_stop(state.global_step):
             control.should_training_stop = True
             control.should_save |= args.save_strategy == "steps"  # as at the last step
-        # Saving keeps process 0 busy for a long time, and a sharded model needs all processes.
+        self.on_epoch_end(args, state, control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Score the probes before a save, which keeps process 0 busy while the others wait."""
         if self._dumper and control.should_save:
-            self._dumper.end_step(state.global_step, control.should_training_stop)
+            self._dumper.end_step(state.global_step, state.global_step >= state.max_steps)
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Record the checkpoint."""

@@ -62,13 +62,11 @@ class CustomProbes:
     def __init__(
         self,
         probes: Any,
-        model: nn.Module | None,
+        model: nn.Module,
         tokenizer: Any,
         special_ids: Mapping[str, Any] | None,
         spec: LabelSpec,
     ) -> None:
-        if model is None:
-            raise ValueError("probes= needs the model to score them. Pass model= as well")
         self._probes = probes = probes if isinstance(probes, Probes) else Probes(probes)
         self._model = model
         self._modes: dict[nn.Module, bool] = {}

@@ -65,7 +65,7 @@ class DefaultProbes:
         self._sources: dict[str, _Source] = defaultdict(_Source)
         self._seen: set[tuple[str, str]] = set()
         self._is_pretrained: bool | None = None
-        self._width = getattr(unwrap(model).config.get_text_config(), "vocab_size", 1)
+        self._width = getattr(unwrap(model).config.get_text_config(), "vocab_size", None) or 1
         self._fraction = 1.0  # of the usual size of a pass
         self._scale = 1.0  # of the usual number of probes
         self.examples: list[Example] = []
@@ -137,8 +137,7 @@ class DefaultProbes:
             if is_first and self._is_pretrained is None and self._spec.task == "causal":
                 trained = [example for example in self.examples if example.split == fmt.TRAIN]
                 general = self._prompts.general(trained)
-                count = min(max(round(len(general) * self._scale), _MIN_QUESTIONS), len(general))
-                self.examples += [general[n * len(general) // count] for n in range(count)]
+                self.examples += general[: max(round(len(general) * self._scale), _MIN_QUESTIONS)]
 
     def _new_examples(self, split: str, source: _Source) -> Iterator[Example]:
         for snapshot in source.batches:
@@ -230,11 +229,11 @@ class DefaultProbes:
         return bool(nll) and min(np.mean(nll), np.mean(entropy)) < _LEARNED * math.log(self._width)
 
     def _few(self) -> list[Example]:
-        """The examples to generate from: among the first ones of each split, the shortest."""
+        """The examples to generate from: the first of each split that are not very long."""
         few, count = [], max(round(_GENERATED_ROWS * self._scale), _GENERATED_ROWS // 2)
         for split in (fmt.TRAIN, fmt.EVAL):
             first = [e for e in self.examples if e.split == split and not e.rejected]
-            few += sorted(first[: 2 * _GENERATED_ROWS], key=lambda e: e.size)[:count]
+            few += sorted(first, key=lambda example: example.size > _PASS_TOKENS // 2)[:count]
         return few
 
     def _score(self, passes: Passes, examples: Sequence[Example]) -> list[Row]:

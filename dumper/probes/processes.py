@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dumper.capture.model import unwrap
+from dumper.capture.model import is_tensor_parallel, unwrap
 
 # How long a process waits for the others, which may not be recording.
 VOTE_SECONDS = 30.0
@@ -44,7 +44,7 @@ class WithoutCollectives(TorchDispatchMode):
 
 def can_run_together(model: nn.Module) -> bool:
     """Whether ZeRO-3 shards this model, or FSDP2 with this model as its root."""
-    if not (dist.is_available() and dist.is_initialized()):
+    if not (dist.is_available() and dist.is_initialized()) or is_tensor_parallel(model):
         return False
     weights = list(model.parameters())
     meshes = [weight.device_mesh for weight in weights if hasattr(weight, "device_mesh")]

@@ -51,9 +51,10 @@ class Prompts:
     def with_prompt(self, example: Example) -> Example:
         """Add the prompt of a causal example, and its messages or text if they give those ids."""
         ids, first = example.input_ids, example.targets[0]
-        if found := self._find_chat(ids, first):
-            chat, length = found
-            return replace(example, prompt_ids=ids[:length], messages=_as_json(chat))
+        with suppress(Exception):  # templates and tokenizers fail in ways of their own
+            if found := self._find_chat(ids, first):
+                chat, length = found
+                return replace(example, prompt_ids=ids[:length], messages=_as_json(chat))
         if first <= 2:  # the whole text is trained on
             first = max(first, min(len(ids) // 2, _TEXT_PROMPT))
         return replace(example, prompt_ids=ids[:first], text=self.text_of(ids[:first]))
@@ -85,7 +86,10 @@ class Prompts:
         # Rows that were cut from a stream of documents have BOS elsewhere than at their start.
         is_stream = counts == {0} and any(bos in example.input_ids for example in trained)
         wanted = counts.pop() if len(counts) == 1 and not is_stream else None
-        found = (self._general(question, wanted) for question in QUESTIONS)
+        found = []
+        for question in QUESTIONS:
+            with suppress(Exception):  # a vocabulary without an unknown token may refuse a text
+                found.append(self._general(question, wanted))
         return [example for example in found if example]
 
     def _general(self, question: Question, bos_tokens: int | None) -> Example | None:

@@ -15,7 +15,7 @@ from tests.dumper.adapters import helpers as h
 from tests.dumper.adapters.test_lightning import Module
 
 FUNCTIONS = [dumper.Dumper.record, dumper.Dumper.log, dumper.Dumper.is_due]
-FUNCTIONS += [dumper.DumperCallback.attach]
+FUNCTIONS += [dumper.Dumper.checkpoint, dumper.DumperCallback.attach]
 PUBLIC = [getattr(dumper, name) for name in dumper.__all__]
 
 
