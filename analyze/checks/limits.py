@@ -6,6 +6,7 @@ from analyze.checks.findings import Skipped
 from analyze.stats.answers import AnswerStats
 from analyze.stats.checkpoints import Checkpoints
 from analyze.stats.learning import Learning
+from dumper import format as fmt
 from reports.locale import Phrase, join_list, join_sentences, tr
 
 _MAX_TIES = 4
@@ -46,13 +47,16 @@ def limits(
             yield tr("Some of the default probes were skipped, because {why}.", why=why)
         else:
             yield tr("The default probes were skipped, because {why}.", why=why)
+    # The recorder has no general prompts for a model with random weights, which cannot forget.
+    probes = learning.probes
+    is_new = probes.base and fmt.GENERAL not in probes.trends and not probes.obstacles
     for item in skipped:
         sentences = {
             "not-learning": tr("Learning could not be checked, because {why}.", why=item.reason),
             "overfitting": tr("Overfitting could not be checked, because {why}.", why=item.reason),
             "forgetting": tr("Forgetting could not be checked, because {why}.", why=item.reason),
         }
-        if item.code in sentences:
+        if item.code in sentences and not (is_new and item.code == "forgetting"):
             yield sentences[item.code]
     if "eval-in-train" in found:
         yield tr(

@@ -15,6 +15,7 @@ from analyze.stats.groups import Group
 from analyze.stats.learning import Learning
 from analyze.stats.trend import Measurement, Trend
 from dumper import format as fmt
+from reports.document import private
 from reports.locale import Phrase, join_list, join_sentences, tr
 from reports.text import format_number
 
@@ -212,7 +213,10 @@ def _use_best(learning: Learning) -> Phrase | None:
     best, each = learning.checkpoints.best, learning.checkpoints.each
     if best is None or best.step == each[-1].step:
         return None
-    return tr("Use the checkpoint of step {step:,}, {path}.", step=best.step, path=best.path)
+    return private(
+        tr("Use the checkpoint of step {step:,}, {path}.", step=best.step, path=best.path),
+        tr("Use the checkpoint of step {step:,}.", step=best.step),
+    )
 
 
 def _stop_earlier(learning: Learning, best_step: int) -> Fix | None:

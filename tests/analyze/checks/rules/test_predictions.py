@@ -56,3 +56,45 @@ def test_perfect_predictions_are_suspected_only_if_the_source_does_not_explain_t
     assert [(item.confirmed, bool(item.example)) for item in found] == [(False, True)] * (
         not translates
     )
+
+
+WIDE = [*PIECES[:5], *(f"▁w{number}" for number in range(995))]
+
+
+def findings_of(path, make_labels, make_logits, steps):
+    generator = torch.Generator().manual_seed(0)
+    with Dumper(path, WIDE, task="seq2seq", special_ids=SPECIAL_IDS, every=1) as dump:
+        for step in steps:
+            source = torch.randint(5, len(WIDE), (16, 12), generator=generator)
+            labels = make_labels(source)
+            noise = torch.randn(*labels.shape, len(WIDE), generator=generator)
+            dump.record(step, {"input_ids": source, "labels": labels}, make_logits(labels, noise))
+    return [finding.code for finding in check(path).findings]
+
+
+@pytest.mark.parametrize(("score", "is_found"), [(3.0, False), (-5.0, True)])
+def test_a_common_piece_is_stuck_only_if_it_is_far_from_the_top(tmp_path, score, is_found):
+    piece = 7
+
+    def labels(source):
+        return source.index_fill(1, torch.tensor([4]), piece).index_fill(1, torch.tensor([11]), EOS)
+
+    def logits(labels, noise):
+        # Where the piece is the label, the model is sure of another word.
+        guesses = labels.where(labels != piece, labels.roll(1, 1))
+        noise[..., piece] = score
+        return noise + 12.0 * functional.one_hot(guesses, len(WIDE))
+
+    found = findings_of(tmp_path, labels, logits, range(1, 81, 10))
+    assert ("token-not-learned" in found) == is_found
+
+
+@pytest.mark.parametrize("knows_frequencies", [True, False])
+def test_a_weak_model_is_not_taken_for_one_with_another_tokenizer(tmp_path, knows_frequencies):
+    def logits(labels, noise):
+        noise[..., 990] += 12  # confident, and wrong
+        noise[..., 5:105] += 2 * knows_frequencies
+        return noise
+
+    found = findings_of(tmp_path, lambda source: 5 + source % 100, logits, range(1, 4))
+    assert ("tokenizer-mismatch" in found) != knows_frequencies
