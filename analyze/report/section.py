@@ -9,7 +9,7 @@ only once. It does not have to handle `--no-text`: `analyze.report.privacy` does
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,6 @@ import polars as pl
 from analyze.checks.diagnosis import diagnose
 from analyze.checks.findings import Diagnosis
 from analyze.dump import Dump
-from analyze.dump.probes import ProbeScores, read_probes
 from analyze.errors import RanklensError
 from analyze.examples.chat import ChatTemplate
 from analyze.examples.decoded import fetch_keys, key_column
@@ -90,23 +89,12 @@ class ReportContext:
         rows = preview_rows(self.dump)
         return rows.template if rows else None
 
-    @cached_property
-    def default_probes(self) -> tuple[ProbeScores, ...]:
-        """Their records at each step, with the splits of `PROBE_SPLIT_NAMES` and with `key`."""
-        split = pl.col("split").replace(PROBE_SPLIT_NAMES)
-        return tuple(
-            replace(scores, records=scores.records.with_columns(split).with_columns(key_column()))
-            for scores in read_probes(self.dump)
-        )
-
     def fetch(self, keys: Sequence[str]) -> pl.DataFrame:
-        """The records with these keys, and `key`. Only those not yet in memory are read."""
-        sample = self.sample.with_columns(key_column())
-        held = [sample, *(scores.records for scores in self.default_probes)]
-        found = [records.filter(pl.col("key").is_in(keys)) for records in held]
-        if missing := set(keys).difference(*(records["key"] for records in found)):
-            found.append(fetch_keys(self.dump, missing).with_columns(key_column()))
-        return pl.concat(records.select(sample.columns) for records in found)
+        """The records with these keys, and `key`. Only those outside the sample are read."""
+        found = self.sample.filter(key_column().is_in(keys))
+        if missing := set(keys) - set(found.select(key_column())["key"]):
+            found = pl.concat([found, fetch_keys(self.dump, missing).select(found.columns)])
+        return found.with_columns(key_column())
 
     @cached_property
     def learning(self) -> Learning:

@@ -9,7 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from analyze.dump.probes import ProbeScores
+from analyze.dump.probes import ProbeScores, read_probes
+from analyze.examples.decoded import key_column
 from analyze.report.blocks import labels
 from analyze.report.blocks.answers import (
     Question,
@@ -19,6 +20,7 @@ from analyze.report.blocks.answers import (
     read_questions,
     read_replies,
 )
+from analyze.report.blocks.examples import display
 from analyze.report.section import PROBE_SPLIT_NAMES, ReportContext
 from analyze.stats.answers import AnswerStats
 from analyze.stats.scorings import RaisedToken, raised_tokens
@@ -30,6 +32,7 @@ from reports.document import (
     Column,
     Columns,
     Details,
+    Example,
     ExampleLink,
     Paragraph,
     Piece,
@@ -65,6 +68,7 @@ _MAX_CHOICES = 12
 _PREDICTED_ROWS, _OPEN_ROWS = 8, 4  # of each set
 _RAISED, _FEATURED_RAISED = 8, 4
 _FEATURED_STEPS = 4
+_RANKED_TOKENS = 256  # of a probe whose ranks the page holds
 _EVEN_ENTROPY = 0.9  # of the highest possible
 
 
@@ -101,21 +105,22 @@ class BeforeAfter:
     def _choose_steps(self, own: pl.DataFrame) -> list[ProbeScores]:
         """The first step, the checkpoints and the last step, with all their probes."""
         run = self._run
-        scored = {scores.step: scores for scores in run.default_probes}
-        steps = list(scored) or own["step"].unique().sort().to_list()
-        if generates(run):
-            written = {s.step for s in scored.values() if s.records["generated_ids"].count()}
-            written |= set(own.drop_nulls("generated_ids")["step"])
-            steps = (
-                [steps[0], *(step for step in steps[1:] if step in written)] if written else steps
-            )
+        scorings = run.learning.probes.scorings
+        steps = [scoring.step for scoring in scorings] or own["step"].unique().sort().to_list()
+        written = {scoring.step for scoring in scorings if scoring.answers}
+        if written := written.union(own.drop_nulls("generated_ids")["step"]):
+            steps = [steps[0], *(step for step in steps[1:] if step in written)]
         if saved := {item.step for item in run.learning.checkpoints.each}.intersection(steps):
             steps = sorted({steps[0], *saved, steps[-1]})
         chosen = {*labels.evenly(steps, _MAX_CHOICES), *{self._best_step}.intersection(steps)}
         records = run.fetch(own.filter(pl.col("step").is_in(chosen))["key"].to_list())
         found = []
         for step in sorted(chosen):
-            scores = scored.get(step) or ProbeScores(step, False, None, records.clear())
+            scores = ProbeScores(step, False, None, records.clear())
+            # One step at a time, since all steps of a long run would fill the memory.
+            for default in read_probes(run.dump.select(steps=step))[:1] if scorings else ():
+                renamed = default.records.with_columns(pl.col("split").replace(PROBE_SPLIT_NAMES))
+                scores = replace(default, records=renamed.with_columns(key_column()))
             both = pl.concat([scores.records, records.filter(step=step)], how="diagonal_relaxed")
             found.append(replace(scores, records=both))
         return found
@@ -154,10 +159,13 @@ class BeforeAfter:
             for item in later
         }
 
-    @property
-    def keys(self) -> list[str]:
-        """The records of the first step, for comparison with those that the last step links to."""
-        return [reply.key for id_, reply in self.snapshots[0].replies.items() if id_[0] != _GENERAL]
+    def examples(self) -> list[Example]:
+        """The ranks of the default probes that the last step links to, and of the same at first."""
+        ends = dict.fromkeys((self.snapshots[-1], self.snapshots[0]))
+        names = {id_[1] for id_ in self.snapshots[-1].replies}
+        is_shown = pl.col("split").is_in((_TRAIN, _EVAL)) & pl.col("example_id").is_in(names)
+        records = pl.concat((end.scores.records for end in ends), how="diagonal_relaxed")
+        return display(self._run.dump, records.filter(is_shown), limit=_RANKED_TOKENS)
 
     def blocks(self) -> list[Block]:
         """The comparison, with a choice of the later step. It opens at the last one."""
@@ -197,7 +205,7 @@ class BeforeAfter:
         totals = _habits(sides) if generates(self._run) else self._accuracy(sides)
         summaries = [[table] for table in (totals, self._raised_table(after)) if table]
         blocks: list[Block] = [Columns(summaries)] if summaries else []
-        for split, title in SET_TITLES.items():
+        for split, title in SET_TITLES.items() if self._run.options.text else ():
             ids = [id_ for id_ in self._questions if id_[0] == split and id_ in after.replies]
             ids.sort(key=lambda id_: not _is_lost(id_, sides))
             if ids:

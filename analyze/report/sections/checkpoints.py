@@ -4,6 +4,7 @@ from typing import Any
 
 from analyze.report.blocks import labels
 from analyze.report.section import ReportContext, SectionResult
+from analyze.report.sections.findings import leak_warning
 from analyze.stats.checkpoints import Checkpoint, Checkpoints
 from analyze.stats.forgetting import Ability
 from reports.document import (
@@ -34,7 +35,7 @@ def section(run: ReportContext) -> SectionResult | None:
     found = run.learning.checkpoints
     if not found.each:
         return None
-    blocks: list[Block] = [recommendation(run), _table(run)]
+    blocks: list[Block] = [recommendation(run), *leak_warning(run), _table(run)]
     if notes := _notes(found):
         blocks.append(Paragraph(join_sentences(notes), muted=True))
     data = {

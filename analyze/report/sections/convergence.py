@@ -7,10 +7,10 @@ from analyze.objectives import kind_of
 from analyze.report.blocks import labels
 from analyze.report.blocks.charts import bleu_chart, events, line, rank_bars, ranks_title
 from analyze.report.section import ReportContext, SectionResult
+from analyze.report.sections.findings import leak_warning
 from dumper import format as fmt
 from reports.document import (
     Block,
-    Callout,
     Chart,
     Column,
     Details,
@@ -20,7 +20,6 @@ from reports.document import (
     Paragraph,
     Public,
     Section,
-    SectionLink,
     Series,
     Table,
 )
@@ -29,7 +28,6 @@ from reports.text import format_number
 
 _TABLE_ROWS = 40
 _FREQUENT_EXCESS = 0.2  # of the predictions, over the same tokens' fraction of the labels
-_LEAK = Public("eval-in-train")
 
 
 def section(run: ReportContext) -> SectionResult | None:
@@ -39,7 +37,7 @@ def section(run: ReportContext) -> SectionResult | None:
     blocks = [*_split_blocks(run, run.split), Paragraph(_caveats(run), muted=True)]
     for number, split in enumerate(run.other_splits, 1):
         title = tr("The “{split}” split", split=split)
-        own = [*_leak_warning(run, split), *_other_split(run, split)]
+        own = [*leak_warning(run) * (split != fmt.CORPUS), *_other_split(run, split)]
         blocks.append(Section(Public(f"split-{number}"), title, own))
     data = {
         "top_k": run.stats.top_k,
@@ -87,7 +85,7 @@ def _caveats(run: ReportContext) -> Phrase:
         notes.append(tr("In train mode, any dropout makes the model look worse than it is."))
     if run.split == fmt.TRAIN:
         notes.append(tr("Every step has a different batch, which makes the curves noisy."))
-    if run.split == fmt.TRAIN and fmt.PROBE not in run.splits and not run.default_probes:
+    if run.split == fmt.TRAIN and fmt.PROBE not in run.splits and not run.learning.probes.scorings:
         notes.append(
             tr(
                 "To follow the same examples in eval mode, pass probes= to {recorder}.",
@@ -95,15 +93,6 @@ def _caveats(run: ReportContext) -> Phrase:
             )
         )
     return join_sentences(notes)
-
-
-def _leak_warning(run: ReportContext, split: str) -> list[Block]:
-    """A leaked evaluation set looks like good generalization, so say so beside its curves."""
-    leak = next((found for found in run.diagnosis.findings if found.code == _LEAK), None)
-    if leak is None or split == fmt.CORPUS:
-        return []
-    text = tr("The model was trained on evaluation examples, so these metrics may be too good.")
-    return [Callout("warning", SectionLink(_LEAK, leak.title), [Paragraph(text)])]
 
 
 def _split_blocks(run: ReportContext, split: str) -> list[Block]:

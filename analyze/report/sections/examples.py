@@ -145,7 +145,8 @@ def page_examples(run: ReportContext, results: Collection[SectionResult]) -> lis
     keys = list(dict.fromkeys(one for key in keys for one in (key, partners.get(key, key))))
     marked = [link for r in results for link in links(r.blocks) if len(link.positions)]
     focus = {link.key: link.positions[0] for link in marked[::-1]}
-    found = run.fetch(keys)
+    others = [example for result in results for example in result.examples]
+    found = run.fetch(list(set(keys) - {example.key for example in others}))
     places = {key: place for place, key in enumerate(keys)}
     targets = pl.col("position").list.len().fill_null(0).clip(0, _MAX_TOKENS)
     if keys:
@@ -157,5 +158,4 @@ def page_examples(run: ReportContext, results: Collection[SectionResult]) -> lis
         limit=_MAX_TOKENS,
         focus=focus,
     )
-    others = [example for result in results for example in result.examples]
     return [*others, *pairs.join_pairs(records, answers, linked)]

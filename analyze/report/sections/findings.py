@@ -99,6 +99,16 @@ def headline(finding: Finding) -> Phrase:
     return finding.title if finding.confirmed else tr("{title} (suspected)", title=finding.title)
 
 
+def leak_warning(run: ReportContext) -> list[Block]:
+    """A leaked evaluation set looks like good generalization, so say so beside its metrics."""
+    text = tr("The model was trained on evaluation examples, so these metrics may be too good.")
+    return [
+        Callout("warning", SectionLink(Public(finding.code), finding.title), [Paragraph(text)])
+        for finding in run.diagnosis.findings
+        if finding.code == "eval-in-train"
+    ]
+
+
 def closing_blocks(dump: Dump, diagnosis: Diagnosis, verbose: bool = False) -> list[Block]:
     """What `analyze check` prints after the findings.
 

@@ -11,7 +11,7 @@ from analyze.report.blocks import labels
 from analyze.report.blocks.before_after import SET_TITLES, BeforeAfter, ProbeId
 from analyze.report.blocks.charts import bleu_chart, events, line
 from analyze.report.section import PROBE_SPLIT_NAMES, ReportContext, ReportOptions, SectionResult
-from analyze.report.sections.findings import main_problem
+from analyze.report.sections.findings import leak_warning, main_problem
 from analyze.scan import Job, scan
 from analyze.stats.probes import MAX_PROBES, ProbeHistory, late_metrics, rank_history
 from analyze.text.bleu import bleu_counts, bleu_from_counts
@@ -49,26 +49,28 @@ def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
 
 
 def section(run: ReportContext) -> SectionResult | None:
-    has_own = fmt.PROBE in run.splits
-    if not has_own and not run.default_probes:
-        return None
     history = scan(run.dump, ProbeHistory(run.dump.first_step))["records"]
+    has_default = bool(run.learning.probes.scorings)
+    if history.is_empty() and not has_default:
+        return None
     history = history.with_columns(key_column())
     keys = _keys_for_page(run, history)
     # Records outside the sample have to be read again, which only the default probes' steps merit.
-    shown = history if run.default_probes else history.filter(pl.col("key").is_in(keys))
+    shown = history if has_default else history.filter(pl.col("key").is_in(keys))
     comparison = BeforeAfter(run, shown)
     intro = tr("The same examples (probes), scored in eval mode as training goes on.")
-    blocks: list[Block] = [Paragraph(intro), *comparison.blocks(), *_curves(run)]
-    if has_own:
+    blocks: list[Block] = [Paragraph(intro), *comparison.blocks()]
+    blocks += [*leak_warning(run) * (fmt.EVAL in run.learning.probes.trends), *_curves(run)]
+    if history.height:
         title = tr("Each of your probes over time")
         blocks.append(Section(Public("own-probes"), title, _own(run, history, keys)))
     return SectionResult(
         tr("Before and after"),
         blocks,
-        data=late_metrics(run.stats) if has_own else {},
+        data=late_metrics(run.stats) if fmt.PROBE in run.splits else {},
         top_data={"before_and_after": comparison.to_data()},
-        example_keys=[*comparison.keys, *keys],
+        example_keys=keys,
+        examples=comparison.examples(),
         featured=comparison.featured(_probe_of_problem(run)),
     )
 
@@ -142,8 +144,8 @@ def _own(run: ReportContext, history: pl.DataFrame, keys: Collection[str]) -> li
     blocks: list[Block] = [
         _probe(run, number, probe, keys, curve.height) for number, probe in enumerate(probes, 1)
     ]
-    last = curve.row(-1, named=True)
-    if last["examples"] > MAX_PROBES and last["step"] == last["first_step"]:
+    last = next(iter(curve.tail(1).to_dicts()), None)  # probes without an answer have no curve
+    if last and last["examples"] > MAX_PROBES and last["step"] == last["first_step"]:
         note = tr(
             "The charts cover all {count:,} probes. Only the first {shown} are listed.",
             count=last["examples"],
