@@ -20,6 +20,7 @@ _LABELS = {word: str(n) for series in _SERIES for n, word in enumerate(series.sp
 _LABELS |= dict(zip("甲乙丙丁戊", "abcde", strict=True))
 _LABELS |= {"alpha": "α", "beta": "β", "gamma": "γ", "delta": "δ", "kappa": "κ"}
 _NEGATIONS = {"no", "not", "non", "without", "anti", "free", "nicht", "ohne"}
+_CHINESE_SUFFIXES = set("率值史性")  # they make a rate, a value, a history or an adjective
 _WORD = re.compile(r"[\u3400-\u9fff]+|[^\W\d_\u3400-\u9fff]+|\d+")
 _IGNORED = ("of", "the", "的")
 
@@ -75,10 +76,17 @@ def are_forms(key: str, other: str, language: Language) -> bool:
     if _has_chinese(key) or _has_chinese(other):
         return relation(key, other, language) == "form"
     ours, theirs = (part.split() for part in differing_parts(key, other))
-    if len(ours) != len(theirs) or any(map(is_abbreviation, ours + theirs)):
+    if len(ours) != len(theirs) or any(len(w) < 6 and is_abbreviation(w) for w in ours + theirs):
         return key.lower() == other.lower()
     pairs = zip(sorted(ours), sorted(theirs), strict=True)
     return bool(ours) and all(relation(a, b, language) == "form" for a, b in pairs)
+
+
+def differ_in_kind(key: str, other: str, language: Language) -> bool:
+    """Whether two terms cannot stand in one place: "lung" and "pulmonary", 生存期 and 生存率."""
+    if _has_chinese(key) or _has_chinese(other):
+        return key[-1] != other[-1] and bool({key[-1], other[-1]} & _CHINESE_SUFFIXES)
+    return relation(key.split()[-1], other.split()[-1], language) == "other_class"
 
 
 def _shared_length(text: str, other: str) -> int:

@@ -38,6 +38,7 @@ class SharedTranslation(NamedTuple):
     Attributes:
         cosine: The cosine of the counts of their translations, from 0 to 1.
         text: The translation that they share most.
+        specific: Whether that is a phrase or a rare noun, which seldom has several senses.
         rows: In how many rows each term has that translation.
         confidence: That of the alignment, for the term whose best row is less clear.
         places: The best of those rows for each term.
@@ -45,6 +46,7 @@ class SharedTranslation(NamedTuple):
 
     cosine: float
     text: str
+    specific: bool
     rows: tuple[int, int]
     confidence: float
     places: tuple[Place, Place]

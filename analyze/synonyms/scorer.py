@@ -12,7 +12,6 @@ from analyze.synonyms.abbreviations import abbreviates, is_short_form
 from analyze.synonyms.evidence import Evidence
 from analyze.text import chinese
 from analyze.text.language import Language
-from analyze.text.relations import relation
 
 _LEAST_SCORE = 0.1  # of a pair that has no top-k evidence
 # By the kind of a definition, and whether it is exact.
@@ -22,7 +21,7 @@ _DEFINED = {
     ("gloss", True): 0.4, ("gloss", False): 0.18,
 }  # fmt: skip
 _INITIALS = 0.3
-_FAR, _CLOSE = 0.35, 0.7  # cosines of vectors
+_FAR, _CLOSE = 0.35, 0.6  # cosines of vectors
 
 
 class Verdict(NamedTuple):
@@ -151,19 +150,16 @@ def _is_clearly_defined(evidence: Evidence) -> bool:
 
 def _is_clearly_translated(evidence: Evidence, language: Language) -> bool:
     a, b, shared = evidence.a, evidence.b, evidence.translation
-    if not (shared and a.whole and b.whole) or shared.cosine < 0.6 or shared.confidence < 0.6:
+    if not (shared and a.whole and b.whole) or shared.cosine < 0.7 or shared.confidence < 0.75:
         return False
-    parts = contrasts.differing_parts(a.key, b.key)
-    head, other_head = (key.split()[-1] for key in (a.key, b.key))
-    if relation(head, other_head, language) == "other_class" or evidence.together > 0.1 * min(
-        a.uses, b.uses
-    ):
+    if contrasts.differ_in_kind(a.key, b.key, language) or evidence.together > 0.1 * min(a.uses, b.uses):
         return False
     # A term that is mostly left unaligned has this translation by accident.
     if any(rows < 0.3 * term.uses for rows, term in zip(shared.rows, (a, b), strict=True)):
         return False
-    similarity = _similarity(evidence)
+    similarity, repeated = _similarity(evidence), min(shared.rows) > 1
     if similarity is None:
         # Two senses of one word share a translation too, but seldom their spelling.
-        return min(shared.rows) > 1 and (parts != (a.key, b.key) or _is_abbreviation(evidence))
-    return similarity >= (0.55 if min(shared.rows) > 1 else _CLOSE)
+        alike = contrasts.differing_parts(a.key, b.key) != (a.key, b.key)
+        return repeated and shared.specific and (alike or _is_abbreviation(evidence))
+    return similarity >= _CLOSE + 0.15 * (not shared.specific) + 0.1 * (not repeated)

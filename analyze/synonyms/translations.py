@@ -10,11 +10,12 @@ import polars as pl
 
 from analyze.synonyms.contrasts import contains
 from analyze.synonyms.evidence import Pair, Place, SharedTranslation, pair_of
-from analyze.text.terms import TermIndex
+from analyze.text.terms import TermIndex, everyday_frequency
 
 _LEAST_CONFIDENCE = 0.5
 _TERMS_PER_TRANSLATION = 8
 _LEAST_ROWS_APART = 2
+_RARE = 1e-5  # a fraction of all words in everyday language
 
 
 class _Uses(NamedTuple):
@@ -59,6 +60,8 @@ class Translations:
             .agg(pl.col("confidence", "line", "start", "end", "text").first(),
                  rows=pl.col("line").n_unique())
         )  # fmt: skip
+        self._language = other.language
+        self._nouns = dict(other.terms.filter(pl.col("role") != "modifier")["key", "size"].rows())
         self._uses: dict[str, dict[str, _Uses]] = defaultdict(dict)
         for key, translation, confidence, line, start, end, text, rows in uses.iter_rows():
             self._uses[key][translation] = _Uses(rows, confidence, Place(line, start, end), text)
@@ -84,7 +87,13 @@ class Translations:
         cosine = sum(products.values()) / math.prod(norms)
         confidence = min(a.confidence, b.confidence)
         text = max(a.text, b.text, key=len)
-        return SharedTranslation(cosine, text, (a.rows, b.rows), confidence, (a.place, b.place))
+        rows, places = (a.rows, b.rows), (a.place, b.place)
+        return SharedTranslation(cosine, text, self._is_specific(best), rows, confidence, places)
+
+    def _is_specific(self, key: str) -> bool:
+        if key not in self._nouns:
+            return False
+        return self._nouns[key] > 1 or (everyday_frequency(key, self._language) or 0) < _RARE
 
     def differ(self, key: str, other: str) -> bool:
         """Whether both terms have translations in several rows, and none is like another's."""
