@@ -10,7 +10,7 @@ from analyze.augment.examples import AugmentedExample, ExampleSet, fingerprint
 from analyze.augment.options import AugmentOptions
 from analyze.augment.pipeline import NOT_NEEDED, Pipeline
 from analyze.augment.rewrite import new_examples
-from analyze.corpus.derived import NewIds
+from analyze.corpus.derived import ComputedColumns
 from analyze.corpus.editing import Editor
 from analyze.corpus.export import add_columns, export
 from analyze.corpus.reader import CorpusFile
@@ -70,11 +70,11 @@ class Writer:
 
     def _objects(self, rows: Iterable[AugmentedExample]) -> Iterator[dict[str, Any]]:
         file, editor = self._file, self._editor
-        ids = NewIds(file) if file else None
+        computed = ComputedColumns(file, self._options.side == "source") if file else None
         for new in rows:
             row, digest = new.original.row, fingerprint(new.parts).hex()[:12]
             added = {"id": f"{new.original.id}-{digest}"}
-            if not (file and editor and ids and row):
+            if not (file and editor and computed and row):
                 is_turns = is_chat(new.parts)
                 fields = (
                     {"messages": _messages(new.parts)}
@@ -84,7 +84,7 @@ class Writer:
                 yield fields | added | _history(new, is_turns)
                 continue
             texts = [[part.text for part in parts] for parts in (new.original.parts, new.parts)]
-            own = file.columns(ids.renew(editor.edited(row, *texts), digest))
+            own = file.columns(computed.update(editor.edited(row, *texts), digest))
             # Only some rows may have a system prompt, but all rows of a file have one shape.
             history = _history(
                 new, any(c.is_chat or c is file.layout.history for c in file.layout.texts)

@@ -31,7 +31,7 @@ _ROWS_AT_ONCE = 32
 # For each replacement that a row needs: the words that the model is asked about, and the
 # candidates that the entailment model reads.
 _WORDS_TRIED, _CANDIDATES_CHECKED = 8, 3
-_CHOICE = 2  # for --rows N, this many times N replacements are enough to choose from
+_CHOICE = 2  # for --rows N, this many times N rows are enough to choose from
 
 NOT_NEEDED = tr("not needed for --rows")
 UNREADABLE = tr("the model's tokenizer does not know their words")
@@ -93,30 +93,24 @@ class Pipeline:
 
     def run(self) -> Iterator[None]:
         """Do the work. It yields after every few rows, so that the caller can save them."""
-        options, order = self._options, list(range(len(self._inputs.examples)))
-        if options.rows:
-            random.Random(options.seed).shuffle(order)
-        found, later = 0, []
+        order = list(range(len(self._inputs.examples)))
+        wanted = self._options.rows or math.inf
+        if self._options.rows:
+            random.Random(self._options.seed).shuffle(order)
         # Terms go first, over all rows: they are the most useful, and need no model.
         for chunk in _chunks(order, tr("replacing terms")):
             for index in chunk:
-                terms = [swap for _, swap in self._from_thesaurus(index, terms=True)]
-                self._accepted[index] += terms
-                found += min(options.copies, len(terms))
-                later += [index] if self._lacking(index) else []
+                self._accepted[index] += [s for _, s in self._from_thesaurus(index, terms=True)]
             yield
-        enough = (
-            math.inf
-            if not options.rows
-            else options.rows
-            if found >= options.rows
-            else _CHOICE * options.rows
-        )
-        for chunk in _chunks(later, tr("replacing everyday words")):
-            if found >= enough:
+        possible = self._count_rows(order)
+        enough = wanted if possible >= wanted else _CHOICE * wanted
+        for chunk in _chunks(list(filter(self._lacking, order)), tr("replacing everyday words")):
+            if possible >= enough:
                 self._reasons |= dict.fromkeys(chunk, NOT_NEEDED)
                 continue
-            found += self._replace_words(chunk)
+            possible -= self._count_rows(chunk)
+            self._replace_words(chunk)
+            possible += self._count_rows(chunk)
             yield
 
     def result(self) -> ExampleSet:
@@ -132,6 +126,11 @@ class Pipeline:
 
     def _texts(self, index: int) -> Sequence[EditableText]:
         return editable_texts(self._inputs.examples[index], self.corpus, self._options)
+
+    def _count_rows(self, indexes: Sequence[int]) -> int:
+        """How many new rows the replacements of these examples can give, at least."""
+        copies, each = self._options.copies, self._options.replacements
+        return sum(min(copies, math.ceil(len(self._accepted[i]) / each)) for i in indexes)
 
     def _lacking(self, index: int) -> bool:
         return len({(swap.part, swap.start) for swap in self._accepted[index]}) < self._needed
@@ -167,9 +166,9 @@ class Pipeline:
         offers = [self._from_thesaurus(index, terms=False) for index in chunk]
         return list(map(_Row, chunk, self._search.score(offers) if self._search else offers))
 
-    def _replace_words(self, chunk: Sequence[int]) -> int:
-        """Find replacements of everyday words in these rows. Returns how many there were."""
-        rows, before = self._candidates(chunk), sum(len(self._accepted[i]) for i in chunk)
+    def _replace_words(self, chunk: Sequence[int]) -> None:
+        """Find replacements of everyday words in these rows."""
+        rows = self._candidates(chunk)
         for row in rows:
             self._reasons[row.index] = self._reason(row)
             self._accepted[row.index] += [swap for _, swap in row.offers if swap.kind == "listed"]
@@ -183,7 +182,6 @@ class Pipeline:
             for (row, (_, swap)), kept in zip(best, self._check([o for _, o in best]), strict=True):
                 self._reasons[row.index] = _MEANING_CHANGED
                 self._accepted[row.index] += [swap] if kept else []
-        return sum(len(self._accepted[index]) for index in chunk) - before
 
     def _is_open(self, row: _Row) -> bool:
         has_more = bool(row.offers or self._has_words(row))

@@ -1,7 +1,7 @@
 """The columns that depend on a row's text, and would go stale if that text were edited."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
@@ -15,8 +15,9 @@ from reports.locale import Phrase, tr
 
 _ROWS = 200  # that are looked at
 _MOST = 0.8  # of the rows that have a value
-_OFFSET_NAME = re.compile(r"(?:^|_)(?:start|begin|end|offset|span|position|char|from|to)s?(?:_|$)")
+_OFFSET_NAME = re.compile(r"(?:^|_)(?:start|begin|end|offset|span)s?(?:_|$)|^(?:from|to)$")
 _TOKEN_NAME = re.compile(r"(?:^|_)(?:tokens|words|tags|[ux]?pos|mask|ids|labels|lemmas|heads)$")
+_LENGTH_NAME = re.compile(r"len|count|chars|words|长度|字数")
 _TAG = re.compile(r"[A-Z]|[BIESMLU][-_][\w.-]+|[A-Z$]{2,5}|-?\d+(?:\.\d+)?")
 _ALIGNMENT = re.compile(r"\d+[-p?]\d+(?: \d+[-p?]\d+)+")
 # A Chinese word has about two characters.
@@ -34,6 +35,8 @@ def refuse_derived_columns(file: CorpusFile, source: bool) -> None:
     """
     edited = edited_columns(file.layout, source)
     skipped = {column.index for column in (*copies_of(file, edited), file.layout.id) if column}
+    # This command's own output can be augmented again.
+    skipped |= {c.index for c in columns_of(file.table) if c.key.endswith("replacements")}
     records = file.table.records[:: len(file.table.records) // _ROWS + 1]
     for column in columns_of(file.table):
         is_read = any(column.index == own.index for own in file.layout.texts)
@@ -144,24 +147,42 @@ class Quotes:
         return tuple(v for v in values if v.lower() in text and v not in (row.source, row.target))
 
 
-class NewIds:
-    """Gives new rows ids that the file does not have, of the type of the file's ids."""
+class ComputedColumns:
+    """Fills in the columns of a new row that can be computed: its ids, and its text's length.
 
-    def __init__(self, file: CorpusFile) -> None:
-        named = [c for c in columns_of(file.table) if c.key in WORDS["id"] and c.is_unique]
-        columns = [file.layout.id] if file.layout.id else []
-        columns += [column for column in named if not column.is_prose]
-        self._makers = {column.index: _id_maker(column) for column in columns}
+    Args:
+        file: The corpus.
+        source: Whether the sources and prompts are edited, and not the answers.
+    """
 
-    def renew(self, cells: Sequence[Any], digest: str) -> list[Any]:
-        """The `cells` of a new row, with new ids. `digest` is a hash of the row's text."""
-        return [
-            self._makers[index](cell, digest) if index in self._makers else cell
-            for index, cell in enumerate(cells)
-        ]
+    def __init__(self, file: CorpusFile, source: bool) -> None:
+        columns = columns_of(file.table)
+        ids = [c for c in columns if c.key in WORDS["id"] and c.is_unique and not c.is_prose]
+        self._ids = {c.index: _id_maker(c) for c in (*ids, file.layout.id) if c}
+        self._lengths = {
+            column.index: (text.index, length)
+            for column in columns
+            if _LENGTH_NAME.search(column.key)
+            for text in edited_columns(file.layout, source)
+            for length in (len, lambda cell: len(cell.split()))
+            if all(
+                isinstance(cell, str) and str(length(cell)) == str(own)
+                for cell, own in zip(text.cells(), column.cells(), strict=True)
+            )
+        }
+
+    def update(self, cells: list[Any], digest: str) -> list[Any]:
+        """Update and return the `cells` of a new row. `digest` is a hash of the row's text."""
+        for index, (text, length) in self._lengths.items():
+            cells[index] = type(cells[index])(length(cells[text]))
+        for index, make in self._ids.items():
+            if index < len(cells):
+                cells[index] = make(cells[index], digest)
+        return cells
 
 
 def _id_maker(column: Column) -> Callable[[Any, str], Any]:
+    """Makes ids that the column does not have, of the type of those that it has."""
     ids = column.filled()
     if not (ids and all(re.fullmatch(r"-?\d+(\.0)?", str(id_)) for id_ in ids)):
         return lambda old, digest: f"{old}-{digest}" if old else digest

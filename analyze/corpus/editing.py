@@ -19,13 +19,19 @@ class Editor:
     def __init__(self, file: CorpusFile, source: bool = False) -> None:
         self._file, layout = file, file.layout
         self._texts = edited_columns(layout, source)
-        self._copies = copies_of(file, self._texts)
+        copies = copies_of(file, self._texts)
+        if source and layout.rejected:
+            # Both answers of a preference pair may repeat its prompt.
+            copies += [layout.rejected, layout.target]
+            self._texts = [column for column in self._texts if column is not layout.target]
+        self._copies = list({column.index: column for column in copies}.values())
 
     def edited(self, row: Row, before: Sequence[str], after: Sequence[str]) -> list[Any]:
         """The cells of the row, with each text of `before` as it is in `after`."""
         given = self._file.table.records[row.number - 1][1]
         cells = deepcopy(given)
-        nested = [c.index for c in self._texts if c.is_chat or c is self._file.layout.history]
+        history = self._file.layout.history
+        nested = [c.index for c in (*self._texts, *self._copies) if c.is_chat or c is history]
         for index in nested:
             cells[index] = unpack(cells[index])
         for columns in (self._texts, *([copy] for copy in self._copies)):

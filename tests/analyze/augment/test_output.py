@@ -40,6 +40,24 @@ def test_other_columns_are_copied(tmp_path):
     assert row.items() >= (own | {"text": NEW}).items()
 
 
+def test_lengths_follow_the_text_and_the_output_can_be_augmented_again(tmp_path):
+    row = {"text": TEXT, "length": len(TEXT), "word_count": 7}
+    (new,), _ = augment_rows(tmp_path, [row], listed="heart attack\tinfarct\n")
+    assert (new["length"], new["word_count"]) == (len(new["text"]), 6)
+    (again,), _ = augment_rows(tmp_path, [new], listed="Rome\tRoma\n")
+    assert again["text"] == "Ann had an infarct in Roma"
+
+
+def test_a_prompt_changes_in_both_answers_of_a_preference_pair(tmp_path):
+    def row(prompt):
+        asked = {"role": "user", "content": prompt}
+        chosen, rejected = ([asked, {"role": "assistant", "content": a}] for a in ("Oh.", "Ha."))
+        return {"prompt": prompt, "chosen": chosen, "rejected": rejected}
+
+    (new,), _ = augment_rows(tmp_path, [row(TEXT)], "--side", "source", listed=LIST)
+    assert {name: new[name] for name in row(NEW)} == row(NEW)
+
+
 def test_a_piece_of_the_text_that_another_column_quotes_stays(tmp_path):
     rows = [{"text": TEXT, "entity": entity} for entity in ("heart attack", "Rome")]
     made, _ = augment_rows(tmp_path, rows, listed=LIST)
