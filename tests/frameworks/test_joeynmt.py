@@ -32,6 +32,8 @@ def write_config(folder, name, pairs, steps=40):
         "training": {
             "optimizer": "adam", "learning_rate": 0.003, "batch_size": 32, "label_smoothing": 0.1,
             "normalization": "tokens", "updates": steps, "epochs": 100, "shuffle": True,
+            "scheduling": "warmupinversesquareroot", "learning_rate_warmup": 10,
+            "learning_rate_peak": 0.003,
             "validation_freq": steps // 2, "logging_freq": 10, "early_stopping_metric": "loss",
         },
         "model": {"encoder": stack, "decoder": stack},
