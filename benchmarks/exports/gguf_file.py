@@ -23,7 +23,8 @@ def write_gguf(path: Path, model: Any, tokenizer: Any, pre_tokenizer: str = "gpt
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    rope = getattr(config, "rope_parameters", None) or vars(config)  # as in transformers 4
+    writer.add_rope_freq_base(rope["rope_theta"])
     _add_tokenizer(writer, tokenizer, pre_tokenizer)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     heads = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}

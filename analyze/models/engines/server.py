@@ -53,7 +53,10 @@ class ServerEngine(Engine):
         # No server lists its stop tokens. Force each candidate, and see whether generation ends.
         stops = set()
         for token in candidates:
-            tokens, stopped = self.complete(prompt, 2, {token: FORCING_BIAS})
+            try:
+                tokens, stopped = self.complete(prompt, 2, {token: FORCING_BIAS})
+            except RefusedError:  # some releases and settings allow no logit_bias
+                return None
             if tokens and tokens[0] != token:
                 return None  # the server ignores the bias
             if stopped:
