@@ -93,14 +93,15 @@ def same_top(one: Scores, other: Scores) -> float:
 
 
 def slope(exported: Scores, start: Scores, end: Scores, where: Array) -> Slope:
-    """Regress the export's change from `start` on the change from `start` to `end`.
+    """How far the export has moved from `start` towards `end`, as a fraction of the whole way.
 
-    Rounding errors have nothing to do with what was learned, so they leave the slope as it is.
+    Each target's move counts in the direction in which it moved from `start` to `end`. Rounding
+    errors have nothing to do with that direction, so they cancel out.
     """
     x, y = ((scores.log_odds - start.log_odds)[where] for scores in (end, exported))
     known = ~np.isnan(x + y)
     x, y = x[known], y[known]
-    if len(x) < 2 or not (size := x @ x):
+    if len(x) < 2 or not (distance := np.abs(x).sum()):
         return Slope(np.nan, np.inf)
-    value = x @ y / size
-    return Slope(float(value), float(np.linalg.norm(x * (y - value * x)) / size))
+    value = np.sign(x) @ y / distance
+    return Slope(float(value), float(np.linalg.norm(y - value * x) / distance))

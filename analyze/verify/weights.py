@@ -110,11 +110,11 @@ class _Judge:
         self.precision = coarsest(engine.precision or "4-bit", recording.precision) or "4-bit"
         self.limit = LIMITS[self.precision]
         self.is_quantized = self.precision.endswith("-bit")
-        # Through a quantization's noise, a weak adapter could pass for some step on the way.
+        # Under rounding errors, a weak adapter could pass for some step that was never saved.
         self.checkpoints = [
             weights
             for weights in recording.trained
-            if weights.path or weights is recording.trained[-1] or not self.is_quantized
+            if weights.path or weights is recording.trained[-1] or self.precision == "float32"
         ]
         self.scores = {w: replayed.recorded(w) for w in (recording.base, *self.checkpoints)}
         added = () if recording.dump.task in CLASS_TASKS else added_ids(recording.dump.vocabulary)
@@ -187,7 +187,7 @@ class _Judge:
             return causes.random_weights(self.engine.random_weights, _figures(final, self.limit))
         has_changed = self._change(final.weights) > _NO_CHANGE
         is_scaled = has_changed and self._is_scaled(nearest)
-        if is_near and not is_scaled:
+        if is_near and not is_scaled and self._is_told_from_base(nearest):
             return self._at_added_tokens(scores)
         if has_changed and self._is_base(base, final):
             return causes.finetune_missing(
@@ -200,6 +200,8 @@ class _Judge:
                     trained=final.mean_difference,
                 )
             )
+        if is_near and not is_scaled:
+            return self._at_added_tokens(scores)
         if has_changed and self._is_scaled(final) and self._explained(final) > 0.1:
             cause = causes.scaled_up if final.kept.value > 1 else causes.scaled_down
             return cause(_figures(final, self.limit))
@@ -217,6 +219,10 @@ class _Judge:
 
     def _is_scaled(self, distance: Distance) -> bool:
         return abs(distance.kept.value - 1) > _KEPT_TOLERANCE + _ERRORS * distance.kept.error
+
+    def _is_told_from_base(self, distance: Distance) -> bool:
+        at_least = distance.kept.value - _ERRORS * distance.kept.error
+        return self._change(distance.weights) > _NO_CHANGE and at_least > 0.5
 
     def _is_base(self, base: Distance, final: Distance) -> bool:
         keeps_nothing = abs(final.kept.value) < 0.05 + _ERRORS * final.kept.error
@@ -258,8 +264,7 @@ class _Judge:
 
     def _without_mismatch(self, reference: Distance) -> Outcome:
         """A match counts only if the base model would not have matched as well."""
-        change = self._change(reference.weights)
-        if change > _NO_CHANGE and reference.kept.value - _ERRORS * reference.kept.error > 0.5:
+        if self._is_told_from_base(reference):
             return Outcome(
                 tr(
                     "those of step {step:,}, compared on {count:,} labels",
@@ -273,7 +278,7 @@ class _Judge:
                 "model. Training moved the log-probabilities by {change:.2g} on average, and the "
                 "export differs by {difference:.2g}. Run analyze check to see whether the model "
                 "learned, or verify an export of higher precision",
-                change=change,
+                change=self._change(reference.weights),
                 difference=reference.mean_difference,
             )
         )
