@@ -91,8 +91,8 @@ def coarse_quantization(seen: Phrase) -> Mismatch:
 def other_weights(seen: Phrase) -> Mismatch:
     fix = tr(
         "Check that the export comes from this run (see --run) and from a step at which it saved a "
-        "checkpoint, that an adapter is on the base model that it was trained on, and that "
-        "config.json is unchanged."
+        "checkpoint, that an adapter is applied once and to the base model that it was trained "
+        "on, and that config.json is unchanged."
     )
     title = tr("The weights match no checkpoint of this run")
     return Mismatch(WEIGHTS_DIFFER, "other-weights", title, seen, fix)

@@ -21,6 +21,14 @@ from reports.locale import tr
 _TARGETS, _INPUT_TOKENS, _TARGETS_PER_PROBE = 640, 6000, 24
 _MIN_PROBES = 8
 
+_WHY_NO_PROBES = {
+    None: tr("Older releases did not record them. Record a run with this release"),
+    "off": tr("Record a run without probes=False"),
+    "no-model": tr("They need a transformers model, which Dumper takes as model="),
+    "inputs": tr("They need a model that reads only token ids"),
+}
+_SEE_WARNINGS = tr("They could not be scored during training, where a warning said why")
+
 Key = tuple[str, str]  # a probe's split and example id
 
 
@@ -146,13 +154,13 @@ def read_recording(dump: Dump) -> Recording:
     """
     states = [_weights(scores) for scores in read_probes(dump)]
     if not states:
+        reasons = (frame["reason"] for frame in dump.read("skipped_probes", ["reason"]))
         raise RanklensError(
             tr(
                 "cannot verify: run {run} has no default probes, the fixed examples that show what "
-                "the trained model did. They are recorded for a transformers model that reads only "
-                "token ids, and not by older releases, with probes=False or without model=. "
-                "Record a run with this release and its default options",
+                "the trained model did. {why}",
                 run=dump.run,
+                why=_WHY_NO_PROBES.get(next(reasons, [None])[0], _SEE_WARNINGS),
             )
         )
     base, *trained = states
@@ -200,7 +208,7 @@ def _probe(key: Key, row: dict[str, Any], task: str) -> Probe:
         targets=row["label_id"],
         labels=row["labels"] if task == "seq2seq" else None,
         decoder_input_ids=row["decoder_input_ids"],
-        token_type_ids=row.get("token_type_ids"),
+        token_type_ids=row["token_type_ids"],
     )
     prompt = row["prompt_ids"] or row["input_ids"]
     return Probe(key, request, prompt, _chat(row), row["text"], row["stop_ids"] or [])

@@ -9,7 +9,7 @@ from tests.analyze.verify import runs
 def chat(tmp_path_factory):
     """A chat model that learns to answer in German."""
     folder = tmp_path_factory.mktemp("chat") / "dumps"
-    return runs.fine_tune(folder, runs.chat_base(), runs.chat_rows(), rate=1e-2)
+    return runs.fine_tune(folder, runs.chat_base(), runs.chat_rows(), rate=5e-3)
 
 
 @pytest.fixture(scope="session")

@@ -97,6 +97,8 @@ def train(model, rows, steps, rate, dump=None, on_save=None):
         if dump:
             dump.record(step, batch, outputs)
         outputs.loss.backward()
+        # As with a warm-up, the first step leaves the base model as it is.
+        optimizer.param_groups[0]["lr"] = rate * (step > 1)
         optimizer.step()
         optimizer.zero_grad()
         if on_save and step in (EARLIER, LAST):

@@ -236,7 +236,7 @@ def test_encoders(tmp_path, kind):
 
 @pytest.mark.parametrize(
     ("options", "said"),
-    [({"rate": 0.0}, "changed the model too little"), ({"probes": False}, "no default probes")],
+    [({"rate": 0.0}, "changed the model too little"), ({"probes": False}, "without probes=False")],
 )
 def test_a_dump_that_cannot_decide(tmp_path, options, said):
     model = runs.chat_base()
@@ -248,7 +248,7 @@ def test_a_dump_that_cannot_decide(tmp_path, options, said):
 
 def test_a_dump_of_an_older_release(request):
     result = command("./model", request.config.rootpath / "tests" / "format-1")
-    assert result.exit_code == 2 and "older releases" in result.stderr
+    assert result.exit_code == 2 and "Older releases" in result.stderr
 
 
 # The command
@@ -287,7 +287,7 @@ def test_a_model_that_is_none(chat, model, said):
 
 def converted(folder, model, words, quantization):
     ctranslate2 = pytest.importorskip("ctranslate2")
-    words.unk_token = "<pad>"
+    words.unk_token = words.bos_token = "<pad>"
     converter = ctranslate2.converters.TransformersConverter(str(export(folder, model, words)))
     return converter.convert(str(folder / "converted"), quantization=quantization)
 
