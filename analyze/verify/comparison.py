@@ -7,6 +7,7 @@ from analyze.dump import Dump, load
 from analyze.errors import RanklensError
 from analyze.models.engines.base import Engine
 from analyze.models.engines.chat_server import ChatServer
+from analyze.models.engines.client import RefusedError
 from analyze.models.engines.opening import open_engine
 from analyze.models.options import ScoreOptions
 from analyze.verify.answers import compare_answers
@@ -66,9 +67,17 @@ def _compare(engine: Engine, recording: Recording, about: dict[str, Any]) -> Ver
         return Verification(outcomes=outcomes, precision=engine.precision, **about)
     if recording.generates:
         outcomes["stop_tokens"] = compare_stop_tokens(engine, recording)
-    weights = compare_weights(engine, recording)
+    has_mismatch = any(outcome.mismatch for outcome in outcomes.values())
+    try:
+        weights = compare_weights(engine, recording)
+    except RefusedError as error:
+        if not has_mismatch:
+            raise
+        # A server with another tokenizer refuses the ids that it lacks.
+        outcomes["weights"] = Outcome.unchecked(error.args[0])
+        return Verification(outcomes=outcomes, precision=engine.precision, **about)
     outcomes["weights"] = weights.outcome
-    if not weights.outcome.is_checked and not any(one.mismatch for one in outcomes.values()):
+    if not weights.outcome.is_checked and not has_mismatch:
         raise RanklensError(tr("cannot verify: {why}", why=weights.outcome.summary))
     answers = compare_answers(engine, recording, weights.reference.weights)
     return Verification(

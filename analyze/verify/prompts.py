@@ -148,14 +148,13 @@ def _other_added_tokens(engine: Engine, recording: Recording) -> Mismatch | None
 
 def _other_decoder_start(engine: Engine, recording: Recording) -> Mismatch | None:
     vocabulary = recording.dump.vocabulary
-    trained = (recording.probes[0].request.decoder_input_ids or [None])[0]
-    # mBART starts with a language tag, which the user gives to `generate`.
-    if trained not in vocabulary.role_ids("decoder_start") or engine.decoder_start in (
-        None,
-        trained,
-    ):
+    inputs = recording.probes[0].request.decoder_input_ids
+    if not inputs or engine.decoder_start is None:
         return None
-    assert trained is not None and engine.decoder_start is not None
+    trained = inputs[0]
+    # mBART starts with a language tag, which the user gives to `generate`.
+    if trained == engine.decoder_start or trained not in vocabulary.role_ids("decoder_start"):
+        return None
     return Mismatch(
         PROMPT_DIFFERS,
         "decoder-start",

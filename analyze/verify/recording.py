@@ -76,8 +76,8 @@ class Weights:
 
     def values(self, column: str, targets: Sequence[tuple[Probe, int]]) -> Array:
         """A column's value at each of these targets. NaN where there is none."""
-        lists = [(self.rows.get(probe.key, {}).get(column), at) for probe, at in targets]
-        found = [items[at] if at < len(items or ()) else None for items, at in lists]
+        lists = [(self.rows.get(probe.key, {}).get(column) or (), at) for probe, at in targets]
+        found = [items[at] if at < len(items) else None for items, at in lists]
         return np.array(found, float)
 
     def answer(self, probe: Probe) -> list[int] | None:

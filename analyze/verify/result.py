@@ -48,7 +48,7 @@ class Verification:
 
     @property
     def verdict(self) -> Literal["same", "close", "different"]:
-        """ "close" means that the export differs only as much as its precision explains."""
+        """The verdict. "close" means that the export differs only as much as its precision explains."""
         if self.findings:
             return "different"
         return "same" if self.weights and self.weights.is_same else "close"
@@ -138,7 +138,7 @@ class Verification:
         return [Paragraph(join_sentences([blocks.describe_match(self.weights), unknown]))]
 
     def _sections(self) -> list[Section]:
-        found = [blocks.parts(self.outcomes), *map(blocks.callout, self.findings)]
+        found: list[Block] = [blocks.parts(self.outcomes), *map(blocks.callout, self.findings)]
         sections = [Section("findings", tr("Findings"), found)]
         if self.weights:
             sections.append(Section("weights", tr("Weights"), blocks.weight_tables(self.weights)))
@@ -150,7 +150,7 @@ class Verification:
 def _distance_data(distance: Distance) -> dict[str, Any]:
     weights = distance.weights
     figures = ("mean_difference", "same_top_token", "loss", "recorded_loss")
-    data = {"step": weights.step, "is_base": weights.is_base, "path": weights.path}
+    data: dict[str, Any] = {"step": weights.step, "is_base": weights.is_base, "path": weights.path}
     data |= {"kept": distance.kept.value} | {name: getattr(distance, name) for name in figures}
     return _finite(data)
 

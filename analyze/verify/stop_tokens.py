@@ -14,12 +14,16 @@ from reports.locale import Phrase, join_list, tr
 def compare_stop_tokens(engine: Engine, recording: Recording) -> Outcome:
     """Compare the export's stop tokens with the way in which the training answers end."""
     vocabulary = recording.dump.vocabulary
-    ending = _learned_ending(recording)
+    learned = _learned_ending(recording)
+    ending = learned or tuple(recording.probes[0].stop_ids)
     if not ending:
         return Outcome.unchecked(tr("the run has no stop token"))
     stops = engine.stop_tokens(recording.probes[0].prompt, ending)
     if stops is None:
         return Outcome.unchecked(tr("{engine} does not tell where it stops", engine=engine.name))
+
+    if not stops and not learned:
+        return Outcome.unchecked(tr("the run has no stop token"))
 
     def named(tokens: Iterable[int]) -> Phrase:
         return join_list(f"{vocabulary.token(token)} (id {token})" for token in tokens)
@@ -47,7 +51,7 @@ def compare_stop_tokens(engine: Engine, recording: Recording) -> Outcome:
         )
         title = tr("Generation does not stop at the end of an answer")
         return Outcome.of(Mismatch(STOP_TOKENS_DIFFER, "never-stops", title, message, fix))
-    if early := sorted(stops & _inside_answers(recording) - set(ending)):
+    if early := sorted(stops & _inside_answers(recording, ending)):
         message = tr(
             "Generation stops at {tokens}, which the training answers have before their end.",
             tokens=named(early),
@@ -60,7 +64,7 @@ def compare_stop_tokens(engine: Engine, recording: Recording) -> Outcome:
 
 
 def _learned_ending(recording: Recording) -> tuple[int, ...]:
-    """The special tokens that most training answers end with, or else the run's stop tokens."""
+    """The special tokens that most training answers end with, if they do."""
     vocabulary, trained_stops = recording.dump.vocabulary, recording.probes[0].stop_ids
     markers = marker_ids(vocabulary).union(trained_stops)
 
@@ -76,11 +80,11 @@ def _learned_ending(recording: Recording) -> tuple[int, ...]:
         # A long answer is cut short, and can end at any special token by chance.
         if 4 * count >= len(answers):
             return usual
-    return tuple(trained_stops)
+    return ()
 
 
-def _inside_answers(recording: Recording) -> set[int]:
-    """The tokens that answers contain before their end, and that were no stop tokens."""
-    stops = recording.probes[0].stop_ids
+def _inside_answers(recording: Recording, ending: tuple[int, ...]) -> set[int]:
+    """The tokens that answers contain before their first stop token."""
+    stops = {*recording.probes[0].stop_ids, *ending}
     answers = (probe.answer[:-1] for probe in recording.probes)
     return {token for ids in answers for token in takewhile(lambda t: t not in stops, ids)}

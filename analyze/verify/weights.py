@@ -12,8 +12,7 @@ from analyze.verify.findings import Mismatch, Outcome
 from analyze.verify.recording import Recording, Weights, added_ids
 from analyze.verify.scores import Replay, Scores, Slope, mean, replay, same_top, slope
 from dumper.format import CLASS_TASKS
-from reports.locale import Phrase, tr
-from reports.text import format_number
+from reports.locale import Phrase, join_sentences, tr
 
 # The largest mean difference of the labels' log-probabilities that each precision explains.
 # benchmarks/exports measures what right exports have.
@@ -304,13 +303,14 @@ class _Judge:
 
 
 def _figures(distance: Distance, limit: float) -> Phrase:
-    kept = distance.kept.value
-    return tr(
+    difference = tr(
         "Against step {step:,}, the labels' log-probabilities differ by {difference:.3f} on "
-        "average, where rounding explains up to {limit:g}. The export has {kept} of the change "
-        "that training made.",
+        "average, where rounding explains up to {limit:g}.",
         step=distance.weights.step,
         difference=distance.mean_difference,
         limit=limit,
-        kept=format_number(kept, "percent"),
     )
+    kept = tr(
+        "The export has {kept:.0%} of the change that training made.", kept=distance.kept.value
+    )
+    return join_sentences([difference, None if math.isnan(distance.kept.value) else kept])

@@ -52,11 +52,14 @@ class CTranslate2Engine(LocalEngine):
         try:
             kind = ctranslate2.Translator if self._translates else ctranslate2.Generator
             self._model = kind(str(folder), device="auto")
-            self._end = json.loads((folder / "config.json").read_bytes())["eos_token"]
+            settings = json.loads((folder / "config.json").read_bytes())
+            self._end = settings["eos_token"]
         except (RuntimeError, ValueError, KeyError, OSError) as error:
             raise RanklensError(
                 tr("cannot load {name}: {cause}", name=folder, cause=str(error))
             ) from error
+        # mBART's decoder starts with a language tag, which the caller has to give.
+        self._needs_start = self._translates and settings.get("decoder_start_token") is None
         computed = self._model.compute_type
         self.precision = "8-bit" if computed.startswith("int") else computed
         # A CPU computes in float32 whatever the weights were rounded to, and does not tell.
@@ -69,7 +72,11 @@ class CTranslate2Engine(LocalEngine):
     def score(self, request: ScoreRequest) -> Sequence[Score | None]:
         if self._translates:
             following = (request.labels or [])[: request.positions[-1] + 1]
-            batches = [_spell(request.input_ids, self._source)], [_spell(following, self._target)]
+            start = (request.decoder_input_ids or [])[:1] if self._needs_start else []
+            batches = (
+                [_spell(request.input_ids, self._source)],
+                [_spell(start + following, self._target)],
+            )
             result = self._model.score_batch(*batches, max_input_length=0)
         else:
             following = request.sequence[1:]
@@ -81,7 +88,9 @@ class CTranslate2Engine(LocalEngine):
             for at, target in zip(request.positions, request.targets, strict=True)
         ]
 
-    def generate(self, prompt: list[int], limit: int) -> list[int]:
+    def generate(self, prompt: list[int], limit: int) -> list[int] | None:
+        if self._needs_start:
+            return None
         batch, greedy = [_spell(prompt, self._source)], {"beam_size": 1, "return_end_token": True}
         if self._translates:
             result = self._model.translate_batch(batch, max_decoding_length=limit, **greedy)

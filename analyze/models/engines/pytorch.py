@@ -35,7 +35,7 @@ class PyTorchEngine(LocalEngine):
     def __init__(self, model: Any, tokenizer: Any, task: str) -> None:
         while isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
             model = model.module
-        if not (isinstance(model, torch.nn.Module) and hasattr(model, "get_input_embeddings")):
+        if not hasattr(model, "get_input_embeddings"):
             raise RanklensError(
                 tr(
                     "the model must be a path, a URL or a transformers model, not {kind}",
@@ -153,7 +153,7 @@ class PyTorchEngine(LocalEngine):
 
 def _load_adapter(
     name: str, tokenizer: Any, options: ScoreOptions, width: int | None
-) -> tuple[Any, Sequence[str]]:
+) -> tuple[Any, list[str]]:
     """The adapter on its base model, and the weights that neither of them has."""
     try:
         import peft

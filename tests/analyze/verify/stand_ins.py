@@ -1,4 +1,4 @@
-"""Stand-ins for vLLM, SGLang and Ollama. Their requests and replies follow each project's source."""
+"""Stand-ins for vLLM, SGLang and Ollama, written from each project's source."""
 
 import json
 import threading
@@ -12,7 +12,7 @@ from tests.analyze.verify import runs
 
 @contextmanager
 def serving(respond):
-    """Yield the URL of a local server. `respond(path, body, headers)` gives a status and a reply."""
+    """Yield a local server's URL. `respond(path, body, headers)` gives a status and a reply."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

@@ -385,6 +385,18 @@ def test_a_declared_dtype_makes_the_test_of_a_server_stricter(chat):
         assert causes(chat.verify(url, dtype="float16")) == [("weights-differ", "other-weights")]
 
 
+def test_a_server_that_refuses_to_score(chat):
+    def refuse(body):
+        raise ValueError("Token id 511 is out of vocabulary")
+
+    right, wrong = Vllm(None), Vllm(None, runs.TURNS)
+    right.v1_completions = wrong.v1_completions = refuse
+    with serving(wrong) as url:
+        assert causes(chat.verify(url)) == [TEMPLATE]
+    with serving(right) as url, pytest.raises(analyze.RanklensError, match="out of vocabulary"):
+        chat.verify(url)
+
+
 def test_an_older_sglang_that_cannot_tokenize(chat):
     server = Sglang(chat.model())
     server.tokenize = None
