@@ -48,7 +48,7 @@ class Verification:
 
     @property
     def verdict(self) -> Literal["same", "close", "different"]:
-        """The verdict. "close" means that the export differs only as much as its precision explains."""
+        """The verdict. "close" means a difference that the export's precision explains."""
         if self.findings:
             return "different"
         return "same" if self.weights and self.weights.is_same else "close"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from analyze.dump.ragged import Array
-from analyze.models.engines.base import Engine, coarsest
+from analyze.models.engines.base import QUANTIZED, Engine, coarsest
 from analyze.verify import causes
 from analyze.verify.findings import Mismatch, Outcome
 from analyze.verify.recording import Recording, Weights, added_ids
@@ -16,10 +16,18 @@ from reports.locale import Phrase, join_sentences, tr
 
 # The largest mean difference of the labels' log-probabilities that each precision explains.
 # benchmarks/exports measures what right exports have.
-LIMITS = {"float32": 0.005, "float16": 0.02, "bfloat16": 0.08, "8-bit": 0.15, "4-bit": 0.45}
-# How far from 1 the kept fraction of the fine-tune can be, beyond its standard errors.
-_KEPT_TOLERANCE = 0.08
-_ERRORS = 3.0
+LIMITS = {
+    "float32": 0.005,
+    "float16": 0.02,
+    "bfloat16": 0.08,
+    "8-bit": 0.15,
+    "int8": 0.3,
+    "4-bit": 0.45,
+}
+# How far from 1 the kept fraction of the fine-tune can be, beyond its standard errors. Rounding
+# the weights to bfloat16 already removes the smallest updates.
+_KEPT_TOLERANCE = 0.12
+_ERRORS = 3.0  # standard errors that chance does not explain
 # Two runs of one float32 model differ by this much on other hardware.
 _NO_CHANGE = 1e-4
 _SHOWN_TOKENS, _CONTEXT_TOKENS = 5, 8
@@ -108,7 +116,7 @@ class _Judge:
         # A server that does not tell its precision may be quantized.
         self.precision = coarsest(engine.precision or "4-bit", recording.precision) or "4-bit"
         self.limit = LIMITS[self.precision]
-        self.is_quantized = self.precision.endswith("-bit")
+        self.is_quantized = self.precision in QUANTIZED
         # Under rounding errors, a weak adapter could pass for some step that was never saved.
         self.checkpoints = [
             weights
@@ -201,7 +209,7 @@ class _Judge:
             )
         if is_near and not is_scaled:
             return self._at_added_tokens(scores)
-        if has_changed and self._is_scaled(final) and self._explained(final) > 0.1:
+        if has_changed and self._scale_explains(final):
             cause = causes.scaled_up if final.kept.value > 1 else causes.scaled_down
             return cause(_figures(final, self.limit))
         if mismatch := self._at_added_tokens(scores):
@@ -228,12 +236,17 @@ class _Judge:
         is_nearer = base.mean_difference < max(self.limit, final.mean_difference / 2)
         return keeps_nothing and is_nearer and self._is_scaled(final)
 
-    def _explained(self, distance: Distance) -> float:
-        """The fraction of the squared difference that the wrong scale accounts for."""
+    def _scale_explains(self, distance: Distance) -> bool:
+        """Whether a wrong scale accounts for a good part of a difference that is too large."""
+        kept = distance.kept
+        if not (0 < kept.value < 4 and abs(kept.value - 1) > 0.05 + 2 * kept.error):
+            return False
         trained, base = (self.scores[w].log_odds for w in (distance.weights, self.recording.base))
-        scaled = (distance.kept.value - 1) * (trained - base)
-        where = self.ordinary & ~np.isnan(scaled)
-        return mean(scaled[where] ** 2) / mean((self.exported.log_odds - trained)[where] ** 2)
+        by_scale = np.abs((kept.value - 1) * (trained - base))[self.ordinary]
+        whole = np.abs(self.exported.log_odds - trained)[self.ordinary]
+        # Another run on the same data also keeps less than all. Beyond the trained weights the
+        # model is far from linear, so a scale that is too high explains less.
+        return mean(by_scale) > mean(whole) * (0.6 if kept.value < 1 else 0.3)
 
     def _at_added_tokens(self, scores: Scores) -> Mismatch | None:
         errors = np.abs(self.exported.logprobs - scores.logprobs)

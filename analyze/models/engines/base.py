@@ -6,8 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-# From the finest to the coarsest. "4-bit" stands for every quantization below 8 bits.
-PRECISIONS = ("float32", "float16", "bfloat16", "8-bit", "4-bit")
+# From the finest to the coarsest. "int8" also rounds the activations, with one scale for a whole
+# row. "4-bit" stands for every quantization below 8 bits.
+PRECISIONS = ("float32", "float16", "bfloat16", "8-bit", "int8", "4-bit")
+QUANTIZED = PRECISIONS[3:]
 
 
 def coarsest(*precisions: str | None) -> str | None:

@@ -61,7 +61,7 @@ class CTranslate2Engine(LocalEngine):
         # mBART's decoder starts with a language tag, which the caller has to give.
         self._needs_start = self._translates and settings.get("decoder_start_token") is None
         computed = self._model.compute_type
-        self.precision = "8-bit" if computed.startswith("int") else computed
+        self.precision = "int8" if computed.startswith("int") else computed
         # A CPU computes in float32 whatever the weights were rounded to, and does not tell.
         if computed == "float32":
             self.precision = "bfloat16"

@@ -190,7 +190,7 @@ def _precision(model: Any) -> str | None:
         has_8_bits = settings.get("load_in_8bit") or settings.get("bits") == 8
         return "8-bit" if has_8_bits or "fp8" in str(settings.get("quant_method")) else "4-bit"
     if any(".quantized." in type(module).__module__ for module in model.modules()):
-        return "8-bit"
+        return "int8"
     matrices = {name: p for name, p in model.named_parameters() if p.ndim == 2 and not p.is_meta}
     computed = coarsest(*(str(p.dtype).removeprefix("torch.") for p in matrices.values()))
     # Weights that were saved in half precision may have been loaded in float32.
