@@ -13,6 +13,13 @@ def chat(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def gentle(tmp_path_factory):
+    """A small change, as in most fine-tunes: twice the change then has about twice the effect."""
+    folder = tmp_path_factory.mktemp("gentle") / "dumps"
+    return runs.fine_tune(folder, runs.chat_base(), runs.chat_rows(), rate=3e-4)
+
+
+@pytest.fixture(scope="session")
 def translator(tmp_path_factory):
     torch.manual_seed(0)
     words = runs.tokenizer(None, "$A <|im_end|>")

@@ -139,9 +139,12 @@ def test_the_stop_token_was_wrong_in_training_too(tmp_path):
     ("scale", "expected"),
     [(0, BASE), (0.5, ("weights-differ", "scaled-down")), (2, ("weights-differ", "scaled-up"))],
 )
-def test_the_scale_of_the_fine_tune(chat, scale, expected):
-    result = chat.verify(chat.model(scale=scale))
+def test_the_scale_of_the_fine_tune(gentle, chat, scale, expected):
+    result = gentle.verify(gentle.model(scale=scale).bfloat16())
     assert (result.verdict, result.step, causes(result)) == ("different", None, [expected])
+    assert [finding.code for finding in chat.verify(chat.model(scale=scale)).findings] == [
+        expected[0]
+    ]
 
 
 def test_errors_at_an_added_token(chat):
@@ -154,7 +157,7 @@ def test_errors_at_an_added_token(chat):
 
 def test_a_vocabulary_of_another_size(chat):
     larger, smaller = chat.model(), chat.model()
-    larger.resize_token_embeddings(576, mean_resizing=False)
+    larger.resize_token_embeddings(513, mean_resizing=False)
     larger.lm_head.weight.data[512:] = larger.lm_head.weight.data[runs.PAD]
     smaller.resize_token_embeddings(300)
     assert chat.verify(larger).step == LAST
@@ -326,12 +329,12 @@ def test_a_chat_model_in_ctranslate2(chat, tmp_path):
     ],
     ids=["f16", "quantized", "quantized with two mistakes"],
 )
-def test_a_gguf_file(chat, tmp_path, monkeypatch, kind, scale, template, expected):
+def test_a_gguf_file(gentle, tmp_path, monkeypatch, kind, scale, template, expected):
     from benchmarks.exports.gguf_file import quantize, write_gguf
 
     monkeypatch.setattr(recording, "_TARGETS", 200)
-    file = write_gguf(tmp_path / "model.gguf", chat.model(scale=scale), runs.tokenizer(template))
-    result = chat.verify(quantize(file, kind))
+    file = write_gguf(tmp_path / "model.gguf", gentle.model(scale=scale), runs.tokenizer(template))
+    result = gentle.verify(quantize(file, kind))
     assert (causes(result), result.step) == (expected, None if expected else LAST)
     assert result.precision == ("bfloat16" if kind == "F16" else "4-bit")
     assert all(outcome.is_checked for outcome in result.outcomes.values())
