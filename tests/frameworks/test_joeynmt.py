@@ -10,7 +10,7 @@ from tests.frameworks import helpers
 
 def write_config(folder, name, pairs, steps=40):
     for split, rows in (("train", pairs[64:]), ("dev", pairs[:64])):
-        for side, language in enumerate(("en", "de")):
+        for side, language in enumerate(("de", "en")):
             (folder / f"{split}.{language}").write_text("".join(f"{row[side]}\n" for row in rows))
     sentencepiece.SentencePieceTrainer.train(
         input=[folder / "train.en", folder / "train.de"], model_prefix=folder / "pieces",
@@ -26,7 +26,7 @@ def write_config(folder, name, pairs, steps=40):
         "name": name, "model_dir": name, "use_cuda": False,
         "data": {
             "train": "train", "dev": "dev", "dataset_type": "plain",
-            "src": side | {"lang": "en"}, "trg": side | {"lang": "de"},
+            "src": side | {"lang": "de"}, "trg": side | {"lang": "en"},
         },
         "testing": {"max_output_length": 20, "eval_metrics": ["bleu"]},
         "training": {
@@ -43,10 +43,12 @@ def write_config(folder, name, pairs, steps=40):
 
 def test_the_recipe_records_the_text_and_changes_no_weight(tmp_path):
     pairs = [(pair.source, pair.target) for pair in synthetic.generate(2000)]
-    recipe = helpers.ROOT / "examples" / "train_joeynmt.py"
-    for name, program in (("plain", ["-m", "joeynmt"]), ("recorded", [recipe])):
+    for name, module in (("plain", "joeynmt"), ("recorded", "examples.train_joeynmt")):
         write_config(tmp_path, name, pairs)
-        said = helpers.run("python", *program, "train", "config.yaml", "-t", cwd=tmp_path)
+        # JoeyNMT sets its seed only after it has initialized the weights.
+        code = "import runpy, torch; torch.manual_seed(0); "
+        code += f"runpy.run_module({module!r}, None, '__main__')"
+        said = helpers.run("python", "-c", code, "train", "config.yaml", "-t", cwd=tmp_path)
         assert "ranklens:" not in said
     plain, recorded = (
         torch.load(tmp_path / name / "latest.ckpt", weights_only=False)["model_state"]
