@@ -20,6 +20,11 @@ _ABOUT_WORDS = re.compile(
     r"|摘[录錄]|提取|抽取|[复複]述|重[复複]|背[诵誦]|[诗詩]|填空",
     re.IGNORECASE,
 )
+# Where the answer begins in a text that holds a prompt too.
+_ANSWER_MARK = re.compile(
+    r"\b(?:Response|Answer|Assistant|Output|Bot|A):|(?:助手|答)：|\[/INST\]"
+    r"|[|>]\s?(?:assistant|model)\b"
+)
 _WORD = re.compile(r"[\u3400-\u9fff]+|[^\W_\u3400-\u9fff]+")
 _SHORT_ANSWER = 3  # words
 
@@ -27,6 +32,11 @@ _SHORT_ANSWER = 3  # words
 def is_about_words(text: str) -> bool:
     """Whether `text` asks for a word, a spelling, a rhyme or a quotation, or discusses one."""
     return _ABOUT_WORDS.search(text) is not None
+
+
+def prompt_in(text: str) -> str:
+    """The beginning of `text` up to its last mark of an answer, such as "### Response:"."""
+    return text[: max((mark.end() for mark in _ANSWER_MARK.finditer(text)), default=0)]
 
 
 def is_short_answer(text: str) -> bool:

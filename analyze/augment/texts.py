@@ -8,7 +8,7 @@ from functools import cached_property
 from analyze.augment.corpus_words import CorpusWords, Span
 from analyze.augment.examples import OriginalExample
 from analyze.augment.options import AugmentOptions
-from analyze.augment.prompts import MentionedWords, is_about_words, is_short_answer
+from analyze.augment.prompts import MentionedWords, is_about_words, is_short_answer, prompt_in
 from analyze.models.substitutes.slots import Slot
 from analyze.text import chinese
 from analyze.text.words import term_spans
@@ -72,7 +72,7 @@ class EditableText:
         return left.get(start - space_before), right.get(end + space_after)
 
     def is_protected(self, start: int, end: int) -> bool:
-        """Whether a span touches code, an address, markup, a quotation or a --protect phrase."""
+        """Whether a span touches a prompt, code, markup, a quotation or a --protect phrase."""
         return any(self._protected[start:end])
 
     def is_in_term(self, start: int, end: int) -> bool:
@@ -104,9 +104,15 @@ class EditableText:
         source = self.example.other_side(self.example.parts[self.part])
         return Slot(self.text, start, end, self.corpus.language, source, among)
 
+    @cached_property
+    def _own_prompt(self) -> str:
+        """A plain text may be a prompt and its answer, written out."""
+        return prompt_in(self.text) if self.example.parts[self.part].role == "text" else ""
+
     @property
     def _other_parts(self) -> list[str]:
-        return [part.text for part in self.example.parts if part.role not in self.options.roles]
+        others = (part.text for part in self.example.parts if part.role not in self.options.roles)
+        return [*others, self._own_prompt]
 
     @cached_property
     def _word_starting(self) -> dict[int, str]:
@@ -120,6 +126,7 @@ class EditableText:
     def _protected(self) -> bytearray:
         phrases = [p for p in self.options.protect if not p.isalpha() or chinese.is_han(p)]
         spans = [span for _, *span in term_spans([self.text], phrases, overlapping=True)]
+        spans.append([0, len(self._own_prompt)])
         marks = bytearray(len(self.text))
         for start, end in (*spans, *(match.span() for match in _LITERAL.finditer(self.text))):
             marks[start:end] = b"\1" * (end - start)

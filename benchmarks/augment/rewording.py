@@ -60,15 +60,16 @@ def make_task(lines: list[str], pairs: Iterable[tuple[str, str]]) -> Task:
                 owners[name] = term
                 groups[term].append(name)
     texts = [line.split("\t")[0] for line in lines]
-    mentions, spellings = defaultdict(list), defaultdict(Counter[str])
+    mentions = defaultdict(list)
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for line, start, end in term_spans(texts, list(owners)):
         if (name := texts[line][start:end].lower()) in owners:
             mentions[line].append((start, end, name))
             spellings[name][texts[line][start:end] if start else name] += 1
     # A sentence with two mentions has two classes, or defines one name by the other.
-    single = defaultdict(dict)
-    for line, ((start, end, name), *others) in mentions.items():
-        if not others:
+    single: dict[str, dict[tuple[str, str], int]] = defaultdict(dict)
+    for line, ((start, end, name), *more) in mentions.items():
+        if not more:
             single[owners[name]][texts[line][:start], texts[line][end:]] = line
     rng, task, tested = random.Random(0), Task([], [], [], [], []), set()
     for term, group in groups.items():

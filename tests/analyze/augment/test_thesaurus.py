@@ -135,6 +135,13 @@ def test_what_the_prompt_contains_or_asks_for_stays(tmp_path, prompt, answer, ch
     assert len(made) == changes
 
 
+def test_a_prompt_is_found_inside_a_plain_text(tmp_path):
+    text = "### Instruction:\nWas it a stroke or hives?\n### Response:\nA stroke, and {}."
+    rows = [text.format("a heart attack")]
+    (row,), _ = augment_rows(tmp_path, rows, "--replacements", 9, listed=LIST)
+    assert row["text"] == text.format("a myocardial infarction")
+
+
 def test_a_prompt_keeps_the_words_that_its_answer_copies(tmp_path):
     prompt = "After a stroke he had a heart attack. What came last?"
     turns = [{"role": "user", "content": prompt}, {"role": "assistant", "content": "Heart attack"}]
