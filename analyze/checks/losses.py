@@ -98,3 +98,16 @@ def loss_counts_padding(batches: pl.DataFrame) -> bool | None:
     nll, text_nll = columns(batches, "nll", "text_nll")
     gap = np.abs(nll / text_nll.clip(0.05) - 1).mean()
     return errors[0] < errors[1] if min(errors) < min(max(errors), gap) / 3 else None
+
+
+def is_smoothed_kl(batches: pl.DataFrame, vocabulary: int | None) -> bool:
+    """Whether the loss is a KL divergence to smoothed labels, as in JoeyNMT and OpenNMT.
+
+    That is the smoothed cross-entropy minus the entropy of a smoothed label.
+    """
+    loss, nll, uniform = columns(batches, "loss", "nll", "uniform_nll")
+    smoothing = np.arange(0.05, _MAX_SMOOTHING, 0.05)[:, None]
+    others = max((vocabulary or 0) - 2, 1)  # all tokens but the label and the padding
+    entropy = -(1 - smoothing) * np.log(1 - smoothing) - smoothing * np.log(smoothing / others)
+    expected = nll + smoothing * (uniform - nll) - entropy
+    return bool((np.abs(loss - expected) < 0.02).all(1).any())

@@ -126,7 +126,7 @@ def _targets(scores: ProbeScores, *columns: str) -> pl.DataFrame:
 def _recall(base: ProbeScores, now: ProbeScores) -> float:
     before, after = (_targets(s, "label_rank").filter(split=fmt.GENERAL) for s in (base, now))
     known = after.join(before.filter(label_rank=1), on=["example_id", "at"], how="semi")
-    return (known["label_rank"] <= _NEAR_TOP).sum() / max(known.height, 1)
+    return known.filter(pl.col("label_rank") <= _NEAR_TOP).height / max(known.height, 1)
 
 
 @dataclass(frozen=True)

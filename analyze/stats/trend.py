@@ -162,7 +162,7 @@ class Trend(Generic[M_co]):
         if not {first.last_step, second.last_step} <= self.residuals.keys():
             return None
         difference = self.residuals[first.last_step] - self.residuals[second.last_step]
-        buckets = max(np.count_nonzero(difference), 2)
+        buckets = max(int(np.count_nonzero(difference)), 2)
         return math.sqrt((difference**2).sum() * buckets / (buckets - 1))
 
 

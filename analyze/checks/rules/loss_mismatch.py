@@ -8,7 +8,7 @@ from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import extent_of, until_end
 from analyze.checks.findings import Severity
 from analyze.checks.gradients import MIN_TARGETS, READABLE, TRAINS_LABEL
-from analyze.checks.losses import columns
+from analyze.checks.losses import columns, is_smoothed_kl
 from analyze.checks.rule import Detection, Fix, Outcome, Passed, Verified, check
 from analyze.checks.rules.label_shift import calls_with_other_shift
 from dumper import format as fmt
@@ -57,7 +57,9 @@ def loss_mismatch(evidence: Evidence) -> Outcome:
         obstacle = tr("fewer than two whole batches were recorded with their loss")
     elif len(evidence.padding_targets) > 0.01 * int(batches["targets"].sum()):
         obstacle = tr("the labels contain padding, which the loss may or may not include")
-    elif found := _wrong_scale(batches):
+    elif not is_smoothed_kl(batches, evidence.header.logit_width) and (
+        found := _wrong_scale(batches)
+    ):
         return found
     try:
         frame = gradients.positions(evidence)

@@ -98,3 +98,16 @@ def test_a_weak_model_is_not_taken_for_one_with_another_tokenizer(tmp_path, know
 
     found = findings_of(tmp_path, lambda source: 5 + source % 100, logits, range(1, 4))
     assert ("tokenizer-mismatch" in found) != knows_frequencies
+
+
+@pytest.mark.parametrize("factor", [1, 0.5])
+def test_a_kl_divergence_to_smoothed_labels_is_a_correct_loss(tmp_path, factor):
+    def loss(logits, labels):
+        kept, size = labels[:, 1:] >= 0, len(PIECES)
+        smoothed = functional.one_hot(labels[:, 1:][kept], size) * 0.9
+        smoothed[smoothed == 0] = 0.1 / (size - 1)
+        logprobs = logits[:, :-1][kept].log_softmax(-1)
+        return factor * functional.kl_div(logprobs, smoothed, reduction="batchmean")
+
+    found = [finding.code for finding in check(record(tmp_path, loss=loss)).problems]
+    assert found == ["loss-mismatch"] * (factor != 1)
