@@ -44,7 +44,7 @@ from reports.document import (
     Text,
     private,
 )
-from reports.locale import Phrase, join_sentences, tr
+from reports.locale import Phrase, join_sentences, tr, trc
 from reports.text import format_number
 
 ProbeId = tuple[str, str]  # the split of its records, and its example id
@@ -63,8 +63,7 @@ _EXAMPLE_TITLES = {
     _TRAIN: tr("A training row"),
     _GENERAL: tr("A general prompt"),
 }
-_REFERENCE = tr("Reference")
-_MAX_CHOICES = 12
+_MAX_CHECKPOINTS, _MAX_UNSAVED = 12, 7  # to choose from
 _PREDICTED_ROWS, _OPEN_ROWS = 8, 4  # of each set
 _RAISED, _FEATURED_RAISED = 8, 4
 _FEATURED_STEPS = 4
@@ -112,7 +111,8 @@ class BeforeAfter:
             steps = [steps[0], *(step for step in steps[1:] if step in written)]
         if saved := {item.step for item in run.learning.checkpoints.each}.intersection(steps):
             steps = sorted({steps[0], *saved, steps[-1]})
-        chosen = {*labels.evenly(steps, _MAX_CHOICES), *{self._best_step}.intersection(steps)}
+        limit = _MAX_CHECKPOINTS if saved else _MAX_UNSAVED
+        chosen = {*labels.evenly(steps, limit), *(s for s in steps if s == self._best_step)}
         records = run.fetch(own.filter(pl.col("step").is_in(chosen))["key"].to_list())
         found = []
         for step in sorted(chosen):
@@ -224,7 +224,11 @@ class BeforeAfter:
         sides = [side for side in sides if any(id_ in side.replies for id_ in ids)]
         # The page has room for the ranks of one step.
         is_linked = is_own and sides[-1] is self.snapshots[-1]
-        titles = [self._prompt_title, *[_REFERENCE] * has_reference, *(s.title for s in sides)]
+        titles = [
+            self._prompt_title,
+            *[self._reference_title] * has_reference,
+            *(s.title for s in sides),
+        ]
         rows: list[list[Cell]] = []
         for id_ in ids:
             question = self._questions[id_]
@@ -242,6 +246,11 @@ class BeforeAfter:
         names = {"causal": labels.PROMPT, "seq2seq": tr("Source")}
         return names.get(self._run.dump.task, tr("Text"))
 
+    @property
+    def _reference_title(self) -> Phrase:
+        is_translator = self._run.dump.task == "seq2seq"
+        return trc("translation", "Reference") if is_translator else tr("Reference")
+
     def _accuracy(self, sides: Sequence[Snapshot]) -> Table | None:
         """The accuracy on all rows of each set of default probes, of which only a few are shown."""
         rows: list[list[Cell]] = []
@@ -255,7 +264,7 @@ class BeforeAfter:
 
     def _raised_table(self, after: Snapshot) -> Table | None:
         token = self._run.dump.vocabulary.token
-        rows = [
+        rows: list[list[Cell]] = [
             [Piece(token(item.token)), item.before, item.after, item.count]
             for item in self._raised.get(after.step, ())
         ]
@@ -279,9 +288,9 @@ class BeforeAfter:
         question = self._questions[id_]
         lines = [(self._prompt_title, question.prompt)]
         if question.reference and id_[0] != _GENERAL:
-            lines.append((_REFERENCE, question.reference))
+            lines.append((self._reference_title, question.reference))
         lines += [(item.title, item.replies[id_].spans) for item in answered if item.step in shown]
-        rows = [[name, one_line(spans)] for name, spans in lines]
+        rows: list[list[Cell]] = [[name, one_line(spans)] for name, spans in lines]
         table = Table([Column(Public(""))] * 2, rows)
         link = SectionLink(Public("probes"), tr("See all answers."))
         heading = Strong(_EXAMPLE_TITLES[id_[0]]), Public(" · "), link
@@ -366,7 +375,7 @@ def _habits(sides: Sequence[Snapshot]) -> Table | None:
         names = tr("mean length in tokens"), tr("stops by itself"), tr("repeats itself")
         for name, *values in zip(names, *cells, strict=True):
             rows.append([tr("{name}: {value}", name=title, value=name), *values])
-    columns = [Column(tr("Answers")), *(Column(side.title, "number") for side in sides)]
+    columns = [Column(Public("")), *(Column(side.title, "number") for side in sides)]
     return Table(columns, rows, tr("How the model answers")) if rows else None
 
 

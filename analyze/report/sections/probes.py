@@ -105,11 +105,11 @@ def _probe_of_problem(run: ReportContext) -> ProbeId | None:
 def _curves(run: ReportContext) -> list[Block]:
     """Chart the loss of each set of probes. A sentence quotes the last point of its chart."""
     curve, train_mode = run.curve(fmt.PROBE), run.curve(fmt.PROBE_TRAIN_MODE)
-    lines = [
-        Series(SET_TITLES[PROBE_SPLIT_NAMES[name]], *zip(*points, strict=True))
-        for name, trend in run.learning.probes.trends.items()
-        if len(points := [(window.step, window.nll) for window in trend.windows]) > 1
-    ]
+    lines = []
+    for name, trend in run.learning.probes.trends.items():
+        steps, losses = [w.step for w in trend.windows], [w.nll for w in trend.windows]
+        if len(steps) > 1:
+            lines.append(Series(SET_TITLES[PROBE_SPLIT_NAMES[name]], steps, losses))
     if curve.height > 1:
         lines.append(line(curve, "nll", SET_TITLES[fmt.PROBE]))
     if train_mode.height > 1:
