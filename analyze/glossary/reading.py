@@ -50,9 +50,15 @@ def read_glossary(path: Path, sources: Sequence[str], targets: Sequence[str]) ->
     glossary: Glossary = {}
     for _, cells in table.records:
         terms, translations = (_items(cell_at(cells, column.index)) for column in chosen)
-        for term in terms:
+        for term in (_as_in_the_corpus(term, sources) for term in terms):
             glossary[term] = tuple(dict.fromkeys((*glossary.get(term, ()), *translations)))
     return glossary
+
+
+def _as_in_the_corpus(term: str, sources: Sequence[str]) -> str:
+    """A long term in capitals is no abbreviation, unless the corpus writes it so too."""
+    shouted = term.isupper() and re.search(r"[A-Z]{5}", term)
+    return term.lower() if shouted and not any(term in text for text in sources) else term
 
 
 def _as_columns(table: Table) -> Table:

@@ -1,6 +1,6 @@
 """The best Chinese pairs of some dumps, and their precision on chinese-ls.tsv.
 
-python -m benchmarks.synonyms.chinese $DATA dumps/en-zh dumps/medical --in-context dumps/bert-ls
+python -m benchmarks.synonyms.chinese $DATA dumps/en-zh dumps/bert --in-context dumps/bert-ls
 """
 
 from pathlib import Path

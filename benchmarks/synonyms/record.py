@@ -12,29 +12,21 @@ from benchmarks.synonyms.rows import PARTS
 
 
 @click.command()
-@click.argument(
-    "name", type=click.Choice(["t5", "bart", "gpt2", "longer", "medical", "chinese-ls"])
-)
+@click.argument("name", type=click.Choice(["t5", "bart", "gpt2", "chinese-ls"]))
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option("--part", type=click.Choice(PARTS), default="report")
-@click.option("--init", type=click.Path(path_type=Path), help="For longer and medical.")
+@click.option("--pairs", default=20_000, help="For t5: the number of sentence pairs.")
 @click.option("--unmasked", is_flag=True, help="For chinese-ls: leave the hard word in view.")
-def main(name: str, data: Path, output: Path, part: str, init: Path | None, unmasked: bool) -> None:
+def main(name: str, data: Path, output: Path, part: str, pairs: int, unmasked: bool) -> None:
     if name == "t5":
-        pretrained.record_t5(data, part, output)
+        pretrained.record_t5(data, part, output, pairs)
     elif name == "gpt2":
         pretrained.record_gpt2(data, part, output)
     elif name == "bart":
         translators.record_bart(data, part, output)
-    elif name == "chinese-ls":
-        pretrained.record_chinese_ls(data, output, masked=not unmasked)
-    elif init is None:
-        raise click.UsageError(f"{name} needs --init")
-    elif name == "longer":
-        translators.record_longer(data, part, init, output)
     else:
-        translators.record_medical(data, init, output)
+        pretrained.record_chinese_ls(data, output, masked=not unmasked)
 
 
 if __name__ == "__main__":

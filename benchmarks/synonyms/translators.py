@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from analyze.text.chinese import is_han
 from benchmarks.synonyms.rows import Row, read_pairs
 from dumper import Dumper
 from examples.translator.data import Pair, batches, collate, encode
@@ -25,31 +23,6 @@ def record_bart(data: Path, part: str, output: Path, steps: int = 2500) -> None:
     _train(new_model(tokenizer), tokenizer, rows, output, steps, recorded=900)
 
 
-def record_longer(data: Path, part: str, translator: Path, output: Path) -> None:
-    """`record_bart`'s translator, trained further on the longer pairs that it has not seen."""
-    tokenizer = AutoTokenizer.from_pretrained(translator)
-    model = AutoModelForSeq2SeqLM.from_pretrained(translator)
-    torch.manual_seed(0)
-    _train(model, tokenizer, _by_length(data, part)[_SHORT:], output, steps=1200, recorded=780)
-
-
-def record_medical(data: Path, translator: Path, output: Path) -> None:
-    """A translator that examples/translate.py saved, trained further on TICO-19."""
-    tokenizer = AutoTokenizer.from_pretrained(translator)
-    model = AutoModelForSeq2SeqLM.from_pretrained(translator)
-    rows = read_pairs(data / "tico19-en-zh.tsv")
-    torch.manual_seed(0)
-    # Characters that Tatoeba lacks would otherwise be spelled in bytes.
-    characters = {character for row in rows for character in row.target if is_han(character)}
-    tokenizer.add_tokens(sorted(characters - tokenizer.get_vocab().keys()))
-    model.resize_token_embeddings(len(tokenizer))
-    _train(model, tokenizer, rows, output, steps=3000, recorded=600, batch_size=16)
-
-
-def weights_of(dump: Path) -> Path:
-    return dump.with_name(f"{dump.name}-model")
-
-
 def _by_length(data: Path, part: str) -> list[Row]:
     rows = sorted(read_pairs(data / "tatoeba-en-de.tsv", part), key=lambda row: len(row.source))
     return [Row(row.number, row.target, row.source) for row in rows]
@@ -62,7 +35,6 @@ def _train(
     output: Path,
     steps: int,
     recorded: int,
-    batch_size: int = 64,
 ) -> None:
     # Batches this small gain little from a second thread, and lose much on a busy machine.
     torch.set_num_threads(1)
@@ -77,7 +49,7 @@ def _train(
         optimizer.load_state_dict(moments)
         torch.set_rng_state(chance)
     model.train()
-    groups = islice(batches(examples, batch_size, seed=0), done, steps)
+    groups = islice(batches(examples, 64, seed=0), done, steps)
     with Dumper(output, tokenizer, model=model, every=1, spikes=0, run="run") as dump:
         for step, group in enumerate(groups, done + 1):
             batch = collate(group, model.config.pad_token_id, model.device)
@@ -96,5 +68,3 @@ def _train(
                 state = (step, model.state_dict(), optimizer.state_dict(), torch.get_rng_state())
                 torch.save(state, checkpoint)
                 print(f"step {step} of {steps}: loss {outputs.loss.item():.2f}", flush=True)
-    model.save_pretrained(weights_of(output))
-    tokenizer.save_pretrained(weights_of(output))

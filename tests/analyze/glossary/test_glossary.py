@@ -54,7 +54,7 @@ def test_the_longest_term_counts_and_inflections_are_allowed():
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.tsv", "stroke\t卒中\nasthma\t哮喘\n"),
+        ("a.tsv", "STROKE\t卒中\nasthma\t哮喘\n"),
         ("a.csv", "id;中文;English;note\n1;卒中;stroke;brain\n2;哮喘;asthma;lung\n"),
         ("a.csv", "term,translation\nstroke,卒中\nasthma,哮喘\n"),
         ("a.txt", "# mine\nstroke = 卒中\nasthma = 哮喘\n"),
