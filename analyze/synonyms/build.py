@@ -80,7 +80,7 @@ def find_synonyms(
         ]
     if mined:
         same = (own for own in found if own.language == mined.lexicon.language)
-        next(same, found[0]).add_top_k(mined.pairs)
+        next(same, found[0]).add_top_k(mined)
     tables = []
     for candidates, translations, wanted in zip(found, _translations(found), keys, strict=True):
         rows = []

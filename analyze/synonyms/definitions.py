@@ -120,6 +120,8 @@ def _unspelled(sentence: Sentence, name: Name, inner: Name, outer: Span) -> _Fou
         # An abbreviation has about a letter for each Chinese word.
         characters, letters = len(sentence[name.span]), sum(map(str.isupper, inside))
         fits = max(3, 1.3 * letters) <= characters <= 3.5 * letters
+        before = [word for word in sentence.words if word.end == name.span.start]
+        fits &= not any(word.is_content for word in before)
         yield name._replace(exact=name.exact and fits), inner, "abbreviation"
     elif sentence.is_name(inner.span) and not _NO_GLOSS.search(inside):
         if is_short_form(sentence[outer]):

@@ -59,8 +59,9 @@ class Evidence:
     Attributes:
         top_k: The pair's row in the `Thesaurus.pairs` of a dump.
         definitions: The rows that define one by the other.
-        ambiguous: Whether the text also defines the abbreviation in another way.
+        ambiguous: Whether the text also defines the short name in another way.
         initials: Whether one is made of the other's initials, though no row says so.
+        has_translations: Whether the corpus is parallel.
         translation: The translations that they share.
         similarity: The cosine of their vectors, if both have one.
         part_similarity: The same for the words in which they differ.
@@ -75,6 +76,7 @@ class Evidence:
     definitions: list[Definition] = field(default_factory=list)
     ambiguous: bool = False
     initials: bool = False
+    has_translations: bool = False
     translation: SharedTranslation | None = None
     similarity: float | None = None
     part_similarity: float | None = None

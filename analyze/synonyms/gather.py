@@ -10,6 +10,7 @@ from analyze.synonyms.abbreviations import is_short_form
 from analyze.synonyms.definitions import find_definitions
 from analyze.synonyms.evidence import Evidence, Pair, Place, Term, pair_of
 from analyze.synonyms.lists import count_shared_rows
+from analyze.synonyms.mine import Thesaurus, field_words
 from analyze.synonyms.translations import Translations
 from analyze.synonyms.vectors import Encode, Vectors
 from analyze.text.language import UNKNOWN, Language
@@ -41,15 +42,16 @@ class Candidates:
         self.long_forms = self._add_definitions()
         self._add_initials()
 
-    def add_top_k(self, pairs: pl.DataFrame) -> None:
-        """Add the `Thesaurus.pairs` of a dump."""
+    def add_top_k(self, mined: Thesaurus) -> None:
+        """Add the pairs of a dump."""
+        pairs, field = mined.pairs, field_words(mined.pairs, mined.lexicon, mined.repeats)
         words = {*pairs["word"], *pairs["synonym"]}
         options = {word: keys_of(word, self.language) for word in words}
         key_of = {word: next(filter(self.terms.get, own), own[0]) for word, own in options.items()}
         for row in pairs.iter_rows(named=True):
             keys = key_of[row["word"]], key_of[row["synonym"]]
             for key, name in zip(keys, ("word", "synonym"), strict=True):
-                term = Term(key, row[name], row[f"{name}_count"], row[f"{name}_field"])
+                term = Term(key, row[name], row[f"{name}_count"], row[name] in field)
                 self.terms.setdefault(key, term)
             if (evidence := self._evidence(*keys)) and not evidence.top_k:
                 evidence.top_k = row
@@ -69,6 +71,7 @@ class Candidates:
             evidence.together, lists = shared_rows.get(pair, (0, 0))
             evidence.listed_together = lists or shared_rows.get(parts[pair], (0, 0))[1]
             if translations:
+                evidence.has_translations = True
                 evidence.translation = translations.shared(*pair)
                 evidence.translated_apart = not evidence.translation and (
                     translations.differ(*pair) or translations.differ(*parts[pair])
@@ -96,14 +99,14 @@ class Candidates:
             keys = [self._term_at(Place(definition.line, *span)) for span in definition[1:3]]
             if evidence := self._evidence(*keys):
                 evidence.definitions.append(definition)
-            if definition.kind == "abbreviation" and definition.exact:
+            if definition.kind != "gloss" and definition.exact:
                 meanings[keys[1]][keys[0]] += 1
         long_forms = {}
         for short, own in meanings.items():
             usual = own.most_common(1)[0][0]
             # "chronic myeloid leukemia" and "chronic myelogenous leukemia" are one meaning.
             if all(_overlap(usual, other) > 0.5 for other in own):
-                long_forms[short] = usual
+                long_forms |= {short: usual} if is_short_form(short) else {}
                 continue
             for evidence in filter(None, (self.pairs.get(pair_of(short, long)) for long in own)):
                 evidence.ambiguous = True
@@ -118,7 +121,7 @@ class Candidates:
         return key
 
     def _add_initials(self) -> None:
-        """Pair each abbreviation with the commonest of the field's phrases that have its initials."""
+        """Pair each abbreviation with the commonest field phrases that have its initials."""
         field_words = set(self.index.words.filter("field")["key"])
         phrases: dict[str, list[str]] = defaultdict(list)
         for key, term in self.terms.items():

@@ -42,11 +42,12 @@ class Thesaurus:
     """The near-synonyms of a dump.
 
     Attributes:
-        pairs: A row per pair, best first, with the columns that docs/synonyms.md lists.
+        pairs: A row per pair, best first, with the evidence of the top-k lists alone.
         trust: How reliable the pairs are, and why.
         learning: The steps that were mined.
         model_input: What the model saw when it predicted a word.
         signals: A row per pair, with what `scoring.features` reads.
+        repeats: How many times each example was recorded, on average.
     """
 
     pairs: pl.DataFrame
@@ -57,6 +58,7 @@ class Thesaurus:
     reader: WordReader = field(repr=False)
     lexicon: Lexicon = field(repr=False)
     completions: Completions = field(repr=False)
+    repeats: float = 1.0
 
     @property
     def first_step(self) -> int:
@@ -147,24 +149,27 @@ def mine_with(
     scored = signals.with_columns(
         score=scoring.score(scoring.choose_weights(signals, model_input)).round(4)
     )
-    field = _field_words(lexicon, repeats)
-    scored = scored.with_columns(
-        a_field=field.gather(scored["a"]), b_field=field.gather(scored["b"])
-    )
     scored = scored.with_columns(trusted=scoring.trusted(model_input) & (trust.level != "poor"))
+    if model_input != "source":
+        # Two diseases or two drugs fit the same sentences, and no source tells them apart.
+        own = field_words(scored.filter("trusted"), lexicon, repeats)
+        everyday = ~pl.any_horizontal(pl.col("word", "synonym").is_in(list(own)))
+        scored = scored.with_columns(pl.col("trusted") & everyday)
     pairs = _ranked(scored, _examples(contexts["examples"], completions), lexicon)
-    return Thesaurus(pairs, trust, learning, model_input, signals, reader, lexicon, completions)
+    return Thesaurus(
+        pairs, trust, learning, model_input, signals, reader, lexicon, completions, repeats
+    )
 
 
-def _field_words(lexicon: Lexicon, repeats: float) -> pl.Series:
-    """For each entry, whether it is a term of the corpus's field."""
+def field_words(pairs: pl.DataFrame, lexicon: Lexicon, repeats: float) -> set[str]:
+    """The words of `pairs` that are terms of the corpus's field."""
     entries = lexicon.entries.with_columns((pl.col("count") / repeats).cast(pl.Int64))
-    total = int(entries["count"].sum())
-    flags = [
-        listed or (usable and is_field_word(word, lexicon.language, count, total))
-        for word, count, listed, usable in entries["shown", "count", "term", "usable"].iter_rows()
-    ]
-    return pl.Series(flags, dtype=pl.Boolean)
+    total, words = int(entries["count"].sum()), {*pairs["word"], *pairs["synonym"]}
+    return {
+        word
+        for word, count, listed in entries["shown", "count", "term"].iter_rows()
+        if word in words and (listed or is_field_word(word, lexicon.language, count, total))
+    }
 
 
 def _ranked(scored: pl.DataFrame, examples: pl.DataFrame, lexicon: Lexicon) -> pl.DataFrame:
@@ -176,8 +181,7 @@ def _ranked(scored: pl.DataFrame, examples: pl.DataFrame, lexicon: Lexicon) -> p
         .select(
             "word", "synonym", "score", "support", "trusted", pl.col("same_source").round(2),
             word_count=counts.gather(pl.col("a")), synonym_count=counts.gather(pl.col("b")),
-            word_entry="a", synonym_entry="b", word_field="a_field", synonym_field="b_field",
-            examples="examples",
+            word_entry="a", synonym_entry="b", examples="examples",
         )
     )  # fmt: skip
     return _swapped(pairs, pl.col("word_count") < pl.col("synonym_count"))
@@ -187,7 +191,7 @@ def _swapped(pairs: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
     return pairs.with_columns(
         pl.when(where).then(f"{theirs}{part}").otherwise(f"{own}{part}").alias(f"{own}{part}")
         for own, theirs in (("word", "synonym"), ("synonym", "word"))
-        for part in ("", "_count", "_entry", "_field")
+        for part in ("", "_count", "_entry")
     )
 
 

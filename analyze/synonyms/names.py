@@ -152,7 +152,9 @@ class Sentence:
         cut_short = previous.word.lower() in (*_CONTINUING, *_POINTING) or ")" in gap
         # The segmenter's verbs and adverbs are often parts of a Chinese name.
         if self.is_chinese(span) and previous.role != "function":
-            cut_short |= span not in self.known and not (first == len(words) - 1 and len(self[span]) > 3)
+            cut_short |= span not in self.known and not (
+                first == len(words) - 1 and len(self[span]) > 3
+            )
         return Name(span, not (cut_short or is_vague))
 
     def names_after(self, start: int) -> Iterator[Name]:

@@ -136,23 +136,27 @@ def _is_trusted(evidence: Evidence, language: Language) -> bool:
 def _is_clearly_defined(evidence: Evidence) -> bool:
     stated = [own for own in evidence.definitions if own.kind != "gloss"]
     a, b, shared = evidence.a, evidence.b, evidence.translation
-    if shared and shared.cosine >= 0.7 and shared.confidence >= 0.6:
+    if shared and shared.cosine >= 0.7 and shared.confidence >= 0.7:
         return True
     exact = {own.kind for own in stated if own.exact}
     if "abbreviation" in exact:
         # Only its letters or a translation show where the long form of an abbreviation begins.
         spelled = abbreviates(a.text, b.text) or abbreviates(b.text, a.text)
-        return spelled or not evidence.translated_apart
+        return spelled or not evidence.has_translations
     # "kidney disease, also called chronic kidney disease" is loose talk. 合同法 is a short form.
-    narrower = contrasts.contains(a.key, b.key) and not chinese.is_han(a.key + b.key)
-    return bool(exact) and not narrower
+    shortens = chinese.is_han(a.key + b.key) and all(
+        own.second.end - own.second.start < own.first.end - own.first.start for own in stated
+    )
+    return bool(exact) and (shortens or not contrasts.contains(a.key, b.key))
 
 
 def _is_clearly_translated(evidence: Evidence, language: Language) -> bool:
     a, b, shared = evidence.a, evidence.b, evidence.translation
     if not (shared and a.whole and b.whole) or shared.cosine < 0.7 or shared.confidence < 0.75:
         return False
-    if contrasts.differ_in_kind(a.key, b.key, language) or evidence.together > 0.1 * min(a.uses, b.uses):
+    if contrasts.differ_in_kind(a.key, b.key, language) or evidence.together > 0.1 * min(
+        a.uses, b.uses
+    ):
         return False
     # A term that is mostly left unaligned has this translation by accident.
     if any(rows < 0.3 * term.uses for rows, term in zip(shared.rows, (a, b), strict=True)):

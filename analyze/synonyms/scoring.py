@@ -1,4 +1,4 @@
-"""Shortlist pairs of words, compute their signals, score them, and decide which are trusted.
+"""The evidence of the top-k lists: shortlist pairs of words, and weigh their signals.
 
 The weights in weights.json are fitted. The other constants were chosen by hand.
 """
@@ -182,9 +182,7 @@ def trusted(model_input: ModelInput) -> pl.Expr:
         sure = pl.col("score") >= 0.3
         if model_input == "word":
             sure = (pl.col("score") >= 0.4) & (proportional >= 0.33)
-        # Two diseases or two drugs fit the same sentences, and no source tells them apart.
-        everyday = ~pl.any_horizontal("a_field", "b_field")
-        agree = supported & ~in_a_set & (pl.col("rank") <= 2) & sure & everyday
+        agree = supported & ~in_a_set & (pl.col("rank") <= 2) & sure
     return (
         apart & distinct & agree & ~pl.any_horizontal("opposed", "grammar", "used_differently")
     ).fill_null(False)

@@ -47,7 +47,7 @@ def test_a_clear_definition_is_trusted(text, word, synonym, abbreviation):
     ("text", "word", "synonym"),
     [
         ("他服用阿司匹林（乙酰水杨酸）。", "阿司匹林", "乙酰水杨酸"),
-        ("We gave an antibiotic (amoxicillin) daily.", "antibiotic", "amoxicillin"),
+        ("We gave an anticoagulant (warfarin) daily.", "anticoagulant", "warfarin"),
         ("He has fluid in the lungs, also called edema.", "lungs", "edema"),
         ("The trachea, or windpipe, is a tube.", "trachea", "windpipe"),
     ],
@@ -69,8 +69,15 @@ def test_other_brackets_and_lists_define_nothing(text):
     assert not defined(text)
 
 
-def test_an_abbreviation_with_two_meanings_is_not_trusted():
-    found = defined("It is multiple sclerosis (MS).", "It is mitral stenosis (MS).")
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("It is multiple sclerosis (MS).", "It is mitral stenosis (MS)."),
+        ("青山银行（以下简称甲方）同意。", "白云工厂（以下简称甲方）同意。"),
+    ],
+)
+def test_a_short_name_with_two_meanings_is_not_trusted(texts):
+    found = defined(*texts)
     assert len(found) == 2 and not any(row["trusted"] for row in found.values())
 
 
