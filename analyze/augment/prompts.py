@@ -14,8 +14,8 @@ _ABOUT_WORDS = re.compile(
     r"|(?:the|medical|technical|legal) (?:term|name)|(?:another|other|full) (?:names?|terms?|form)"
     r"|called|you call|known as|stands? for|short for|abbreviat\w+|acronyms?|verbatim"
     r"|quot(?:e\w*|ation)|extract|repeat|copy|recite|lyrics|poem|haiku|proverb|idiom|pun"
-    r"|the blanks?|typos?|grammar|proofread|wort|wörter|gegenteil|reim\w*|buchstab\w+|abkürzung)\b|___"
-    r"|[单單个個容动動名副义義][词詞]|[词詞][语語]|成[语語]|[术術][语語]|押[韵韻]|拼[写寫音]|[个個汉漢别別]字"
+    r"|the blanks?|typos?|grammar|proofread|wort|wörter|gegenteil|reim\w*|buchstab\w+|abkürzung)\b"
+    r"|___|[单單个個容动動名副义義][词詞]|[词詞][语語]|成[语語]|[术術][语語]|押[韵韻]|拼[写寫音]|[个個汉漢别別]字"
     r"|[缩縮][写寫]|[简簡全又也俗别別][称稱]|[称稱][为為作]|叫(?:做|作|什[么麼])|[别別学學]名|原文|原[话話]"
     r"|摘[录錄]|提取|抽取|[复複]述|重[复複]|背[诵誦]|[诗詩]|填空",
     re.IGNORECASE,
