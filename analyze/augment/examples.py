@@ -12,9 +12,12 @@ from analyze.synonyms.files import ListedPair
 from analyze.text.language import UNKNOWN, Language
 from reports.locale import Phrase
 
-# A term becomes a trusted or listed synonym. An everyday word becomes one that the user listed,
-# or else the replacement is "general", and must pass the entailment model.
-Kind = Literal["term", "listed", "general"]
+# What speaks for a replacement:
+#   term     a term becomes a synonym that is trusted, or that the user listed
+#   listed   an everyday word becomes a synonym that the user listed
+#   trusted  an everyday word becomes a synonym that mining trusts
+#   general  an everyday word becomes any other candidate
+Kind = Literal["term", "listed", "trusted", "general"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,10 @@ class Replacement:
     @property
     def end(self) -> int:
         return self.start + len(self.word)
+
+    @property
+    def needs_entailment(self) -> bool:
+        return self.kind in ("trusted", "general")
 
 
 @dataclass(frozen=True, slots=True)

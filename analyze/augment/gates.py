@@ -74,7 +74,7 @@ class Gates:
             and grammar.same_inflection(
                 swap.word, swap.synonym, text.before(swap.start), self._language
             )
-            and self._fits_neighbours(text, swap, strict=swap.kind == "general" and not scored)
+            and self._fits_neighbours(text, swap, strict=swap.needs_entailment and not scored)
         )
 
     def _keys(self, phrase: str) -> set[str]:
@@ -168,7 +168,7 @@ class Gates:
             named = [
                 w for w in (left if is_inner else None, right) if w and w.istitle() and w != "I"
             ]
-            if named or (swap.kind == "listed" and text.is_name(start, end)):
+            if named or (swap.kind != "term" and text.is_name(start, end)):
                 return False
         is_defined = is_abbreviation(word) and text.before(start).rstrip().endswith(("(", "（"))
         return not (is_defined or _DEFINITION.match(text.after(end)))

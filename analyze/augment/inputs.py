@@ -40,6 +40,7 @@ _SWAPS = {
     "probability": pl.Float64,
     "kind": pl.String,
 }
+_KINDS: dict[bool | None, Kind] = {None: "listed", True: "trusted", False: "general"}  # by trust
 _SPACELESS_SCHEMES = ("wordpiece", "suffix", "words")
 
 
@@ -165,10 +166,10 @@ class _ExampleJob(Job):
         if self.thesaurus and not frame.filter(mined).is_empty():
             columns = "record", "word", "position", "tokens", "candidate", "score", "probability"
             for kind, pairs in self._pairs_by_kind():
-                found = substitutions(frame, self.thesaurus, pairs).select(columns)
+                found = substitutions(frame, self.thesaurus, pairs)
                 likely = found.filter(pl.col("probability") >= self.options.min_probability)
-                for record, *candidate in likely.iter_rows():
-                    candidates[record].append((*candidate, kind))
+                for record, *candidate, trusted in likely.select(*columns, "trusted").iter_rows():
+                    candidates[record].append((*candidate, kind or _KINDS[trusted]))
         examples, swaps = [], []
         rows = zip(frame.select("example_id", minable()).rows(), self.decoder(frame), strict=True)
         for index, ((example_id, is_mined), passage) in enumerate(rows):
@@ -183,14 +184,13 @@ class _ExampleJob(Job):
         found = found.with_columns(table["key"][found["record"]], frame["step"][found["record"]])
         return {"examples": table, "swaps": found.drop("record")}
 
-    def _pairs_by_kind(self) -> Iterator[tuple[Kind, list[tuple[str, str]] | None]]:
-        """The pairs of --synonyms, the user's own apart from mined ones. None is the dump's."""
+    def _pairs_by_kind(self) -> Iterator[tuple[Kind | None, list[tuple[str, str]] | None]]:
+        """The pairs of --synonyms, by their kind. Without that option, None for both."""
         if self.options.pairs is None:
-            yield "general", None
-        if own := [pair[:2] for pair in self.options.pairs or () if pair.trusted is None]:
-            yield "listed", own
-        if mined := [pair[:2] for pair in self.options.pairs or () if pair.trusted is not None]:
-            yield "general", mined
+            yield None, None
+        for trusted, kind in _KINDS.items():
+            if pairs := [pair[:2] for pair in self.options.pairs or () if pair.trusted is trusted]:
+                yield kind, pairs
 
     def merge(self, parts: Frames) -> Frames:
         # Where an example recurs, a replacement has the probability of its latest step.

@@ -1,7 +1,7 @@
 """Find each example's replacements: first the candidates, then the gates.
 
 Candidates come from a thesaurus, from the top-k lists of a dump, or from a model. All of them pass
-the same `Gates`, and a general word then passes the `MeaningCheck`.
+the same `Gates`. An everyday word then passes the `MeaningCheck`, unless the user listed its pair.
 """
 
 import math
@@ -159,20 +159,24 @@ class Pipeline:
 
     def _candidates(self, chunk: Sequence[int]) -> list[_Row]:
         """The rows, with their candidates. A dump or a model says where a listed pair fits."""
-        if self._search and self._options.pairs is None:
-            return [_Row(i, [], self._search.words_of(self._texts(i))) for i in chunk]
         if self._inputs.has_top_k:
             return [_Row(index, self._from_dump(index)) for index in chunk]
         offers = [self._from_thesaurus(index, terms=False) for index in chunk]
-        return list(map(_Row, chunk, self._search.score(offers) if self._search else offers))
+        rows = list(map(_Row, chunk, self._search.score(offers) if self._search else offers))
+        if self._search and self._options.pairs is None:
+            for row in rows:
+                row.words = self._search.words_of(self._texts(row.index))
+        return rows
 
     def _replace_words(self, chunk: Sequence[int]) -> None:
         """Find replacements of everyday words in these rows."""
         rows = self._candidates(chunk)
         for row in rows:
             self._reasons[row.index] = self._reason(row)
-            self._accepted[row.index] += [swap for _, swap in row.offers if swap.kind == "listed"]
-            row.offers = [offer for offer in row.offers if offer[1].kind == "general"]
+            self._accepted[row.index] += [
+                swap for _, swap in row.offers if not swap.needs_entailment
+            ]
+            row.offers = [offer for offer in row.offers if offer[1].needs_entailment]
         while rows := [row for row in rows if self._is_open(row)]:
             if self._check.model is None:
                 self._reasons |= {row.index: _NOT_CHECKED for row in rows}

@@ -90,15 +90,18 @@ class ThesaurusCandidates:
     def _kind(self, text: EditableText, start: int, end: int, pair: ListedPair) -> Kind | None:
         """None for a term whose synonym is not trusted."""
         is_listed, entries = pair.trusted is None, pair[:2]
-        if (
-            pair.field
-            or text.is_in_term(start, end)
+        is_term = (
+            (start, end) in self._corpus.listed_terms(text.text)
             or (text.is_name(start, end) and not pair.word.islower())
-            or any(is_abbreviation(entry) or not entry.isalpha() for entry in entries)
-            or (is_listed and not all(map(self._corpus.is_common, entries)))
-        ):
-            return "term" if is_listed or pair.trusted else None
-        return "listed" if is_listed else "general"
+            or not all(map(self._corpus.is_common, entries))
+            # Mining also pairs frequent words such as "think" and "believe". Those need checking.
+            or (is_listed and text.is_in_term(start, end))
+        )
+        if is_listed:
+            return "term" if is_term else "listed"
+        if pair.trusted:
+            return "term" if is_term else "trusted"
+        return None if is_term else "general"
 
     def _form(self, text: EditableText, start: int, end: int, pair: ListedPair) -> str | None:
         """The synonym as it must be written in this place. None if it does not fit there."""

@@ -10,7 +10,7 @@ import random
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
@@ -139,20 +139,23 @@ def arms(task: Task, work: Path, suffix: str) -> dict[str, Callable[[int], Label
     train.write_text("".join(json.dumps({"text": t, "class": n}) + "\n" for t, n in task.train))
     unlabelled.write_text("\n".join(task.unlabelled), "utf-8")
 
-    def augmented(name: str, pairs: Iterable[Sequence[str]], seed: int) -> Labelled:
-        listed = work / f"{name}.json"
-        listed.write_text(json.dumps([{"word": word, "synonym": other} for word, other in pairs]))
+    def augmented(thesaurus: Path, seed: int) -> Labelled:
         options = "--copies", _COPIES, "--replacements", _REPLACEMENTS, "--seed", seed
-        output = work / f"{name}-{seed}.jsonl"
-        _analyze("augment", "--corpus", train, "--synonyms", listed, *options, output=output)
+        # There is no such model, so only the replacements that need none are made.
+        data = "--corpus", train, "--synonyms", thesaurus, "--entailment-model", "./none"
+        output = _analyze(
+            "augment", *data, *options, output=work / f"{thesaurus.stem}-{seed}.jsonl"
+        )
         return [(r["text"], r["class"]) for r in map(json.loads, output.read_bytes().splitlines())]
 
-    def mined(seed: int) -> Labelled:
+    def listed(name: str, pairs: Iterable[tuple[str, str]]) -> Path:
+        path = work / f"{name}.json"
+        path.write_text(json.dumps([{"word": word, "synonym": other} for word, other in pairs]))
+        return path
+
+    def mined() -> Path:
         columns = ("--columns", "1,2") * (suffix == ".tsv")
-        found = _analyze("synonyms", "--corpus", unlabelled, *columns, output=work / "mined.tsv")
-        return augmented(
-            "mined", (p[:2] for p in read_thesaurus(found) if p.trusted and p.field), seed
-        )
+        return _analyze("synonyms", "--corpus", unlabelled, *columns, output=work / "mined.tsv")
 
     def at_random(seed: int) -> Labelled:
         rng = random.Random(seed)
@@ -162,11 +165,9 @@ def arms(task: Task, work: Path, suffix: str) -> dict[str, Callable[[int], Label
     return {
         "none": lambda seed: [],
         "WordNet, any word": at_random,
-        "WordNet's nouns, by augment": lambda seed: augmented(
-            "wordnet", wordnet.noun_pairs(), seed
-        ),
-        "the test's own list, by augment": lambda seed: augmented("list", own, seed),
-        "mined thesaurus, by augment": mined,
+        "WordNet's nouns": lambda seed: augmented(listed("wordnet", wordnet.noun_pairs()), seed),
+        "the test's own list": lambda seed: augmented(listed("list", own), seed),
+        "mined thesaurus": lambda seed: augmented(mined(), seed),
     }
 
 

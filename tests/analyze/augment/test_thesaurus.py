@@ -93,10 +93,17 @@ def test_a_mined_pair_needs_trust_for_a_term_and_entailment_for_a_word(tmp_path,
     made, result = augment_rows(tmp_path, rows, listed=MINED)
     assert [(row["text"], row["replacements"][0]["kind"]) for row in made] == [
         ("He has renal failure.", "term"),
-        ("It is large.", "general"),
+        ("It is large.", "trusted"),
     ]
     assert "1 listed pairs are not trusted" in result.stderr
     assert "1 unchanged: the entailment model rejected" in result.stderr
+
+
+def test_a_frequent_everyday_word_is_no_term_that_escapes_the_check(tmp_path, entailment):
+    entailment.rejected = {"truck"}
+    rows = [f"{name} sold the car." for name in ("Ann", "Bob", "Cy", "Di")]
+    made, _ = augment_rows(tmp_path, [*rows, "Ed sold the truck."], listed=MINED)
+    assert [row["text"] for row in made] == ["Ed sold the car."]
 
 
 def test_terms_come_first(tmp_path):
