@@ -154,8 +154,8 @@ def arms(task: Task, work: Path, suffix: str) -> dict[str, Callable[[int], Label
         return path
 
     def mined() -> Path:
-        columns = ("--columns", "1,2") * (suffix == ".tsv")
-        return _analyze("synonyms", "--corpus", unlabelled, *columns, output=work / "mined.tsv")
+        options = "--no-model", *("--columns", "1,2") * (suffix == ".tsv")
+        return _analyze("synonyms", "--corpus", unlabelled, *options, output=work / "mined.tsv")
 
     def at_random(seed: int) -> Labelled:
         rng = random.Random(seed)
