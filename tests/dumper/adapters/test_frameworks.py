@@ -34,6 +34,8 @@ def overwriting(model, shift):
     """As Liger's cross-entropy: the forward pass ends with the gradients in place of the logits."""
 
     def overwrite(module, args, kwargs, output):
+        if "labels" not in kwargs:
+            return
         labels = pad(kwargs["labels"][:, 1:], (0, 1), value=-100) if shift else kwargs["labels"]
         logits = output.logits.detach().clone().requires_grad_()
         cross_entropy(logits.transpose(1, 2), labels).backward()

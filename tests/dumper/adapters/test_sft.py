@@ -42,7 +42,8 @@ def test_nll_is_the_trainers_loss_and_weights_are_identical(tmp_path, dump, name
 
 
 def test_the_backbone_runs_once_and_evaluation_is_recorded(tmp_path, dump):
-    trainer = sft(tmp_path, [DumperCallback(dump, every=1)], eval_strategy="steps", eval_steps=3)
+    callback = DumperCallback(dump, every=1, probes=False)
+    trainer = sft(tmp_path, [callback], eval_strategy="steps", eval_steps=3)
     calls, heads = [], []
     trainer.model.model.layers[0].register_forward_hook(lambda *_: calls.append(1))
     trainer.model.lm_head.register_forward_hook(lambda *_: heads.append(1))

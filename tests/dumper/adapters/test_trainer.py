@@ -164,7 +164,7 @@ def test_whisper_has_no_input_ids(tmp_path, dump):
 
 
 def test_the_backbone_runs_once_for_each_batch_and_no_hook_is_left(tmp_path, dump):
-    trainer, calls = h.trainer(tmp_path, [DumperCallback(dump, every=1)]), []
+    trainer, calls = h.trainer(tmp_path, [DumperCallback(dump, every=1, probes=False)]), []
     trainer.model.model.layers[0].register_forward_hook(lambda *_: calls.append(1))
     trainer.train()
     assert len(calls) == 3
@@ -176,7 +176,7 @@ def test_the_unclipped_norm_and_the_loss_are_kept_on_every_step(tmp_path, dump):
     settings = {"max_steps": 7, "max_grad_norm": 0.01}
     expected = h.trained(h.trainer(tmp_path, [], **settings))
     h.trained(h.trainer(tmp_path, [DumperCallback(dump)], logging_steps=500, **settings))
-    assert h.records(dump)["step"].unique().to_list() == [1, 2, 4]
+    assert h.records(dump)["step"].unique().to_list() == [1, 2, 4, 7]
     assert h.scalars(dump, "loss") == pytest.approx(h.logged(expected))
     assert h.scalars(dump, "grad_norm") == pytest.approx(h.logged(expected, "grad_norm"))
     assert min(h.scalars(dump, "grad_norm")) > 0.1
