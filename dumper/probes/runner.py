@@ -96,6 +96,8 @@ class ProbeRunner:
             with suppress(Exception):  # the batches of training and evaluation are used instead
                 self._defaults.add_all(split, batches())
         self._needs_batch = fmt.TRAIN in datasets and self._defaults.wants(fmt.TRAIN)
+        # ZeRO-3 learns from the first forward pass which weights a fused loss needs for backward.
+        self._needs_batch |= any(hasattr(p, "ds_id") for p in self._access.model.parameters())
         if last_step and last_step > _SHORT_RUN:
             self._defaults.scale_to(rows_per_step)
 

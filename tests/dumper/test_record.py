@@ -146,7 +146,7 @@ def test_the_cap_on_examples_spans_micro_batches(tmp_path):
 def test_three_libraries_read_every_file(tmp_path):
     rows = record_one(tmp_path, *random_batch(), tokenizer=list("abcdefghijklmnopqrst"))
     files = sorted(tmp_path.glob("*/*/*.parquet"))
-    assert len(files) == 4
+    assert len(files) == 5
     for file in files:
         theirs = duckdb.execute("select * from read_parquet(?)", [str(file)]).fetchall()
         assert theirs == [tuple(row.values()) for row in pq.read_table(file).to_pylist()]

@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from dumper import Dumper, DumperCallback, DumperWarning, Probes
 from dumper.capture.snapshot import local_shard
+from dumper.probes import runner
 from tests.dumper.adapters import helpers as h
 
 STEPS = 6
@@ -91,6 +92,7 @@ def run(scenario, folder, path):
 
 def main(folder):
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
+    runner._MIN_GAP = 2  # so that a trainer also goes on after probes between two steps
     # On a CPU, Accelerate counts one process however many there are.
     for name, scenario in (LOOPS if dist.get_world_size() > 1 else TRAINERS).items():
         plain, losses = run(scenario, folder, None)

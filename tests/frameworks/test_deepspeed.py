@@ -56,7 +56,7 @@ def test_a_healthy_run_raises_no_alarm(folder, name):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_default_probes_are_scored_with_the_whole_model(folder, name):
     found = h.probes(folder / name)
-    assert [scores.step for scores in found] == ([0, 3, 6] if "loop" in name else [0, 6])
+    assert [scores.step for scores in found] == ([0, 3, 6] if "loop" in name else [0, 2, 4, 6])
     h.assert_scored_by(h.causal(tie_word_embeddings="tied" in name), found[0].records)
 
 

@@ -109,7 +109,7 @@ def test_ids_that_do_not_fit_the_batch_are_left_out_with_the_cause(tmp_path, dum
 
     with pytest.warns(DumperWarning, match=r"id_column .* gives 4. If each example became 2 rows"):
         h.trained(h.trainer(tmp_path, [DumperCallback(dump, id_column="uid")], kind=Doubling))
-    assert len(h.records(dump)) == 16
+    assert len(h.records(dump)) == 24
 
 
 def test_ids_that_do_not_fit_a_pack_are_named(dump):

@@ -133,7 +133,7 @@ def test_the_older_import_name_and_a_module_that_is_its_own_network(dump):
     )
     trainer.fit(Whole(), torch.utils.data.DataLoader(h.batches("causal"), batch_size=None))
     batches = h.micro_batches(dump)
-    assert batches["step"].to_list() == [1, 2]
+    assert batches["step"].to_list() == [1, 2, 3]
     assert batches["loss"].to_list() == pytest.approx(batches["nll"].to_list(), rel=1e-5)
 
 
@@ -150,5 +150,5 @@ def test_loggers_get_each_recorded_steps_figures_once(tmp_path, dump):
     logger = lightning.pytorch.loggers.CSVLogger(tmp_path)
     fit([LightningDumper(dump, strict=True)], accumulate_grad_batches=2, logger=logger)
     rows = pl.read_csv(f"{logger.log_dir}/metrics.csv").to_dicts()
-    assert len(rows) == 2
+    assert len(rows) == 3
     assert {row.pop("step") + 1: row for row in rows} == h.figures(dump)

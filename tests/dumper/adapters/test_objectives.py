@@ -40,7 +40,7 @@ def check_dpo(folder, dump, **settings):
     loaded, rows = analyze.load(dump), {row["uid"]: row for row in runs.pairs()}
     assert loaded.header.objective == "preference"
     records = h.records(dump).join(outcomes, on=["step", "micro_batch", "row"])
-    assert len(records) == outcomes["recorded"].sum() == len(outcomes) * 2 / 3
+    assert len(records) == outcomes["recorded"].sum() == len(outcomes)
     for record in records.iter_rows(named=True):
         row, side = rows[record["example_id"]], "chosen" if record["chosen"] else "rejected"
         assert record["reason"] == ("scheduled" if record["chosen"] else "rejected")

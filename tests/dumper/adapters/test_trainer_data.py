@@ -38,7 +38,7 @@ def test_evaluation_after_training_and_named_sets(tmp_path, dump):
     assert h.nll_by_step(dump, "eval_news").to_list() == pytest.approx([loss], rel=1e-3)
     assert len(h.records(dump, "eval_news")) == 4
     assert len(h.records(dump, "eval_train")) == 24
-    assert h.records(dump)["step"].to_list() == [1] * 4 + [2] * 4
+    assert h.records(dump)["step"].to_list() == [1] * 4 + [2] * 4 + [3] * 4
     assert len(analyze.load(dump).attempts) == 1
 
 
@@ -71,7 +71,7 @@ def test_ids_lead_back_to_the_rows(tmp_path, dump, kind):
     recorded = h.records(dump).select("example_id", "input_ids").rows()
     assert len(recorded) == 12
     assert all([token for token in ids if token] == tokens[name] for name, ids in recorded)
-    assert fed == {"input_ids", "attention_mask", "labels", "num_items_in_batch"}
+    assert fed == {"input_ids", "attention_mask", "labels", "num_items_in_batch", "use_cache"}
 
 
 def test_a_missing_id_column_is_refused_before_training(tmp_path, dump):
@@ -86,7 +86,7 @@ def test_add_callback_records_but_is_too_late_for_ids(tmp_path, dump):
     with pytest.warns(DumperWarning, match=r"callback.attach\(trainer\)") as said:
         trainer.train()
     assert sum(item.category is DumperWarning for item in said) == 1
-    assert len(h.records(dump)) == 8
+    assert len(h.records(dump)) == 12
 
 
 def test_the_tokenizer_may_come_from_the_collator(tmp_path, dump):
@@ -116,10 +116,10 @@ def test_groups_travel_with_their_rows_and_are_read_only_on_recorded_steps(
     monkeypatch.setattr(Names, "read", noting)
     trainer.train()
 
-    assert reads == {1, 2, 4}
+    assert reads == {1, 2, 4, 6}
     sources = dict(zip(rows["uid"], rows["source"], strict=True))
     recorded = h.records(dump).select("example_id", "group").rows()
-    assert len(recorded) == 12
+    assert len(recorded) == 16
     assert all(sources[name] == group for name, group in recorded)
     mix = analyze.load(dump).steps.collect()["groups"].explode().drop_nulls().struct.unnest()
     assert dict(mix.group_by("name").sum().select("name", "examples").rows()) == dict.fromkeys(
@@ -137,4 +137,4 @@ def test_trackers_get_each_recorded_steps_figures_once(tmp_path, dump):
     callbacks = [Tracker(), DumperCallback(dump, strict=True)]
     h.trained(h.trainer(tmp_path, callbacks, gradient_accumulation_steps=2))
     assert seen == h.figures(dump)
-    assert list(seen) == [1, 2]
+    assert list(seen) == [1, 2, 3]

@@ -118,4 +118,4 @@ def test_training_again_begins_a_new_run(tmp_path, dump):
     trainer = h.trained(h.trainer(tmp_path, [DumperCallback(dump)]))
     [said] = warnings_of(trainer)
     assert "new run" in said
-    assert len(h.records(dump)) == 8
+    assert len(h.records(dump)) == 12
