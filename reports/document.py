@@ -197,6 +197,7 @@ class Chart:
     wide: bool = False  # takes a row of its own
     small: bool = False  # one of many similar charts
     of_ranks: bool = True  # its areas take the colours of the rank bands
+    y_includes: Sequence[float] = ()  # values on the y axis, so that a flat line looks flat
 
 
 @dataclass(frozen=True, slots=True)

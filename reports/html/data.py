@@ -64,6 +64,7 @@ def chart_data(chart: d.Chart, language: d.Language, keys: Collection[str]) -> d
         "format": chart.format,
         "ofRanks": chart.kind == "areas" and chart.of_ranks,
         "logY": chart.log_y,
+        "yIncludes": [_number(y) for y in chart.y_includes if is_finite(y)],
         "series": series,
         "events": [[label(e.label), _number(e.step), _number(e.last_step)] for e in chart.events],
     }

@@ -114,6 +114,8 @@ def _scale(axes: Any, chart: Chart) -> None:
     def tick(value: float, _: int) -> str:
         return f"{value * 100:.4g}%" if chart.format in ("percent", "points") else f"{value:,g}"
 
+    axes.update_datalim([(0, y) for y in chart.y_includes], updatex=False)
+    axes.autoscale_view()
     positive = [y for series in chart.series for y in series.y if is_finite(y) and y > 0]
     # Within one decade a log axis would have no labelled tick.
     if chart.log_y and positive and max(positive) >= 10 * min(positive):

@@ -17,13 +17,14 @@ from analyze.checks.rules.results import (
 from analyze.report.blocks import labels
 from analyze.report.blocks.charts import rank_bars
 from analyze.report.section import ReportContext
-from analyze.stats.learning import AnyTrend
+from analyze.stats.learning import AnyTrend, Learning
 from dumper import format as fmt
 from reports.document import Chart, Event, Series
 from reports.locale import Phrase, join_sentences, tr
 from reports.text import format_number
 
 _MAX_LINES = 3
+_FLAT_SCALE = 0.9  # an axis that reaches this fraction of the first loss does not magnify noise
 _TITLES = {
     "loss": labels.NLL,
     "margin": tr("Reward margin"),
@@ -66,7 +67,7 @@ def gather_evidence(run: ReportContext) -> Evidence:
     # Training comes first, so that it has the same colour as in the other charts.
     drawn = sorted(trends, key=lambda trend: trend.split != fmt.TRAIN)
     lines = [_line(run, trend, trend_name(trend)) for trend in drawn]
-    said = [_describe(trend, trend is first and trend not in learning.declines) for trend in trends]
+    said = [_describe(learning, trend, trend is first) for trend in trends]
     if learning.status in ("forgetting", "uneven") and first.metric == "loss":
         for group in worst_groups(learning)[:1]:
             assert group.decline
@@ -81,6 +82,7 @@ def gather_evidence(run: ReportContext) -> Evidence:
         lines,
         format="percent" if first.metric == "ability" else "number",
         events=marks,
+        y_includes=[first.start.value * _FLAT_SCALE] if first.metric == "loss" else [0],
     )
     return Evidence(chart, join_sentences([*said, *broken, *_comments(run, trends)]))
 
@@ -101,7 +103,7 @@ def _line(run: ReportContext, trend: AnyTrend, name: Phrase, group: str = "") ->
     return Series(name, steps, values, split=split, group=group)
 
 
-def _describe(trend: AnyTrend, is_progress: bool) -> Phrase:
+def _describe(learning: Learning, trend: AnyTrend, is_first: bool) -> Phrase:
     if trend.metric == "ability":
         return tr(
             "Of the general prompts that the base model answered correctly, {fraction} are still "
@@ -114,8 +116,16 @@ def _describe(trend: AnyTrend, is_progress: bool) -> Phrase:
             "The log-probability per token of the chosen answers has changed by {end}.",
             end=value_at(trend.end),
         )
+    if trend is learning.stalled and not trend.worsened:
+        return tr(
+            "The {metric} went from {start} to {end}, which is no real gain.",
+            metric=trend_name(trend),
+            start=value_at(trend.start),
+            end=value_at(trend.end),
+        )
     # Harder batches can raise the training loss, which is then no decline of the model.
-    if trend.best and not (is_progress and trend.split == fmt.TRAIN and trend.metric == "loss"):
+    is_training_loss = trend.split == fmt.TRAIN and trend.metric == "loss"
+    if trend.best and not (is_first and is_training_loss and trend not in learning.declines):
         return describe_decline(trend.metric, trend)
     return describe_change(trend.metric, trend)
 

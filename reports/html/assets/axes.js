@@ -45,6 +45,7 @@ function fittedRange(chart, layers, { xRange: [left, right], logY }) {
   const values = layers.flatMap(({ points }) =>
     points.filter(near).flatMap(({ y, low, high }) => [y, low, high]),
   );
+  values.push(...chart.yIncludes.filter((y) => !logY || y > 0));
   if (logY || !["areas", "bars"].includes(chart.kind)) return paddedRange(values, logY, 0.06);
   if (chart.kind === "areas" && chart.percent) return [0, 1];
   const [low, high] = extent([0, ...values]);

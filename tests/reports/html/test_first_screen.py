@@ -4,6 +4,7 @@ import pytest
 
 import analyze
 from tests.analyze.stats import scripted as s
+from tests.reports.html.driving import drawn_chart, scales
 
 SCREEN = {"width": 1280, "height": 900}
 
@@ -25,3 +26,11 @@ def test_the_verdict_the_checkpoint_a_chart_and_an_example_fit_on_one_screen(vis
     for part in parts:
         box = part.bounding_box()
         assert 0 < box["y"] < box["y"] + box["height"] <= SCREEN["height"]
+
+
+def test_a_loss_that_hardly_moves_is_drawn_flat(visit, tmp_path):
+    dump = s.dump(tmp_path, s.curve("train", {0: 3.0, 20: 2.999}, noise=0))
+    page = visit(analyze.build_report(dump)._document)
+    assert "not learning" in page.locator(".verdict").inner_text()
+    axis = scales(drawn_chart(page, 0))["y"]
+    assert axis["max"] - axis["min"] > 100 * (3.0 - 2.999)
