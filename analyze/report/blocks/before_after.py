@@ -44,7 +44,7 @@ from reports.document import (
     Text,
     private,
 )
-from reports.locale import Phrase, join_sentences, tr, trc
+from reports.locale import Phrase, join_clauses, join_sentences, tr, trc
 from reports.text import format_number
 
 ProbeId = tuple[str, str]  # the split of its records, and its example id
@@ -195,7 +195,7 @@ class BeforeAfter:
     def _name(self, snapshot: Snapshot) -> Phrase:
         name = snapshot.title
         if path := snapshot.scores.path:
-            name = private(tr("{name}: {value}", name=name, value=labels.last_folder(path)), name)
+            name = private(join_clauses([name, labels.last_folder(path)]), name)
         if snapshot.step == self._best_step:
             name = tr("{value} ({note})", value=name, note=tr("best"))
         return name

@@ -1,6 +1,5 @@
 """Near-synonyms, found in the report's sample."""
 
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -57,7 +56,7 @@ def section(run: ReportContext) -> SectionResult | None:
     if pairs.is_empty():
         blocks.append(Paragraph(tr("No pair of near-synonyms was found.")))
     else:
-        blocks.append(replace(pairs_table(pairs, linked=True), searchable=True))
+        blocks.append(_table(pairs))
     blocks.append(_small_print(mined, thesaurus.learning.targets))
     if trust.level == "poor" or pairs.is_empty():
         blocks = [Details(tr("No reliable near-synonyms were found. Details"), blocks)]
@@ -74,8 +73,7 @@ def section(run: ReportContext) -> SectionResult | None:
     )
 
 
-def pairs_table(pairs: pl.DataFrame, linked: bool = False) -> Table:
-    """Tabulate pairs of near-synonyms. With `linked`, each pair links to its example."""
+def _table(pairs: pl.DataFrame) -> Table:
     columns = [
         Column(tr("Word")),
         Column(tr("Near-synonym")),
@@ -88,22 +86,20 @@ def pairs_table(pairs: pl.DataFrame, linked: bool = False) -> Table:
         [
             *(row[name] for name in ("word", "synonym", "score", "support")),
             tr("yes") if row["trusted"] else "",
-            _in_context(row["examples"][0], linked),
+            _in_context(row["examples"][0]),
         ]
         for row in pairs.iter_rows(named=True)
     ]
-    return Table(columns, rows)
+    return Table(columns, rows, searchable=True)
 
 
-def _in_context(example: dict[str, Any], linked: bool) -> Cell:
+def _in_context(example: dict[str, Any]) -> Cell:
     before, after = (example[side].replace("\n", " ") for side in ("before", "after"))
     if len(before) > _CONTEXT:
         before = "…" + before[-_CONTEXT:].split(" ", 1)[-1]
     if len(after) > _CONTEXT:
         after = after[:_CONTEXT].rsplit(" ", 1)[0] + "…"
     text = (before, Marked(example["word"]), after)
-    if not linked:
-        return text
     first = example["position"]
     marks = () if first is None else tuple(range(first, first + example["tokens"]))
     return (*text, " ", ExampleLink(example["key"], tr("open"), marks))
@@ -113,7 +109,8 @@ def _small_print(seen: int, targets: int) -> Paragraph:
     score = tr("The score estimates the probability that a thesaurus would list the pair.")
     sampled = tr("These pairs come from a sample of {count:,} target tokens.", count=seen)
     notes = join_sentences([score, sampled if seen < targets else None])
-    said = private(notes), " ", tr("To get all pairs, run "), Code(Public("analyze synonyms"))
+    command = Code(Public("analyze synonyms DUMP --corpus FILE"))
+    said = private(notes), " ", tr("To get all pairs, and the terms of your field, run "), command
     return Paragraph(said, muted=True)
 
 

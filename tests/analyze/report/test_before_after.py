@@ -79,7 +79,7 @@ def test_a_model_for_one_narrow_task_may_forget(tuned):
 def test_each_checkpoint_stands_beside_the_base_model(report):
     choice = choice_of(section(report, "probes").blocks)
     names = [option.title.en.removesuffix(" (best)") for option in choice.options]
-    assert names == [f"Step {step}: checkpoint-{step}" for step in PATHS]
+    assert names == [f"Step {step}, checkpoint-{step}" for step in PATHS]
     early, last = tables(choice.options[0].blocks), tables(choice.options[choice.selected].blocks)
     assert early["General prompts"][0] == ["tur", "✓ bal</s>", "✓ bal</s>"]
     assert last["General prompts"][0] == ["tur", "✓ bal</s>", "✗ secret</s>"]

@@ -209,6 +209,14 @@ def test_the_table_has_tokens_and_whole_words(report):
     assert len(tables(report, "tokens")["Tokens and words"].rows) == len(rows)
 
 
+def test_the_page_lists_only_the_most_frequent_tokens_and_says_so(full, monkeypatch):
+    monkeypatch.setattr(tokens, "_MAX_ROWS", 5)
+    part = tokens.section(view(analyze.load(full)))
+    *_, table, note = part.blocks
+    assert len(table.rows) == 5 < len(part.data["table"])
+    assert "The table lists 4 of 42 tokens." in note.text.en
+
+
 def test_terms_are_followed(report):
     terms = report.data["terms"]
     assert [(row["text"], row["count"]) for row in terms["table"]] == [("zqakitis", 240)]

@@ -10,7 +10,7 @@ from analyze.report.sections import suspects
 from analyze.suspects import summary
 from reports.document import Chart, Document, Table, linked_keys, walk
 from reports.jsontext import to_json
-from tests.analyze.report.helpers import view
+from tests.analyze.report.helpers import section, view
 from tests.analyze.suspects import helpers as toy
 from tests.analyze.suspects.helpers import KINDS, make_pairs, record
 
@@ -129,3 +129,12 @@ def test_an_evaluation_dump_says_why_there_is_nothing(tmp_path):
     assert "no train or corpus split" in said(
         part_of(record(tmp_path, make_pairs(20), split="eval"))
     )
+
+
+def test_a_full_page_keeps_the_examples_of_its_suspects(tmp_path, monkeypatch):
+    monkeypatch.setattr("analyze.report.sections.examples._POOL_TARGETS", 600)
+    report = analyze.build_report(record(tmp_path, make_pairs(200, ["misaligned"] * 8)))
+    blocks, held = section(report, "suspects").blocks, report._document.examples
+    linked = linked_keys([block for block in blocks if isinstance(block, Table)])
+    assert linked and set(linked) <= {example.key for example in held} and len(held) < 100
+    assert "mismatched pair: the text does not fit" in to_json(report._document)
