@@ -21,6 +21,7 @@ _LABELS |= dict(zip("甲乙丙丁戊", "abcde", strict=True))
 _LABELS |= {"alpha": "α", "beta": "β", "gamma": "γ", "delta": "δ", "kappa": "κ"}
 _NEGATIONS = {"no", "not", "non", "without", "anti", "free", "nicht", "ohne"}
 _CHINESE_SUFFIXES = set("率值史性")  # they make a rate, a value, a history or an adjective
+_ROOT = 5  # letters
 _WORD = re.compile(r"[\u3400-\u9fff]+|[^\W\d_\u3400-\u9fff]+|\d+")
 _IGNORED = ("of", "the", "的")
 
@@ -86,7 +87,15 @@ def differ_in_kind(key: str, other: str, language: Language) -> bool:
     """Whether two terms cannot stand in one place: "lung" and "pulmonary", 生存期 and 生存率."""
     if _has_chinese(key) or _has_chinese(other):
         return key[-1] != other[-1] and bool({key[-1], other[-1]} & _CHINESE_SUFFIXES)
-    return relation(key.split()[-1], other.split()[-1], language) == "other_class"
+    # The dictionary lacks a field's words, but "prognosis" and "prognostic" share their root.
+    ours, theirs = (part.lower().split() for part in differing_parts(key, other))
+    heads = key.split()[-1].lower(), other.split()[-1].lower()
+    derived = any(
+        (a[:_ROOT] in b or b[:_ROOT] in a) and a[-3:] != b[-3:] and (a in heads or b in heads)
+        for a, b in product(ours, theirs)
+        if min(len(a), len(b)) > _ROOT
+    )
+    return derived or relation(heads[0], heads[1], language) == "other_class"
 
 
 def _shared_length(text: str, other: str) -> int:

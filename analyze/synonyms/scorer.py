@@ -162,8 +162,9 @@ def _is_clearly_translated(evidence: Evidence, language: Language) -> bool:
     if any(rows < 0.3 * term.uses for rows, term in zip(shared.rows, (a, b), strict=True)):
         return False
     similarity, repeated = _similarity(evidence), min(shared.rows) > 1
-    if similarity is None:
-        # Two senses of one word share a translation too, but seldom their spelling.
-        alike = contrasts.differing_parts(a.key, b.key) != (a.key, b.key)
-        return repeated and shared.specific and (alike or _is_abbreviation(evidence))
-    return similarity >= _CLOSE + 0.15 * (not shared.specific) + 0.1 * (not repeated)
+    # Two senses of one word share a translation too, but seldom their spelling.
+    alike = contrasts.differing_parts(a.key, b.key) != (a.key, b.key) or _is_abbreviation(evidence)
+    if repeated and shared.specific and alike:
+        return similarity is None or similarity >= 0.45
+    least = _CLOSE + 0.2 * (not shared.specific) + 0.1 * (not repeated)
+    return similarity is not None and similarity >= least

@@ -18,6 +18,7 @@ from analyze.text.words import split_words, words_in_chunks
 
 _LONGEST_UNREPEATED = 4  # words. A longer phrase must occur twice
 _LONGEST = 12
+_LONGEST_ABBREVIATION = 10  # characters
 _LANGUAGE_SAMPLE = 2_000  # texts
 _MOST_SAME_NEIGHBOUR = 0.85  # of a term's occurrences. Above it, the term is part of a longer one
 # Everyday frequencies, as fractions of all words.
@@ -121,8 +122,9 @@ def word_key(word: str, language: Language) -> str:
         return language.key(word)
     # Only plurals are folded: "infected cell" and "infecting cell" are two terms.
     if word.endswith("s") and len(word) > 3 and not word.endswith(("ss", "us", "is")):
-        english = Language("en")
-        return english.key(word) if english.knows(word) else re.sub("ies$", "ys", word)[:-1]
+        # Nouns sort before verbs: "analyses" is "analysis".
+        lemmas = sorted(Language("en").readings(word))
+        return lemmas[0][1] if lemmas else re.sub("ies$", "ys", word)[:-1]
     return word
 
 
@@ -169,7 +171,12 @@ def _blanked(text: str) -> str:
 
 def _split(texts: Sequence[str], kept_whole: Sequence[str]) -> pl.DataFrame:
     """The words, each with the `gap` between it and the one before. A text's first has none."""
-    words = pl.concat(words_in_chunks([_blanked(text) for text in texts], kept_whole))
+    # The words of a heading in capitals are no abbreviations.
+    cased = (
+        t.lower() if t.isupper() and t.isascii() and len(t) > _LONGEST_ABBREVIATION else t
+        for t in texts
+    )
+    words = pl.concat(words_in_chunks([_blanked(text) for text in cased], kept_whole))
     words = words.select("line", "word", start="char_start", end="char_end")
     after = pl.when(pl.col("line") == pl.col("line").shift()).then(pl.col("end").shift())
     text = pl.lit(pl.Series(texts, dtype=pl.String)).gather(pl.col("line"))

@@ -121,12 +121,12 @@ def test_a_language_model_is_warned_of_and_listed_words_rank_lower(tmp_path):
     assert "no source sentence" in notes(thesaurus)
 
 
-def test_a_language_model_cannot_vouch_for_the_terms_of_a_field(tmp_path):
-    alone = [*either({"▁big": "x"}, 80, seed=1), *either({"▁large": "x"}, 80, seed=2)]
-    steps = [either({"▁big": "x", "▁large": "x"}, 60), alone, filler()]
-    dump = write_dump(tmp_path, steps, task="causal")
-    assert mine(dump).look_up("big")["trusted"].to_list() == [True]
-    assert mine(dump, terms=["big"]).look_up("big")["trusted"].to_list() == [False]
+def test_a_language_model_cannot_vouch_for_the_terms_of_a_field(tmp_path, monkeypatch):
+    monkeypatch.setattr("analyze.synonyms.scoring.trusted", lambda model_input: pl.lit(True))
+    words = ({"▁big": "x", "▁large": "x"}, {"▁gastritis": "y", "▁colitis": "y"})
+    thesaurus = mine(write_dump(tmp_path, [*map(either, words), filler()], task="causal"))
+    assert pair("gastritis", "colitis") in unordered(thesaurus.pairs)
+    assert unordered(thesaurus.pairs.filter("trusted")) == {pair("big", "large")}
 
 
 def test_two_senses_of_one_source_word_are_not_trusted(tmp_path):
