@@ -13,6 +13,7 @@ def test_record_takes_the_command_unchanged_and_changes_no_weight(tmp_path):
         "gradient_accumulation_steps": 2, "learning_rate": 0.001, "optimizer": "adamw_torch",
         "logging_steps": 1, "save_steps": 4, "bf16": False, "fp16": False, "seed": 0,
         "dataloader_num_workers": 0,
+        "lora_mlp_kernel": False, "lora_qkv_kernel": False, "lora_o_kernel": False,  # CUDA only
     }  # fmt: skip
     for name, prefix in helpers.PLAIN_AND_RECORDED:
         (tmp_path / "config.yaml").write_text(json.dumps(config | {"output_dir": name}))

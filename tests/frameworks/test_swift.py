@@ -13,6 +13,8 @@ def test_record_takes_the_command_unchanged_and_changes_no_weight(tmp_path, rows
         "logging_steps": 1, "report_to": "none", "use_cpu": "true", "torch_dtype": "float32",
         "use_hf": "true", "check_model": "false", "dataloader_num_workers": 0,
         "use_logits_to_keep": "true",
+        # Without one, the tokenizer's template would add its own at inference, and a check warns.
+        "system": "Answer briefly.",
     }  # fmt: skip
     command = ["swift", "sft", *(x for k, v in options.items() for x in (f"--{k}", v))]
     for name, prefix in helpers.PLAIN_AND_RECORDED:
