@@ -98,6 +98,11 @@ def differ_in_kind(key: str, other: str, language: Language) -> bool:
     return derived or relation(heads[0], heads[1], language) == "other_class"
 
 
+def has_name(text: str, language: Language) -> bool:
+    """Whether a capital marks a word of `text` as a name. Translators change names freely."""
+    return not language.capitalises_nouns and bool(re.search(r"\b[A-Z][a-z]", text))
+
+
 def _shared_length(text: str, other: str) -> int:
     differs = (at for at, (a, b) in enumerate(zip(text, other, strict=False)) if a != b)
     return next(differs, min(len(text), len(other)))

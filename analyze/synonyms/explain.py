@@ -73,7 +73,7 @@ def _reason(evidence: Evidence, kind: str) -> Phrase:
         count = evidence.top_k["support"]
         return tr("one is in the other's top-k list in {count:,} examples", count=count)
     if kind == "translation" and (shared := evidence.translation):
-        return tr('both correspond to "{text}" in the other language', text=shared.text)
+        return tr("both correspond to “{text}” in the other language", text=shared.text)
     if kind == "initials":
         return tr("one is made of the other's initials")
     if kind == "vectors":

@@ -44,7 +44,9 @@ def judge(evidence: Evidence, language: Language, rank_by_field: bool) -> Verdic
     if _is_ruled_out(evidence, language):
         return None
     strengths = {kind: value for kind, value in _strengths(evidence).items() if value > 0}
-    score = (1 - math.prod(1 - value for value in strengths.values())) * _discount(evidence)
+    score = (1 - math.prod(1 - value for value in strengths.values())) * _discount(
+        evidence, language
+    )
     if score < _LEAST_SCORE and not evidence.top_k:
         return None
     if rank_by_field and not (evidence.a.field or evidence.b.field):
@@ -79,6 +81,10 @@ def _is_ruled_out(evidence: Evidence, language: Language) -> bool:
         # Single words were judged when the dump was mined. Listed terms may be phrases.
         is_phrase = any(" " in key or not key.isalpha() for key in keys)
         return is_phrase and (contrasts.contains(*keys) or contrasts.conflicts(*keys, language))
+    # A name that was left untranslated is no synonym of its translation.
+    in_two_scripts = any(map(str.isascii, keys)) and any(map(chinese.is_han, keys))
+    if in_two_scripts and not any(is_short_form(term.text) for term in (evidence.a, evidence.b)):
+        return True
     # Close vectors alone do not outweigh a writer or a translator who tells the two apart.
     return not evidence.translation and (evidence.listed_together > 0 or evidence.translated_apart)
 
@@ -103,7 +109,7 @@ def _strengths(evidence: Evidence) -> dict[str, float]:
     return strengths
 
 
-def _discount(evidence: Evidence) -> float:
+def _discount(evidence: Evidence, language: Language) -> float:
     """The factor by which the evidence against a pair lowers its score."""
     if _is_stated(evidence):
         return 1.0
@@ -114,6 +120,12 @@ def _discount(evidence: Evidence) -> float:
         (0.4, evidence.translated_apart and not evidence.definitions),
         (0.6, unmatched and similarity is not None and similarity < _FAR),
         (0.5, evidence.definitions and not (a.field and b.field)),
+        (
+            0.4,
+            unmatched
+            and not evidence.initials
+            and contrasts.differ_in_kind(a.key, b.key, language),
+        ),
         (0.6, not (a.whole and b.whole)),
         (0.7, unmatched and any(term.uses == 1 and term.size > 1 for term in (a, b))),
     )
@@ -157,6 +169,8 @@ def _is_clearly_translated(evidence: Evidence, language: Language) -> bool:
     if contrasts.differ_in_kind(a.key, b.key, language) or evidence.together > 0.1 * min(
         a.uses, b.uses
     ):
+        return False
+    if any(contrasts.has_name(term.text, language) for term in (a, b)):
         return False
     # A term that is mostly left unaligned has this translation by accident.
     if any(rows < 0.3 * term.uses for rows, term in zip(shared.rows, (a, b), strict=True)):

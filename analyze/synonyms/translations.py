@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from analyze.synonyms.contrasts import contains
+from analyze.synonyms.contrasts import contains, has_name
 from analyze.synonyms.evidence import Pair, Place, SharedTranslation, pair_of
 from analyze.text.terms import TermIndex, everyday_frequency
 
@@ -88,7 +88,8 @@ class Translations:
         confidence = min(a.confidence, b.confidence)
         text = max(a.text, b.text, key=len)
         rows, places = (a.rows, b.rows), (a.place, b.place)
-        return SharedTranslation(cosine, text, self._is_specific(best), rows, confidence, places)
+        specific = self._is_specific(best) and not has_name(text, self._language)
+        return SharedTranslation(cosine, text, specific, rows, confidence, places)
 
     def _is_specific(self, key: str) -> bool:
         if key not in self._nouns:
