@@ -66,7 +66,7 @@ def test_overfitting_names_the_evaluation_with_the_lowest_loss(tmp_path):
     [finding] = [item for item in report.data["findings"] if item["code"] == "overfitting"]
     assert (finding["severity"], finding["first_step"]) == ("warning", lowest["step"])
     assert f"{format_number(lowest['nll'])} at step {lowest['step']}," in finding["message"]
-    assert f"checkpoint of step {lowest['step']}" in repr(report)
+    assert f"stop near step {lowest['step']}" in repr(report)
     silenced = analyze.build_report(tmp_path, ignore="overfitting")
     assert silenced._document.overview.level == "note"
 
