@@ -108,7 +108,7 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
         if self._dumper:
             self._plan(self._dumper, trainer, pl_module, max_steps)
             if "save_checkpoint" not in vars(trainer):  # no hook is told a checkpoint's path
-                trainer.save_checkpoint = functools.partial(self._save, trainer)  # type: ignore[method-assign]
+                trainer.save_checkpoint = functools.partial(self._save, trainer)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int

@@ -44,7 +44,7 @@ class Prompts:
     """
 
     def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer if hasattr(tokenizer, "apply_chat_template") else None
+        self._tokenizer: Any = tokenizer if hasattr(tokenizer, "apply_chat_template") else None
         self._has_template = bool(getattr(self._tokenizer, "chat_template", None))
         self._layouts: dict[str, list[str] | None] = {}
 

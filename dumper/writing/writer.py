@@ -220,8 +220,8 @@ class Writer:
     def _accept_call(self, call: Call) -> None:
         if call.replaces:
             if call.batch and call.reason:
-                batch = HostBatch(call.batch.read(), self._spec)
-                self._records.replace(call, records_table(call, batch))
+                table = records_table(call, HostBatch(call.batch.read(), self._spec))
+                self._records.replace(call, table)
             return
         if call.micro_batch is not None and self._retry_at == math.inf:
             self._retry_at = 0.0

@@ -361,3 +361,22 @@ def test_rows_with_images_are_left_out(dump):
     with Dumper(dump, model=model) as out:
         out.record(1, batch | {"pixel_values": torch.zeros(9, 4)}, model(**batch))
     assert (h.probes(dump), h.skipped_probes(dump)) == ((), {"inputs"})
+
+
+def test_an_interrupted_trainer_has_no_final_weights(tmp_path, dump):
+    class Interrupt(tf.TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            raise KeyboardInterrupt
+
+    callback = DumperCallback(dump)
+    with pytest.raises(KeyboardInterrupt):
+        h.trainer(tmp_path, [callback, Interrupt()]).train()
+    callback.close()
+    assert [scores.step for scores in h.probes(dump)] == [0]
+
+
+def test_rewards_have_only_the_general_prompts(dump, pretrained):
+    model, batch = h.causal(), h.batches("causal")[0]
+    with Dumper(dump, pretrained, model=model) as out:
+        out.record(1, batch, model(**batch), outcomes={"reward": torch.arange(4.0)})
+    assert [set(scores.records["split"]) for scores in h.probes(dump)] == [{"general"}] * 2
