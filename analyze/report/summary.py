@@ -80,7 +80,7 @@ def summarize(
     happened = timeline.what_happened(run, events) if others else []
     blocks = [
         *_alerts(problem, events),
-        *([checkpoints.recommendation(run, linked=True)] if run.split == fmt.TRAIN else []),
+        *([checkpoints.recommendation(run, linked=True)] if fmt.TRAIN in run.splits else []),
         _side_by_side(measured, [*_example(run, problem, sections), *_remarks(run)]),
         *_coverage(run),
         _side_by_side(happened, timeline.what_next(sections)),

@@ -27,7 +27,7 @@ from reports.document import (
 from reports.locale import Phrase, join_sentences, tr, trn
 
 _LISTED = 10
-_MAX_ROWS = 1_500  # a row takes about 400 bytes of the page
+_MAX_ROWS = 1_200  # a row takes about 400 bytes of the page
 _MIN_BAR_TARGETS, _MAX_BARS = 30, 96
 _NOT_LEARNED_Z = 2.33  # one-sided 1%, as for "learned"
 _KINDS = {"token": tr("token"), "word": tr("word")}
