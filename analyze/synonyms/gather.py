@@ -13,6 +13,7 @@ from analyze.synonyms.lists import count_shared_rows
 from analyze.synonyms.mine import Thesaurus, field_words
 from analyze.synonyms.translations import Translations
 from analyze.synonyms.vectors import Encode, Vectors
+from analyze.text import chinese
 from analyze.text.language import UNKNOWN, Language
 from analyze.text.terms import TermIndex, term_key
 
@@ -140,16 +141,23 @@ class Candidates:
             pl.col("listed") | pl.col("whole") & ((pl.col("count") > 1) | (pl.col("size") == 1))
         )["key"]
         keys = [key for key in searched if self._focus is None or key in self._focus]
+        suggested = set(self.pairs)
         for pair in vectors.neighbours(keys, self._may_pair):
             self._evidence(*pair)
         vectors.add({key: self.terms[key].text for pair in self.pairs for key in pair})
         # Siblings share their head, which makes their vectors close: "lung cancer", "skin cancer".
         parts = {pair: contrasts.differing_parts(*pair) for pair in self.pairs}
         parts = {pair: own for pair, own in parts.items() if all(own) and own != pair}
-        vectors.add({part: part for own in parts.values() for part in own})
+        # Embedding is slow, so a pair that only vectors suggest gets no new phrase.
+        wanted = ((pair, part) for pair, own in parts.items() for part in own)
+        vectors.add({part: part for pair, part in wanted if pair in suggested or _is_word(part)})
         for pair, evidence in self.pairs.items():
             evidence.similarity = vectors.cosine(*pair)
             evidence.part_similarity = vectors.cosine(*parts[pair]) if pair in parts else None
+
+
+def _is_word(key: str) -> bool:
+    return len(key) < 3 if chinese.is_han(key) else " " not in key
 
 
 def _overlap(key: str, other: str) -> float:

@@ -18,7 +18,7 @@ _AROUND_A_NAME = re.compile(
 _ARTICLES = ("the", "a", "an")
 _NOT_IN_A_NAME = ("called", "named", "termed", "including", "involving")
 # A phrase after one of these may be only the end of the name: "fluid in the lungs (edema)".
-_CONTINUING = ("in", "on", "to", "from", "for", "at", "of", "的", "和", "与", "及", "或", "之")
+_CONTINUING = ("in", "on", "to", "from", "for", "at", "of", "and", "or", *"的和与及或之")
 _POINTING = ("this", "these", "that", "those", "such", "该", "此", "这种", "这些", "本")
 # "type I" and "the severe form" name something only within their own sentence.
 _ELLIPTICAL = re.compile(r"^(?:type|form|stage|class|grade)\b|\b(?:type|form)s?$", re.IGNORECASE)
@@ -38,13 +38,13 @@ class Name(NamedTuple):
 
 
 class Word(NamedTuple):
-    """A row of `TermIndex.words`."""
+    """A row of `TermIndex.words`. `rare` is whether everyday language seldom has the word."""
 
     start: int
     end: int
     word: str
     role: str
-    field: bool
+    rare: bool
     joined: bool
     hyphen: bool
 
@@ -145,9 +145,10 @@ class Sentence:
             span = next((own for own in spans if own in self.known), span)
         if span.start != words[first].start or _ELLIPTICAL.search(self[span]):
             return Name(span, False)
-        is_vague = first == len(words) - 1 and not words[first].field
+        # "The condition, also called" points back at a name in another sentence.
+        is_vague = first == len(words) - 1 and not words[first].rare
         if opens_clause:
-            return Name(span, not (is_vague and earlier and "." not in gap))
+            return Name(span, not (is_vague and (len(earlier) < first or "." not in gap)))
         previous = earlier[-1]
         cut_short = previous.word.lower() in (*_CONTINUING, *_POINTING) or ")" in gap
         # The segmenter's verbs and adverbs are often parts of a Chinese name.
@@ -197,10 +198,10 @@ class Sentence:
         """Whether a word acts as a verb. In 介入治疗 and 阻塞性, a verb is part of a name."""
         word = words[at]
         tag = chinese.part_of_speech(word.word) if chinese.is_han(word.word) else ""
-        if tag not in ("v", "vn") or (tag == "vn" and word.field):
+        if tag not in ("v", "vn") or (tag == "vn" and word.rare):
             return False
         in_a_term = any(start < word.start and end == words[-1].end for start, end in self.known)
-        is_a_noun = (word.field or tag == "vn") and (in_a_term or not word.joined)
+        is_a_noun = (word.rare or tag == "vn") and (in_a_term or not word.joined)
         return not (is_a_noun or self.text.startswith(("性", "型"), word.end))
 
     def _leading_name(self, span: Span) -> Span | None:

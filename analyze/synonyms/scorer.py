@@ -21,7 +21,7 @@ _DEFINED = {
     ("gloss", True): 0.4, ("gloss", False): 0.18,
 }  # fmt: skip
 _INITIALS = 0.3
-_FAR, _CLOSE = 0.35, 0.6  # cosines of vectors
+_FAR, _CLOSE, _VERY_CLOSE = 0.35, 0.6, 0.7  # cosines of vectors
 
 
 class Verdict(NamedTuple):
@@ -85,8 +85,15 @@ def _is_ruled_out(evidence: Evidence, language: Language) -> bool:
     in_two_scripts = any(map(str.isascii, keys)) and any(map(chinese.is_han, keys))
     if in_two_scripts and not any(is_short_form(term.text) for term in (evidence.a, evidence.b)):
         return True
+    if evidence.translation:
+        return False
     # Close vectors alone do not outweigh a writer or a translator who tells the two apart.
-    return not evidence.translation and (evidence.listed_together > 0 or evidence.translated_apart)
+    if evidence.listed_together or evidence.translated_apart:
+        return True
+    # Everyday words and siblings ("lung cancer", "skin cancer") are all fairly close.
+    is_field = evidence.a.field or evidence.b.field
+    cosines = evidence.part_similarity, None if is_field else evidence.similarity
+    return any(cosine is not None and cosine < _VERY_CLOSE for cosine in cosines)
 
 
 def _similarity(evidence: Evidence) -> float | None:

@@ -18,7 +18,7 @@ Encode = Callable[[Sequence[str]], np.ndarray]
 _TERMS_PER_TEXT, _LEAST_TERMS, _MOST_TERMS = 1.5, 15_000, 100_000
 _NEAREST, _PARTNERS, _LEAST_COSINE = 30, 4, 0.55
 _QUERIES_AT_ONCE = 256
-_CENTRE_PRIOR = 50  # the mean of a few terms is no background
+_CENTRE_PRIOR = 10  # the mean of a few terms is no background
 
 
 class Vectors:
@@ -32,7 +32,11 @@ class Vectors:
     def __init__(self, encode: Encode, index: TermIndex) -> None:
         most = int(np.clip(_TERMS_PER_TEXT * len(index.texts), _LEAST_TERMS, _MOST_TERMS))
         short = (pl.col("size") < 3) | (pl.col("count") > 1)
-        terms = index.terms.filter(pl.col("whole") | (pl.col("size") == 1) | (pl.col("count") == 1))
+        terms = index.terms.filter(
+            pl.col("whole") | (pl.col("size") == 1) | (pl.col("count") == 1),
+            # The vector of one Chinese character says little.
+            pl.col("listed") | (pl.col("key").str.len_chars() > 1),
+        )
         terms = terms.sort(
             "listed", "whole", (pl.col("count") > 1) | (pl.col("size") == 1), short, "field",
             "count", descending=True, maintain_order=True,

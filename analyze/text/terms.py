@@ -305,6 +305,7 @@ def _terms(phrases: pl.DataFrame, texts: Sequence[str], listed: set[str]) -> pl.
         for side in ("before", "after")
     )
     count = pl.col("count")
+    varies = pl.col("same").fill_null(0) <= _MOST_SAME_NEIGHBOUR * count
     listed_keys = pl.Series(list(listed), dtype=pl.String).implode()
     return (
         phrases.group_by("key")
@@ -321,7 +322,7 @@ def _terms(phrases: pl.DataFrame, texts: Sequence[str], listed: set[str]) -> pl.
             "key", "text", "size", "count", "role", "listed",
             # A fixed phrase of everyday words is a term too: "heart attack", "due process".
             field=pl.col("field") | pl.col("listed") | (pl.col("size") > 1) & (count >= 5),
-            whole=pl.col("listed") | (pl.col("same").fill_null(0) <= _MOST_SAME_NEIGHBOUR * count),
+            whole=pl.col("listed") | varies | (pl.col("size") == 1) & (count == 1),
         )
         .sort("count", "key", descending=[True, False])
         .with_row_index("term")

@@ -63,6 +63,7 @@ def test_each_pair_says_why_and_shows_a_row(found, rows):
 
 def test_close_vectors_alone_are_never_trusted_and_a_list_rules_them_out():
     lines = ["Ask a lawyer.", "The attorney is here.", "Take ibuprofen or naproxen."]
+    lines += ["It is chronic idiopathic gastritis.", "It is chronic idiopathic colitis."] * 2
     pairs = find_synonyms([Text("", line) for line in lines], None, encoder, language="en").pairs
     assert unordered(pairs) == {pair("lawyer", "attorney")}
     assert pairs["evidence", "trusted"].row(0) == ("vectors", False)

@@ -49,6 +49,8 @@ def test_a_clear_definition_is_trusted(text, word, synonym, abbreviation):
         ("他服用阿司匹林（乙酰水杨酸）。", "阿司匹林", "乙酰水杨酸"),
         ("We gave an anticoagulant (warfarin) daily.", "anticoagulant", "warfarin"),
         ("He has fluid in the lungs, also called edema.", "lungs", "edema"),
+        ("The condition is also called lockjaw.", "condition", "lockjaw"),
+        ("He has anemia and neutropenia, also called bicytopenia.", "neutropenia", "bicytopenia"),
         ("The trachea, or windpipe, is a tube.", "trachea", "windpipe"),
     ],
 )
