@@ -47,6 +47,7 @@ class CorpusWords:
             right=pl.when(pl.col("joined").shift(-1)).then(key.shift(-1)),
         ).sort("key")
         self.neighbours = cache(self._count_neighbours)
+        self.has = cache(self._has)
 
     def words(self, text: str) -> list[Span]:
         """The words of one of the texts. A hyphen separates two words."""
@@ -80,6 +81,10 @@ class CorpusWords:
         keys = self._neighbours["key"]
         first, last = keys.search_sorted(key, "left"), keys.search_sorted(key, "right")
         return Counter(self._neighbours[side][first:last])
+
+    def _has(self, phrase: str) -> bool:
+        """Whether a text has `phrase` after a space, with exactly these capitals."""
+        return any(f" {phrase}" in text for text in self._lines)
 
     def _spans_of(self, name: str, text: str) -> list[Span]:
         (lines, spans), line = self._spans[name], self._lines[text]

@@ -64,7 +64,9 @@ class Gates:
             allowed = self._may_change(text, swap.start, swap.end) and self._is_whole(text, swap)
         if not (allowed and self._may_insert(text, swap)) or self._are_opposites(swap):
             return False
-        if not all(map(self._corpus.is_common, (swap.word, swap.synonym))):
+        # The rest is about everyday words, which have several senses and parts of speech.
+        are_common = [self._corpus.is_common(word) for word in (swap.word, swap.synonym)]
+        if not (are_common[0] and (are_common[1] or swap.needs_entailment)):
             return True
         if swap.kind == "term" and text.is_name(swap.start, swap.end):
             return True

@@ -89,19 +89,18 @@ class ThesaurusCandidates:
 
     def _kind(self, text: EditableText, start: int, end: int, pair: ListedPair) -> Kind | None:
         """None for a term whose synonym is not trusted."""
-        is_listed, entries = pair.trusted is None, pair[:2]
-        is_term = (
-            (start, end) in self._corpus.listed_terms(text.text)
-            or (text.is_name(start, end) and not pair.word.islower())
-            or not all(map(self._corpus.is_common, entries))
-            # Mining also pairs frequent words such as "think" and "believe". Those need checking.
-            or (is_listed and text.is_in_term(start, end))
+        are_common = [self._corpus.is_common(entry) for entry in pair[:2]]
+        is_declared = (start, end) in self._corpus.listed_terms(text.text) or (
+            text.is_name(start, end) and not pair.word.islower()
         )
-        if is_listed:
+        if pair.trusted is None:
+            is_term = is_declared or text.is_in_term(start, end) or not all(are_common)
             return "term" if is_term else "listed"
         if pair.trusted:
+            # An everyday word has many senses, and mining saw one: a "lead" may be an electrode.
+            is_term = (is_declared or not are_common[0]) and not are_common[1]
             return "term" if is_term else "trusted"
-        return None if is_term else "general"
+        return "general" if all(are_common) and not is_declared else None
 
     def _form(self, text: EditableText, start: int, end: int, pair: ListedPair) -> str | None:
         """The synonym as it must be written in this place. None if it does not fit there."""
@@ -120,6 +119,12 @@ class ThesaurusCandidates:
         if word.islower() and pair.word[0].isupper():
             # The list capitalizes every entry. Names keep their capital.
             form = re.sub(r"\b[A-Z][a-z]+\b(?!['’]s)", lambda m: self._lowered(m[0]), form)
+        elif (
+            form[:2].istitle()
+            and pair.trusted
+            and self._corpus.has(lower := form[0].lower() + form[1:])
+        ):
+            form = lower  # mining took its spelling from the start of a sentence
         is_plain = form.split()[0].islower()
         starts = text.starts_sentence(start) and word[0].isupper() and is_plain
         return form[0].upper() + form[1:] if starts else form

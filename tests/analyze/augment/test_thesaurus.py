@@ -106,6 +106,16 @@ def test_a_frequent_everyday_word_is_no_term_that_escapes_the_check(tmp_path, en
     assert [row["text"] for row in made] == ["Ed sold the car."]
 
 
+def test_a_mined_pair_of_a_term_and_an_everyday_word_is_checked(tmp_path, entailment):
+    entailment.rejected = {"condition", "Rett"}
+    mined = "word\tsynonym\ttrusted\ncondition\tRett syndrome\ttrue\nlead\telectrode\ttrue\n"
+    mined += "CF\tCystic fibrosis\ttrue\n"
+    rows = ["It is a rare condition.", "She has Rett syndrome.", "It can lead to pain."]
+    rows += ["He has CF.", "We study cystic fibrosis."]
+    made, _ = augment_rows(tmp_path, rows, listed=mined)
+    assert [row["text"] for row in made] == ["He has cystic fibrosis.", "We study CF."]
+
+
 def test_terms_come_first(tmp_path):
     rows = [*(f"The {a} is big." for a in ("dog", "hen", "cow")), "Kidney failure is big."]
     made, _ = augment_rows(tmp_path, rows, "--rows", 1, listed=MINED)
