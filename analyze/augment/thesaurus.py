@@ -160,7 +160,8 @@ class ThesaurusCandidates:
 
     def _is_plural(self, term: str) -> bool:
         """A word such as "diabetes" only looks plural: nobody uses it in the singular."""
-        if not grammar.looks_plural(term):
+        is_name = sum(word.istitle() for word in term.split()) > 2  # of an institution
+        if is_name or not grammar.looks_plural(term):
             return False
         singular = grammar.head_of(grammar.with_number(term, plural=False))
         listed = (grammar.head_of(pair.word) for pair in self._pairs.get(self._key(term), ()))

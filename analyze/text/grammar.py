@@ -64,15 +64,14 @@ def inflect_like(synonym: str, word: str, before: str, language: Language) -> li
         if _forms(form.lower()) & wanted
     ]
     parts = synonym.split()
-    return [
-        " ".join([form, *parts[1:]] if theirs == 0 else [*parts[:-1], form]) for form in agreeing
-    ]
+    return [" ".join([*parts[:theirs], form, *parts[theirs + 1 :]]) for form in agreeing]
 
 
 def _head(phrase: str) -> int:
     """Which word of an English phrase is inflected: "gave up", "loss of smell", "sore throats"."""
     english = Language("en")
-    return 0 if any(map(english.is_function_word, phrase.split()[1:])) else -1
+    rest = phrase.split()[1:]
+    return next((at for at, word in enumerate(rest) if english.is_function_word(word)), len(rest))
 
 
 def head_of(phrase: str) -> str:

@@ -35,6 +35,19 @@ def test_english_inflection(before, word, synonym, fits):
     assert grammar.same_inflection(word, synonym, before, ENGLISH) == fits
 
 
+@pytest.mark.parametrize(
+    ("singular", "plural"),
+    [
+        ("MRI", "MRIs"),
+        ("infarction", "infarctions"),
+        ("skin tumor of birds", "skin tumors of birds"),
+    ],
+)
+def test_the_head_of_a_phrase_takes_its_number(singular, plural):
+    assert grammar.with_number(singular, plural=True) == plural
+    assert grammar.with_number(plural, plural=False) == singular
+
+
 def test_german_endings():
     def fits(word, synonym):
         return grammar.same_inflection(word, synonym, "", Language("de"))
