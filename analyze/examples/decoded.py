@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, repeat
 from typing import NamedTuple
 
@@ -170,7 +171,7 @@ def _with_words(example: DecodedExample) -> DecodedExample:
 
 
 def _targets(aligned: AlignedRecords) -> list[Target]:
-    records, show = aligned.records, aligned.view.target.token
+    records, show = aligned.records, cache(aligned.view.target.token)
     names = ("position", "label_logprob", "entropy", "topk_ids", "topk_logprobs")
     table = pl.DataFrame([ranks_of(records), *(flat(records[name]) for name in names)])
     table = table.with_columns(

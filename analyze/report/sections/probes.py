@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from analyze.dump import Dump
+from analyze.dump.ragged import Ragged
 from analyze.examples.decoded import key_column
 from analyze.report.blocks import labels
 from analyze.report.blocks.before_after import SET_TITLES, BeforeAfter, ProbeId
@@ -204,9 +205,10 @@ def _generated(
 ) -> list[Table]:
     """List the generated text whenever it changed. `steps` counts all the probes' steps."""
     rows: list[list[Cell]] = []
-    previous = None
-    for step, key, ids in records["step", "key", "generated_ids"].drop_nulls().rows():
-        text, when = run.dump.vocabulary.decode(ids).strip(), format_number(step, "integer")
+    previous, written = None, records.drop_nulls("generated_ids")
+    texts = run.dump.vocabulary.decode_rows(Ragged.of(written["generated_ids"]))
+    for step, key, text in zip(written["step"], written["key"], map(str.strip, texts), strict=True):
+        when = format_number(step, "integer")
         if text != previous:
             link = ExampleLink(key, when) if key in keys else when
             rows.append([link, labels.shortened(text)])
