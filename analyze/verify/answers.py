@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from analyze.models.engines.base import Engine, TemplateError
 from analyze.verify.prompts import encode_prompt
 from analyze.verify.recording import Probe, Recording, Weights
+from dumper.format import GENERAL
 
 SHOWN_ANSWERS = 3
 MAX_TOKENS = 32
@@ -36,6 +37,9 @@ def compare_answers(engine: Engine, recording: Recording, weights: Weights) -> l
     """
     decode = recording.dump.vocabulary.decode
     recorded = [(probe, ids) for probe in recording.probes if (ids := weights.answer(probe))]
+    # Rows of the user's own data say most, and leave one place for a general prompt.
+    own = [item for item in recorded if item[0].key[0] != GENERAL][: SHOWN_ANSWERS - 1]
+    recorded = own + [item for item in recorded if item not in own]
     pairs = []
     for probe, ids in recorded[:SHOWN_ANSWERS]:
         expected = ids[:MAX_TOKENS]
