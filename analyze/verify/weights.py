@@ -167,22 +167,26 @@ class _Judge:
         )
 
     def _nearest(self) -> tuple[Weights, list[int]]:
-        """The latest checkpoint that no earlier one beats clearly, and the steps that tie with it.
+        """The checkpoint that fits best, and the steps of the saved ones that tie with it."""
+        tied = self._best_of(self.checkpoints, self.ordinary)
+        # Late checkpoints may differ in little but a new token.
+        best, *others = self._best_of(tied, np.ones_like(self.ordinary))
+        return best, sorted(weights.step for weights in others if weights.path)
+
+    def _best_of(self, candidates: list[Weights], where: Array) -> list[Weights]:
+        """The latest candidate that no earlier one beats clearly, then those that tie with it.
 
         They are compared in pairs, since not every step scored the same probes.
         """
 
-        def towards(start: Weights, end: Weights) -> Slope:
-            return slope(self.exported, self.scores[start], self.scores[end], self.ordinary)
+        def beats(one: Weights, other: Weights) -> bool:
+            found = slope(self.exported, self.scores[other], self.scores[one], where)
+            return found.value - 2 * found.error > 0.5
 
-        best, *earlier = self.checkpoints[::-1]
+        best, *earlier = sorted(candidates, key=lambda weights: -weights.step)
         for other in earlier:
-            found = towards(best, other)
-            if found.value - 2 * found.error > 0.5:
-                best = other
-        rivals = {other: towards(best, other) for other in self.checkpoints if other is not best}
-        alike = [w.step for w, s in rivals.items() if w.path and not s.value + 2 * s.error < 0.5]
-        return best, alike
+            best = other if beats(other, best) else best
+        return [best, *(one for one in candidates if one is not best and not beats(best, one))]
 
     def _mismatch(self, nearest: Distance, base: Distance) -> Mismatch | None:
         scores, final = self.scores[nearest.weights], self._distance(self.checkpoints[-1])
