@@ -160,12 +160,13 @@ class BeforeAfter:
         }
 
     def examples(self) -> list[Example]:
-        """The ranks of the default probes that the last step links to, and of the same at first."""
+        """The ranks of the default probes that the last comparison links to."""
         ends = dict.fromkeys((self.snapshots[-1], self.snapshots[0]))
         names = {id_[1] for id_ in self.snapshots[-1].replies}
         is_shown = pl.col("split").is_in((_TRAIN, _EVAL)) & pl.col("example_id").is_in(names)
         records = pl.concat((end.scores.records for end in ends), how="diagonal_relaxed")
-        return display(self._run.dump, records.filter(is_shown), limit=_RANKED_TOKENS)
+        examples = display(self._run.dump, records.filter(is_shown), limit=_RANKED_TOKENS)
+        return [replace(example, listed=False) for example in examples]
 
     def blocks(self) -> list[Block]:
         """The comparison, with a choice of the later step. It opens at the last one."""
@@ -222,7 +223,7 @@ class BeforeAfter:
         is_own = ids[0][0] != _GENERAL
         has_reference = is_own and any(self._questions[id_].reference for id_ in ids)
         sides = [side for side in sides if any(id_ in side.replies for id_ in ids)]
-        # The page has room for the ranks of one step.
+        # The page has room for the ranks of one comparison.
         is_linked = is_own and sides[-1] is self.snapshots[-1]
         titles = [
             self._prompt_title,
@@ -232,12 +233,7 @@ class BeforeAfter:
         rows: list[list[Cell]] = []
         for id_ in ids:
             question = self._questions[id_]
-            replies = [side.replies[id_].spans if id_ in side.replies else () for side in sides]
-            if is_linked:
-                replies[-1] += (
-                    Public(" "),
-                    ExampleLink(sides[-1].replies[id_].key, tr("see ranks")),
-                )
+            replies = [_cell(side.replies.get(id_), is_linked) for side in sides]
             rows.append([question.prompt, *[question.reference] * has_reference, *replies])
         return Table([*map(Column, titles)], rows, title)
 
@@ -335,6 +331,13 @@ class BeforeAfter:
 
 def _ids(records: pl.DataFrame) -> list[ProbeId]:
     return records["split", "example_id"].rows()
+
+
+def _cell(reply: Reply | None, is_linked: bool) -> Cell:
+    if reply is None:
+        return ()
+    link = Public(" "), ExampleLink(reply.key, tr("see ranks"))
+    return reply.spans + link if is_linked else reply.spans
 
 
 def _typical(ids: Sequence[ProbeId], first: Snapshot, last: Snapshot) -> ProbeId:

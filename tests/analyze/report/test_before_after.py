@@ -83,7 +83,7 @@ def test_each_checkpoint_stands_beside_the_base_model(report):
     early, last = tables(choice.options[0].blocks), tables(choice.options[choice.selected].blocks)
     assert early["General prompts"][0] == ["tur", "✓ bal</s>", "✓ bal</s>"]
     assert last["General prompts"][0] == ["tur", "✓ bal</s>", "✗ secret</s>"]
-    assert last["Training rows"][0][2:] == ["ben</s>", " ".join(["secret"] * 9) + " … see ranks"]
+    assert last["Training rows"][0][2:] == ["ben</s> see ranks", f"{'secret ' * 9}… see ranks"]
     assert last["How the model answers"][:3] == [
         ["Your data: mean length in tokens", "2.0", "9.0"],
         ["Your data: stops by itself", "1 of 1", "0 of 1"],
@@ -93,7 +93,7 @@ def test_each_checkpoint_stands_beside_the_base_model(report):
     assert (token, round(before, 2), round(after, 2)) == ("␣secret", 0, 0.9)
     assert report.data["before_and_after"][-1]["raised_tokens"][0]["token"] == token
     held = {example.key: example for example in report._document.examples}
-    assert [held[key].step for key in linked_keys([choice])] == [20]
+    assert [held[key].step for key in linked_keys([choice])] == [0, 20]
 
 
 def test_the_first_screen_shows_the_probe_of_the_finding(report):
@@ -142,7 +142,7 @@ def chat(tmp_path_factory):
 def test_an_accident_is_visible_in_the_answer_to_the_last_message(chat):
     [row] = tables([choice_of(section(chat, "probes").blocks)])["Your probes"]
     after = "<think>\n\n</think>\n e<|im_end|> see ranks"
-    assert row == ["… c d", "e f<|im_end|>", "g<|im_end|>", after]
+    assert row == ["… c d", "e f<|im_end|>", "g<|im_end|> see ranks", after]
     assert "Step 2: <think>↵↵</think>↵ e<|im_end|>" in repr(chat)
 
 
@@ -196,4 +196,4 @@ def test_a_probe_without_an_answer_has_no_empty_table_or_column(tmp_path):
             dump.record(step, fed, scores, split="probe", generated_ids=generated)
     shown = tables([section(analyze.build_report(tmp_path), "probes")])
     assert all(shown.values())
-    assert shown["Your probes"] == [["a b c", "d<|im_end|>", "e<|im_end|> see ranks"]]
+    assert shown["Your probes"] == [["a b c", "d<|im_end|> see ranks", "e<|im_end|> see ranks"]]
