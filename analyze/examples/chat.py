@@ -41,9 +41,25 @@ class SampleChats:
         return bool(self.samples)
 
     @property
-    def opening(self) -> str:
-        """The text before the first user message, in a chat without a system message."""
-        return self.samples.get("plain", "").partition(SAMPLE_WORDS["user"])[0]
+    def openings(self) -> list[str]:
+        """The texts before the first user message of a prompt, with thinking on and off."""
+        asked = (text for name, text in self.samples.items() if name.startswith("prompt"))
+        return [text.partition(SAMPLE_WORDS["user"])[0] for text in asked]
+
+    def is_prompt(self, text: str) -> bool:
+        """Whether a generation prompt ends in this text, so that the model need not write it."""
+        return any(_squeezed(prompt).endswith(_squeezed(text)) for prompt in self.prompts)
+
+    @property
+    def always_prompts(self) -> bool:
+        """Whether the template ends every chat in a generation prompt, even unasked."""
+        ending = self.samples.get("plain", "").rpartition(SAMPLE_WORDS["assistant"])[2]
+        return ending in self.prompts
+
+    @property
+    def leaves_last_answer_open(self) -> bool:
+        """Whether an answer ends only where the next turn starts, as in GLM."""
+        return self.samples.get("plain", "").rstrip().endswith(SAMPLE_WORDS["assistant"])
 
     @cached_property
     def prompts(self) -> list[str]:
@@ -66,9 +82,16 @@ class SampleChats:
         """The texts that the template writes between two such turns, if a sample shows them."""
         found = self._joints.get((role, following), [])
         if (role, following) == ("user", "assistant"):
-            return [commonprefix(found)] if found else []  # noqa: RUF071
+            # An option may add words to the user's turn, as GLM's `/nothink` does.
+            alike = [joint for joint in found if joint.strip()[:1] == found[-1].strip()[:1]]
+            return [commonprefix(alike)] if found else []  # noqa: RUF071
         # A system turn may go on with a list of tools, and a tool's result may be quoted.
         return found if (role, following) == ("assistant", "user") else []
+
+    @property
+    def after_reasoning(self) -> str:
+        """The text between the reasoning and the answer."""
+        return "".join(self._joints.get(("reasoning", "assistant"), [])[:1])
 
     @property
     def drops_calls(self) -> bool:
@@ -143,25 +166,33 @@ class ChatTemplate:
     own: bool = False  # whether it is the tokenizer's
     # The part of `assistant` that also opens a turn with reasoning or a tool call.
     assistant_start: str = ""
+    tool: str = ""  # the header of a tool's result, if the template renders one
+    tool_ending: str = ""
+    # Whether reasoning and calls are messages of their own, each with an assistant header.
+    splits_answers: bool = False
 
     @classmethod
     def declared(cls, vocabulary: Vocabulary, roles: TokenRoles) -> ChatTemplate | None:
         """The tokenizer's template, or None if its headers are not known."""
         if not isinstance(chat := vocabulary.settings.get("chat"), dict):
             return None
-        user, assistant, *endings = (
-            str(chat.get(name) or "").strip()[:200]
-            for name in ("user_prefix", "assistant_prefix", "user_suffix", "assistant_suffix")
+        user, assistant, tool, *endings, tool_ending = (
+            str(chat.get(f"{role}_{part}") or "").strip()[:200]
+            for part in ("prefix", "suffix")
+            for role in ("user", "assistant", "tool")
         )
         for start in (vocabulary.decode([id_], special=True) for id_ in roles.starts):
             if "im_start" not in start:
                 user = user.removeprefix(start).strip() or user
         # Mistral's answers have no header: they follow the end of the user turn.
         assistant = assistant or endings[0]
-        joint = "".join(SampleChats.of(vocabulary).joints("user", "assistant")).strip()
+        samples = SampleChats.of(vocabulary)
+        joint = "".join(samples.joints("user", "assistant")).strip()
         start = joint.removeprefix(endings[0]).strip()
         start = start if len(start) > 5 and assistant.startswith(start) else ""
-        template = cls(roles, user, assistant, tuple(filter(None, endings)), True, start)
+        splits = (start or assistant) in samples.after_reasoning
+        closing = tuple(filter(None, endings))
+        template = cls(roles, user, assistant, closing, True, start, tool, tool_ending, splits)
         return template if user and assistant else None
 
     @classmethod
@@ -202,7 +233,9 @@ class ChatTemplate:
 
     @cached_property
     def _patterns(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        # The first that matches wins, and a result's header may begin with the user's.
         marks = {
+            "result": [self.tool] if self.tool not in ("", self.user) else [],
             "user": [self.user],
             "assistant": [self.assistant, self.assistant_start or self.assistant],
             "system": [self.user.replace("user", "system")],
@@ -211,8 +244,11 @@ class ChatTemplate:
         opening = "|".join(
             f"(?P<{role}>{'|'.join(map(_pattern, dict.fromkeys(own)))})"
             for role, own in marks.items()
+            if own
         )
-        ending = "|".join(map(_pattern, (*self.endings, *_TOOL_ENDINGS)))
+        ending = "|".join(
+            map(_pattern, filter(None, (*self.endings, self.tool_ending, *_TOOL_ENDINGS)))
+        )
         # Testing the first character before all alternatives makes the search several times faster.
         firsts = re.escape("".join({mark.strip()[0] for own in marks.values() for mark in own}))
         return re.compile(f"(?=[{firsts}])(?:{opening})", re.IGNORECASE), re.compile(ending)
@@ -230,6 +266,8 @@ class ChatTemplate:
         limits = [*(mark.start() for mark in marks), len(text)][1:]
         not_text, turns = roles.not_text, []
         for mark, limit in zip(marks, limits, strict=True):
+            if turns and mark.lastgroup == "user" and mark.end() == len(text):
+                break  # GLM stops with the user's header
             if closed := ending.search(text, mark.end(), limit):
                 limit = closed.start()
             first = start + bisect_right(edges, mark.start()) - 1
@@ -240,9 +278,20 @@ class ChatTemplate:
             stop = body + min(map(ids.index, roles.stops.intersection(ids)), default=end - body)
             words = [at for at in range(body, stop) if tokens[at] not in not_text]
             characters = mark.end(), edges[stop - start] if stop < end else limit
-            role = "tool" if _TOOL_AS_USER.match(text, mark.end()) else str(mark.lastgroup)
-            turns.append(Turn(role, range(first, body), words, stop, characters))
+            is_result = mark.lastgroup == "result" or _TOOL_AS_USER.match(text, mark.end())
+            role = "tool" if is_result else str(mark.lastgroup)
+            turn = Turn(role, range(first, body), words, stop, characters)
+            if self.splits_answers and turns and self._continues(turns[-1], turn, tokens):
+                last = turns.pop()
+                turn.header, turn.words = last.header, last.words + words
+            turns.append(turn)
         return turns
+
+    def _continues(self, turn: Turn, following: Turn, tokens: Sequence[int]) -> bool:
+        """Whether these are two parts of one answer: the first is closed, but not by a stop."""
+        between = tokens[turn.end : following.header.start]
+        is_open = len(between) > 0 and self.roles.stops.isdisjoint(between[-1:])
+        return turn.role == following.role == "assistant" and (is_open or bool(turn.words))
 
     def answer(self, aligned: AlignedRecords) -> Array:
         """`Aligned.answer`, without the prompts that have labels."""
@@ -270,6 +319,6 @@ def _squeezed(text: str) -> str:
 
 def _pattern(marker: str) -> str:
     """A pattern that ignores whitespace, which tokenizers add and remove."""
-    return r"\b" * (marker[0].isascii() and marker[0].isalpha()) + r"\s*".join(
-        map(re.escape, "".join(marker.split()))
-    )
+    parts = "".join(marker.split()).split(SAMPLE_WORDS["call"])  # which stands for any name
+    spelled = r"\s*\S{1,100}?\s*".join(r"\s*".join(map(re.escape, part)) for part in parts)
+    return r"\b" * (marker[0].isascii() and marker[0].isalpha()) + spelled

@@ -14,6 +14,7 @@ from analyze.errors import RanklensError
 from reports.locale import tr
 
 Spans = list[tuple[int, int]]
+_MARK = "SampleAnswerText"
 
 
 class TemplatedChat:
@@ -92,26 +93,22 @@ class TemplatedChat:
             return first, common_prefix_length(self._tokens(text[:end]), ids)
         if not turn.content.strip():
             return None
-        typed = isinstance(self._turns[index]["content"], list)
-        said = [part["text"] for part in turn.parts if "text" in part] if typed else [turn.content]
-        end = start
-        for content in map(str.strip, said):
-            # Some templates drop an earlier turn's reasoning.
-            if (found := text.find(content, end)) < 0:
-                content = content.rpartition("</think>")[2].strip()
-                found = text.find(content, end)
-            if found < 0 and turn.calls:
+        # Searching for the answer's text could find it in the reasoning before it.
+        turns = [dict(given) for given in self._turns]
+        is_typed = isinstance(turns[index]["content"], list)
+        turns[index]["content"] = [{"type": "text", "text": _MARK}] if is_typed else _MARK
+        _, found, rest = self._render(turns).partition(_MARK)
+        if not found or not text.endswith(rest):
+            if turn.calls:
                 return None
-            if found < 0:
-                raise RanklensError(
-                    tr(
-                        "the chat template changes the answer in line {line}, so its tokens cannot "
-                        "be found. Pass --no-chat",
-                        line=self._line,
-                    )
+            raise RanklensError(
+                tr(
+                    "the chat template changes the answer in line {line}, so its tokens cannot "
+                    "be found. Pass --no-chat",
+                    line=self._line,
                 )
-            end = found + len(content)
-        end = common_prefix_length(self._tokens(text[:end]), ids)
+            )
+        end = common_prefix_length(self._tokens(text[: len(text) - len(rest)]), ids)
         added = self._tokenizer.added_tokens_decoder
         return first, next(
             (i + 1 for i in range(end, min(end + 3, len(ids))) if ids[i] in added), end

@@ -97,7 +97,7 @@ def _broken_turns(evidence: Evidence, template: ChatTemplate) -> Detection | Non
         return had_call and turn.role == "assistant" and not turn.words
 
     def prompt_after_answer(row: Row) -> Marks | None:
-        if not row.ends_with("assistant", "assistant"):
+        if evidence.sample_chats.always_prompts or not row.ends_with("assistant", "assistant"):
             return None
         last = row.turns[-1]
         closed = not evidence.roles.stops.isdisjoint(row.tokens[last.header.stop : row.end - 1])
@@ -330,7 +330,8 @@ def _prompt_boundary(evidence: Evidence, rows: list[Row]) -> Detection | None:
 def _system_turn_missing(
     evidence: Evidence, template: ChatTemplate, rows: list[Row]
 ) -> Detection | None:
-    if not template.has_role("system", evidence.sample_chats.opening):
+    openings = evidence.sample_chats.openings
+    if not openings or not all(template.has_role("system", text) for text in openings):
         return None
 
     def find(row: Row) -> Marks | None:

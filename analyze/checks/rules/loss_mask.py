@@ -192,11 +192,13 @@ def _differs_from_turns(evidence: Evidence, row: Row) -> Marks | None:
         elif missed := [at for at in words if not labelled[0] <= at <= labelled[-1]]:
             # It is right to mask reasoning that is given in the prompt.
             before = "".join(row.spans[turn.header.start - row.start : labelled[0] - row.start])
-            if missed[-1] > labelled[0] or not before.rstrip().endswith("think>"):
+            is_given = before.rstrip().endswith("think>") or evidence.sample_chats.is_prompt(before)
+            if missed[-1] > labelled[0] or not is_given:
                 return {"text": missed}
         elif turn.end < row.end and row.tokens[turn.end] not in evidence.roles.pads:
             one_early = supervised[words[0] - 1] and not supervised[words[0] - 2]
-            if one_early and not supervised[turn.end]:
+            is_closed = not evidence.roles.is_word(row.tokens[turn.end])
+            if one_early and is_closed and not supervised[turn.end]:
                 return {"text": [words[0] - 1, turn.end]}
     return None
 

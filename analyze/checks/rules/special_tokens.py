@@ -138,7 +138,8 @@ def _template_omits(evidence: Evidence, starts: frozenset[int]) -> bool:
     if not (template and template.own and samples and evidence.has_dialogue):
         return False
     decode = evidence.vocabulary.decode
-    return not any(decode([id_], special=True).strip() in samples.opening for id_ in starts)
+    opening = "".join(samples.openings)
+    return not any(decode([id_], special=True).strip() in opening for id_ in starts)
 
 
 @check(

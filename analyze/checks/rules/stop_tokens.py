@@ -31,7 +31,7 @@ def eos_missing(evidence: Evidence) -> Detection | None:
     Not reported for truncated documents, or for packed or chunked text.
     """
     evidence.require_stop_token()
-    if evidence.is_stream:
+    if evidence.is_stream or _stops_between_turns(evidence):
         return None
     longest, truncated = max(row.length for row in evidence.rows), truncated_rows(evidence)[0]
     return in_rows(
@@ -43,6 +43,17 @@ def eos_missing(evidence: Evidence) -> Detection | None:
         ),
         confirmed=not evidence.roles.stops <= evidence.roles.guessed,
     )
+
+
+def _stops_between_turns(evidence: Evidence) -> bool:
+    """Whether the template ends no last answer, but many earlier answers teach the stop token."""
+
+    def teaches(row: Row) -> bool:
+        ends = [turn.end for turn in row.turns[:-1] if turn.role == "assistant"]
+        return any(row.supervised[at] and row.tokens[at] in evidence.roles.stops for at in ends)
+
+    is_open = evidence.sample_chats.leaves_last_answer_open
+    return is_open and sum(map(teaches, evidence.rows)) >= 0.25 * len(evidence.rows)
 
 
 @check(

@@ -129,3 +129,14 @@ def test_score_shows_the_first_row_keeps_ids_and_counts_unknown_words(tmp_path):
     rows = map(json.loads, (tmp_path / "out.jsonl").read_text("utf-8").splitlines())
     assert {(row["example_id"], row["row_id"]) for row in rows} == set(records.rows())
     assert "log-9" in shown.stdout
+
+
+def test_an_answer_that_its_reasoning_repeats_is_scored_to_its_end(tmp_path):
+    template = CHAT.replace("{{ m.content }}", "{{ m.reasoning_content or '' }}|{{ m.content }}")
+    answer = {"role": "assistant", "content": "42", "reasoning_content": "6 times 7 is 42, so"}
+    messages = [{"role": "user", "content": "6 x 7?"}, answer]
+    (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": messages}))
+    tokenizer = lossless_tokenizer(["6 times 7 is 42, so|6 x 7?user\nassistant"], chat=True)
+    tokenizer.chat_template = template
+    [row] = encode(read_corpus(tmp_path / "chat.jsonl").rows, tokenizer, "causal", ScoreOptions())
+    assert tokenizer.decode(row.labels[row.labels != IGNORE]) == "6 times 7 is 42, so|42<|end|>"
