@@ -37,14 +37,20 @@ swift_PACKAGES := ms-swift==4.6.0 torch==2.13.0
 axolotl_PACKAGES := axolotl==0.19.0 torch==2.13.0
 joeynmt_PACKAGES := joeynmt==2.3.0 sentencepiece==0.2.0 importlib-metadata torch==2.13.0
 launchers_PACKAGES := lightning torch==2.13.0
+# These have an older torch or transformers than the usual environment, so they test more.
+OLDER := floors llama_factory swift axolotl
+RELEASES := tests/frameworks/test_releases.py tests/dumper/capture/test_waits.py
 
-frameworks: test-floors test-llama_factory test-swift test-axolotl test-joeynmt test-launchers test-deepspeed
+frameworks: test-templates test-floors test-llama_factory test-swift test-axolotl test-joeynmt test-launchers test-deepspeed
 
 test-%: .venv/dev.stamp
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/$*
 	$(BIN)/uv pip install --quiet --python .venv/$* --editable ".[transformers]" \
 	  pytest hypothesis $($*_PACKAGES)
-	.venv/$*/bin/python -m pytest tests/frameworks/test_$*.py
+	.venv/$*/bin/python -m pytest tests/frameworks/test_$*.py $(if $(filter $*,$(OLDER)),$(RELEASES))
+
+test-templates: .venv/dev.stamp
+	$(BIN)/python -m pytest tests/frameworks/test_templates.py
 
 # Beside the usual environment and not in it, since transformers imports DeepSpeed if it can.
 test-deepspeed: .venv/dev.stamp

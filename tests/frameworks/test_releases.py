@@ -65,6 +65,15 @@ def test_the_preflight_runs_the_model_as_training_would(folder, tmp_path):
     assert not getattr(run.model, f"is_{name}_checkpointing")
 
 
+def test_an_export_is_verified_against_the_probes(folder, tmp_path):
+    run = trainer(folder, tmp_path, [DumperCallback(tmp_path / "dumps")], learning_rate=1e-2)
+    run.train()
+    run.save_model(tmp_path / "export")
+    assert analyze.verify(tmp_path / "export", tmp_path / "dumps").verdict == "same"
+    base = analyze.verify(folder, tmp_path / "dumps")
+    assert [finding.code for finding in base.findings] == ["finetune-missing"]
+
+
 def test_score_gives_the_models_own_loss(folder, tmp_path):
     text = "The kettle is in the old shed."
     (tmp_path / "text.jsonl").write_text(json.dumps({"text": text}) + "\n")
