@@ -176,7 +176,7 @@ def _masked_by_id(evidence: Evidence, rows: list[Row]) -> Detection | None:
 
 
 def _differs_from_turns(evidence: Evidence, row: Row) -> Marks | None:
-    turns, supervised = row.dialogue, row.supervised
+    turns, supervised, samples = row.dialogue, row.supervised, evidence.sample_chats
     for turn in row.turns:
         labelled = _labelled(row, turn.words) if turn.role == "system" else []
         if labelled and not prompts_in_loss(turns, supervised):
@@ -191,8 +191,10 @@ def _differs_from_turns(evidence: Evidence, row: Row) -> Marks | None:
                 return {"text": labelled}
         elif missed := [at for at in words if not labelled[0] <= at <= labelled[-1]]:
             # It is right to mask reasoning that is given in the prompt.
-            before = "".join(row.spans[turn.header.start - row.start : labelled[0] - row.start])
-            is_given = before.rstrip().endswith("think>") or evidence.sample_chats.is_prompt(before)
+            first = supervised.index(True, missed[0]) if missed[0] < labelled[0] else labelled[0]
+            before = "".join(row.spans[turn.header.start - row.start : first - row.start])
+            reasoning = "".join(row.spans[missed[0] - row.start : labelled[0] - row.start])
+            is_given = reasoning.rstrip().endswith("think>") or samples.is_prompt(before)
             if missed[-1] > labelled[0] or not is_given:
                 return {"text": missed}
         elif turn.end < row.end and row.tokens[turn.end] not in evidence.roles.pads:
