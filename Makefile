@@ -60,7 +60,7 @@ test-deepspeed: .venv/dev.stamp
 	PYTHONPATH="$(CURDIR)/.venv/deepspeed" $(BIN)/python -m pytest tests/frameworks/test_deepspeed.py
 
 generated: .venv/dev.stamp
-	$(BIN)/python -m analyze.checks.manual docs/checks.md
+	$(BIN)/python -m docs.generate
 	$(BIN)/python -m reports.locale.update
 
 .venv/torch.stamp:

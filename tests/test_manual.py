@@ -1,4 +1,4 @@
-"""The manual and the program agree: its commands parse, and its Python calls exist."""
+"""The manual and the program agree: its commands parse, and its names and links exist."""
 
 import ast
 import inspect
@@ -14,11 +14,14 @@ import pytest
 import analyze
 import dumper
 from analyze.cli import main
+from docs import generate
+from dumper.format import EXPERIMENTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
-    path.name: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+    for pattern in ("README*.md", "docs/**/*.md", "benchmarks/**/*.md", "examples/**/*.md")
+    for path in sorted(ROOT.glob(pattern))
 }
 COMMANDS = {name: main.get_command(None, name) for name in main.list_commands(None)}
 PUBLIC = {name: getattr(module, name) for module in (analyze, dumper) for name in module.__all__}
@@ -28,9 +31,18 @@ def blocks(page, language):
     return re.findall(rf"```(?:{language})\n(.*?)```", page, re.S)
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page, flags=re.S)
+
+
+def anchors(path):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(path.read_text(encoding="utf-8")), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def command_lines():
     texts = [block for page in PAGES.values() for block in blocks(page, "sh|console")]
-    texts += [command.help for command in COMMANDS.values()]
     joined = "\n".join(texts).replace("\\\n", " ")
     lines = re.findall(r"^(?:\$ | *)analyze ([a-z].*?)(?: (?:\||&&|>) .*)?$", joined, re.M)
     return sorted(set(lines))
@@ -40,7 +52,8 @@ def command_lines():
 def test_a_shown_command_parses(line):
     name, *arguments = shlex.split(line, comments=True)
     command = COMMANDS[name]
-    values, extra, _ = command.make_parser(click.Context(command)).parse_args(arguments)
+    context = click.Context(command, **command.context_settings)
+    values, extra, _ = command.make_parser(context).parse_args(arguments)
     assert extra == []
     for parameter in command.params:
         value = values.get(parameter.name)
@@ -49,11 +62,41 @@ def test_a_shown_command_parses(line):
             assert value in parameter.type.choices
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_option_is_in_the_manual(name):
-    shown = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", "\n".join(PAGES.values())))
-    options = [p.opts for p in COMMANDS[name].params if isinstance(p, click.Option)]
-    assert [names for names in options if shown.isdisjoint(names)] == []
+@pytest.mark.parametrize("name", generate.PAGES)
+def test_the_reference_is_current(name):
+    assert PAGES[f"docs/reference/{name}"] == generate.render(name), "run make generated"
+
+
+def test_every_experiment_of_the_audit_is_described():
+    page = PAGES["docs/reference/checks.md"]
+    assert [name for name in EXPERIMENTS if f"| `{name}` |" not in page] == []
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if name.startswith("docs/")])
+def test_the_options_in_the_text_exist(name):
+    parameters = [p for command in COMMANDS.values() for p in command.params]
+    known = {option for p in parameters for option in (*p.opts, *p.secondary_opts)}
+    spans = re.findall(r"`([^`]+)`", prose(PAGES[name]))
+    ours = [span for span in spans if span.split()[0] in ("analyze", *COMMANDS) or span[0] == "-"]
+    assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", " ".join(ours))) - known <= {"--help"}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_to_files_and_headings(name):
+    page, broken = ROOT / name, []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(PAGES[name])):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_shown_benchmarks_and_examples_exist():
+    modules = re.findall(r"-m ((?:benchmarks|examples)\.[\w.]+)", "\n".join(PAGES.values()))
+    paths = {ROOT / module.replace(".", "/") for module in modules}
+    scripts = {path / "__main__.py" if path.is_dir() else path.with_suffix(".py") for path in paths}
+    assert [script for script in scripts if not script.exists()] == []
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if blocks(page, "python")])
@@ -73,7 +116,8 @@ def test_the_shown_imports_and_calls_exist(name):
 def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "tests" / "format-1", tmp_path / "dumps")
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(PAGES["python.md"], "python")), {})
+    by_hand = PAGES["docs/reference/python.md"].partition(generate.MARKER)[0]
+    exec("\n".join(blocks(by_hand, "python")), {})
     assert "read as" in capsys.readouterr().out
 
 

@@ -32,7 +32,7 @@ class AuditResult:
 
 
 def result(evidence: Evidence, experiment: str) -> AuditResult | None:
-    """The result of an experiment (docs/audit.md lists them), or None if it was not run."""
+    """The result of an experiment (see `format.EXPERIMENTS`), or None if it was not run."""
     rows = evidence.experiments.filter(pl.col("largest").is_not_null(), experiment=experiment)
     results = [_read(evidence, row) for row in rows.iter_rows(named=True)]
     return max(results, key=lambda r: (r.changed, not r.identical, r.size), default=None)

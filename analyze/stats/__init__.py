@@ -20,7 +20,7 @@ _DEFAULT_TOP_K = 10
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """The tables behind the report. Each has a `split` column; docs/python.md lists the others.
+    """The tables behind the report. docs/reference/files.md lists their columns.
 
     Only scheduled steps count, and a token that ties with the label counts as ranked above it.
     "Late" is about the second half of a split's steps.

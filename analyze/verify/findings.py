@@ -12,6 +12,23 @@ STOP_TOKENS_DIFFER = "stop-tokens-differ"
 FINETUNE_MISSING = "finetune-missing"
 WEIGHTS_DIFFER = "weights-differ"
 
+# What each code means. The manual lists these.
+CODES = {
+    PROMPT_DIFFERS: (
+        "The export's chat template or tokenizer turns a probe into other ids than in training, "
+        "or the export has other special tokens, added tokens or another decoder start token."
+    ),
+    STOP_TOKENS_DIFFER: (
+        "Generation does not stop at the token that the model learned to end with, or it stops at "
+        "a token that occurs inside the answers."
+    ),
+    FINETUNE_MISSING: "The export gives the scores of the base model, not those of a checkpoint.",
+    WEIGHTS_DIFFER: (
+        "The export's scores differ from those of every checkpoint by more than its precision "
+        "explains, or a classifier's classes have other names."
+    ),
+}
+
 
 @dataclass(frozen=True)
 class Mismatch:

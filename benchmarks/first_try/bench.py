@@ -51,7 +51,7 @@ class Bench:
         first: int = 1,
         update: Callable[[], Any] | None = None,
     ) -> list[float]:
-        """The loop of docs/recording.md. `update` stands in for the optimizer's step."""
+        """The loop of docs/guides/record.md. `update` stands in for the optimizer's step."""
         optimizer, losses = optimizer or adam(model), []
         with self.dumper(kit.tokenizer, model, optimizer) as dump:
             for step, batch in enumerate(data, first):

@@ -1,4 +1,3 @@
-import inspect
 import re
 from dataclasses import fields
 from pathlib import Path
@@ -9,12 +8,13 @@ from dumper import Dumper
 from dumper import format as fmt
 from tests.dumper.helpers import random_batch, tokens
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs" / "reference"
 
 
 def test_the_format_page_names_every_column_and_limit():
     page = (DOCS / "format.md").read_text(encoding="utf-8")
     names = [name for schema in fmt.SCHEMAS.values() for name in schema.names]
+    names += [*fmt.SCHEMAS, *fmt.AUDIT_OBSTACLES, *fmt.PROBE_OBSTACLES]
     names += [*fmt.ROLES, *(field.name for field in fields(fmt.Header))]
     assert [name for name in names if f"`{name}`" not in page] == []
     limits = [value for name, value in vars(fmt).items() if name.startswith("MAX_")]
@@ -27,9 +27,3 @@ def test_the_format_pages_query_runs(tmp_path, monkeypatch):
         dump.record(1, *random_batch(width=3))
     query = re.search(r"```sql\n(.*?)```", (DOCS / "format.md").read_text("utf-8"), re.S)[1]
     assert duckdb.sql(query).fetchall() == [(1, (tokens("dumps")["label_rank"] == 1).mean())]
-
-
-def test_the_recording_page_names_every_option():
-    page = (DOCS / "recording.md").read_text(encoding="utf-8")
-    names = [*inspect.signature(Dumper).parameters, *inspect.signature(Dumper.record).parameters]
-    assert [name for name in names if f"| `{name}` |" not in page] == ["self"]

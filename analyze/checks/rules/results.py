@@ -376,7 +376,7 @@ def reward_falling(evidence: Evidence) -> Detection | None:
     _LABELLED,
 )
 def group_loss_rising(evidence: Evidence) -> Detection | None:
-    """The loss of a [group](groups.md) has risen from its lowest value by more than 2%, 0.02 nats
+    """The loss of a data group has risen from its lowest value by more than 2%, 0.02 nats
     and the noise between examples. Up to 5% it is only a note. If the model is no longer trained on
     the group, it is forgetting it. A rise on training batches alone is only suspected.
     """

@@ -8,7 +8,6 @@ from click.testing import CliRunner
 import analyze
 from analyze.checks import rules
 from analyze.checks.catalog import CHECKS, CODES, FILES, SYMPTOMS
-from analyze.checks.manual import list_codes
 from analyze.cli import main
 from analyze.report.sections.findings import section
 from reports.jsontext import to_json
@@ -85,11 +84,6 @@ def test_the_catalogue_is_whole():
     for check in CHECKS:
         assert check.description
         assert all(re.search("[一-鿿]", phrase.zh) for phrase in (check.title, check.fix.loop))
-
-
-def test_the_manual_lists_the_codes_in_the_checks_own_words():
-    manual = (Path(__file__).parents[3] / "docs" / "checks.md").read_text(encoding="utf-8")
-    assert list_codes() in manual, "run make generated"
 
 
 def test_every_file_of_rules_is_run():

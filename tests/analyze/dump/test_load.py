@@ -1,4 +1,3 @@
-import re
 import shutil
 import threading
 from pathlib import Path
@@ -150,13 +149,12 @@ assert not {{"torch", "transformers", "pandas"}} & set(sys.modules)
     assert result.returncode == 0, result.stderr
 
 
-def test_the_manual_names_every_column_and_its_examples_run(folder, monkeypatch):
-    manual = (Path(__file__).parents[3] / "docs/python.md").read_text()
+def test_the_manual_names_every_column(folder):
+    docs = Path(__file__).parents[3] / "docs"
+    manual = "".join((docs / p).read_text("utf-8") for p in ("reference/files.md", "concepts.md"))
     dump = analyze.load(folder)
     found = analyze.statistics(dump)
     frames = [dump.tokens, dump.steps, dump.scalars]
     frames += [value for value in vars(found).values() if isinstance(value, pl.DataFrame)]
     names = {name for frame in frames for name in frame.collect_schema()}
     assert {name for name in names if f"`{name}`" not in manual} == set()
-    monkeypatch.chdir(folder.parent)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
