@@ -134,9 +134,10 @@ def _members(name: str, cls: type) -> Iterator[str]:
 
 
 def python() -> Iterator[str]:
-    for module in (dumper, analyze):
+    # Users start from the classes of `dumper`, and from the functions of `analyze`.
+    for module, is_later in ((dumper, str.islower), (analyze, lambda name: not name.islower())):
         yield f"## `{module.__name__}`"
-        for name in sorted(module.__all__, key=lambda n: inspect.isclass(getattr(module, n))):
+        for name in sorted(module.__all__, key=is_later):
             item = getattr(module, name)
             text = inspect.getdoc(item) or ""
             yield f"### `{module.__name__}.{name}`"

@@ -135,6 +135,18 @@ class DumperCallback(BaseCallback, TrainerCallback):
     The callback takes the model, tokenizer and optimizer from the trainer, and does not change
     training. Read the dump with `analyze report dumps`.
 
+    It keeps the loss, the learning rates and the unclipped gradient norm of every step, whatever
+    `logging_steps` is. The loss is the one that was trained on, with any label smoothing or
+    `compute_loss_func`, before it is scaled for gradient accumulation. For an evaluation before
+    training, set `eval_on_start=True`. One after `train()` is recorded at the last step, unless
+    that step had one or `load_best_model_at_end` replaced the weights.
+
+    A `ClassLabel` column gives the names of classes and of groups. Under prompt tuning, each causal
+    row gains one column of padding, which stands for the learned prompt. Whisper is recorded
+    without input ids. If the loss overwrites the logits, as Liger's `cross_entropy=True` does, a
+    seq2seq model is recorded without ranks. If a preference trainer gives no log-probabilities, its
+    answers are recorded without rewards.
+
     Args:
         path: The folder to write to, or an fsspec URL such as "s3://bucket/dumps".
         tokenizer: By default the tokenizer of the trainer or of its collator.
