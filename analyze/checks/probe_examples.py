@@ -1,5 +1,8 @@
 """A finding's example from the default probes: one probe, before and after."""
 
+import json
+from contextlib import suppress
+
 import numpy as np
 import polars as pl
 
@@ -7,8 +10,8 @@ from analyze.checks.findings import ExampleLine, FindingExample, Side
 from analyze.dump import Dump
 from analyze.dump.probes import read_probes
 
-_COLUMNS = ("prompt_ids", "label_id", "label_logprob", "generated_ids")
-_SHOWN_TOKENS = 32
+_COLUMNS = ("messages", "prompt_ids", "label_id", "label_logprob", "generated_ids")
+_SHOWN_TOKENS, _SHOWN_CHARACTERS = 32, 160
 _MARKED_DROP = 1.0  # in nats
 
 
@@ -34,7 +37,7 @@ def probe_example(
     if first is last or both.is_empty():
         return None
     row = both.sort(rise, descending=True, maintain_order=True).row(0, named=True)
-    lines = [_prompt(dump, row["prompt_ids"] or [])]
+    lines = [_prompt(dump, row["prompt_ids"] or [], row["messages"])]
     if example_id is None:
         drops = np.subtract(row["label_logprob_before"], row["label_logprob"])
         lines.append(_reference(dump, row["label_id"], drops > _MARKED_DROP))
@@ -50,9 +53,15 @@ def probe_example(
     return FindingExample("", row["example_id"], last.step, shown, (), split)
 
 
-def _prompt(dump: Dump, ids: list[int]) -> ExampleLine:
-    text = dump.source_vocabulary.decode(ids[-_SHOWN_TOKENS:]).strip()
-    return ExampleLine("prompt", (("…" * (len(ids) > _SHOWN_TOKENS) + text, False),) * bool(text))
+def _prompt(dump: Dump, ids: list[int], messages: str | None) -> ExampleLine:
+    """The end of the prompt. Of a chat, only the last message is shown, without the template."""
+    text = dump.source_vocabulary.decode(ids).strip()
+    with suppress(ValueError, RecursionError):
+        match json.loads(messages or "null"):
+            case {"conversation": [*_, {"content": str(content)}]}:
+                text = content
+    shown = "…" * (len(text) > _SHOWN_CHARACTERS) + text[-_SHOWN_CHARACTERS:]
+    return ExampleLine("prompt", ((shown, False),) if text else ())
 
 
 def _reference(dump: Dump, ids: list[int], marked: np.ndarray) -> ExampleLine:

@@ -191,6 +191,9 @@ def rows_duplicated(evidence: Evidence) -> Detection | None:
 
 def _repeated_within_epoch(evidence: Evidence, rows: pl.DataFrame) -> Detection | None:
     """An epoch has every row once before any row twice, and random sampling gives varied counts."""
+    is_part = evidence.dump.first_step > evidence.dump.attempts[0].first_step
+    if is_part and not evidence.header.settings.get(ONE_EPOCH):
+        return None  # a selection of steps may begin in the middle of an epoch
     mostly_seen = np.quantile(rows["first"].to_numpy(), 0.85)
     early = rows.filter(pl.col("second") < mostly_seen, pl.col("second") > pl.col("first"))
     if len(early) < max(8, 0.05 * len(rows)):

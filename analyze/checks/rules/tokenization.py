@@ -36,7 +36,7 @@ def tokenizer_mismatch(evidence: Evidence) -> Detection | None:
 
     The last sign is not used when training from scratch, where predictions are flat or repeat the
     input. A weak base model is often confident and wrong, so in a model with fewer than 30 million
-    parameters the labels must also be ranked as randomly as by chance.
+    parameters most examples must show it, with labels that are ranked as randomly as by chance.
     """
     known = evidence.vocabulary.known
     if known and (found := _outside_vocabulary(evidence) or _unmerged_tokens(evidence)):
@@ -160,7 +160,8 @@ def _confidently_wrong(evidence: Evidence) -> Detection | None:
     if found and evidence.header.model.get("parameters", 0) < _CAPABLE_PARAMETERS:
         ranks = targets.rank[targets.step == found.spread.first_step] / math.exp(uniform)
         # Even a weak model ranks frequent tokens high, and tokens that it never saw low.
-        if np.abs(np.quantile(ranks, _QUANTILES) - _QUANTILES).max() > _FROM_CHANCE:
+        distance = np.abs(np.quantile(ranks, _QUANTILES) - _QUANTILES).max()
+        if distance > _FROM_CHANCE or found.spread.fraction < 0.6:
             return None
     return found
 

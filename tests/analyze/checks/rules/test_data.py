@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 
+import analyze
 from dumper import Dumper
 from tests.analyze.checks.helpers import (
     BOS,
@@ -174,3 +175,12 @@ def test_a_jump_is_a_symptom_of_a_fault_that_starts_there(tmp_path):
     rows = ROWS[:784] + [[BOS, *row] for row in ROWS[784:]]
     (finding,) = run(tmp_path, rows, metrics=course(lambda step: 1 + 9 * (step >= 50), "grad_norm"))
     assert (finding.code, finding.symptoms) == ("bos-doubled", ("unexplained-change",))
+
+
+def test_a_selection_that_begins_within_an_epoch_has_no_duplicates(tmp_path):
+    rng = random.Random(0)
+    rows = [sentence(rng) for _ in range(160)]
+    epochs = iter([row for _ in range(6) for row in rng.sample(rows, len(rows))])
+    record(tmp_path, lambda *_: next(epochs), steps=60)
+    part = analyze.diagnose(analyze.load(tmp_path, steps=(25, None), cache=False))
+    assert "rows-duplicated" in part.passed
