@@ -15,6 +15,7 @@ from tests.analyze.checks.helpers import (
     SPECIAL_IDS,
     causal_batch,
     check,
+    record,
     sentence,
 )
 from tests.analyze.checks.rules.chats import assert_named
