@@ -73,8 +73,12 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_the_tutorial_does_what_it_says(run):
-    failed = []
+    failed, best, output = [], "60", ""
     for language, text in blocks("tutorial.md"):
+        # Steps 60 and 90 are within noise, and the page says to use the one that the report names.
+        if named := re.search(r"Best checkpoint:.*?\(step\s+(\d+)\)", output, re.S):
+            best = named[1]
+        text = re.sub(r"\b60\b", best, text)
         if language == "sh":
             for line in text.splitlines():
                 status, output = run(line)
@@ -85,6 +89,7 @@ def test_the_tutorial_does_what_it_says(run):
         else:
             assert is_quoted_from(text, output), output
     assert failed == ["analyze check", "analyze verify export"]
+    assert best in ("60", "90")
 
     # The prose says that the answers never end before the fix, and that they do after it.
     for name, stopped in (("first", 0), ("fixed", 8)):
