@@ -24,7 +24,7 @@ from analyze.stats.answers import Answer
 from analyze.stats.checkpoints import Checkpoints, rank_checkpoints
 from analyze.stats.groups import Groups
 from analyze.stats.logged import Log
-from analyze.stats.measurements import MIN_GAIN, MIN_ROWS, AnyTrend, ordered_splits
+from analyze.stats.measurements import MIN_ROWS, AnyTrend, ordered_splits
 from analyze.stats.probes import ProbeHistory
 from analyze.stats.scalars import ScalarSums
 from analyze.stats.scorings import DefaultProbes, score_probes
@@ -46,9 +46,9 @@ _METRICS: dict[str, MetricName] = {fmt.PREFERENCE: "margin", fmt.REWARD: "reward
 _MIN_SETBACK = 0.1  # a smaller rise in training loss is usually due to harder batches
 _MIN_SERIOUS_RISE = 0.05  # eval loss often ends a little above its lowest in a healthy run
 _MIN_ACCURACY_LOSS = 0.03  # a classifier that loses less has only become overconfident
-# A run is not learning if its loss fell by less than `MIN_GAIN`, and noise cannot hide a fall by
-# this fraction. A loss below `_SOLVED_LOSS` has no need to fall.
-_MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.025, 0.1
+# A run is not learning if its loss fell by less than the first fraction, and noise cannot hide a
+# fall by the second. A loss below `_SOLVED_LOSS` has no need to fall.
+_MAX_GAIN, _MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.01, 0.025, 0.1
 # The steps that a run needs before that is judged: once it has ended, and while it goes on.
 _MIN_STEPS, _MIN_LIVE_STEPS, _MIN_PLANNED_FRACTION = 15, 100, 0.1
 _MIN_LOGGED_STEPS = 40  # different batches need more steps than fixed rows
@@ -259,7 +259,7 @@ def _find_stall(found: Learning, logged: AnyTrend | None) -> AnyTrend | None:
     gain = start.value - end.value
     if not trend.worsened:  # a few rows can also get harder in a run that learns
         gain = abs(gain) if isinstance(end, Window) and end.examples < MIN_ROWS else gain
-    is_small = gain < MIN_GAIN * start.value and gain + 2 * error < _MAX_HIDDEN_GAIN * start.value
+    is_small = gain < _MAX_GAIN * start.value and gain + 2 * error < _MAX_HIDDEN_GAIN * start.value
     return trend if is_small else None
 
 

@@ -17,12 +17,12 @@ from analyze.stats.answers import Answer, read_answers
 from analyze.stats.logged import Log
 from analyze.stats.probes import ProbeHistory
 from analyze.stats.scorings import DefaultProbes
-from analyze.stats.trend import Measurement, MetricName, Trend, Window, loss_trend
+from analyze.stats.trend import M_co, Measurement, MetricName, Trend, Window, loss_trend
 from dumper import format as fmt
 
 AnyTrend = Trend[Measurement]
 
-MIN_GAIN = 0.01  # a smaller fall in the loss of fixed rows, as a fraction, is not learning
+_MIN_GAIN = 0.005  # a smaller fall in the loss of fixed rows, as a fraction, is not learning
 MIN_ROWS = 8  # the mean of fewer says little about the others
 _SPLIT_ORDER = {fmt.TRAIN: 0, fmt.CORPUS: 1, fmt.EVAL: 2, fmt.PROBE: 4, fmt.PROBE_TRAIN_MODE: 5}
 _MIN_PAIRS = 16  # the margin of fewer is too often negative by chance
@@ -73,7 +73,7 @@ def most_telling(trends: list[AnyTrend]) -> AnyTrend:
         is_outside = last.best.last_step < first.start.last_step
         if (is_outside and not first.improved) or last.end.last_step > first.end.last_step:
             return last
-    return first
+    return _with_small_gain(first)
 
 
 def training_trend(
@@ -99,10 +99,15 @@ def training_trend(
         if fixed.best or not near:
             return (fixed if fixed.best else batches), True
     # The rows of the first batches are the easiest right after the model was trained on them.
-    gain, error = fixed.start.nll - fixed.end.nll, fixed.error(fixed.start, fixed.end) or 0.0
-    is_clear = gain > max(MIN_GAIN * fixed.start.nll, 2 * error)
-    fixed = replace(fixed, best=None, improved=fixed.improved or is_clear)
+    fixed = _with_small_gain(replace(fixed, best=None))
     return fixed if fixed.improved else fell or fixed, False
+
+
+def _with_small_gain(trend: Trend[M_co]) -> Trend[M_co]:
+    """On the same examples, a gain can be clear although it is too small to see in batches."""
+    gain, error = trend.start.value - trend.end.value, trend.error(trend.start, trend.end)
+    is_clear = error is not None and gain > max(_MIN_GAIN * trend.start.value, 2 * error)
+    return replace(trend, improved=trend.improved or is_clear)
 
 
 def outcome_trends(dump: Dump, metric: MetricName) -> dict[str, AnyTrend]:

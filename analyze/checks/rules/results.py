@@ -126,10 +126,10 @@ def describe_group(group: Group) -> Phrase:
     (*_LABELLED, fmt.PREFERENCE),
 )
 def not_learning(evidence: Evidence) -> Detection | None:
-    """The loss on the same training rows has fallen by less than 1% since the start, and neither
-    the logged loss nor a held-out loss has clearly fallen. Without the default probes, the first
-    and the last quarter of the logged loss are compared after 40 steps, and the finding is only
-    suspected.
+    """The loss on the same training rows has fallen by less than 1% since the start, and no loss on
+    fixed or held-out rows has fallen by more than both 0.5% and its noise. Nor has the logged loss
+    clearly fallen. Without the default probes, the first and the last quarter of the logged loss
+    are compared after 40 steps, and the finding is only suspected.
 
     Not reported: during warm-up, in the first 15 steps or the first tenth of the planned steps, and
     for a model whose loss was already below 0.1. While a run goes on, it needs 100 steps after
