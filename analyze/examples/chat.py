@@ -253,6 +253,15 @@ class ChatTemplate:
         firsts = re.escape("".join({mark.strip()[0] for own in marks.values() for mark in own}))
         return re.compile(f"(?=[{firsts}])(?:{opening})", re.IGNORECASE), re.compile(ending)
 
+    def last_request(self, prompt: str) -> str | None:
+        """The user's last message in a prompt, whose start may be cut. None if it is no chat."""
+        opening, ending = self._patterns
+        if not (marks := list(opening.finditer(prompt))):
+            return None
+        start = max((mark.end() for mark in marks if mark.lastgroup == "user"), default=0)
+        ends = (pattern.search(prompt, start) for pattern in (opening, ending))
+        return prompt[start : min((end.start() for end in ends if end), default=None)]
+
     def turns(self, tokens: Sequence[int], spans: Sequence[str], start: int = 0) -> list[Turn]:
         """Split a row into turns.
 

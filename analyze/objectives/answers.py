@@ -7,6 +7,7 @@ import polars as pl
 from analyze.dump import Dump
 from analyze.dump.ragged import Ragged
 from analyze.examples.decoded import key_column
+from analyze.examples.rows import preview_rows
 from analyze.objectives.curves import IS_FLAT, SIGNED, OutcomeCurves
 from analyze.scan import Frames, Job, scan
 from dumper.format import TRAIN
@@ -171,8 +172,18 @@ def with_texts(dump: Dump, rows: pl.DataFrame) -> pl.DataFrame:
             text = pl.when(pl.col(length) > pl.col(ids).list.len()).then(text + "…").otherwise(text)
         return pl.when(pl.col(ids).is_not_null()).then(text).alias(name)
 
+    requests = _requests(dump, rows["prompt_ids"])
     return rows.with_columns(
-        decoded("prompt_ids", "source"),
+        pl.coalesce(requests, decoded("prompt_ids", "source")).alias("source"),
         decoded("answer_ids", "text", "targets"),
         decoded("rejected_ids", "rejected", "rejected_targets"),
     )
+
+
+def _requests(dump: Dump, prompts: pl.Series) -> pl.Series:
+    """The user's last message in each prompt, without the chat template. Null if it is no chat."""
+    requests: list[str | None] = [None] * len(prompts)
+    if (rows := preview_rows(dump)) and (template := rows.template) and template.own:
+        texts = dump.vocabulary.decode_rows(Ragged.of(prompts), special=True)
+        requests = [template.last_request(text) for text in texts]
+    return pl.Series(requests, dtype=pl.String).str.strip_chars()

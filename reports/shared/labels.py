@@ -54,7 +54,7 @@ WORDS = {
     "all_groups": tr("All groups"),
     "all_steps": tr("All steps"),
     "order": tr("Sort"),
-    "recorded_order": tr("Recording order"),
+    "default_order": tr("Default order"),
     "worst_first": tr("Highest loss first"),
     "best_first": tr("Lowest loss first"),
     "earlier": tr("Previous step"),

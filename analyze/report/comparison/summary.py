@@ -41,10 +41,19 @@ def verdict(runs: Sequence[Run], result: SplitComparison) -> Callout:
     """Whether a run is better than the baseline on one split, and in which metrics."""
     name, baseline = runs[result.run].name, runs[0].name
     outcomes = {difference.outcome for difference in result.differences}
+    is_same_run = runs[0].is_same_run(runs[result.run])
     level: Level = "note"
     if result.non_finite[1] > result.non_finite[0]:
         level = "warning"
         title = tr("{name} has NaN or infinite losses", name=name)
+    elif outcomes & {"better", "worse"} and not (result.paired or is_same_run):
+        # Without shared examples, the data can explain the difference as well as the model can.
+        title = tr(
+            "{name} and {baseline} cannot be ranked, because they were measured on different "
+            "examples",
+            name=name,
+            baseline=baseline,
+        )
     elif {"better", "worse"} <= outcomes:
         title = tr(
             "{name} is better than {baseline} on some metrics and worse on others",

@@ -23,7 +23,7 @@ class Explorer {
       this.publish();
     };
     const splits = [...new Set(listed.map((example) => example.split))];
-    const orders = ["recorded_order", "worst_first", "best_first"];
+    const orders = ["default_order", "worst_first", "best_first"];
     this.slider = labelled(make("input", { type: "range", min: 0 }), "step");
     this.slider.oninput = () => this.moveTo(Number(this.slider.value));
     // Not on every "input": browsers limit how often the address may change.

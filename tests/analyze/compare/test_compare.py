@@ -177,6 +177,15 @@ def test_equal_ids_of_other_texts_are_not_paired(tmp_path):
     assert "Compared on different examples" in run("compare", *paths).stdout
 
 
+def test_runs_on_different_examples_are_not_ranked(tmp_path):
+    paths = [
+        record(tmp_path / str(n), make_pairs(100, seed=n), skill=lambda step, n=n: 3 * n)
+        for n in (0, 2)
+    ]
+    said = " ".join(run("compare", *paths).stdout.split())
+    assert "cannot be ranked" in said and "Better: " in said and "is better than" not in said
+
+
 def test_different_vocabularies_compare_by_bytes_and_bleu(tmp_path):
     texts = [f"{a}{b} {b}{a}" for a in "abcd" for b in "abcd"]
     letters = ["</s>", "▁", *"abcd"]

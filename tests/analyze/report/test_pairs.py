@@ -2,12 +2,17 @@
 
 import polars as pl
 import pytest
+import torch
 
 import analyze
+from analyze.objectives.answers import last_answers
 from analyze.report.blocks.pairs import marked_texts
+from dumper import Dumper
 from reports.document import Marked, plain
 from reports.markdown import to_markdown
 from reports.text import format_number
+from tests.analyze.checks.helpers import causal_batch
+from tests.analyze.checks.rules import chats
 from tests.analyze.objectives.helpers import preferences
 from tests.analyze.report.helpers import tables
 
@@ -52,3 +57,21 @@ def test_markdown_shows_both_answers_together(tmp_path):
     preferences(tmp_path, lambda done: done, lambda done: -done)
     text = to_markdown(analyze.build_report(tmp_path)._document).text
     assert text.count("- Chosen (reward") == text.count("- Rejected (reward") > 0
+
+
+def test_a_prompt_is_shown_without_its_template(tmp_path):
+    tokenizer, rows = chats.tokenizer(), []
+    for question in ("bal den.", "fix gom. " * 200):  # only the end of a long prompt is kept
+        messages = [{"role": "user", "content": question}]
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        rows += [tokenizer.encode(f"{prompt}{answer}<|im_end|>") for answer in ("bal", "den")]
+    batch = causal_batch(rows, tokenizer.pad_token_id)
+    for labels, ids in zip(batch["labels"], rows, strict=True):
+        labels[: len(ids) - 2] = -100
+    outcomes = {"chosen": [True, False] * 2, "pair": [0, 0, 1, 1], "reward": [1.0, 0.0] * 2}
+    with Dumper(tmp_path, tokenizer, task="causal", strict=True) as dump:
+        dump.record(
+            1, batch, torch.zeros(*batch["labels"].shape, len(tokenizer)), outcomes=outcomes
+        )
+    short, long = sorted(last_answers(analyze.load(tmp_path))["source"], key=len)
+    assert short == "bal den." and ("fix gom. " * 200).strip().endswith(long)
