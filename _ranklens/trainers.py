@@ -11,6 +11,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from _ranklens import OPTIONS_VARIABLE
@@ -66,18 +67,18 @@ def _make_callback(class_name: str, first_event: str) -> Any:
     if sys.version_info < (3, 11):  # noqa: UP036  (the command may use another Python)
         raise RuntimeError(f"ranklens needs Python 3.11 or later, and {sys.executable} is older")
     callback = getattr(load("dumper"), class_name)(**_OPTIONS["recorder"])
-    start = getattr(callback, first_event)
-
-    def start_or_report(*args: Any, **kwargs: Any) -> None:
-        # transformers passes the model by name, and Lightning as the last argument.
-        with _reporting_failure(kwargs.get("model", args[-1])):
-            start(*args, **kwargs)
-            load("dumper.record_log").add(started=class_name)
-        if callback._dumper:  # the command's logs and checkpoints stay as they were
-            callback._dumper.take_metrics = lambda step: {}
-
-    setattr(callback, first_event, start_or_report)
+    # Not a closure, so that a copy of the trainer starts its own copy of the callback.
+    setattr(callback, first_event, partial(_start_or_report, callback, first_event))
     return callback
+
+
+def _start_or_report(callback: Any, event: str, *args: Any, **kwargs: Any) -> None:
+    # transformers passes the model by name, and Lightning as the last argument.
+    with _reporting_failure(kwargs.get("model", args[-1])):
+        getattr(type(callback), event)(callback, *args, **kwargs)
+        load("dumper.record_log").add(started=type(callback).__name__)
+    if callback._dumper:  # the command's logs and checkpoints stay as they were
+        callback._dumper.take_metrics = lambda step: {}
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """The warnings and exceptions of `dumper`."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+
+from dumper.format import spell_option
 
 
 class DumperWarning(UserWarning):
@@ -55,11 +57,15 @@ class CannotCapture(Exception):
 
 
 class Reporter:
-    """Warns once about each kind of problem."""
+    """Warns once about each kind of problem. `settings` are those of the run's header."""
 
-    def __init__(self, strict: bool) -> None:
-        self.strict = strict
+    def __init__(self, strict: bool, settings: Mapping[str, Any] | None = None) -> None:
+        self.strict, self._settings = strict, settings or {}
         self._reported: set[str] = set()
+
+    def option(self, argument: str) -> str:
+        """How this user sets an argument such as "probes=False", or "" if that is not possible."""
+        return spell_option(self._settings, argument)
 
     def warn(self, kind: str, message: str) -> None:
         """Issue a `DumperWarning`, unless there has been one of this kind."""

@@ -10,6 +10,7 @@ import json
 import math
 import re
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from statistics import median
 from typing import Any, Literal, Self, get_args, get_origin
@@ -451,6 +452,35 @@ class Header(_Json):
 
 # A key of `Header.settings`: how many batches `analyze score` set out to record.
 PLANNED_BATCHES = "planned_batches"
+# Another key: the framework that made the trainer from a configuration, such as "ms-swift".
+FRAMEWORK = "framework"
+# Another key, with its value, if the run was recorded by that command and not by the user's code.
+RECORDED_BY, RECORD_COMMAND = "recorded_by", "analyze record"
+_COMMAND_OPTIONS = {
+    "audit=True": "--audit",
+    "every=1": "--every 1",
+    'on_fault="warn"': "--on-fault warn",
+    "probes=False": "--no-probes",
+    "run=": "--run NAME",
+    "tokenizer=": "--tokenizer FILE",
+}
+
+
+def spell_option(settings: Mapping[str, Any], argument: str) -> str:
+    """How the user sets an argument of the recorder, such as "audit=True". Advice must use this.
+
+    Args:
+        settings: The run's `Header.settings`.
+        argument: The argument as Python code has it.
+
+    Returns:
+        The argument itself, or `analyze record` with its option, or "" if the command has none.
+    """
+    if settings.get(RECORDED_BY) != RECORD_COMMAND:
+        return argument
+    option = _COMMAND_OPTIONS.get(argument)
+    return f"{RECORD_COMMAND} {option}" if option else ""
+
 
 RUN_NAME = re.compile(r"\w[\w .+=@,-]{0,99}(?<![ .])")
 _WRITER_NAME = re.compile(r"attempt(\d{1,9})-process(\d{1,9})", re.ASCII)

@@ -196,9 +196,10 @@ class Guard:
         if len(self._failed_steps) >= _FAILED_STEPS:
             cause = f"the last {_FAILED_STEPS} steps that were due could not be recorded"
         if cause:
+            option = self._reporter.option('on_fault="warn"')
             self._fail(
                 f"Recording has stopped, so this run is no longer checked: {cause}.",
-                'Fix that and resume training, or pass on_fault="warn" to train anyway.',
+                f"Fix that and resume training, or use {option} to train anyway.",
             )
 
     def _send_run(self) -> None:

@@ -8,6 +8,11 @@ from contextlib import suppress
 VARIABLE = "RANKLENS_RECORD_LOG"
 
 
+def is_kept() -> bool:
+    """Whether this process runs under `analyze record`."""
+    return bool(os.environ.get(VARIABLE))
+
+
 def add(**entry: str) -> None:
     """Add an entry to the log. Outside `analyze record` this does nothing."""
     if path := os.environ.get(VARIABLE):

@@ -138,7 +138,7 @@ class Dumper:
         max_bytes = max_bytes and check_int("max_bytes", max_bytes, 1)
         self._schedule = Schedule(check_int("every", every, 1), max_examples)
         detector = SpikeDetector(check_int("spikes", spikes, 0))
-        self._reporter = reporter = Reporter(strict)
+        self._reporter = reporter = Reporter(strict, self._settings)
         self._objective = fmt.SUPERVISED
         self._closed = False
 
@@ -161,7 +161,8 @@ class Dumper:
         )
         self._repeated: dict[str, bool] = {}  # by split, while probes are scored after an update
         if audit and self.task in fmt.CLASS_TASKS:
-            reporter.warn("audit", "audit=True is ignored, because it is for language models only")
+            option = reporter.option("audit=True")
+            reporter.warn("audit", f"{option} is ignored, because it is for language models only")
             audit = False
         every = self._schedule.every
         self._state = TrainingState(model, optimizer, scaler, every, audit, self._writer, reporter)

@@ -7,7 +7,7 @@ import polars as pl
 
 from analyze.checks.evidence import CannotRun, Evidence
 from analyze.checks.extent import Extent
-from reports.locale import tr
+from reports.locale import Phrase, join_sentences, tr
 
 _OPTION = "audit=True"
 # An edit keeps the shapes, so the same kernels run, and logits that it cannot reach are identical.
@@ -41,7 +41,8 @@ def result(evidence: Evidence, experiment: str) -> AuditResult | None:
 def require(evidence: Evidence, *experiments: str) -> None:
     """Raise `CannotRun` unless one of the experiments ran, or none applied to the batch."""
     if evidence.experiments.is_empty():
-        raise CannotRun(tr("the run was recorded without audit=True"), _OPTION)
+        reason = tr("the run was recorded without {option}", option=evidence.option(_OPTION))
+        raise CannotRun(reason, _OPTION)
     obstacles = evidence.experiments.filter(pl.col("experiment").is_in(experiments))["obstacle"]
     if not len(obstacles) or obstacles.null_count():
         return
@@ -55,6 +56,12 @@ def require(evidence: Evidence, *experiments: str) -> None:
         "quantized": tr("a quantized layer rounds each token differently depending on the others"),
     }
     raise CannotRun(reasons.get(obstacles[0], tr("the model raised an error during the audit")))
+
+
+def suspicion(evidence: Evidence, message: Phrase) -> Phrase:
+    """A message about a suspected fault, with how the audit can confirm it."""
+    advice = tr("Use {option} to confirm this.", option=evidence.option(_OPTION))
+    return join_sentences([message, advice])
 
 
 def missing_option(evidence: Evidence) -> str:

@@ -18,6 +18,7 @@ from analyze.checks.evidence import NO_TRAINING, CannotRun, Evidence
 from analyze.checks.excerpt import excerpt
 from analyze.checks.extent import Extent
 from analyze.checks.findings import SEVERITIES, Category, CategoryState, Diagnosis, Finding, Skipped
+from analyze.checks.frameworks import framework_fix
 from analyze.checks.limits import describe_best, limits
 from analyze.checks.rule import Check, Detection, Fix, Outcome, Passed, Verified
 from analyze.dump import Dump
@@ -116,7 +117,7 @@ def diagnose(
     return replace(
         diagnosis,
         limits=tuple(limits(learning, diagnosis.skipped, problems)),
-        best_checkpoint=describe_best(learning.checkpoints),
+        best_checkpoint=describe_best(learning.checkpoints, diagnosis.findings),
     )
 
 
@@ -201,12 +202,13 @@ def _explains(cause: Detection, symptom: Detection) -> bool:
 
 
 def _finding(evidence: Evidence, check: Check, found: Detection, symptoms: list[str]) -> Finding:
+    usual_fix = Fix.of(found.fix or check.fix).worded_for(evidence.trainer)
     return Finding(
         code=check.code,
         severity=found.severity,
         title=found.title or check.title,
         message=found.message,
-        fix=Fix.of(found.fix or check.fix).worded_for(evidence.trainer),
+        fix=framework_fix(evidence.framework, check.code) or usual_fix,
         confirmed=found.confirmed,
         example=excerpt(evidence, found.row, found.marks) if found.row else found.example,
         symptoms=tuple(symptoms),

@@ -24,6 +24,7 @@ from analyze.scan import Job, scan, scan_many
 from analyze.scan.sampling import BATCH_COLUMNS, batch_index, sample
 from analyze.stats import learning
 from dumper import format as fmt
+from reports.document import Public
 from reports.locale import Phrase, tr
 
 NO_TRAINING = tr("no training step was recorded")
@@ -135,8 +136,19 @@ class Evidence(Rows):
         name = str(settings.get("trainer") or "loop")
         if name in ("loop", "Lightning"):
             return name.lower()
+        if self.framework:  # it may build on TRL, but its user does not call TRL
+            return "trainer"
         # A subclass has a name of its own, but only TRL's arguments have these.
         return "trl" if {"packing", "padding_free", "loss_type"} & set(settings) else "trainer"
+
+    @property
+    def framework(self) -> str:
+        """The framework that made the trainer, such as "ms-swift", or ""."""
+        return str(self.header.settings.get(fmt.FRAMEWORK) or "")
+
+    def option(self, argument: str) -> Public:
+        """How this run's user sets an argument of the recorder, such as "audit=True"."""
+        return Public(fmt.spell_option(self.header.settings, argument))
 
     def missing_option(self, name: str) -> str:
         """The argument `name=` if a plain loop left it out. A callback passes it by itself."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from analyze.checks.findings import Skipped
+from analyze.checks.catalog import RESULT_CODES
+from analyze.checks.findings import Finding, Skipped
 from analyze.stats.answers import AnswerStats
 from analyze.stats.checkpoints import Checkpoints
 from analyze.stats.learning import Learning
@@ -11,8 +12,8 @@ from reports.locale import Phrase, join_list, join_sentences, tr
 
 _MAX_TIES = 4
 _OBSTACLES = {
-    "off": tr("they were turned off (probes=False)"),
-    "no-model": tr("the recorder was given no transformers model (model=)"),
+    "off": tr("they were turned off"),
+    "no-model": tr("the recorder was given no transformers model"),
     "inputs": tr("the model's inputs are more than token ids"),
     "sharded": tr("the model is sharded across processes"),
     "alone": tr("the other processes could not take part"),
@@ -68,12 +69,12 @@ def limits(
     )
 
 
-def describe_best(checkpoints: Checkpoints) -> Phrase | None:
+def describe_best(checkpoints: Checkpoints, findings: Iterable[Finding]) -> Phrase | None:
     """Sentences that name the best checkpoint and those that are as good. None without a best."""
     if not (best := checkpoints.best):
         return None
     name = tr("The best checkpoint is {path} (step {step:,}).", path=best.path, step=best.step)
-    said = [name, checkpoints.reason]
+    said = [name, fault_in_best(checkpoints, findings), checkpoints.reason]
     if tied := [item for item in checkpoints.each if item.within_noise]:
         nearest = sorted(tied, key=lambda item: item.loss or 0.0)[:_MAX_TIES]
         steps = join_list(
@@ -81,3 +82,23 @@ def describe_best(checkpoints: Checkpoints) -> Phrase | None:
         )
         said.append(tr("Within noise of it: {steps}.", steps=steps))
     return join_sentences(said)
+
+
+def fault_in_best(checkpoints: Checkpoints, findings: Iterable[Finding]) -> Phrase | None:
+    """A caveat, if the best checkpoint was saved after an error had begun."""
+    # A bad result, such as forgetting, is what the choice of the best checkpoint already weighs.
+    starts = [
+        f.first_step for f in findings if f.severity == "error" and f.code not in RESULT_CODES
+    ]
+    if not starts or not checkpoints.best or checkpoints.best.step < min(starts):
+        return None
+    if checkpoints.each[0].step >= min(starts):
+        return tr(
+            "Every checkpoint, including this one, was trained with the error. Fix the error and "
+            "train again."
+        )
+    return tr(
+        "Every checkpoint from step {step:,} on, including this one, was trained with the error. "
+        "Fix the error and resume from an earlier checkpoint.",
+        step=min(starts),
+    )

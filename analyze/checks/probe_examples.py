@@ -1,6 +1,7 @@
 """A finding's example from the default probes: one probe, before and after."""
 
 import json
+from bisect import bisect_left
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +11,8 @@ from analyze.checks.findings import ExampleLine, FindingExample, Side
 from analyze.dump import Dump
 from analyze.dump.probes import read_probes
 
-_COLUMNS = ("messages", "prompt_ids", "label_id", "label_logprob", "generated_ids")
+_TARGETS = ("position", "label_id", "label_logprob")
+_COLUMNS = ("messages", "prompt_ids", "stop_ids", "generated_ids", *_TARGETS)
 _SHOWN_TOKENS, _SHOWN_CHARACTERS = 32, 160
 _MARKED_DROP = 1.0  # in nats
 
@@ -31,6 +33,8 @@ def probe_example(
         return None
     first, last = (min(scorings, key=lambda s: abs(s.step - step)) for step in steps)
     before, after = (scores.records.filter(split=split) for scores in (first, last))
+    if dump.task == "causal":
+        before, after = _only_answers(before), _only_answers(after)
     both = after.join(before, "example_id", suffix="_before", maintain_order="left")
     rise = pl.col("label_logprob_before").list.mean() - pl.col("label_logprob").list.mean()
     both = both.filter(example_id=example_id) if example_id else both.filter(rise.is_not_null())
@@ -51,6 +55,19 @@ def probe_example(
             lines.append(ExampleLine(side, ((text + "…" * (len(ids) > _SHOWN_TOKENS), False),)))
     shown = tuple(line for line in lines if line.runs)
     return FindingExample("", row["example_id"], last.step, shown, (), split)
+
+
+def _only_answers(records: pl.DataFrame) -> pl.DataFrame:
+    """Keep the targets that answer the prompt. The loss may cover the prompt and later turns."""
+    starts, lengths = [], []
+    for prompt, stops, positions, ids in records["prompt_ids", "stop_ids", *_TARGETS[:2]].rows():
+        start = bisect_left(positions or [], len(prompt or ()))
+        answer = (ids or [])[start:]
+        ends = (at + 1 for at, token in enumerate(answer) if token in (stops or ()))
+        starts.append(start)
+        lengths.append(next(ends, len(answer)))
+    start_at, length = (pl.lit(pl.Series(values, dtype=pl.Int64)) for values in (starts, lengths))
+    return records.with_columns(pl.col(_TARGETS).list.slice(start_at, length))
 
 
 def _prompt(dump: Dump, ids: list[int], messages: str | None) -> ExampleLine:

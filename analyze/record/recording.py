@@ -12,6 +12,7 @@ import _ranklens
 from analyze.errors import RanklensError
 from analyze.record import process
 from dumper import record_log
+from dumper.format import RECORD_COMMAND, RECORDED_BY
 from reports.locale import current_language, tr
 
 
@@ -37,7 +38,7 @@ def record(
         options: Options of `Dumper` that JSON can hold.
         preflight: Whether to run `analyze.preflight` before each training.
     """
-    recorder = {"path": _locate(dump), **options}
+    recorder = {"path": _locate(dump), "settings": {RECORDED_BY: RECORD_COMMAND}, **options}
     settings = {"recorder": recorder, "preflight": preflight, "lang": current_language()}
     site = str(Path(_ranklens.__file__).with_name("site"))
     with tempfile.TemporaryDirectory(prefix="ranklens-") as folder:

@@ -164,13 +164,24 @@ def _alerts(problem: Finding | None, events: Sequence[TimelineEvent]) -> list[Bl
 def _example(
     run: ReportContext, problem: Finding | None, sections: Mapping[str, SectionResult]
 ) -> Sequence[Block]:
-    """The row that shows the main problem, or else the first example that a section offers."""
+    """What shows the main problem best, or else the first example that a section offers."""
+    answers = sections["probes"].featured if "probes" in sections else ()
+    # The row that shows the cause follows in the findings.
+    if answers and run.options.text and (endless := probes.endless_answers(run)):
+        step, written = run.learning.output
+        text = tr(
+            "At step {step:,}, {count:,} of {total:,} answers did not stop by themselves.",
+            step=step,
+            count=len(endless),
+            total=len(written),
+        )
+        return [*answers[:2], Paragraph(text)]  # the heading and the table
     if problem and problem.example and problem.example.key:
         heading = Paragraph(Strong(tr("An example of the problem")))
         return [heading, Excerpt(problem.example.key, problem.example.positions)]
     offers = [part.featured for part in sections.values() if part.featured]
-    if problem and problem.example and "probes" in sections and sections["probes"].featured:
-        offers.insert(0, sections["probes"].featured)  # which shows the finding's probe
+    if problem and problem.example and answers:
+        offers.insert(0, answers)  # which shows the finding's probe
     # Without text, only the ranks of an example remain.
     return (offers[0] if run.options.text else offers[-1]) if offers else []
 

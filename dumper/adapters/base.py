@@ -55,6 +55,10 @@ class BaseCallback:
         self._columns = {option: name for option, name in columns.items() if name is not None}
         self._dumper: HookedDumper | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a trainer gets the options, but not the open run with its threads."""
+        return vars(self) | {"_dumper": None}
+
     def _start(self, model: nn.Module, found: Mapping[str, Any]) -> None:
         """Start to record `model`, with the options that were `found` in the trainer."""
         options, examples = {"probes": None, **self._options}, self._eval_examples
@@ -78,7 +82,7 @@ class HookedDumper(Dumper):
     def __init__(self, path: str | os.PathLike[str], eval_examples: int, **options: Any) -> None:
         super().__init__(path, **{"probes": False, **options})  # as a dry run needs
         # For failures around `record`. A dry run makes only these strict.
-        self.reporter = Reporter(options.get("strict", False))
+        self.reporter = Reporter(options.get("strict", False), self._settings)
         self.hooks: ForwardHooks | None = None
         self.loss_scaling = LossScaling(self.reporter)
         self._tokenizer = options.get("tokenizer")
@@ -123,7 +127,7 @@ class HookedDumper(Dumper):
             self.reporter.warn(
                 "tokenizer",
                 "no tokenizer was found, so reports will show token ids instead of text. "
-                "Pass tokenizer=",
+                f"Use {self.reporter.option('tokenizer=')}",
             )
         self.remove_hooks()
         self.hooks = ForwardHooks(self._model)
@@ -255,10 +259,12 @@ class HookedDumper(Dumper):
         self.end_updates()
         self.remove_hooks()
         if not self._has_recorded:
+            strict = self.reporter.option("strict=True")
             self.reporter.warn(
                 "empty",
                 "nothing was recorded in this run. Either no step was trained, or every batch "
-                "failed to be recorded. Pass strict=True to get the exception",
+                "failed to be recorded"
+                + (f". Use {strict} to get the exception" if strict else ""),
             )
         with self.reporter.catching("flush", "write the last steps"):
             self._flush(ended=True)

@@ -262,8 +262,8 @@ class LightningDumper(BaseCallback, *_BASES):  # type: ignore[misc]
             whole = {**given, **fed} if isinstance(given, Mapping) else fed
             if "labels" not in whole and "shift_labels" not in whole:
                 raise CannotCapture(
-                    "the batch has no 'labels'. Pass to_batch=, a function from your batch to "
-                    '{"input_ids": ..., "labels": ...}'
+                    "the batch has no 'labels'. Give the Trainer a LightningDumper with to_batch=, "
+                    'a function from your batch to {"input_ids": ..., "labels": ...}'
                 )
             return whole
 

@@ -26,7 +26,7 @@ from dumper.capture import model as models
 from dumper.capture.batch import Names
 from dumper.capture.model import is_shard, local_model
 from dumper.errors import Reporter
-from dumper.format import EVAL, GRAD_NORM, TRAIN
+from dumper.format import EVAL, FRAMEWORK, GRAD_NORM, TRAIN
 
 Method = Callable[..., Any]
 
@@ -37,6 +37,7 @@ _SETTINGS = (
     *("assistant_only_loss", "completion_only_loss"),
     *("beta", "num_generations", "max_completion_length", "temperature"),
 )
+_FRAMEWORKS = {"axolotl": "Axolotl", "llamafactory": "LLaMA-Factory", "swift": "ms-swift"}
 
 
 def _calling_trainer() -> Trainer | None:
@@ -72,8 +73,11 @@ def settings_of(trainer: Trainer) -> dict[str, Any]:
     """The training arguments that are saved in the dump."""
     args, steps = trainer.args, trainer.state.max_steps
     given = {name: getattr(args, name) for name in _SETTINGS if hasattr(args, name)}
+    packages = (kind.__module__.partition(".")[0] for kind in type(trainer).__mro__)
+    framework = next(filter(None, map(_FRAMEWORKS.get, packages)), None)
     return {
         "trainer": type(trainer).__name__,
+        **({FRAMEWORK: framework} if framework else {}),
         "max_steps": steps,
         "warmup_steps": args.get_warmup_steps(steps),
         **{name: getattr(value, "value", value) for name, value in given.items()},
@@ -187,6 +191,13 @@ class DumperCallback(BaseCallback, TrainerCallback):
         self._names: dict[str, Names] = {}
         self._norm_step = 0
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A copied WeakKeyDictionary would keep the old trainers as its keys.
+        return super().__getstate__() | {"_attached": dict(self._attached)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _attached=WeakKeyDictionary(state["_attached"]))
+
     def attach(self, trainer: Trainer) -> None:
         """Add this callback to an existing trainer.
 
@@ -266,7 +277,8 @@ class DumperCallback(BaseCallback, TrainerCallback):
         """Score the default probes if they are due."""
         if self._dumper:
             step, loader = state.global_step + 1, kwargs.get("train_dataloader")
-            self._dumper.begin_step(step, _may_stop_early(self._trainer, step, loader))
+            may_stop = control.should_training_stop or _may_stop_early(self._trainer, step, loader)
+            self._dumper.begin_step(step, may_stop)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Stop training if `on_fault="stop"` has found an error."""

@@ -286,7 +286,8 @@ class ProbeRunner:
             self._reporter.warn(
                 "default probes",
                 f"the default probes have stopped at step {self.step}: {cause}. Training and "
-                "the rest of recording continue. Pass probes=False to turn them off",
+                f"the rest of recording continue. Use {self._reporter.option('probes=False')} to "
+                "turn them off",
             )
 
     def _score_custom(self, step: int, occasion: str, record: Callable[..., None]) -> None:

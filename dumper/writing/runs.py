@@ -22,6 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch.distributed
 
+from dumper import record_log
 from dumper.format import (
     CORPUS,
     TRAIN,
@@ -31,6 +32,7 @@ from dumper.format import (
     Header,
     WriterName,
     checksum,
+    spell_option,
 )
 from dumper.writing.storage import FsspecStorage
 from dumper.writing.tables import encode_header
@@ -238,10 +240,12 @@ def _choose(
     if resumable:
         warning = (
             f"cannot tell which of the runs {', '.join(map(repr, resumable))} this job resumes, "
-            f"so it is recorded as a new run, {fresh!r}. Pass run= to choose one"
+            f"so it is recorded as a new run, {fresh!r}. "
+            f"Use {spell_option(header.settings, 'run=')} to choose one"
         )
         return WriterFolder(fresh, writer, warning)
-    if not family or fresh == name:
+    # `analyze record` names each new run itself, and a job at its first step has nothing to resume.
+    if not family or fresh == name or (record_log.is_kept() and header.first_step <= 1):
         return WriterFolder(fresh, writer)
     warning = (
         f"this job does not resume the run {next(iter(family))!r}, so it is recorded as a new run, "

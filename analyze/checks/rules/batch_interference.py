@@ -108,14 +108,15 @@ def _unmasked_packing(evidence: Evidence) -> Detection | None:
     if evidence.header.model.get("attention") not in ("sdpa", "eager", "flex_attention"):
         return None
     cached = evidence.header.model.get("cache")
+    message = tr(
+        "Packed rows are passed with an ordinary attention_mask or with use_cache=True. "
+        "transformers then builds no mask from position_ids, so each example attends to the "
+        "examples before it."
+    )
     return in_rows(
         [row for row in evidence.all_rows if row.offset and row.length],
         lambda row: {"text": [row.start]} if cached or (row.mask and any(row.mask)) else None,
-        tr(
-            "Packed rows are passed with an ordinary attention_mask or with use_cache=True. "
-            "transformers then builds no mask from position_ids, so each example attends to the "
-            "examples before it. Use audit=True to confirm this."
-        ),
+        audit.suspicion(evidence, message),
         confirmed=False,
     )
 
@@ -180,15 +181,18 @@ def _unmasked_padding(evidence: Evidence) -> Detection | None:
     suspect = partial(in_rows, evidence.rows, confirmed=False, floor=0.05)
     message = tr(
         "The rows are padded, but the recorded batches have no attention_mask, so the model "
-        "attends to the padding. Use audit=True to confirm this."
+        "attends to the padding."
     )
     # A causal model cannot attend to padding on the right.
     both_sides = evidence.task != "causal"
-    found = suspect(lambda row: None if row.mask else padding(row, both_sides), message)
+    found = suspect(
+        lambda row: None if row.mask else padding(row, both_sides),
+        audit.suspicion(evidence, message),
+    )
     if found or not model.get("position_table"):
         return found
     message = tr(
         "The rows are padded on the left and have no position_ids, so the padding shifts the "
-        "position embedding of every token. Use audit=True to confirm this."
+        "position embedding of every token."
     )
-    return suspect(lambda row: padding(row, False), message)
+    return suspect(lambda row: padding(row, False), audit.suspicion(evidence, message))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
 from analyze.dump import Dump
+from dumper.format import RECORD_COMMAND, RECORDED_BY, spell_option
 from reports.document import Public
 from reports.locale import Phrase, join_list, tr, trc
 
@@ -38,12 +39,24 @@ TASKS = {
 }
 
 
-def recorder_name(dump: Dump) -> Public:
-    """Return the class that the user created to record this dump, for use in advice."""
-    trainer = dump.header.settings.get("trainer")
-    if not trainer:
-        return Public("Dumper")
-    return Public("LightningDumper" if trainer == "Lightning" else "DumperCallback")
+def how_to_record(dump: Dump, *arguments: str) -> Phrase | None:
+    """Return advice such as "pass audit=True to Dumper", in the terms of this run's user.
+
+    Args:
+        dump: The run.
+        *arguments: Arguments of the recorder. If the user can set none of them, None is returned.
+    """
+    settings = dump.header.settings
+    spelled = [option for argument in arguments if (option := spell_option(settings, argument))]
+    if not spelled:
+        return None
+    options = join_list(map(Public, spelled))
+    if settings.get(RECORDED_BY) == RECORD_COMMAND:
+        return tr("record with {options}", options=options)
+    recorder = "Dumper"
+    if trainer := settings.get("trainer"):
+        recorder = "LightningDumper" if trainer == "Lightning" else "DumperCallback"
+    return tr("pass {options} to {recorder}", options=options, recorder=Public(recorder))
 
 
 def steps(first: int, last: int) -> Phrase:

@@ -14,7 +14,7 @@ _NAMES = """
     recorder task shift every top_k ignore_index logit_width started attempts processes format
     world_size last step highest learning rate versions ranklens torch
     model class parameters trainable_parameters dtype tokenizer source_tokenizer scheme max_length
-    assistant_only_loss completion_only_loss
+    assistant_only_loss completion_only_loss framework recorded_by
     settings trainer max_steps warmup_steps per_device_train_batch_size gradient_accumulation_steps
     learning_rate lr_scheduler_type weight_decay max_grad_norm label_smoothing_factor bf16 fp16
     seed packing padding_free precision chat mask_every copies terms rows batch_tokens rows_too_long
@@ -29,6 +29,7 @@ _KNOWN = frozenset(_NAMES.split())
 _WORDS = re.compile(
     r"seq2seq|causal|masked|b?float\d+|byte-level|sentencepiece|wordpiece|suffix|words|characters"
     r"|linear|cosine(_with_restarts|_with_min_lr)?|polynomial|constant(_with_warmup)?|inverse_sqrt"
+    r"|analyze record|Axolotl|LLaMA-Factory|ms-swift"
     r"|\d+\.\d+\.\d+((a|b|rc|\.dev)\d+)?(\+(cpu|cu\d+))?"  # a version
 )
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from analyze.checks.limits import fault_in_best
 from analyze.report.blocks import labels
 from analyze.report.section import ReportContext, SectionResult
 from analyze.report.sections.findings import leak_warning
@@ -60,10 +61,13 @@ def recommendation(run: ReportContext, linked: bool = False) -> Paragraph:
         path = Code(best.path), tr(" ({step}).", step=step)
         spans += path if run.options.text else [tr("{title}.", title=step)]
         spans.append(Public(" "))
-        said += [_ties(found)] if any(item.within_noise for item in found.each) else []
+        if fault := fault_in_best(found, run.diagnosis.findings):
+            spans += [Strong(fault), Public(" ")]
+        elif any(item.within_noise for item in found.each):
+            said.append(_ties(found))
     else:
         said.insert(0, tr("none chosen."))
-    if not found.each and labels.recorder_name(run.dump) == "Dumper":
+    if not found.each and not run.dump.header.settings.get("trainer"):
         said.append(tr("To record one, call dump.checkpoint(step, path) after saving it."))
     spans.append(join_sentences(said))
     if linked and found.each:

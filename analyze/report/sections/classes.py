@@ -31,10 +31,8 @@ def section(run: ReportContext) -> SectionResult | None:
     blocks = _blocks(dump, first)
     blocks += [Details(tr("The “{split}” split", split=o.split), _blocks(dump, o)) for o in others]
     if not dump.vocabulary.known:
-        advice = tr(
-            "Classes are shown as numbers. To see their names, pass classes= to {recorder}.",
-            recorder=labels.recorder_name(dump),
-        )
+        how = labels.how_to_record(dump, "classes=") or tr("set id2label in the model’s config")
+        advice = tr("Classes are shown as numbers. To see their names, {how}.", how=how)
         blocks.append(Paragraph(advice, muted=True))
     data = {confusion.split: _data(dump, confusion) for confusion in found}
     next_step = _next_step(dump, first)

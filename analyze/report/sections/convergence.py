@@ -85,13 +85,10 @@ def _caveats(run: ReportContext) -> Phrase:
         notes.append(tr("In train mode, any dropout makes the model look worse than it is."))
     if run.split == fmt.TRAIN:
         notes.append(tr("Every step has a different batch, which makes the curves noisy."))
-    if run.split == fmt.TRAIN and fmt.PROBE not in run.splits and not run.learning.probes.scorings:
-        notes.append(
-            tr(
-                "To follow the same examples in eval mode, pass probes= to {recorder}.",
-                recorder=labels.recorder_name(run.dump),
-            )
-        )
+    has_probes = fmt.PROBE in run.splits or run.learning.probes.scorings
+    how = labels.how_to_record(run.dump, "probes=")
+    if run.split == fmt.TRAIN and how and not has_probes:
+        notes.append(tr("To follow the same examples in eval mode, {how}.", how=how))
     return join_sentences(notes)
 
 

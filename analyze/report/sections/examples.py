@@ -104,10 +104,8 @@ def section(run: ReportContext) -> SectionResult:
     featured = _featured(run, records)
     blocks: list[Block] = [Explorer(featured)]
     if not run.dump.vocabulary.known:
-        ids = tr(
-            "Tokens are shown as ids. To see text, pass tokenizer= to {recorder}.",
-            recorder=labels.recorder_name(run.dump),
-        )
+        how = labels.how_to_record(run.dump, "tokenizer=")
+        ids = tr("Tokens are shown as ids. To see text, {how}.", how=how)
         blocks.insert(0, Paragraph(private(ids)))
     note = (
         trn(

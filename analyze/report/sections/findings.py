@@ -11,7 +11,7 @@ from analyze.report.blocks import labels
 from analyze.report.section import ReportContext, ReportOptions, SectionResult, TimelineEvent
 from analyze.scan import Job
 from analyze.scan.sampling import SAMPLE_TARGETS
-from dumper.format import CORPUS, TRAIN
+from dumper.format import CORPUS, TRAIN, spell_option
 from reports.document import (
     Block,
     Bullets,
@@ -61,7 +61,7 @@ def section(run: ReportContext) -> SectionResult:
     blocks = blocks or [Paragraph(verdict(diagnosis))]
     checked: list[Block] = [categories(diagnosis)]
     if not_run := count_not_run(diagnosis):
-        checked.append(Details(not_run, [list_not_run(diagnosis)]))
+        checked.append(Details(not_run, [list_not_run(run.dump, diagnosis)]))
     checked += [*_how_to_check_more(run.dump, diagnosis), _coverage(diagnosis)]
     if run.dump.groups:
         whole = tr("The checks read whole batches, so they cover all groups.")
@@ -121,7 +121,7 @@ def closing_blocks(dump: Dump, diagnosis: Diagnosis, verbose: bool = False) -> l
     if not_run := count_not_run(diagnosis):
         hint = None if verbose else tr("--verbose lists them.")
         blocks.append(Paragraph(join_sentences([not_run, hint])))
-        blocks += [list_not_run(diagnosis)] * verbose
+        blocks += [list_not_run(dump, diagnosis)] * verbose
     blocks += _how_to_check_more(dump, diagnosis)
     blocks.append(_coverage(diagnosis))
     blocks += [Paragraph(text) for text in (*diagnosis.limits, diagnosis.best_checkpoint) if text]
@@ -199,24 +199,23 @@ def count_not_run(diagnosis: Diagnosis) -> Phrase | None:
     return trn("{n} check could not run.", "{n} checks could not run.", count) if count else None
 
 
-def list_not_run(diagnosis: Diagnosis) -> Bullets:
+def list_not_run(dump: Dump, diagnosis: Diagnosis) -> Bullets:
     """The checks that could not run. Those with the same reason share a line."""
     by_reason: dict[Phrase, list[str]] = {}
     for item in diagnosis.not_run:
-        reason = item.reason
-        if item.option not in reason.en:
-            reason = tr("{reason} (needs {option})", reason=reason, option=Public(item.option))
+        reason, option = item.reason, spell_option(dump.header.settings, item.option)
+        if option not in reason.en:
+            reason = tr("{reason} (needs {option})", reason=reason, option=Public(option))
         by_reason.setdefault(reason, []).append(item.code)
     return Bullets([(*_codes(codes), tr(": "), why) for why, codes in by_reason.items()])
 
 
 def _how_to_check_more(dump: Dump, diagnosis: Diagnosis) -> list[Block]:
     options = dict.fromkeys(o for c in diagnosis.promises if c.applies for o in c.options)
-    if not options or diagnosis.split == CORPUS:  # `analyze score` does not take these arguments
+    how = labels.how_to_record(dump, *options)
+    if not how or diagnosis.split == CORPUS:  # `analyze score` does not take these arguments
         return []
-    names, recorder = join_list(map(Public, options)), labels.recorder_name(dump)
-    text = tr("To check more, pass {options} to {recorder}.", options=names, recorder=recorder)
-    return [Paragraph(text)]
+    return [Paragraph(tr("To check more, {how}.", how=how))]
 
 
 def callout(finding: Finding, split: str = TRAIN) -> Callout:
@@ -275,10 +274,11 @@ def _example(example: FindingExample, has_steps: bool) -> list[Block]:
         )
         for line in example.lines
     ]
-    return [
-        Paragraph(link, muted=True),
-        Bullets(lines),
-    ]
+    blocks: list[Block] = [Paragraph(link, muted=True), Bullets(lines)]
+    if not example.key and any(marked for line in example.lines for _, marked in line.runs):
+        why = tr("The marked tokens of the reference have become much less likely in training.")
+        blocks.append(Paragraph(why, muted=True))
+    return blocks
 
 
 def _coverage(diagnosis: Diagnosis) -> Paragraph:

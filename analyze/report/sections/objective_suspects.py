@@ -101,9 +101,8 @@ def blocks(found: ObjectiveSuspects, listed: pl.DataFrame) -> list[Block]:
     made.append(Paragraph(_count(found)))
     if dump.task in fmt.CLASS_TASKS and dump.header.every > 1:
         advice = tr(
-            "Only the examples of recorded steps were checked. To check all, pass every=1 to "
-            "{recorder}.",
-            recorder=labels.recorder_name(dump),
+            "Only the examples of recorded steps were checked. To check all, {how}.",
+            how=labels.how_to_record(dump, "every=1"),
         )
         made.append(Paragraph(advice))
     if listed.height:

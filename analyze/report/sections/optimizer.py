@@ -5,7 +5,6 @@ from typing import Any
 
 import polars as pl
 
-from analyze.report.blocks import labels
 from analyze.report.blocks.charts import events
 from analyze.report.blocks.settings import setting_name, setting_value
 from analyze.report.section import ReportContext, SectionResult, TimelineEvent
@@ -49,7 +48,7 @@ def section(run: ReportContext) -> SectionResult | None:
         blocks.append(Paragraph(summary))
     blocks += _charts(run, named)
     # The callbacks find the optimizer by themselves.
-    in_own_loop = labels.recorder_name(run.dump) == "Dumper"
+    in_own_loop = not run.dump.header.settings.get("trainer")
     if in_own_loop and fmt.LEARNING_RATE not in named and run.split == fmt.TRAIN:
         hint = tr("To see the learning rate and the gradient norm here, pass optimizer= to Dumper.")
         blocks.append(Paragraph(hint, muted=True))

@@ -14,6 +14,7 @@ from analyze.report.blocks.charts import bleu_chart, events, line
 from analyze.report.section import PROBE_SPLIT_NAMES, ReportContext, ReportOptions, SectionResult
 from analyze.report.sections.findings import leak_warning, main_problem
 from analyze.scan import Job, scan
+from analyze.stats.answers import Answer
 from analyze.stats.probes import MAX_PROBES, ProbeHistory, late_metrics, rank_history
 from analyze.text.bleu import bleu_counts, bleu_from_counts
 from dumper import format as fmt
@@ -43,6 +44,7 @@ _MAX_TARGETS, _MAX_STEPS = 5_000, 24  # of the probes that the page holds with t
 _HISTORY_STEPS = 60
 _TABLE_STEPS, _TABLE_TOKENS = 6, 60
 _MIN_BLEU_ANSWERS, _POOR_BLEU = 4, 10.0
+_ABOUT_STOPPING = ("eos-masked", "eos-missing", "stop-token-mismatch")
 
 
 def jobs(dump: Dump, options: ReportOptions) -> list[Job]:
@@ -94,9 +96,17 @@ def poor_bleu(run: ReportContext) -> Phrase | None:
     )
 
 
+def endless_answers(run: ReportContext) -> list[Answer]:
+    """The last answers that did not stop, if the main problem is one that has this effect."""
+    problem = main_problem(run.diagnosis)
+    if not problem or problem.code not in _ABOUT_STOPPING:
+        return []
+    return [answer for answer in run.learning.output[1] if not answer.stopped]
+
+
 def _probe_of_problem(run: ReportContext) -> ProbeId | None:
     """The probe that shows the main problem, or else one of the model's poor answers."""
-    problem, poor = main_problem(run.diagnosis), run.learning.poor_answers
+    problem, poor = main_problem(run.diagnosis), endless_answers(run) or run.learning.poor_answers
     for item in (problem and problem.example, *poor[:1]):
         if item and item.split:
             return PROBE_SPLIT_NAMES.get(item.split, item.split), item.example_id

@@ -54,7 +54,7 @@ def train(name, kind=tf.Trainer, learns_to_stop=True, **parts):
         model(), arguments, collate, rows(learns_to_stop), processing_class=tokenizer(), **parts
     )
     trainer.train()
-    return trainer.model
+    return copy.deepcopy(trainer).model
 
 
 class Module(lightning.LightningModule):

@@ -39,7 +39,9 @@ def test_each_trainer_is_a_run(folder, done):
     assert [dump.header.settings["trainer"] for dump in dumps] == ["SavesWholeModel", "Lightning"]
     assert [(dump.last_step, dump.header.top_k, dump.ended) for dump in dumps] == [(3, 3, True)] * 2
     assert len(dumps[0].runs) == 2
+    assert {dump.header.settings["recorded_by"] for dump in dumps} == {"analyze record"}
     assert done.stderr.count("Recorded run-") == 2
+    assert "does not resume" not in done.stderr
     assert "analyze report 'my dumps' --run run-002" in done.stderr
 
 

@@ -1,5 +1,6 @@
 """DumperCallback records what Trainer trains on, and changes nothing."""
 
+import copy
 import warnings
 
 import peft
@@ -10,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 import analyze
 from dumper import DumperCallback, DumperWarning
+from dumper.adapters.trainer import settings_of
 from tests.dumper.adapters import helpers as h
 
 
@@ -197,3 +199,29 @@ def test_a_resumed_run_counts_each_step_once(tmp_path, dump):
     assert h.scalars(dump, "loss") == pytest.approx(h.logged(first))
     assert files < set(dump.rglob("*.parquet"))
     h.assert_same_weights(first.model, second.model)
+
+
+def test_a_trainer_can_be_copied_after_training_and_the_copy_records(tmp_path, dump):
+    trainer = h.trainer(tmp_path, [DumperCallback(dump, probes=False)])
+    trainer.train()
+    twin = copy.deepcopy(trainer)
+    with pytest.warns(DumperWarning, match="new run, 'run-002'") as said:
+        twin.train()
+    assert sum(item.category is DumperWarning for item in said) == 1
+    assert h.records(dump).height == 12
+    assert analyze.load(dump).run == "run-002"
+
+
+def test_a_step_that_is_announced_as_the_last_is_recorded(tmp_path, dump):
+    class Stops(tf.TrainerCallback):
+        def on_step_begin(self, args, state, control, **kwargs):
+            control.should_training_stop = state.global_step == 2
+
+    h.trainer(tmp_path, [Stops(), DumperCallback(dump, probes=False)], max_steps=9).train()
+    assert set(h.records(dump)["step"]) == {1, 2, 3}
+
+
+def test_the_framework_that_made_the_trainer_is_recorded(tmp_path):
+    own = type("Seq2SeqTrainer", (tf.Trainer,), {"__module__": "swift.trainers"})
+    assert settings_of(h.trainer(tmp_path, [], kind=own))["framework"] == "ms-swift"
+    assert "framework" not in settings_of(h.trainer(tmp_path, []))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import analyze
-from dumper import Dumper, DumperWarning
+from dumper import Dumper, DumperWarning, record_log
 from tests.dumper.helpers import random_batch, table, tokens
 
 
@@ -37,6 +37,15 @@ def test_another_run_begins_beside_the_first(steps, options, tmp_path):
         train(tmp_path, steps, seed=1, **options)
     assert set(tokens(tmp_path)["example_id"]) == {"1"}
     assert set(tokens(tmp_path, run="run-001")["example_id"]) == {"0"}
+
+
+def test_analyze_record_warns_only_of_a_resume_that_found_no_run(tmp_path, monkeypatch):
+    monkeypatch.setenv(record_log.VARIABLE, str(tmp_path / "log"))
+    with warnings.catch_warnings(action="error"):
+        for _ in range(2):
+            train(tmp_path / "dumps", [1, 2])
+    with pytest.warns(DumperWarning, match="new run, 'run-003'"):
+        train(tmp_path / "dumps", [3], task="masked")
 
 
 def test_a_name_is_not_shared_with_another_model(tmp_path):
