@@ -1,1 +1,1 @@
-"""Twenty public reports of silent training faults that the checks were not written for."""
+"""The first-try rate: public reports of a bad fine-tune, each reproduced with a healthy twin."""
