@@ -64,6 +64,7 @@ def pretrain(tokenizer: PreTrainedTokenizerFast, sentences: list[str]) -> LlamaF
     return model
 
 
+torch.set_num_threads(1)  # with a model this small, more threads only wait for each other
 set_seed(0)
 times = [
     (f"{hour}:{minute:02}", in_words(hour, minute))

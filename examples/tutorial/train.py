@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import torch
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -11,6 +12,7 @@ from transformers import (
     TrainingArguments,
 )
 
+torch.set_num_threads(1)  # with a model this small, more threads only wait for each other
 model = AutoModelForCausalLM.from_pretrained("base")
 tokenizer = AutoTokenizer.from_pretrained("base")
 tokenizer.pad_token = tokenizer.eos_token
