@@ -10,7 +10,7 @@ import polars as pl
 from analyze.synonyms.abbreviations import abbreviates, is_short_form, unused_words
 from analyze.synonyms.names import Name, Sentence, Span, Word
 from analyze.text import chinese
-from analyze.text.terms import TermIndex, is_field_word
+from analyze.text.terms import TermIndex
 
 Kind = Literal["abbreviation", "alias", "gloss"]
 
@@ -62,9 +62,7 @@ def find_definitions(index: TermIndex) -> Iterator[Definition]:
     repeated = index.terms.filter(pl.col("whole") & (pl.col("count") > 1) | pl.col("listed"))
     known = index.occurrences.filter(in_marked).join(repeated, on="term", how="semi")
     spans = known["line", "start", "end"].rows_by_key("line")
-    words = index.words.filter(in_marked)
-    keys = words.filter("field")["key"].unique()
-    rare = pl.col("key").is_in([key for key in keys if is_field_word(key, index.language)])
+    words, rare = index.words.filter(in_marked), pl.col("key").is_in(list(index.rare_words()))
     words = words.with_columns(rare=rare).select("line", *Word._fields)
     for line, own in words.rows_by_key("line").items():
         text = _folded(index.texts[line])

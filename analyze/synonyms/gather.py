@@ -18,6 +18,7 @@ from analyze.text.language import UNKNOWN, Language
 from analyze.text.terms import TermIndex, term_key
 
 _PHRASES_PER_INITIALS = 3
+_PIECE = 3  # letters
 
 
 def keys_of(term: str, language: Language) -> tuple[str, str]:
@@ -93,6 +94,13 @@ class Candidates:
             or contrasts.conflicts(key, other, self.language)
         )
 
+    def _may_be_neighbours(self, key: str, other: str) -> bool:
+        """An encoder puts rare words close if they only begin alike: "neoplasm", "neoantigen"."""
+        if not self._may_pair(key, other) or contrasts.differ_in_kind(key, other, self.language):
+            return False
+        begin_alike = key[:_PIECE] == other[:_PIECE] and key[-_PIECE:] != other[-_PIECE:]
+        return not (begin_alike and (key + other).isascii() and " " not in key + other)
+
     def _add_definitions(self) -> dict[str, str]:
         """Returns the key of the long form of each abbreviation that has a clear one."""
         meanings: dict[str, Counter[str]] = defaultdict(Counter)
@@ -123,15 +131,15 @@ class Candidates:
 
     def _add_initials(self) -> None:
         """Pair each abbreviation with the commonest field phrases that have its initials."""
-        field_words = set(self.index.words.filter("field")["key"])
+        rare = self.index.rare_words()
         phrases: dict[str, list[str]] = defaultdict(list)
         for key, term in self.terms.items():
             words = [word for word in key.split() if word != "of"]
-            is_term = term.whole and term.uses > 1 and not field_words.isdisjoint(words)
+            is_term = term.whole and term.uses > 1 and not rare.isdisjoint(words)
             if is_term and len(words) > 1 and not any(map(is_short_form, words)):
                 phrases["".join(word[0] for word in words).upper()].append(key)
         for short in sorted(phrases.keys() & self.terms.keys()):
-            for long in phrases[short][: 1 if short in self.long_forms else _PHRASES_PER_INITIALS]:
+            for long in phrases[short][:_PHRASES_PER_INITIALS]:
                 if is_short_form(short) and (evidence := self._evidence(short, long)):
                     evidence.initials = not evidence.definitions
 
@@ -142,7 +150,7 @@ class Candidates:
         )["key"]
         keys = [key for key in searched if self._focus is None or key in self._focus]
         suggested = set(self.pairs)
-        for pair in vectors.neighbours(keys, self._may_pair):
+        for pair in vectors.neighbours(keys, self._may_be_neighbours):
             self._evidence(*pair)
         vectors.add({key: self.terms[key].text for pair in self.pairs for key in pair})
         # Siblings share their head, which makes their vectors close: "lung cancer", "skin cancer".

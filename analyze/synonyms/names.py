@@ -16,7 +16,6 @@ _AROUND_A_NAME = re.compile(
     rf"(?:\s*(?:the|an?|simply|just)\s)*[\s{_QUOTES}]*(.*?)[\s{_QUOTES}等]*", re.DOTALL
 )
 _ARTICLES = ("the", "a", "an")
-_NOT_IN_A_NAME = ("called", "named", "termed", "including", "involving")
 # A phrase after one of these may be only the end of the name: "fluid in the lungs (edema)".
 _CONTINUING = ("in", "on", "to", "from", "for", "at", "of", "and", "or", *"的和与及或之")
 _POINTING = ("this", "these", "that", "those", "such", "该", "此", "这种", "这些", "本")
@@ -190,7 +189,7 @@ class Sentence:
         word = words[at]
         if word.word in _ARTICLES:
             return at > 0 and words[at - 1].role == "link"
-        if word.role in ("function", "verb") or word.word in _NOT_IN_A_NAME:
+        if word.role in ("function", "verb"):
             return False
         return not self._is_chinese_verb(words, at)
 

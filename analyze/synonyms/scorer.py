@@ -90,6 +90,9 @@ def _is_ruled_out(evidence: Evidence, language: Language) -> bool:
     # Close vectors alone do not outweigh a writer or a translator who tells the two apart.
     if evidence.listed_together or evidence.translated_apart:
         return True
+    # The vectors of any two names are close: "Bell's palsy", "Erb's palsy".
+    if all(contrasts.has_name(term.text, language) for term in (evidence.a, evidence.b)):
+        return True
     # Everyday words and siblings ("lung cancer", "skin cancer") are all fairly close.
     is_field = evidence.a.field or evidence.b.field
     cosines = evidence.part_similarity, None if is_field else evidence.similarity
@@ -119,7 +122,9 @@ def _strengths(evidence: Evidence) -> dict[str, float]:
 def _discount(evidence: Evidence, language: Language) -> float:
     """The factor by which the evidence against a pair lowers its score."""
     if _is_stated(evidence):
-        return 1.0
+        # In a parallel corpus, a name that was cut out rightly mostly shares a translation too.
+        is_exact = any(own.exact for own in evidence.definitions)
+        return 1.0 if is_exact or evidence.translation or not evidence.has_translations else 0.4
     a, b, similarity = evidence.a, evidence.b, _similarity(evidence)
     unmatched = not (evidence.definitions or evidence.top_k)
     factors = (

@@ -32,6 +32,7 @@ _WORD = re.compile(r"[\u3400-\u9fff]+|[^\W_\u3400-\u9fff]+")
 _CHINESE_SPACE = r" ?([\u3400-\u9fff]) ?"
 # These bind to the next word as a hyphen does: 非小细胞肺癌 is no occurrence of 小细胞肺癌.
 _CHINESE_PREFIXES = ("非", "无", "無", "左", "右")
+_INTRODUCING = ("called", "named", "termed", "including", "involving")  # they precede a term
 _LINKS = ("of", "de", "di")  # the function words that a term may contain: "loss of smell"
 
 
@@ -58,6 +59,11 @@ class TermIndex:
     words: pl.DataFrame
     terms: pl.DataFrame
     occurrences: pl.DataFrame
+
+    def rare_words(self) -> set[str]:
+        """The keys of the words that are rare in everyday language, however frequent here."""
+        keys = self.words.filter("field")["key"].unique()
+        return {key for key in keys if is_field_word(key, self.language)}
 
     def field_spans(self) -> pl.DataFrame:
         """The `line`, `start` and `end` of each listed term, field's word and fixed phrase."""
@@ -222,6 +228,8 @@ def _role(word: str, language: Language) -> str:
     """
     if is_abbreviation(word):
         return "noun"
+    if word in _INTRODUCING:
+        return "verb"
     if word in _CHINESE_PREFIXES:
         return "modifier"
     if language.is_function_word(word) or chinese.is_particle(word):
