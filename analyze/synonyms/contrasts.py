@@ -86,7 +86,8 @@ def are_forms(key: str, other: str, language: Language) -> bool:
 def differ_in_kind(key: str, other: str, language: Language) -> bool:
     """Whether two terms cannot stand in one place: "lung" and "pulmonary", 生存期 and 生存率."""
     if _has_chinese(key) or _has_chinese(other):
-        return key[-1] != other[-1] and bool({key[-1], other[-1]} & _CHINESE_SUFFIXES)
+        has_suffix = key[-1] != other[-1] and bool({key[-1], other[-1]} & _CHINESE_SUFFIXES)
+        return has_suffix or (key[0] != other[0] and _is_clause(key) != _is_clause(other))
     # The dictionary lacks a field's words, but "prognosis" and "prognostic" share their root.
     ours, theirs = (part.lower().split() for part in differing_parts(key, other))
     heads = key.split()[-1].lower(), other.split()[-1].lower()
@@ -101,6 +102,14 @@ def differ_in_kind(key: str, other: str, language: Language) -> bool:
 def has_name(text: str, language: Language) -> bool:
     """Whether a capital marks a word of `text` as a name. Translators change names freely."""
     return not language.capitalises_nouns and bool(re.search(r"\b[A-Z][a-z]", text))
+
+
+def _is_clause(key: str) -> bool:
+    """Whether a Chinese phrase is a verb and its object, as 感到胸痛 is."""
+    words = chinese.cut(key)
+    # One character that can be a verb is mostly a part of a noun: 咽 in 咽痛.
+    opens_with_verb = len(words[0]) > 1 and chinese.part_of_speech(words[0]) == "v"
+    return len(words) > 1 and (opens_with_verb or "于" in key)
 
 
 def _shared_length(text: str, other: str) -> int:

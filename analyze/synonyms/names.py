@@ -19,8 +19,11 @@ _ARTICLES = ("the", "a", "an")
 # A phrase after one of these may be only the end of the name: "fluid in the lungs (edema)".
 _CONTINUING = ("in", "on", "to", "from", "for", "at", "of", "and", "or", *"的和与及或之")
 _POINTING = ("this", "these", "that", "those", "such", "该", "此", "这种", "这些", "本")
-# "type I" and "the severe form" name something only within their own sentence.
-_ELLIPTICAL = re.compile(r"^(?:type|form|stage|class|grade)\b|\b(?:type|form)s?$", re.IGNORECASE)
+# "type I" and "the severe form" name something only in their own sentence. A lone letter before a
+# name is a footnote's mark.
+_ELLIPTICAL = re.compile(
+    r"^(?:type|form|stage|class|grade|(?-i:[a-z]) )\b|\b(?:type|form)s?$", re.IGNORECASE
+)
 _CHINESE_NAME = re.compile(r"(?!例?如|包括|参?见|即)(?:(?![的是在了将被把这该其])[\w·\- ]){2,16}")
 
 
@@ -119,7 +122,9 @@ class Sentence:
             words = self.within(clause)
             inner_verbs = any(self._is_chinese_verb(words, n) for n in range(1, len(words) - 1))
             if not inner_verbs and all(len(w.word) == 1 or w.is_content for w in words):
-                return Name(clause, all(word.is_content for word in words[:1] + words[-1:]))
+                # Two names that are joined by "and" are no one name.
+                is_one = not re.search("[和与及或]", self[clause])
+                return Name(clause, is_one and all(w.is_content for w in words[:1] + words[-1:]))
         return self.name_before(end)
 
     def name_before(self, end: int) -> Name | None:
