@@ -30,6 +30,8 @@ _KEPT_TOLERANCE = 0.12
 _ERRORS = 3.0  # standard errors that chance does not explain
 # Two runs of one float32 model differ by this much on other hardware.
 _NO_CHANGE = 1e-4
+# With these causes, the nearest checkpoint is near only by accident.
+_AGAINST_FINAL = ("base-model", "scaled-up", "scaled-down", "added-tokens")
 _SHOWN_TOKENS, _CONTEXT_TOKENS = 5, 8
 
 
@@ -134,7 +136,7 @@ class _Judge:
         nearest, alike = self._nearest()
         reference = distances[nearest]
         mismatch = self._mismatch(reference, distances[self.recording.base])
-        if mismatch and mismatch.cause in ("base-model", "scaled-up", "scaled-down"):
+        if mismatch and mismatch.cause in _AGAINST_FINAL:
             reference = distances[self.checkpoints[-1]]
         mismatch = mismatch or self._class_names()
         has_same_rounding = self.precision == self.recording.precision and not self.is_quantized
@@ -168,13 +170,12 @@ class _Judge:
 
     def _nearest(self) -> tuple[Weights, list[int]]:
         """The checkpoint that fits best, and the steps of the saved ones that tie with it."""
-        tied = self._best_of(self.checkpoints, self.ordinary)
-        # Late checkpoints may differ in little but a new token.
-        best, *others = self._best_of(tied, np.ones_like(self.ordinary))
+        # On all labels: late checkpoints may differ in little but a new token.
+        best, *others = self._best_of(np.ones_like(self.ordinary))
         return best, sorted(weights.step for weights in others if weights.path)
 
-    def _best_of(self, candidates: list[Weights], where: Array) -> list[Weights]:
-        """The latest candidate that no earlier one beats clearly, then those that tie with it.
+    def _best_of(self, where: Array) -> list[Weights]:
+        """The latest checkpoint that no earlier one beats clearly, then those that tie with it.
 
         They are compared in pairs, since not every step scored the same probes.
         """
@@ -183,10 +184,13 @@ class _Judge:
             found = slope(self.exported, self.scores[other], self.scores[one], where)
             return found.value - 2 * found.error > 0.5
 
-        best, *earlier = sorted(candidates, key=lambda weights: -weights.step)
+        best, *earlier = self.checkpoints[::-1]
         for other in earlier:
             best = other if beats(other, best) else best
-        return [best, *(one for one in candidates if one is not best and not beats(best, one))]
+        return [
+            best,
+            *(one for one in self.checkpoints if one is not best and not beats(best, one)),
+        ]
 
     def _mismatch(self, nearest: Distance, base: Distance) -> Mismatch | None:
         scores, final = self.scores[nearest.weights], self._distance(self.checkpoints[-1])
@@ -216,7 +220,8 @@ class _Judge:
         if has_changed and self._scale_explains(final):
             cause = causes.scaled_up if final.kept.value > 1 else causes.scaled_down
             return cause(_figures(final, self.limit))
-        if mismatch := self._at_added_tokens(scores):
+        # A token that was lost makes an earlier checkpoint seem nearer than it is.
+        if mismatch := self._at_added_tokens(self.scores[self._best_of(self.ordinary)[0]]):
             return mismatch
         is_noise = self.is_quantized and not is_scaled and self.engine.precision is not None
         cause = causes.coarse_quantization if is_noise else causes.other_weights
