@@ -23,7 +23,7 @@ _MIN_PROBES = 8
 
 _WHY_NO_PROBES = {
     None: tr("Older releases did not record them. Record a run with this release"),
-    "off": tr("Record a run without probes=False"),
+    "off": tr("They were turned off (probes=False, or --no-probes). Record a run with them"),
     "no-model": tr("They need a transformers model, which Dumper takes as model="),
     "inputs": tr("They need a model that reads only token ids"),
 }

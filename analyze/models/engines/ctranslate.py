@@ -41,7 +41,7 @@ class CTranslate2Engine(LocalEngine):
             ) from error
         if not target.known:
             raise RanklensError(
-                tr("CTranslate2 needs tokens, and this run was recorded without tokenizer=")
+                tr("CTranslate2 needs tokens, and this run was recorded without a tokenizer")
             )
         self.tokenizer, self._translates = tokenizer, task == "seq2seq"
         self._source, self._target = (

@@ -239,7 +239,7 @@ def test_encoders(tmp_path, kind):
 
 @pytest.mark.parametrize(
     ("options", "said"),
-    [({"rate": 0.0}, "changed the model too little"), ({"probes": False}, "without probes=False")],
+    [({"rate": 0.0}, "changed the model too little"), ({"probes": False}, "were turned off")],
 )
 def test_a_dump_that_cannot_decide(tmp_path, options, said):
     model = runs.chat_base()
