@@ -74,14 +74,14 @@ def describe_best(checkpoints: Checkpoints, findings: Iterable[Finding]) -> Phra
     if not (best := checkpoints.best):
         return None
     name = tr("The best checkpoint is {path} (step {step:,}).", path=best.path, step=best.step)
-    said = [name, fault_in_best(checkpoints, findings), checkpoints.reason]
+    said = [name, checkpoints.reason]
     if tied := [item for item in checkpoints.each if item.within_noise]:
         nearest = sorted(tied, key=lambda item: item.loss or 0.0)[:_MAX_TIES]
         steps = join_list(
             tr("step {step:,}", step=step) for step in sorted(c.step for c in nearest)
         )
         said.append(tr("Within noise of it: {steps}.", steps=steps))
-    return join_sentences(said)
+    return join_sentences([*said, fault_in_best(checkpoints, findings)])
 
 
 def fault_in_best(checkpoints: Checkpoints, findings: Iterable[Finding]) -> Phrase | None:

@@ -5,7 +5,7 @@ It judges nothing itself. Problems come from `diagnose`, and the result from `as
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import Any
 
 from analyze.checks.catalog import RESULT_CODES
@@ -22,7 +22,9 @@ from reports.document import (
     Bullets,
     Columns,
     Document,
+    Example,
     Excerpt,
+    Language,
     Level,
     Overview,
     Paragraph,
@@ -37,10 +39,13 @@ from reports.document import (
     walk,
 )
 from reports.locale import Phrase, join_sentences, tr
+from reports.shared import example_text
+from reports.shared.labels import word
 from reports.shared.tables import cell_text
 from reports.text import visible
 
 _MAX_ALERTS = 3
+_MAX_LINE_TOKENS = 50
 _LAST_FRACTION = 0.1  # of the steps, for the metrics at the end
 _RESULTS: dict[Status, Phrase] = {
     "learning": tr("The model is learning"),
@@ -102,11 +107,15 @@ def plain_lines(document: Document) -> Iterator[str]:
     say = partial(plain, language=document.language)
     assert document.overview
     yield say(tr("{title}.", title=document.overview.verdict))
+    examples = {example.key: example for example in document.examples}
     blocks = list(walk(document.overview.blocks))
     for block, following in zip_longest(blocks, blocks[1:]):
         match block:
-            case Paragraph(Strong()) if isinstance(following, Excerpt):
-                continue  # the heading of an example that is not printed
+            case Paragraph(Strong() as heading) if isinstance(following, Excerpt):
+                # An example without marks is there for its colours, which plain text lacks.
+                if following.positions and following.key in examples:
+                    yield f"  {say(heading)}"
+                    yield from _marked_lines(examples[following.key], following, document.language)
             case Paragraph(text):
                 words = (s for s in spans(text) if getattr(s, "text", None) not in _PAGE_LINKS)
                 yield f"  {say(tuple(words))}".rstrip(" ·")
@@ -116,6 +125,17 @@ def plain_lines(document: Document) -> Iterator[str]:
                 for row in rows:
                     cells = (say(cell_text(*pair)) for pair in zip(row, columns, strict=True))
                     yield f"  - {visible(say(tr(': ')).join(cells))}"
+
+
+def _marked_lines(example: Example, excerpt: Excerpt, language: Language) -> Iterator[str]:
+    for line in example.lines:
+        if marks := example_text.marks(line, excerpt):
+            tokens = example_text.shortened(line, language, marks, _MAX_LINE_TOKENS)
+            runs = groupby(tokens, lambda token: token.position in marks)
+            texts = ((marked, "".join(token.text for token in run)) for marked, run in runs)
+            text = "".join(f"⟦{text}⟧" if marked else text for marked, text in texts)
+            yield f"  - {visible(text.strip())}"
+    yield f"  {word('brackets', language)}"
 
 
 def _verdict(

@@ -49,7 +49,8 @@ def eos_masked(evidence: Evidence) -> Detection | None:
         tokens, supervised = row.tokens, row.supervised
         if all(supervised[row.first_target : row.end]):
             return None
-        for at in row.find(stops):
+        # The last, because the loss may cover the user's turn, which ends in a stop token too.
+        for at in sorted(row.find(stops), reverse=True):
             is_stop = at > row.start and (tokens[at] != IGNORED or at == row.end - 1)
             if is_stop and supervised[at - 1] and not supervised[at]:
                 before = tokens[at - 1 - (known and tokens[at - 1] in roles.blanks and at > 1)]

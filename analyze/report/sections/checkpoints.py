@@ -55,21 +55,21 @@ def recommendation(run: ReportContext, linked: bool = False) -> Paragraph:
     """
     found = run.learning.checkpoints
     spans: list[Span] = [Strong(tr("Best checkpoint: "))]
-    said = [found.reason]
+    said, fault = [found.reason], fault_in_best(found, run.diagnosis.findings)
     if best := found.best:
         step = labels.steps(best.step, best.step)
         path = Code(best.path), tr(" ({step}).", step=step)
         spans += path if run.options.text else [tr("{title}.", title=step)]
         spans.append(Public(" "))
-        if fault := fault_in_best(found, run.diagnosis.findings):
-            spans += [Strong(fault), Public(" ")]
-        elif any(item.within_noise for item in found.each):
+        if not fault and any(item.within_noise for item in found.each):
             said.append(_ties(found))
     else:
         said.insert(0, tr("none chosen."))
     if not found.each and not run.dump.header.settings.get("trainer"):
         said.append(tr("To record one, call dump.checkpoint(step, path) after saving it."))
     spans.append(join_sentences(said))
+    if fault:
+        spans += [Public(" "), Strong(fault)]
     if linked and found.each:
         spans += [Public(" "), SectionLink(Public("checkpoints"), tr("See all checkpoints."))]
     return Paragraph(tuple(spans))

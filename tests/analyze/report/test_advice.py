@@ -94,3 +94,14 @@ def test_a_probes_reference_is_the_answer_alone_and_its_marks_are_explained(tmp_
     [finding] = analyze.diagnose(dump).problems
     said = [plain(b.text, "en") for b in callout(finding).blocks if isinstance(b, Paragraph)]
     assert any("have become much less likely" in text for text in said)
+
+
+def test_the_terminal_shows_the_marked_row_of_an_error(tmp_path):
+    def two_turns(ids, step, rng):
+        return [*ids, *ids[1:]]
+
+    h.record(tmp_path, row=two_turns, batch=h.mask_eos, steps=3)
+    lines = repr(analyze.build_report(tmp_path)).splitlines()
+    row = lines[lines.index("  An example of the problem") + 1]
+    assert re.search(r"</s>[^⟦]+⟦ ?</s>⟧", row)  # the answer's EOS, and not the question's
+    assert "secret" not in repr(analyze.build_report(tmp_path, text=False))
