@@ -273,7 +273,7 @@ class ChatTemplate:
         (opening, ending), roles, text = self._patterns, self.roles, "".join(spans)
         marks, edges = list(opening.finditer(text)), list(accumulate(map(len, spans), initial=0))
         limits = [*(mark.start() for mark in marks), len(text)][1:]
-        not_text, turns = roles.not_text, []
+        not_text, turns = roles.not_text, list[Turn]()
         for mark, limit in zip(marks, limits, strict=True):
             if turns and mark.lastgroup == "user" and mark.end() == len(text):
                 break  # GLM stops with the user's header

@@ -196,7 +196,7 @@ class DumperCallback(BaseCallback, TrainerCallback):
         return super().__getstate__() | {"_attached": dict(self._attached)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _attached=WeakKeyDictionary(state["_attached"]))
+        self.__dict__ = state | {"_attached": WeakKeyDictionary(state["_attached"])}
 
     def attach(self, trainer: Trainer) -> None:
         """Add this callback to an existing trainer.
