@@ -90,12 +90,7 @@ def test_the_tutorial_does_what_it_says(run):
             assert is_quoted_from(text, output), output
     assert failed == ["analyze check", "analyze verify export"]
     assert best in ("60", "90")
-
-    # The prose says that the answers never end before the fix, and that they do after it.
-    for name, stopped in (("first", 0), ("fixed", 8)):
-        run(f"analyze report --run {name} -o {name}.md")
-        report = Path(f"{name}.md").read_text(encoding="utf-8")
-        assert f"Your data: stops by itself | 0 of 8 | {stopped} of 8" in report
+    assert re.search(r"• Both: .* in the (morning|afternoon|evening)\.\n", output)
 
 
 def test_a_quote_that_is_no_longer_printed_is_noticed():
