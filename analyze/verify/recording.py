@@ -190,7 +190,8 @@ def read_recording(dump: Dump) -> Recording:
     splits = ([probe for probe in probes if probe.key[0] == split] for split in PROBE_SETS)
     in_turn = [probe for turn in zip_longest(*splits) for probe in turn if probe]
     precision = coarsest(*(row["precision"] for row in rows.values())) or "float32"
-    return Recording(dump, in_turn, base, trained, precision)
+    # Training in 8 bits is bitsandbytes' LLM.int8, which rounds the activations too.
+    return Recording(dump, in_turn, base, trained, precision.replace("8-bit", "int8"))
 
 
 def _weights(scores: ProbeScores) -> Weights:

@@ -188,7 +188,7 @@ def _precision(model: Any) -> str | None:
     if quantization := getattr(model.config, "quantization_config", None):
         settings = quantization if isinstance(quantization, dict) else quantization.to_dict()
         has_8_bits = settings.get("load_in_8bit") or settings.get("bits") == 8
-        return "8-bit" if has_8_bits or "fp8" in str(settings.get("quant_method")) else "4-bit"
+        return "int8" if has_8_bits or "fp8" in str(settings.get("quant_method")) else "4-bit"
     if any(".quantized." in type(module).__module__ for module in model.modules()):
         return "int8"
     matrices = {name: p for name, p in model.named_parameters() if p.ndim == 2 and not p.is_meta}
