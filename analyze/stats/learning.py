@@ -51,6 +51,7 @@ _MIN_ACCURACY_LOSS = 0.03  # a classifier that loses less has only become overco
 _MAX_GAIN, _MAX_HIDDEN_GAIN, _SOLVED_LOSS = 0.01, 0.025, 0.1
 # The steps that a run needs before that is judged: once it has ended, and while it goes on.
 _MIN_STEPS, _MIN_LIVE_STEPS, _MIN_PLANNED_FRACTION = 15, 100, 0.1
+_UNPAIRED_CAUTION = 2  # the noise of different batches is itself only estimated
 _MIN_LOGGED_STEPS = 40  # different batches need more steps than fixed rows
 _MIN_ANSWERS, _POOR_FRACTION = 3, 0.3
 # The ten most frequent tokens are all that the model has learned, if they are this fraction of its
@@ -255,7 +256,7 @@ def _find_stall(found: Learning, logged: AnyTrend | None) -> AnyTrend | None:
     start, end = trend.start, trend.end
     error = trend.error(start, end) or 0.0
     if isinstance(start, Mean) and isinstance(end, Mean):
-        error = math.hypot(start.error, end.error)
+        error = _UNPAIRED_CAUTION * math.hypot(start.error, end.error)
     gain = start.value - end.value
     if not trend.worsened:  # a few rows can also get harder in a run that learns
         gain = abs(gain) if isinstance(end, Window) and end.examples < MIN_ROWS else gain
