@@ -64,6 +64,7 @@ def _option(option: click.Option) -> tuple[str, str]:
 
 
 def commands() -> Iterator[str]:
+    assert isinstance(main, click.Group)
     root = click.Context(main, info_name="analyze")
     with use_language("en"):
         found = {name: main.get_command(root, name) for name in main.list_commands(root)}
