@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -75,7 +76,7 @@ class AlignedCorpus:
             for term, text, all_lines in terms.join(lines, on="term")["term", "text", "line"].rows()
             for other, own in self._rows_by_translation(all_lines, matches.get(term, [])).items()
         ]
-        schema = {"term": pl.String, "translation": pl.String, "count": pl.Int64}
+        schema: dict[str, Any] = {"term": pl.String, "translation": pl.String, "count": pl.Int64}
         columns = schema | {"term_count": pl.Int64, "rows": pl.List(pl.Int64)}
         count = pl.col("count")
         return (

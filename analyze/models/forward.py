@@ -51,6 +51,7 @@ def forward(loaded: LoadedModel, batch: dict[str, torch.Tensor]) -> LazyLogits:
         if args[0].ndim == 3 and args[0].shape[:2] == labels.shape:
             raise _HeadReached(args[0])
 
+    finish: Callable[[torch.Tensor], torch.Tensor]
     try:
         with nullcontext() if head is None else head.register_forward_pre_hook(stop):
             # A few models, such as MobileBERT, never call their head as a module.

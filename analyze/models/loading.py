@@ -100,7 +100,7 @@ def load_tokenizer(name: str) -> Any:
         if Path(name).is_dir():
             has_files = any(any(Path(name).glob(files)) for files in _TOKENIZER_FILES)
         else:
-            has_files = base_of(name) == name or _find_file(name, "tokenizer_config.json")
+            has_files = base_of(name) == name or bool(_find_file(name, "tokenizer_config.json"))
         if has_files:
             return transformers.AutoTokenizer.from_pretrained(name, **_NO_REMOTE_CODE)
         return None if base_of(name) == name else load_tokenizer(base_of(name))

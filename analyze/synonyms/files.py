@@ -102,11 +102,6 @@ class ListedPair(NamedTuple):
     language: str = ""
 
 
-def read_pairs(path: str | Path) -> list[tuple[str, str]]:
-    """The words of each pair of `read_thesaurus`."""
-    return list(dict.fromkeys(pair[:2] for pair in read_thesaurus(path)))
-
-
 def read_thesaurus(path: str | Path) -> list[ListedPair]:
     """Read the pairs of the file at `path`: one that `render` wrote, or a user's own list."""
     path = Path(path)
@@ -153,7 +148,7 @@ def _table_pairs(path: Path, table: Table) -> Iterator[ListedPair]:
                 )
             )
         about = _about(dict(zip(table.names or (), cells, strict=False)))
-        yield from (ListedPair(*pair, *about) for pair in product(word, others))
+        yield from (ListedPair(one, other, *about) for one, other in product(word, others))
 
 
 def _about(cells: dict[str, object]) -> tuple[bool | None, float | None, bool, bool, str]:

@@ -110,7 +110,7 @@ class Candidates:
                 evidence.definitions.append(definition)
             if definition.kind != "gloss" and definition.exact:
                 meanings[keys[1]][keys[0]] += 1
-        long_forms = {}
+        long_forms: dict[str, str] = {}
         for short, own in meanings.items():
             usual = own.most_common(1)[0][0]
             # "chronic myeloid leukemia" and "chronic myelogenous leukemia" are one meaning.

@@ -17,7 +17,12 @@ _AROUND_A_NAME = re.compile(
 )
 _ARTICLES = ("the", "a", "an")
 # A phrase after one of these may be only the end of the name: "fluid in the lungs (edema)".
-_CONTINUING = ("in", "on", "to", "from", "for", "at", "of", "and", "or", *"的和与及或之")
+_CONTINUING = (
+    *("in", "on", "to", "from", "for", "at", "of", "with", "without", "by", "and", "or"),
+    *"的和与及或之",
+)
+# What follows describes the subject, and does not name it: "X is a rare disorder, also called Y".
+_DESCRIBING = re.compile(r"\b(?:is|are|was|were|as) an? $")
 _POINTING = ("this", "these", "that", "those", "such", "该", "此", "这种", "这些", "本")
 # "type I" and "the severe form" name something only in their own sentence. A lone letter before a
 # name is a footnote's mark.
@@ -149,6 +154,8 @@ class Sentence:
             span = next((own for own in spans if own in self.known), span)
         if span.start != words[first].start or _ELLIPTICAL.search(self[span]):
             return Name(span, False)
+        if self._may_be_other_than_a_name(span):
+            return Name(span, False)
         # "The condition, also called" points back at a name in another sentence.
         is_vague = first == len(words) - 1 and not words[first].rare
         if opens_clause:
@@ -161,6 +168,15 @@ class Sentence:
                 first == len(words) - 1 and len(self[span]) > 3
             )
         return Name(span, not (cut_short or is_vague))
+
+    def _may_be_other_than_a_name(self, span: Span) -> bool:
+        before, words = self.text[: span.start], [w.word.lower() for w in self.within(span)]
+        # In "the cause of gout, also called", either noun may be the one that is named.
+        is_nested = "of" in words and span not in self.known
+        # A heading has run into its first sentence.
+        repeats = len(set(words)) < len(words) and not self.is_chinese(span)
+        starts_in_a_number = re.search(r"\d[.,]$", before) and self[span][0].isdigit()
+        return bool(is_nested or repeats or starts_in_a_number or _DESCRIBING.search(before))
 
     def names_after(self, start: int) -> Iterator[Name]:
         """The names that are listed from `start` on."""

@@ -198,9 +198,9 @@ def article_before(text: str, start: int, synonym: str) -> tuple[int, int, str] 
     if match[1] == "A" and not synonym.isupper() and text[: match.start()].rstrip()[-1:].isalnum():
         return None
     sound = synonym.lower()
-    vowel = _VOWEL_SOUND.match(sound) and not _CONSONANT_SOUND.match(sound)
+    vowel = bool(_VOWEL_SOUND.match(sound)) and not _CONSONANT_SOUND.match(sound)
     shouted = match[1].isupper() and text.isupper()
     if not text.isupper() and _SPELLED_OUT.match(synonym):
-        vowel = _VOWEL_LETTER.match(synonym)
+        vowel = bool(_VOWEL_LETTER.match(synonym))
     article = match[1][0] + (("N" if shouted else "n") if vowel else "")
     return None if article == match[1] else (*match.span(1), article)

@@ -4,7 +4,7 @@ import pytest
 
 from analyze.corpus import CorpusError
 from analyze.corpus.lists import read_terms
-from analyze.synonyms.files import read_pairs
+from tests.analyze.synonyms.helpers import read_pairs
 
 
 def written(folder, name, content):

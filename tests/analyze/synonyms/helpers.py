@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 import analyze
+from analyze.synonyms.files import read_thesaurus
 from dumper import Dumper
 
 SPECIALS = ["<pad>", "</s>", "<mask>"]
@@ -113,3 +114,7 @@ def unordered(pairs):
 
 def pair(word, other):
     return frozenset((word, other))
+
+
+def read_pairs(path):
+    return list(dict.fromkeys(pair[:2] for pair in read_thesaurus(path)))

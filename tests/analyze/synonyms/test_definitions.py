@@ -51,6 +51,9 @@ def test_a_clear_definition_is_trusted(text, word, synonym, abbreviation):
         ("He has fluid in the lungs, also called edema.", "lungs", "edema"),
         ("The condition is also called lockjaw.", "condition", "lockjaw"),
         ("He has anemia and neutropenia, also called bicytopenia.", "neutropenia", "bicytopenia"),
+        ("A deed with covenants (also called WD) is safest.", "covenants", "WD"),
+        ("A lien is a legal claim, also called an encumbrance.", "legal claim", "encumbrance"),
+        ("Signs of tetanus (also called lockjaw) come late.", "Signs of tetanus", "lockjaw"),
         ("The trachea, or windpipe, is a tube.", "trachea", "windpipe"),
     ],
 )

@@ -10,11 +10,11 @@ from analyze.cli import main
 from analyze.errors import RanklensError
 from analyze.report.sections.synonyms import section
 from analyze.synonyms.build import find_synonyms
-from analyze.synonyms.files import read_pairs, render
+from analyze.synonyms.files import render
 from reports.document import Table, linked_keys
 from reports.jsontext import to_json
 from tests.analyze.report.helpers import view
-from tests.analyze.synonyms.helpers import Sentence, pair, unordered, write_dump
+from tests.analyze.synonyms.helpers import Sentence, pair, read_pairs, unordered, write_dump
 
 
 def run(dump, *arguments):
