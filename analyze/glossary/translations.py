@@ -76,8 +76,8 @@ class AlignedCorpus:
             for term, text, all_lines in terms.join(lines, on="term")["term", "text", "line"].rows()
             for other, own in self._rows_by_translation(all_lines, matches.get(term, [])).items()
         ]
-        schema: dict[str, Any] = {"term": pl.String, "translation": pl.String, "count": pl.Int64}
-        columns = schema | {"term_count": pl.Int64, "rows": pl.List(pl.Int64)}
+        schema = {"term": pl.String, "translation": pl.String, "count": pl.Int64}
+        columns: dict[str, Any] = schema | {"term_count": pl.Int64, "rows": pl.List(pl.Int64)}
         count = pl.col("count")
         return (
             pl.DataFrame(found, columns, orient="row")
