@@ -440,7 +440,7 @@ class Header(_Json):
     # class, name, scheme (byte-level, sentencepiece, wordpiece, suffix, words or characters),
     # prefix_ids and suffix_ids (what encoding adds), max_length, source_language,
     # target_language, chat (user_prefix, user_suffix, and the same for assistant and tool: text),
-    # chat_samples (what the template renders for each sample chat)
+    # chat_samples (what the template renders for each sample chat), text_sample (text, ids)
     tokenizer: dict[str, Any] = field(default_factory=dict)
     source_tokenizer: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)  # the trainer's or the caller's

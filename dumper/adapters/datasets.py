@@ -13,7 +13,7 @@ from dumper.probes.defaults import ROWS
 from dumper.probes.examples import has_other_inputs
 from dumper.probes.isolation import isolated
 from dumper.probes.preserved import preserved
-from dumper.probes.prompts import keeping_settings
+from dumper.vocabulary.tokenizer import keeping_settings
 
 
 def sample_batches(

@@ -23,7 +23,8 @@ from dumper.probes.examples import (
     within_budget,
 )
 from dumper.probes.passes import Passes, stop_ids
-from dumper.probes.prompts import Prompts, keeping_settings
+from dumper.probes.prompts import Prompts
+from dumper.vocabulary.tokenizer import keeping_settings
 from dumper.writing.tables import Call, records_table
 
 ROWS = 32  # of each split

@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count, takewhile
 from typing import Any
@@ -21,20 +21,6 @@ _CONTENT = "RanklensContent"  # stands for a message's content
 _NO_THINKING = {"enable_thinking": False, "thinking": False}
 
 Chat = dict[str, Any]  # keyword arguments of `apply_chat_template`
-
-
-@contextmanager
-def keeping_settings(tokenizer: Any) -> Iterator[None]:
-    """A call of a tokenizer resets its padding and truncation, which are saved with the model."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    padding, truncation = (getattr(backend, name, None) for name in ("padding", "truncation"))
-    try:
-        yield
-    finally:
-        if backend is not None and backend.padding != padding:
-            backend.enable_padding(**padding) if padding else backend.no_padding()
-        if backend is not None and backend.truncation != truncation:
-            backend.enable_truncation(**truncation) if truncation else backend.no_truncation()
 
 
 class Prompts:

@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,8 @@ _USUAL_NAMES = {
 _LANGUAGE = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}|__[a-z]{2,3}__|>>\w+<<")
 _WHISPER_LANGUAGE = re.compile(r"<\|[a-z]{2,3}\|>")
 _TEXT = -1  # stands for the tokens of a text
+# Shows how a tokenizer normalizes: capitals, accents, full-width characters and Chinese.
+_SAMPLE = "Hello, Café Über ＡＢ１２，你好"
 
 
 @dataclass
@@ -57,6 +59,20 @@ def read_sides(tokenizer: Any, source_tokenizer: Any) -> tuple[Side, Side | None
         source = source or _from_transformers(tokenizer, tokenizer.get_src_vocab(), False)
         return _from_transformers(tokenizer, tokenizer.target_encoder, True), source
     return _read(tokenizer, is_target=True), source
+
+
+@contextmanager
+def keeping_settings(tokenizer: Any) -> Iterator[None]:
+    """A call of a tokenizer resets its padding and truncation, which are saved with the model."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    padding, truncation = (getattr(backend, name, None) for name in ("padding", "truncation"))
+    try:
+        yield
+    finally:
+        if backend is not None and backend.padding != padding:
+            backend.enable_padding(**padding) if padding else backend.no_padding()
+        if backend is not None and backend.truncation != truncation:
+            backend.enable_truncation(**truncation) if truncation else backend.no_truncation()
 
 
 def _read(tokenizer: Any, is_target: bool) -> Side:
@@ -218,6 +234,9 @@ def _settings(tokenizer: Any, is_target: bool) -> dict[str, Any]:
         backend = getattr(tokenizer, "backend_tokenizer", None)
         ids = _encoded(backend) if backend else tokenizer.build_inputs_with_special_tokens([_TEXT])
         facts |= _affixes(ids)
+    with suppress(Exception), keeping_settings(tokenizer):
+        ids = tokenizer.encode(_SAMPLE, add_special_tokens=False, verbose=False)
+        facts["text_sample"] = {"text": _SAMPLE, "ids": list(ids)}
     with suppress(Exception):
         if is_target and tokenizer.chat_template:
             facts["chat_samples"] = chat_samples(tokenizer)

@@ -11,7 +11,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from dumper.probes.examples import Example
 from dumper.probes.general import QUESTIONS
-from dumper.probes.prompts import Prompts, keeping_settings
+from dumper.probes.prompts import Prompts
+from dumper.vocabulary.tokenizer import keeping_settings
 
 TURNS = "{% for m in messages %}<a>{{ m.role }}\n{{ m.content }}<z>\n{% endfor %}"
 ASK = "{% if add_generation_prompt %}<a>assistant\n{% endif %}"
