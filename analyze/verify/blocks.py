@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from analyze.verify.answers import AnswerPair
 from analyze.verify.findings import Mismatch, Outcome
-from analyze.verify.weights import Distance, WeightComparison
+from analyze.verify.weights import Distance, WeightComparison, describe_difference
 from reports.document import (
     Block,
     Bullets,
@@ -31,7 +31,12 @@ UNKNOWN_PRECISION = tr(
     "The server does not tell its precision, so the limit is that of 4-bit quantization. If the "
     "model is not quantized, pass --dtype for a stricter test."
 )
-_PARTS = {"prompt": tr("Prompt: "), "stop_tokens": tr("Stop tokens: "), "weights": tr("Weights: ")}
+_PARTS = {
+    "prompt": tr("Prompt: "),
+    "stop_tokens": tr("Stop tokens: "),
+    "weights": tr("Weights: "),
+    "answers": tr("Answers: "),
+}
 _VISIBLE_DIFFERENCE = 0.005  # of a probability
 
 
@@ -39,14 +44,11 @@ def describe_match(weights: WeightComparison) -> Phrase:
     """The figures of an export that matches a checkpoint."""
     match, last = weights.reference, weights.distances[-1].weights.step
     figures = tr(
-        "The export keeps {kept:.0%} of the fine-tune. The labels' log-probabilities differ by "
-        "{difference:.3f} on average, where rounding explains up to {limit:g}. The loss on the "
-        "probes is {loss:.3f}, and was {recorded:.3f} in the run.",
+        "The export keeps {kept:.0%} of the fine-tune. Its log-probabilities differ from the "
+        "recorded ones by {difference} on average, where rounding explains up to {limit:g}.",
         kept=match.kept.value,
-        difference=match.mean_difference,
+        difference=describe_difference(match.mean_difference),
         limit=weights.limit,
-        loss=match.loss,
-        recorded=match.recorded_loss,
     )
     earlier = tr("This is an earlier checkpoint: the run went on to step {step:,}.", step=last)
     alike = tr(
@@ -85,15 +87,16 @@ def weight_tables(weights: WeightComparison) -> list[Block]:
         Column(tr("Compared with")),
         Column(tr("Mean difference"), "number"),
         Column(tr("Same top token"), "percent"),
-        Column(tr("Fine-tune kept"), "percent"),
         Column(tr("Saved at")),
     ]
     method = tr(
-        "The difference is that of the log-probabilities of {count:,} labels. The fraction kept is "
-        "0% for the base model and 100% for the checkpoint itself.",
+        "The mean is over {count:,} predictions, on fixed examples that were scored during "
+        "training. Each is the log-probability of one answer token, or of the correct class.",
         count=weights.targets,
     )
-    unscored = tr("The engine could not score {count:,} more labels.", count=weights.unscored)
+    unscored = tr(
+        "The engine could not score {count:,} more answer tokens.", count=weights.unscored
+    )
     found: list[Block] = [
         Table(columns, [_distance_row(distance) for distance in weights.distances]),
         Paragraph(join_sentences([method, unscored if weights.unscored else None]), muted=True),
@@ -106,11 +109,11 @@ def weight_tables(weights: WeightComparison) -> list[Block]:
     if rows:
         columns = [
             Column(tr("Context")),
-            Column(tr("Label")),
+            Column(tr("Correct answer")),
             Column(tr("Step {step:,}", step=weights.reference.weights.step), "percent"),
             Column(tr("Export"), "percent"),
         ]
-        found.append(Table(columns, rows, tr("The labels whose probabilities differ most")))
+        found.append(Table(columns, rows, tr("The predictions that differ most")))
     return found
 
 
@@ -134,5 +137,5 @@ def _distance_row(distance: Distance) -> list[Cell]:
     weights = distance.weights
     name = tr("Base model") if weights.is_base else tr("Step {step:,}", step=weights.step)
     difference = round(distance.mean_difference, 4)
-    figures = (difference, distance.same_top_token, distance.kept.value)
+    figures = (difference, distance.same_top_token)
     return [name, *(None if math.isnan(value) else value for value in figures), weights.path or ""]

@@ -15,6 +15,22 @@ def finetune_missing(seen: Phrase) -> Mismatch:
     return Mismatch(FINETUNE_MISSING, "base-model", tr("This is the base model"), seen, fix)
 
 
+def untrained_classifier(difference: float) -> Mismatch:
+    """A random head hides whatever the layers below it have learned."""
+    seen = tr(
+        "The export's scores are like those before training. Its log-probabilities differ from "
+        "the trained model's by {difference:.3f} on average.",
+        difference=difference,
+    )
+    fix = tr(
+        "The classification head was probably not saved or not loaded. With LoRA, set task_type "
+        "in LoraConfig, or list the head in modules_to_save. Otherwise the adapter is empty or was "
+        "not merged, or the base model's folder was exported."
+    )
+    title = tr("The trained head, or the whole fine-tune, is missing")
+    return Mismatch(FINETUNE_MISSING, "base-model", title, seen, fix)
+
+
 def scaled_up(seen: Phrase) -> Mismatch:
     fix = tr(
         "The adapter was probably merged twice, or loaded on a model that already contains it, or "

@@ -10,7 +10,7 @@ from analyze.models.engines.chat_server import ChatServer
 from analyze.models.engines.client import RefusedError
 from analyze.models.engines.opening import open_engine
 from analyze.models.options import ScoreOptions
-from analyze.verify.answers import compare_answers
+from analyze.verify.answers import compare_answers, find_length_limit
 from analyze.verify.answers_only import compare_by_answers
 from analyze.verify.findings import Outcome
 from analyze.verify.prompts import compare_prompts
@@ -79,7 +79,10 @@ def _compare(engine: Engine, recording: Recording, about: dict[str, Any]) -> Ver
     outcomes["weights"] = weights.outcome
     if not weights.outcome.is_checked and not has_mismatch:
         raise RanklensError(tr("cannot verify: {why}", why=weights.outcome.summary))
-    answers = compare_answers(engine, recording, weights.reference.weights)
+    is_right = not has_mismatch and not weights.outcome.mismatch
+    answers, other_answer = compare_answers(engine, recording, weights, is_right)
+    if mismatch := other_answer or find_length_limit(engine, recording):
+        outcomes["answers"] = Outcome.of(mismatch)
     return Verification(
         outcomes=outcomes, weights=weights, answers=answers, precision=engine.precision, **about
     )

@@ -11,12 +11,14 @@ PROMPT_DIFFERS = "prompt-differs"
 STOP_TOKENS_DIFFER = "stop-tokens-differ"
 FINETUNE_MISSING = "finetune-missing"
 WEIGHTS_DIFFER = "weights-differ"
+ANSWERS_DIFFER = "answers-differ"
 
 # What each code means. The manual lists these.
 CODES = {
     PROMPT_DIFFERS: (
         "The export's chat template or tokenizer turns a probe into other ids than in training, "
-        "or the export has other special tokens, added tokens or another decoder start token."
+        "or the tokenizer normalizes text differently, or the export has other special tokens, "
+        "added tokens or another decoder start token."
     ),
     STOP_TOKENS_DIFFER: (
         "Generation does not stop at the token that the model learned to end with, or it stops at "
@@ -27,6 +29,10 @@ CODES = {
         "The export's scores differ from those of every checkpoint by more than its precision "
         "explains, or a classifier's classes have other names."
     ),
+    ANSWERS_DIFFER: (
+        "The weights are right, but generation chooses tokens that they clearly do not rank first. "
+        "Or the export's saved length limit cuts most of the reference answers."
+    ),
 }
 
 
@@ -35,7 +41,8 @@ class Mismatch:
     """One way in which the export differs from the trained model.
 
     Attributes:
-        code: "prompt-differs", "stop-tokens-differ", "finetune-missing" or "weights-differ".
+        code: "prompt-differs", "stop-tokens-differ", "finetune-missing", "weights-differ" or
+            "answers-differ".
         cause: A short name for the likely cause, such as "chat-template" or "scaled-up".
         title: The problem in a few words. `str(title)` gives the text.
         message: What was seen.
@@ -59,7 +66,7 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of comparing one part: the prompts, the stop tokens or the weights.
+    """The result of comparing one part: the prompts, the stop tokens, the weights or the answers.
 
     Attributes:
         summary: What was compared and seen, or why nothing could be compared.

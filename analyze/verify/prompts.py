@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from analyze.dump.vocabulary import Vocabulary
 from analyze.models.engines.base import Engine, TemplateError
+from analyze.models.engines.local import LocalEngine
 from analyze.verify.findings import PROMPT_DIFFERS, Mismatch, Outcome
 from analyze.verify.recording import Probe, Recording, marker_ids
 from dumper.format import CLASS_TASKS
@@ -34,6 +35,7 @@ def compare_prompts(engine: Engine, recording: Recording) -> Outcome:
         return Outcome.of(_no_template(str(error)))
     mismatch = (
         _other_ids(made, recording)
+        or _other_normalization(engine, recording)
         or _other_special_tokens(engine, recording)
         or _other_added_tokens(engine, recording)
         or _other_decoder_start(engine, recording)
@@ -92,6 +94,28 @@ def _other_ids(made: list[tuple[Probe, list[int]]], recording: Recording) -> Mis
     )
     title = tr("The chat prompt is not the one used in training")
     return Mismatch(PROMPT_DIFFERS, "chat-template", title, message, fix, evidence)
+
+
+def _other_normalization(engine: Engine, recording: Recording) -> Mismatch | None:
+    """The probes' text was decoded from ids, so it is normalized already. The sample is not."""
+    vocabulary = recording.dump.source_vocabulary
+    sample = vocabulary.settings.get("text_sample")
+    # Other engines have tokenizers of their own, which treat rare characters differently.
+    if not sample or not isinstance(engine, LocalEngine) or engine.tokenizer is None:
+        return None
+    ids = engine.tokenizer.encode(sample["text"], add_special_tokens=False)
+    # As text, since subword dropout splits the same text differently each time.
+    trained, exported = (vocabulary.decode(one, special=True) for one in (sample["ids"], ids))
+    if trained == exported:
+        return None
+    message = tr("The tokenizer reads the sample {text!r} differently.", text=sample["text"])
+    fix = tr(
+        "A setting such as do_lower_case, strip_accents or the normalizer has probably changed. "
+        "Save the tokenizer that was used in training with the model."
+    )
+    title = tr("The tokenizer normalizes text differently")
+    evidence = _first_difference(vocabulary, sample["ids"], ids)
+    return Mismatch(PROMPT_DIFFERS, "normalization", title, message, fix, evidence)
 
 
 def _other_special_tokens(engine: Engine, recording: Recording) -> Mismatch | None:
@@ -172,6 +196,8 @@ def _first_difference(vocabulary: Vocabulary, trained: list[int], made: list[int
     """Both prompts around the place where they part, with the tokens that differ marked."""
     start = shared_length(trained, made)
     shared_end = shared_length(trained[start:][::-1], made[start:][::-1])
+    # Token boundaries are hard to read. They are shown only if the text would look the same.
+    one, other = ("".join(vocabulary.decode(ids, True).split()) for ids in (trained, made))
 
     def line(title: Phrase, ids: Sequence[int]) -> Block:
         first, end = max(start - _CONTEXT, 0), len(ids) - shared_end
@@ -180,7 +206,8 @@ def _first_difference(vocabulary: Vocabulary, trained: list[int], made: list[int
         spans = vocabulary.spans(ids)
         before = "…" * (first > 0) + "".join(spans[first:start])
         after = "".join(spans[shown:last]) + "…" * (last < len(ids))
-        marked = Marked("│".join(vocabulary.tokens(ids)[start:shown]))
+        tokens = "│".join(vocabulary.tokens(ids)[start:shown])
+        marked = Marked(tokens if one == other else "".join(spans[start:shown]))
         return Paragraph((Strong(title), Verbatim(before), marked, Verbatim(after)))
 
     return [line(tr("In training: "), trained), line(tr("In the export: "), made)]

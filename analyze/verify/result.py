@@ -25,7 +25,8 @@ class Verification:
         engine: What ran the model, such as "transformers" or "llama.cpp".
         precision: The export's precision, or None if the engine does not tell.
         training_precision: The precision in which the run scored its probes.
-        outcomes: What was seen for "prompt", "stop_tokens" and "weights".
+        outcomes: What was seen for "prompt", "stop_tokens" and "weights", and for "answers" if
+            they have a finding.
         weights: The comparison of the scores. None if the engine cannot score.
         answers: A few greedy answers, beside the recorded ones.
         lang: The language in which it is printed.
@@ -113,11 +114,12 @@ class Verification:
         if self.findings:
             return tr("Different: {title}", title=self.findings[0].title)
         if self.step is None:
-            return tr("Close: the server answers like the trained model")
+            return tr("Close: the server passes. It answers like the trained model")
         if self.verdict == "same":
             return tr("Same: this is the trained model of step {step:,}", step=self.step)
         return tr(
-            "Close: this is the trained model of step {step:,}, after rounding", step=self.step
+            "Close: the export passes. It is the trained model of step {step:,}, after rounding",
+            step=self.step,
         )
 
     def _subtitle(self) -> Phrase:

@@ -205,13 +205,15 @@ class _Judge:
         if is_near and not is_scaled and self._is_told_from_base(nearest):
             return self._at_added_tokens(scores)
         if has_changed and self._is_base(base, final):
+            if self.recording.dump.task in CLASS_TASKS:
+                return causes.untrained_classifier(final.mean_difference)
             return causes.finetune_missing(
                 tr(
                     "The export keeps {kept:.0%} of the fine-tune. Its log-probabilities differ "
-                    "from the base model's by {base:.3f} on average, and from the trained model's "
+                    "from the base model's by {base} on average, and from the trained model's "
                     "by {trained:.3f}.",
                     kept=max(final.kept.value, 0),
-                    base=base.mean_difference,
+                    base=describe_difference(base.mean_difference),
                     trained=final.mean_difference,
                 )
             )
@@ -288,7 +290,7 @@ class _Judge:
         if self._is_told_from_base(reference):
             return Outcome(
                 tr(
-                    "those of step {step:,}, compared on {count:,} labels",
+                    "those of step {step:,}, compared on {count:,} predictions",
                     step=reference.weights.step,
                     count=len(self.replayed.targets),
                 )
@@ -324,12 +326,17 @@ class _Judge:
         return found
 
 
+def describe_difference(difference: float) -> Phrase | str:
+    """A mean difference for a sentence, which never reads "0.000"."""
+    return tr("less than 0.001") if difference < 0.001 else f"{difference:.3f}"
+
+
 def _figures(distance: Distance, limit: float) -> Phrase:
     difference = tr(
-        "Against step {step:,}, the labels' log-probabilities differ by {difference:.3f} on "
+        "Against step {step:,}, the log-probabilities differ by {difference} on "
         "average, where rounding explains up to {limit:g}.",
         step=distance.weights.step,
-        difference=distance.mean_difference,
+        difference=describe_difference(distance.mean_difference),
         limit=limit,
     )
     kept = tr(

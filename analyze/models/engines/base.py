@@ -70,6 +70,8 @@ class Engine(ABC):
         class_names: The values of a classifier's `id2label`, if the export should have them.
         decoder_start: The token with which a seq2seq model starts to generate, if that is known.
         lost_tokenizer: Whether the export should contain a tokenizer, and does not.
+        max_new_tokens: The limit on an answer's length that was saved with the export, if any.
+        max_length: The same for a limit that also counts the prompt, or a decoder's start token.
     """
 
     name: str
@@ -79,6 +81,8 @@ class Engine(ABC):
     class_names: Sequence[str] | None = None
     decoder_start: int | None = None
     lost_tokenizer: bool = False
+    max_new_tokens: int | None = None
+    max_length: int | None = None
 
     @abstractmethod
     def encode(self, text: str) -> list[int] | None:

@@ -47,6 +47,9 @@ class PyTorchEngine(LocalEngine):
         self.vocabulary_size = len(model.get_input_embeddings().weight)
         self._generation = getattr(model, "generation_config", None)
         self.decoder_start = getattr(self._generation, "decoder_start_token_id", None)
+        # Only what was set: transformers 4 has a max_length of 20 by default.
+        saved = self._generation.to_diff_dict() if self._generation else {}
+        self.max_new_tokens, self.max_length = saved.get("max_new_tokens"), saved.get("max_length")
         # An adapter does not store the names: they are given when it is loaded.
         if task in CLASS_TASKS and not hasattr(model, "peft_config"):
             self.class_names = [name for _, name in sorted(model.config.id2label.items())]

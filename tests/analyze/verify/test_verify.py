@@ -1,6 +1,7 @@
 """Exports of every kind. They are in one file so that one worker trains the models."""
 
 import copy
+import itertools
 import json
 import random
 import shutil
@@ -13,10 +14,13 @@ import torch
 import transformers
 from click.testing import CliRunner
 from safetensors.torch import load_file, save_file
+from tokenizers import normalizers
 
 import analyze
 from analyze.cli import main
+from analyze.models.engines.pytorch import PyTorchEngine
 from analyze.verify import recording
+from analyze.verify.answers import compare_answers
 from tests.analyze.verify import runs
 from tests.analyze.verify.runs import EARLIER, LAST, causes, export
 from tests.analyze.verify.stand_ins import Ollama, Sglang, Vllm, serving
@@ -94,6 +98,23 @@ def test_without_a_tokenizer_the_prompt_is_said_to_be_unchecked(chat):
 def test_another_prompt(chat, settings, cause):
     result = chat.verify(chat.model(), runs.tokenizer(**settings))
     assert (causes(result), result.step) == ([("prompt-differs", cause)], LAST)
+
+
+def test_a_difference_in_the_text_is_shown_as_text(chat):
+    shown = repr(chat.verify(chat.model(), runs.tokenizer("Be very brief. " + runs.TEMPLATE)))
+    assert "⟦Be very brief." in shown
+
+
+@pytest.mark.parametrize("normalizer", [normalizers.Lowercase, normalizers.NFKC])
+def test_a_tokenizer_that_lost_its_normalizer(tmp_path, normalizer):
+    model, words = runs.chat_base(), runs.tokenizer(None)
+    words.backend_tokenizer.normalizer = normalizer()
+    rows = [dict.fromkeys(("input_ids", "labels"), words.encode(b)) for _, b in runs.pairs()]
+    words.backend_tokenizer.enable_truncation(4)
+    run = runs.fine_tune(tmp_path, model, rows, words, steps=2)
+    assert words.backend_tokenizer.truncation["max_length"] == 4
+    assert causes(run.verify(model, words)) == []
+    assert causes(run.verify(model, runs.tokenizer(None))) == [("prompt-differs", "normalization")]
 
 
 def test_a_folder_without_a_tokenizer(chat, tmp_path):
@@ -195,6 +216,70 @@ def test_an_adapter_with_a_resized_vocabulary(tmp_path):
     assert causes(run.verify(file.parent)) == [BASE]
 
 
+# Answers
+
+
+def decoding_with(model, change):
+    """Changes the logits of cached one-token steps, which scoring never takes."""
+
+    def hook(module, args, kwargs, output):
+        ids = kwargs.get("decoder_input_ids", kwargs.get("input_ids"))
+        if ids.shape[1] == 1 and kwargs.get("use_cache"):
+            output.logits = change(output.logits)
+        return output
+
+    model.register_forward_hook(hook, with_kwargs=True)
+    return model
+
+
+@pytest.mark.parametrize("name", ["chat", "translator"])
+def test_decoding_that_does_not_follow_the_weights(request, name):
+    run, steps = request.getfixturevalue(name), itertools.count()
+    # The very first step is left alone, since a translator's first token is not judged.
+    model = decoding_with(run.model(), lambda logits: logits.roll(min(next(steps), 1), -1))
+    result = run.verify(model)
+    assert (causes(result), result.step) == ([("answers-differ", "decoding")], LAST)
+
+
+def test_answers_may_part_where_two_tokens_tie(chat):
+    model = chat.model()
+    result = chat.verify(model)
+    [token, *_] = runs.encode(" " + result.answers[0].trained.split()[1])
+    # Both have one score, and generation takes the twin. That halves the token's probability.
+    engine, twin = PyTorchEngine(model, None, "causal"), 511
+    model.lm_head.weight.data[twin] = model.lm_head.weight.data[token]
+    model.generation_config.suppress_tokens = [token]
+    pairs, mismatch = compare_answers(
+        engine, recording.read_recording(chat.dump), result.weights, True
+    )
+    assert not pairs[0].is_same and mismatch is None
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "is_cut"),
+    [
+        ("chat", {"max_new_tokens": 3}, True),
+        ("chat", {"max_length": 21}, True),
+        ("chat", {"max_length": 21, "max_new_tokens": 21}, False),
+        ("translator", {"max_length": 4}, True),
+        ("translator", {"max_length": 21}, False),
+    ],
+)
+def test_a_saved_length_limit(request, name, settings, is_cut):
+    run = request.getfixturevalue(name)
+    model = run.model()
+    model.generation_config.update(**settings)
+    assert causes(run.verify(model)) == [("answers-differ", "length-limit")] * is_cut
+
+
+def test_tokens_that_a_translator_is_forced_to_write(translator):
+    model = translator.model()
+    model.generation_config.forced_eos_token_id = runs.DONE
+    assert causes(translator.verify(model)) == []
+    model.generation_config.forced_bos_token_id = runs.START
+    assert causes(translator.verify(model)) == []
+
+
 # Other tasks
 
 
@@ -227,7 +312,9 @@ def test_encoders(tmp_path, kind):
     rows = [encoder_row(kind, text) for text, _ in runs.pairs()]
     run = runs.fine_tune(tmp_path / "dumps", model, rows, steps=EARLIER)
     assert run.verify(export(tmp_path / "model", model)).verdict == "same"
-    assert causes(run.verify(run.model(0))) == [BASE]
+    untrained = run.verify(run.model(0))
+    assert causes(untrained) == [BASE]
+    assert ("head" in untrained.findings[0].fix.en) == (kind != "MaskedLM")
     for names in ({0: "yes", 1: "no"}, {0: "LABEL_0", 1: "LABEL_1"}):
         model.config.id2label = names
         expected = [] if kind == "MaskedLM" else [("weights-differ", "class-names")]
