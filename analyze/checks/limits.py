@@ -37,11 +37,11 @@ def limits(
         stats = AnswerStats.of(answers)
         yield tr(
             "The model's own output is still poor: of {count:,} answers that it generated at step "
-            "{step:,}, {repeats:,} repeat themselves and {overran:,} do not stop.",
+            "{step:,}, {repeats:,} repeat themselves and {endless:,} do not stop.",
             count=stats.count,
             step=step,
             repeats=stats.repeats,
-            overran=stats.overran,
+            endless=stats.count - stats.stopped,
         )
     for why in filter(None, map(_OBSTACLES.get, learning.probes.obstacles)):
         if learning.probes.scorings:

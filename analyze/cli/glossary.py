@@ -9,7 +9,7 @@ import click
 from analyze.cli.corpus_options import corpus_options, open_for
 from analyze.cli.options import overwrite_option
 from analyze.progress import tell, warn
-from reports.locale import Phrase, join_list, tr
+from reports.locale import Phrase, join_list, join_sentences, tr
 
 if TYPE_CHECKING:
     import polars as pl
@@ -45,7 +45,9 @@ def command(
     """List how a parallel corpus translates each source term. The least consistent come first.
 
     The columns are term, translation, count (the rows with that translation), term_count (the rows
-    with the term), consistency (the fraction that the commonest translation has) and rows.
+    with the term), consistency and rows. Consistency is the term's largest count divided by the sum
+    of its counts. That sum leaves out the rows where no translation was found, so it can be less
+    than term_count.
 
     With a bilingual glossary, list instead the rows that depart from it. The columns are then row,
     term, expected, found, source and target. Rows count from 1, without the header.
@@ -85,6 +87,12 @@ def command(
             count=table["term"].n_unique(),
             varied=table.filter(table["term"].is_duplicated())["term"].n_unique(),
         )
+        if table.height and (output or not sys.stdout.isatty()):  # a terminal has no such column
+            meaning = tr(
+                "Consistency is a term's largest count divided by the sum of its counts. "
+                "term_count also includes the rows where no translation was found."
+            )
+            summary = join_sentences([summary, meaning])
         unmatched = set(aligned.source.terms.filter("listed")["text"]) - set(table["term"])
         _warn_about(tr("No translation could be aligned with these terms"), sorted(unmatched))
     if output:

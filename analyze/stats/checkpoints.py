@@ -95,9 +95,11 @@ def rank_checkpoints(
         if judged:
             reason = tr("It is the last checkpoint that has kept the base model's general ability.")
         elif not usable:
-            reason = tr(
-                "Every remaining checkpoint has forgotten what the base model could answer."
-            )
+            reason = tr("Every saved checkpoint has forgotten what the base model could answer.")
+            if kept:
+                reason = tr(
+                    "The checkpoints that had not forgotten have been deleted or overwritten."
+                )
         return Checkpoints(
             tuple(each), judged[-1] if judged else None, trend if windows else None, reason
         )

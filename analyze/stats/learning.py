@@ -8,6 +8,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import groupby, pairwise
 from typing import Literal
 
 import numpy as np
@@ -45,6 +46,9 @@ Status = Literal[
 _METRICS: dict[str, MetricName] = {fmt.PREFERENCE: "margin", fmt.REWARD: "reward"}
 _MIN_SETBACK = 0.1  # a smaller rise in training loss is usually due to harder batches
 _MIN_SERIOUS_RISE = 0.05  # eval loss often ends a little above its lowest in a healthy run
+# A rise too small for the tests of `Trend` is still a note, if it lasts this many evaluations and
+# adds up to this fraction.
+_MIN_RISES, _MIN_STEADY_RISE = 5, 0.005
 _MIN_ACCURACY_LOSS = 0.03  # a classifier that loses less has only become overconfident
 # A run is not learning if its loss fell by less than the first fraction, and noise cannot hide a
 # fall by the second. A loss below `_SOLVED_LOSS` has no need to fall.
@@ -75,6 +79,8 @@ class Learning:
         trend: The one that shows most clearly whether the model improved.
         groups: The loss of each data group.
         overfit: The held-out split that got worse while the training split got better.
+        steady_rises: How many evaluations in a row `overfit` rose at, if that is the only evidence
+            for it. Otherwise 0.
         declines: The other splits that got worse.
         non_finite: The splits whose logits are NaN or infinite, each with the first such step.
         stalled: The training loss, if it has had enough steps to fall and has not.
@@ -95,6 +101,7 @@ class Learning:
     trend: AnyTrend | None
     groups: Groups
     overfit: AnyTrend | None = None
+    steady_rises: int = 0
     declines: tuple[AnyTrend, ...] = ()
     non_finite: Mapping[str, int] = field(default_factory=dict)
     stalled: AnyTrend | None = None
@@ -132,7 +139,9 @@ class Learning:
 
     def is_serious(self, trend: AnyTrend | None) -> bool:
         """Whether a trend has got worse by enough to be a warning, and not only a note."""
-        if trend is None or trend.best is None or (trend is self.overfit and self.accuracy_holds):
+        if trend is None or trend.best is None:
+            return False
+        if trend is self.overfit and (self.accuracy_holds or self.steady_rises):
             return False
         return self.metric != "loss" or trend.end.value > trend.best.value * (1 + _MIN_SERIOUS_RISE)
 
@@ -191,7 +200,7 @@ def assess_learning(
     if metric == "loss" and main == fmt.TRAIN:
         trends = trends | {split: measurements.most_telling(own) for split, own in held_out.items()}
         found = replace(found, trends={split: trends[split] for split in ordered_splits(trends)})
-    found = _find_declines(found, logged)
+    found = _find_steady_rise(_find_declines(found, logged))
     found = replace(
         found,
         stalled=_find_stall(found, logged),
@@ -227,6 +236,30 @@ def _find_declines(found: Learning, logged: AnyTrend | None) -> Learning:
     overfit = next((trend for trend in held_out if trained and trend in found.held_out), None)
     declines = tuple(trend for trend in held_out if trend is not overfit)
     return replace(found, trend=clearest, overfit=overfit, declines=declines)
+
+
+def _find_steady_rise(found: Learning) -> Learning:
+    """Find a held-out loss that has risen only a little, but at one evaluation after another."""
+    main = found.trends.get(fmt.TRAIN)
+    if found.metric != "loss" or found.overfit or found.declines or not (main and main.improved):
+        return found
+    for trend in found.held_out:
+        best = min(trend.windows, key=lambda window: window.value)
+        since = [window.value for window in trend.windows if window.last_step >= best.last_step]
+        rose = [later > earlier for earlier, later in pairwise(since)]
+        rises = max((sum(streak) for _, streak in groupby(rose)), default=0)
+        # Among many noisy evaluations, a few rise in a row by chance.
+        is_steady = rises >= max(_MIN_RISES, len(rose) / 2) and not trend.best
+        if is_steady and trend.end.value > best.value * (1 + _MIN_STEADY_RISE):
+            risen = replace(trend, best=best)
+            return replace(
+                found,
+                trends={**found.trends, trend.split: risen},
+                trend=risen if found.trend is trend else found.trend,
+                overfit=risen,
+                steady_rises=rises,
+            )
+    return found
 
 
 def _is_too_short(dump: Dump, log: Log) -> bool:

@@ -1,5 +1,6 @@
 """Did the model learn, overfit or forget? These checks report what `stats.learning` has found."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,9 @@ from reports.text import format_number
 _LABELLED = (*fmt.TASKS, *fmt.CLASS_TASKS)
 _ALL_KINDS = (*_LABELLED, fmt.PREFERENCE, fmt.REWARD)
 _DESCRIBED_GROUPS, _NAMED_GROUPS = 2, 8
+# A loss that changed by less than this fraction needs a rate many times higher, unless it is high.
+_TINY_CHANGE, _RATE_FACTOR, _HIGH_RATE = 0.002, 10, 5e-4
+_USUAL_RATE, _LORA_RATE = 2e-5, 2e-4
 _LOWER_RATE = tr(
     "Lower the learning rate and clip the gradients. If the loss rose suddenly, look at the "
     "data around that step, and resume from a checkpoint before it."
@@ -143,23 +147,40 @@ def not_learning(evidence: Evidence) -> Detection | None:
         if learning.is_too_short:
             raise CannotRun(tr("too few steps were recorded from the start and after warm-up"))
         raise CannotRun(tr("the change in the loss is too small to tell from noise"))
+    change = trend.end.value / trend.start.value - 1
     message = tr(
         "The {metric} went from {start} to {end}, a change of {change:+.2%}.",
         metric=trend_name(trend),
         start=value_at(trend.start),
         end=value_at(trend.end),
-        change=trend.end.value / trend.start.value - 1,
+        change=change,
     )
-    rates = evidence.scalar(fmt.LEARNING_RATE)["high"].drop_nulls()
-    rate = tr("The highest learning rate was {rate:.2g}.", rate=rates.max()) if len(rates) else None
+    rate = max(evidence.scalar(fmt.LEARNING_RATE)["high"].drop_nulls(), default=None)
+    highest = None if rate is None else tr("The highest learning rate was {rate:.2g}.", rate=rate)
+    names = evidence.tensors["name"].drop_nulls()
+    is_lora = bool(names.str.contains(r"(?i)lora").any())
+    method = tr("The run uses LoRA.") if is_lora else tr("The run does not use LoRA.")
     return Detection(
-        join_sentences([message, rate]),
+        join_sentences([message, highest, method if len(names) else None]),
         steps_extent(evidence.dump.first_step, trend.end.last_step),
         "warning",
         trend.source == "probes",
-        fix=_LOWER_RATE if trend.worsened else None,
+        fix=_LOWER_RATE if trend.worsened else _higher_rate(rate, change, is_lora),
         **_example(evidence, trend),
     )
+
+
+def _higher_rate(rate: float | None, change: float, is_lora: bool) -> Phrase | None:
+    """Advice for a loss that has hardly moved, which doubling the rate would not cure."""
+    if not rate or rate >= _HIGH_RATE or abs(change) >= _TINY_CHANGE:
+        return None
+    higher = tr(
+        "So small a change needs a learning rate many times higher: try {rate:.2g}.",
+        rate=max(_RATE_FACTOR * rate, _LORA_RATE if is_lora else _USUAL_RATE),
+    )
+    layers = tr('With LoRA, also train more layers (target_modules="all-linear").')
+    labels = tr("If that does not help, check that the labels belong to their inputs.")
+    return join_sentences([higher, layers if is_lora else None, labels])
 
 
 @check(
@@ -175,6 +196,9 @@ def overfitting(evidence: Evidence) -> Detection | None:
     suspected if the fall in training loss may be noise. A run that learns from preferences or
     rewards is judged by its margin or its reward.
 
+    Any other rise of over 0.5% is a note, and only suspected, if the loss rose at 5 or more
+    evaluations in a row, and these are at least half of the evaluations since its lowest value.
+
     For a classifier it is only a note while the accuracy is within 3 points of that at the lowest
     loss, and the loss is below that of guessing.
     """
@@ -188,6 +212,8 @@ def overfitting(evidence: Evidence) -> Detection | None:
         return None
     training = learning.trends[fmt.TRAIN]
     said = [describe_decline(learning.metric, trend), describe_change(learning.metric, training)]
+    if rises := learning.steady_rises:
+        said.insert(1, tr("It rose at {count:,} evaluations in a row.", count=rises))
     if accuracy := learning.accuracy_holds:
         said.append(
             tr(
@@ -201,7 +227,7 @@ def overfitting(evidence: Evidence) -> Detection | None:
         join_sentences(said),
         _extent(trend),
         _severity(learning, [trend]),
-        training.improved,
+        training.improved and not learning.steady_rises,
         explains=_explained_groups(learning, [trend]),
         fix=_stop_earlier(learning, (trend.best or trend.start).last_step),
         **_example(evidence, trend),
@@ -318,8 +344,9 @@ def chosen_falling(evidence: Evidence) -> Detection | None:
         return None
     message = tr(
         "The log-probability per token of the chosen answers has changed by {change}, compared "
-        "with the model before training.",
+        "with the model before training. On average, each token is {fraction:.0%} less likely.",
         change=value_at(trend.end),
+        fraction=-math.expm1(trend.end.value),
     )
     first = next(w.first_step for w in trend.windows if w.value < trend.end.value / 2)
     example = _example(evidence, trend)

@@ -262,7 +262,7 @@ class BeforeAfter:
         token = self._run.dump.vocabulary.token
         rows: list[list[Cell]] = [
             [Piece(token(item.token)), item.before, item.after, item.count]
-            for item in self._raised.get(after.step, ())
+            for item in _by_rise(self._raised.get(after.step, ()))
         ]
         columns = [Column(side.title, "percent") for side in (self.snapshots[0], after)]
         columns = [Column(labels.TOKEN), *columns, Column(tr("Positions"), "integer")]
@@ -306,10 +306,11 @@ class BeforeAfter:
 
     def _raised_in_brief(self, after: Snapshot) -> list[Block]:
         spans: list[Span] = []
-        for item in self._raised.get(after.step, [])[:_FEATURED_RAISED]:
+        for item in _by_rise(self._raised.get(after.step, [])[:_FEATURED_RAISED]):
             token = Piece(self._run.dump.vocabulary.token(item.token))
             spans += [tr(", "), token, Public(f"\xa0{item.before:.0%}→{item.after:.0%}")]
-        return [Paragraph((tr("Probability rose most: "), *spans[1:]))] if spans else []
+        title = Strong(tr("Tokens that became more likely, over all probes: "))
+        return [Paragraph((title, *spans[1:]))] if spans else []
 
     def to_data(self) -> list[dict[str, Any]]:
         """The `before_and_after` of the JSON report: an item for each step, the earliest first."""
@@ -327,6 +328,11 @@ class BeforeAfter:
             }
             for snapshot in self.snapshots
         ]
+
+
+def _by_rise(tokens: Sequence[RaisedToken]) -> list[RaisedToken]:
+    """Tokens are chosen by their gain over all positions, but listed by the rise that is shown."""
+    return sorted(tokens, key=lambda item: round(item.before, 2) - round(item.after, 2))
 
 
 def _ids(records: pl.DataFrame) -> list[ProbeId]:

@@ -3,6 +3,7 @@
 Both are made from one list of trends, so every number in a sentence is a point of the chart.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ from reports.text import format_number
 
 _MAX_LINES = 3
 _FLAT_SCALE = 0.9  # an axis that reaches this fraction of the first loss does not magnify noise
+_LOG_GAIN = 1.5  # a log axis is used if it draws a rise this many times as tall
 _TITLES = {
     "loss": labels.NLL,
     "margin": tr("Reward margin"),
@@ -81,10 +83,21 @@ def gather_evidence(run: ReportContext) -> Evidence:
         _TITLES[first.metric],
         lines,
         format="percent" if first.metric == "ability" else "number",
+        log_y=first.metric == "loss" and _log_shows_rise(lines, trends),
         events=marks,
         y_includes=[first.start.value * _FLAT_SCALE] if first.metric == "loss" else [0],
     )
     return Evidence(chart, join_sentences([*said, *broken, *_comments(run, trends)]))
+
+
+def _log_shows_rise(lines: Sequence[Series], trends: Sequence[AnyTrend]) -> bool:
+    """Whether a loss has risen, and a high loss at the start would flatten it on a linear axis."""
+    values = [y for line in lines for y in line.y if y is not None and math.isfinite(y)]
+    rises = [(t.best.value, t.end.value) for t in trends if t.best and t.end.value > t.best.value]
+    if not rises or min(values) <= 0:
+        return False
+    (start, end), low, high = rises[0], min(values), max(values)
+    return math.log(end / start) / math.log(high / low) > _LOG_GAIN * (end - start) / (high - low)
 
 
 def _one_model(run: ReportContext, split: str) -> Evidence:

@@ -1,5 +1,6 @@
 """The findings as a section of the report, and as `analyze check` and `preflight` print them."""
 
+import re
 from collections.abc import Sequence
 
 from analyze.checks import evidence
@@ -32,6 +33,7 @@ from reports.locale import Phrase, join_clauses, join_list, join_sentences, tr, 
 
 CATEGORIES_ANCHOR = Public("what-was-checked")
 PHRASE_KEYS = ("message", "title", "fix")  # of a finding's JSON
+_ABOUT_PROBES = re.compile(r"probe|fixed (training|held-out) rows|general prompts")
 _UNITS = {
     "examples": trc("unit", "examples"),
     "tokens": trc("unit", "tokens"),
@@ -117,7 +119,8 @@ def closing_blocks(dump: Dump, diagnosis: Diagnosis, verbose: bool = False) -> l
         diagnosis: The result of the checks.
         verbose: Whether to list each check that could not run, and not only count them.
     """
-    blocks: list[Block] = [categories(diagnosis)] if diagnosis.readable else []
+    blocks = _explain_probes(diagnosis)
+    blocks += [categories(diagnosis)] if diagnosis.readable else []
     if not_run := count_not_run(diagnosis):
         hint = None if verbose else tr("--verbose lists them.")
         blocks.append(Paragraph(join_sentences([not_run, hint])))
@@ -126,6 +129,19 @@ def closing_blocks(dump: Dump, diagnosis: Diagnosis, verbose: bool = False) -> l
     blocks.append(_coverage(diagnosis))
     blocks += [Paragraph(text) for text in (*diagnosis.limits, diagnosis.best_checkpoint) if text]
     return [*blocks, Paragraph(Strong(verdict(diagnosis)))]
+
+
+def _explain_probes(diagnosis: Diagnosis) -> list[Block]:
+    """Say what a probe is, if the output shows one or speaks of them."""
+    findings = diagnosis.findings
+    said = " ".join(text.en for text in (*(f.message for f in findings), *diagnosis.limits))
+    if not (_ABOUT_PROBES.search(said) or any(f.example and not f.example.key for f in findings)):
+        return []
+    text = tr(
+        "A probe is an example that is scored again and again during training. By default, "
+        "ranklens picks some training rows and held-out rows, and adds general prompts of its own."
+    )
+    return [Paragraph(text, muted=True)]
 
 
 def verdict(diagnosis: Diagnosis) -> Phrase:
@@ -144,7 +160,8 @@ def verdict(diagnosis: Diagnosis) -> Phrase:
         )
     if not findings:
         passed = len(diagnosis.passed)
-        return trn("No problem found by {n} check.", "No problem found by {n} checks.", passed)
+        clear = trn("No problem found by {n} check.", "No problem found by {n} checks.", passed)
+        return join_sentences([clear, count_not_run(diagnosis)])
     counts, title = count_by_severity(findings), headline(findings[0])
     if len(findings) == 1:
         return tr("{counts}: {title}.", counts=counts, title=title)

@@ -1,6 +1,8 @@
 """The checkpoints, and the answers before and after training."""
 
 import math
+import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ import transformers as hf
 
 import analyze
 from analyze.report.sections import probes
+from analyze.report.sections.findings import verdict
 from dumper import Dumper
 from reports.document import Choice, Section, Table, linked_keys, plain, say, walk
 from reports.jsontext import to_json
@@ -197,3 +200,28 @@ def test_a_probe_without_an_answer_has_no_empty_table_or_column(tmp_path):
     shown = tables([section(analyze.build_report(tmp_path), "probes")])
     assert all(shown.values())
     assert shown["Your probes"] == [["a b c", "d<|im_end|> see ranks", "e<|im_end|> see ranks"]]
+
+
+def test_raised_tokens_are_listed_in_the_order_of_the_numbers_shown(tmp_path):
+    # One token gains a little at many positions, and another gains much at one.
+    rows = [
+        s.probe(step, "train", n, [3.0], topk_ids=[[token]], topk_logprobs=[[math.log(p)]])
+        | {"generated_ids": s.right(0)}
+        for n, (token, *chances) in enumerate([(7, 0.2, 0.4)] * 8 + [(8, 0.1, 0.6)])
+        for step, p in zip((0, 20), chances, strict=True)
+    ]
+    report = analyze.build_report(s.dump(tmp_path, rows))
+    assert re.search(r"over all probes: \S+\s10%→60%, \S+\s20%→40%", repr(report))
+    listed = tables([section(report, "probes")])["The tokens whose probability rose most"]
+    assert [row[-1] for row in listed] == [1, 8]
+
+
+def test_check_says_once_what_a_probe_is(tuned):
+    assert cli("check", tuned.path).stdout.count("A probe is an example") == 1
+
+
+def test_an_all_clear_ends_with_how_many_checks_could_not_run(tmp_path):
+    diagnosis = analyze.diagnose(s.dump(tmp_path, s.curve("train", {0: 3, 20: 1})))
+    last_line = verdict(replace(diagnosis, findings=())).en
+    assert last_line.startswith("No problem found")
+    assert last_line.endswith(f" {len(diagnosis.not_run)} checks could not run.")

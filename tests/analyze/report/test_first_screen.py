@@ -87,6 +87,18 @@ def test_the_sentences_and_the_verdict_agree_with_the_chart(
     assert ("Overfitting could not be checked" in said) == (held_out is None)
 
 
+@pytest.mark.parametrize(
+    ("held_out", "is_log"),
+    [([6, 0.39, 0.43, 0.48], True), ([6, 0.5, 0.4, 0.39], False), ([0.6, 0.39, 0.5, 0.7], False)],
+)
+def test_a_high_first_loss_does_not_flatten_a_later_rise(tmp_path, held_out, is_log):
+    rows = s.curve("train", {0: held_out[0], 30: 0.3})
+    rows += s.curve("eval", dict(zip((0, 10, 20, 30), held_out, strict=True)))
+    overview, _ = summarize(view(s.dump(tmp_path, rows, steps=30)), {})
+    chart, _ = assert_sentences_read_the_chart(overview)
+    assert chart.log_y == is_log
+
+
 RISING = [step / 2 for step in range(10)]
 WITHOUT_PROBES = {
     "learning": lambda path: run(path, RISING),

@@ -1,6 +1,8 @@
 """The findings about a run's result: on scripted probes, and on tiny models that are trained."""
 
+import math
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -135,5 +137,51 @@ def test_a_trained_model_gets_the_finding_of_its_result(tmp_path, workshop, name
     found = results(diagnosis)
     assert list(found) == [run.code] * bool(run.code)
     assert all(finding.example.lines for finding in found.values())
+    if name == "chat, LoRA at 1e-5":
+        assert "The run uses LoRA." in found["not-learning"].message.en
+    if name == "BERT at 1e-6, Chinese":
+        assert "The run does not use LoRA." in found["not-learning"].message.en
+    if run.code == "chosen-falling":
+        message = found["chosen-falling"].message.en
+        change, percent = re.search(r"by (\S+) .* is (\d+)% less likely", message).groups()
+        assert int(percent) == pytest.approx(100 * (1 - math.exp(float(change))), abs=1)
     if run.code == "overfitting":
         assert bool(diagnosis.best_checkpoint) == run.saves
+
+
+def test_answers_that_do_not_stop_are_counted_although_eos_is_no_label(tmp_path):
+    labels = [-100, -100, 7, 8, 9]
+    loops = [
+        s.probe(20, "train", n, [1.0] * 3, generated_ids=[7] * 12, labels=labels)
+        | {"input_ids": [h.BOS, 6, 7, 8, 9]}
+        for n in range(20, 24)
+    ]
+    dump = s.dump(tmp_path, s.curve("train", {0: 3, 20: 1}) + loops)
+    assert "4 repeat themselves and 4 do not stop" in limits(analyze.diagnose(dump))
+
+
+@pytest.mark.parametrize(
+    ("held_out", "severities"),
+    [
+        ([4.1, 4.0, 4.01, 4.02, 4.03, 4.04, 4.05], ["note"]),
+        ([4.1, 4.0, 4.03, 4.01, 4.04, 4.02, 4.05], []),
+        ([4.1, 4.0, 4.001, 4.002, 4.003, 4.004, 4.005], []),
+        ([0.2, 0.1, 0.102, 0.104, 0.106, 0.108, 0.11], ["note"]),  # over 5%, but under 0.02 nats
+        ([4.1, 4.0, 4.1, 4.2, 4.3, 4.4, 4.5], ["warning"]),
+    ],
+)
+def test_a_small_but_steady_rise_in_held_out_loss_is_a_note(tmp_path, held_out, severities):
+    rows = s.curve("eval", dict(zip(range(0, 35, 5), held_out, strict=True)), noise=0)
+    dump = s.dump(tmp_path, rows + s.curve("train", {0: 4, 30: 2}), steps=30)
+    found = [f for f in analyze.diagnose(dump).findings if f.code == "overfitting"]
+    assert [finding.severity for finding in found] == severities
+    assert all(("5 evaluations in a row" in f.message.en) == (f.severity == "note") for f in found)
+
+
+@pytest.mark.parametrize(("rate", "advice"), [(1e-5, "try 0.0001."), (1e-2, "2e-5 is usual")])
+def test_a_loss_that_hardly_moves_needs_a_rate_many_times_higher(tmp_path, rate, advice):
+    rows = s.curve("train", {0: 3.0, 20: 2.999}, noise=0.001)
+    dump = s.dump(tmp_path, rows, metrics=lambda step: {"learning_rate": rate})
+    finding = results(analyze.diagnose(dump))["not-learning"]
+    assert advice in finding.fix.en
+    assert "LoRA" not in finding.message.en  # the parameters were not recorded
