@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from analyze.models.engines.base import Engine, ScoreRequest, TemplateError
-from analyze.verify.findings import ANSWERS_DIFFER, Mismatch
+from analyze.verify.findings import STOP_TOKENS_DIFFER, WEIGHTS_DIFFER, Mismatch
 from analyze.verify.prompts import encode_prompt, shared_length
 from analyze.verify.recording import Probe, Recording
 from analyze.verify.weights import LIMITS, WeightComparison
@@ -96,7 +96,7 @@ def find_length_limit(engine: Engine, recording: Recording) -> Mismatch | None:
         "length of your longest answer. The limit often comes from the base model."
     )
     title = tr("The saved length limit cuts the answers short")
-    return Mismatch(ANSWERS_DIFFER, "length-limit", title, message, fix)
+    return Mismatch(STOP_TOKENS_DIFFER, "length-limit", title, message, fix)
 
 
 def shown_prompt(probe: Probe, recording: Recording) -> str:
@@ -142,7 +142,7 @@ def _other_choice(
         "config for settings that change the choice, such as suppress_tokens or bad_words_ids."
     )
     title = tr("The weights are right, but generation gives other answers")
-    return Mismatch(ANSWERS_DIFFER, "decoding", title, message, fix)
+    return Mismatch(WEIGHTS_DIFFER, "decoding", title, message, fix)
 
 
 def _last_logprob(engine: Engine, probe: Probe, answer: list[int]) -> float:

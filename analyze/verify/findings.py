@@ -11,7 +11,6 @@ PROMPT_DIFFERS = "prompt-differs"
 STOP_TOKENS_DIFFER = "stop-tokens-differ"
 FINETUNE_MISSING = "finetune-missing"
 WEIGHTS_DIFFER = "weights-differ"
-ANSWERS_DIFFER = "answers-differ"
 
 # What each code means. The manual lists these.
 CODES = {
@@ -22,16 +21,13 @@ CODES = {
     ),
     STOP_TOKENS_DIFFER: (
         "Generation does not stop at the token that the model learned to end with, or it stops at "
-        "a token that occurs inside the answers."
+        "a token that occurs inside the answers, or a saved length limit cuts most of the answers."
     ),
     FINETUNE_MISSING: "The export gives the scores of the base model, not those of a checkpoint.",
     WEIGHTS_DIFFER: (
         "The export's scores differ from those of every checkpoint by more than its precision "
-        "explains, or a classifier's classes have other names."
-    ),
-    ANSWERS_DIFFER: (
-        "The weights are right, but generation chooses tokens that they clearly do not rank first. "
-        "Or the export's saved length limit cuts most of the reference answers."
+        "explains, or generation chooses tokens that the weights clearly do not rank first, or a "
+        "classifier's classes have other names."
     ),
 }
 
@@ -41,8 +37,7 @@ class Mismatch:
     """One way in which the export differs from the trained model.
 
     Attributes:
-        code: "prompt-differs", "stop-tokens-differ", "finetune-missing", "weights-differ" or
-            "answers-differ".
+        code: "prompt-differs", "stop-tokens-differ", "finetune-missing" or "weights-differ".
         cause: A short name for the likely cause, such as "chat-template" or "scaled-up".
         title: The problem in a few words. `str(title)` gives the text.
         message: What was seen.

@@ -49,7 +49,7 @@ def test_fine_tunes(tmp_path, dump, example, model):
 def test_accelerate_loop(tmp_path, dump):
     accelerate_loop.train(options(accelerate_loop, tmp_path, h.causal))
     assert_recorded(dump)
-    assert h.micro_batches(dump)["step"].to_list() == [1, 1, 2, 2]
+    assert h.micro_batches(dump)["step"].to_list() == [1, 1, 2, 2, 3]
     assert len(h.scalars(dump, "grad_norm")) == len(h.scalars(dump, "learning_rate")) == 3
 
 

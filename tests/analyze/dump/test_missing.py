@@ -31,7 +31,7 @@ def train(path):
 def test_the_loss_of_any_one_file_is_found(tmp_path):
     train(tmp_path)
     paths = sorted(tmp_path.rglob("*.parquet"))
-    assert len({path.name.partition("-")[0] for path in paths}) == 6
+    assert len({path.name.partition("-")[0] for path in paths}) == 7
     for path in paths:
         data = path.read_bytes()
         path.unlink()

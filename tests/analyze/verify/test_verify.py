@@ -238,7 +238,7 @@ def test_decoding_that_does_not_follow_the_weights(request, name):
     # The very first step is left alone, since a translator's first token is not judged.
     model = decoding_with(run.model(), lambda logits: logits.roll(min(next(steps), 1), -1))
     result = run.verify(model)
-    assert (causes(result), result.step) == ([("answers-differ", "decoding")], LAST)
+    assert (causes(result), result.step) == ([("weights-differ", "decoding")], LAST)
 
 
 def test_answers_may_part_where_two_tokens_tie(chat):
@@ -269,7 +269,7 @@ def test_a_saved_length_limit(request, name, settings, is_cut):
     run = request.getfixturevalue(name)
     model = run.model()
     model.generation_config.update(**settings)
-    assert causes(run.verify(model)) == [("answers-differ", "length-limit")] * is_cut
+    assert causes(run.verify(model)) == [("stop-tokens-differ", "length-limit")] * is_cut
 
 
 def test_tokens_that_a_translator_is_forced_to_write(translator):

@@ -141,7 +141,12 @@ def course(level, name="loss", **others):
         (course(lambda step: 3 + (step >= 50)), "Nothing else"),
         (course(lambda step: 3 - (step >= 50)), "the loss changes from"),
         (course(lambda step: 3 + (step >= 50), lr=lambda step: 1 + 9 * (step >= 50)), "1 to 10"),
-        (course(lambda step: 1 + 9 * (step >= 50), "grad_norm", loss=lambda _: 3), "gradient norm"),
+        (
+            course(
+                lambda step: 1 + 9 * (step >= 50), "grad_norm", loss=lambda step: 3 - step / 200
+            ),
+            "gradient norm",
+        ),
     ],
 )
 def test_a_lasting_jump_is_placed_and_described(tmp_path, metrics, words):
