@@ -43,6 +43,9 @@ def match_script(word: str, sentence: str) -> str:
         return word
     if _converter("t2s").convert(sentence) != sentence:
         return str(_converter("s2tw").convert(fold_script(word)))
+    # Folding a word that is already simplified would misspell 显著 as 显着.
+    if _converter("t2s").convert(word) == word != _converter("s2t").convert(word):
+        return word
     # Some sentences read the same in both scripts, and then either will do.
     return word if _converter("s2tw").convert(sentence) == sentence else fold_script(word)
 

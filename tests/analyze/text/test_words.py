@@ -166,3 +166,8 @@ def test_jieba_writes_no_cache_file(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     list(chinese._segmenter.__wrapped__().cut("我喜欢猫", HMM=False))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_simplified_word_keeps_its_spelling_in_a_simplified_sentence():
+    assert chinese.match_script("显著", "这个变化很明显") == "显著"
+    assert chinese.match_script("變化", "这个改变很明显") == "变化"
