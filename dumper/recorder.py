@@ -448,7 +448,8 @@ class Dumper:
             optimizer=optimizer.describe(),
             settings=self._settings,
         )
-        self._writer.start(header, self._vocabulary.table, self._spec, self._batches.spikes)
+        table, spikes = self._vocabulary.table, self._batches.spikes
+        self._writer.start(header, table, self._spec, spikes, optimizer.early_updates)
         self._guard.start()
         weakref.finalize(self, self._writer.flush, stopping=True, wait=False).atexit = False
 

@@ -41,8 +41,8 @@ class OptimizerTracker:
         self._emit = emit
         self._step: int | None = None
         self._pending: dict[str, Any] | None = None
-        # An update before the first record means that the loop records after it steps.
-        self._records_late = False
+        # Updates before the first record. If there is one, the loop records after it steps.
+        self.early_updates = 0
         self._update: dict[str, Any] | None = None
         self.measures_norm = not partitioned
         self._hook = self.inner and self.inner.register_step_post_hook(self._on_update)
@@ -57,7 +57,7 @@ class OptimizerTracker:
             scale = getattr(self._scaler, "_scale", None)
             start = getattr(self._scaler, "_init_scale", None)
             self._pending[fmt.LOSS_SCALE] = start if scale is None else scale.clone()
-        if self._records_late:
+        if self.early_updates:
             update, self._update = self._update, None
             self._end_step(update)
 
@@ -78,8 +78,9 @@ class OptimizerTracker:
             except (RuntimeError, TypeError):
                 # An exotic gradient, or no memory: this runs inside the user's optimizer.step().
                 self.measures_norm = False
-        self._records_late |= self._step is None
-        if self._records_late:
+        if self._step is None:
+            self.early_updates += 1
+        if self.early_updates:
             self._update = update
         else:
             self._end_step(update)

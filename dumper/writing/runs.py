@@ -156,8 +156,10 @@ class WriterFolder:
 class JobStart:
     """What the first steps of a job tell about the run that it belongs to."""
 
+    updates: int = 0  # that the optimizer has made before the first batch was recorded
     steps: list[int] = field(default_factory=list)  # the first two training steps
     weights: pa.Table | None = None  # its first rows of the tensors table
+    has_ended: bool = False  # whether training finished before the run was chosen
 
 
 @dataclass(frozen=True)
@@ -266,7 +268,14 @@ def _can_resume(storage: FsspecStorage, run: _Run, header: Header, start: JobSta
         return False
     if (run.header.first_split == CORPUS) != (header.first_split == CORPUS):
         return False
+    # The job has made every update up to this step itself, whether it counts from 0 or from 1.
+    if abs(start.updates - header.first_step) <= 1 <= start.updates:
+        return False
     done = _last_step_before(header)
+    # A loop that records once shows nothing of where it began, unless it takes the very next step.
+    is_loop = header.first_split == TRAIN and "trainer" not in header.settings
+    if is_loop and start.has_ended and len(start.steps) == 1:
+        return done == max((file.last_step for _, file in _files(storage, run.name, 0)), default=0)
     if len(start.steps) == 2:
         # A loop that records steps 50, 100, ... (or 49, 99, ...) has started from the beginning.
         previous = start.steps[0] - (start.steps[1] - start.steps[0])

@@ -70,14 +70,20 @@ class Writer:
         self._problems: deque[tuple[str, str, Exception | None]] = deque(maxlen=16)
 
     def start(
-        self, header: Header, vocabulary: pa.Table, spec: LabelSpec, spikes: SpikeDetector
+        self,
+        header: Header,
+        vocabulary: pa.Table,
+        spec: LabelSpec,
+        spikes: SpikeDetector,
+        updates: int,
     ) -> None:
-        """Start the thread."""
+        """Start the thread. `updates` is how often the optimizer has stepped so far."""
         self._spec, self._spikes, process = spec, spikes, process_identity()[0]
         header = replace(header, name=self._run or "")
         self._publisher = Publisher(
             self.storage, header, vocabulary, process, self._max_bytes, self._note_problem
         )
+        self._publisher.start.updates = updates
         self._records = RecordBuffer(self._tables, has_optimizer=bool(header.optimizer))
         self._steps = StepBuffer(monitored=self._monitored and process == 0)
         self._thread = threading.Thread(target=self._work, name="ranklens-writer", daemon=True)
@@ -271,6 +277,7 @@ class Writer:
             self._queue_steps(ended)
         is_due = time.monotonic() >= self._retry_at and not self._publisher.needs_second_step
         if request:
+            self._publisher.start.has_ended = ended and not request.abrupt
             is_urgent = ended or request.abrupt or self._monitored
             is_due = is_urgent or not self._publisher.could_hide_steps()
         if self._publisher.waiting and is_due:

@@ -135,6 +135,9 @@ SPARSE = range(10, 61, 10)
         (range(7), [2, 5]),
         (range(7), [3, 6]),
         (range(0, 61, 10), [30, 60]),
+        (range(1, 9), [5]),
+        (range(1, 5), [30]),
+        (SPARSE, [60]),
     ],
 )
 def test_a_job_that_starts_from_the_beginning_is_a_new_run(tmp_path, name, first, second):
@@ -163,6 +166,20 @@ def test_a_resume_joins_its_run_however_rarely_it_records(tmp_path, name, first,
     train(tmp_path, second, run=name)
     dump = analyze.load(tmp_path)
     assert (len(dump.runs), len(dump.attempts)) == (1, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*does not resume")
+@pytest.mark.parametrize("recorded", [(10, 20), (7, 20), (15, 17)])
+@pytest.mark.parametrize(("begins", "runs"), [(0, 2), (1, 2), (5, 1)])
+def test_the_optimizers_updates_show_where_a_job_began(tmp_path, recorded, begins, runs):
+    train(tmp_path, range(0, 30, 10))
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+    with Dumper(tmp_path, task="causal", every=1, strict=True, optimizer=optimizer) as dump:
+        for step in range(begins, 21):
+            if step in recorded:
+                dump.record(step, *random_batch(1))
+            optimizer.step()
+    assert len(analyze.load(tmp_path).runs) == runs
 
 
 @pytest.mark.filterwarnings("ignore:.*does not resume")
