@@ -143,7 +143,10 @@ def _read_files(
     def split(file: Path, text: str) -> Table:
         if not wanted:
             refuse_conll(text)
-        if kind_of(file) in ("TSV", "CSV") or paired or delimited.is_tabbed(text):
+        is_tabbed = delimited.is_split_by(text, "\t")
+        if not is_tabbed and kind_of(file) != "CSV" and delimited.is_split_by(text, " ||| "):
+            return delimited.read_delimited(text, delimited.BARS)
+        if kind_of(file) in ("TSV", "CSV") or paired or is_tabbed:
             expected = "," if kind_of(file) == "CSV" else "\t"
             return delimited.read_delimited(text, delimited.find_delimiter(text, expected))
         return read_lines(text)

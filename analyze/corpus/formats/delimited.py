@@ -12,6 +12,7 @@ from analyze.corpus.rows import CorpusError
 from reports.locale import Phrase, tr, trn
 
 _DELIMITERS = "\t;,|"
+BARS = "|||"  # between the sides of a pair in the files of fast_align and Moses
 _SAMPLE_ROWS = 500
 
 
@@ -24,7 +25,11 @@ def read_delimited(text: str, delimiter: str) -> Table:
     """
     if declared := re.match(r"\s*sep=([\t;,|])[\t;, ]*(?=\n)", text):
         delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
-    if '"' not in text or (delimiter == "\t" and not _written_with_quotes(text)):
+    if (
+        '"' not in text
+        or delimiter == BARS
+        or (delimiter == "\t" and not _written_with_quotes(text))
+    ):
         return _read_raw(text, delimiter)
     try:
         table = _read_quoted(text, delimiter)
@@ -49,16 +54,16 @@ def read_delimited(text: str, delimiter: str) -> Table:
     return table
 
 
-def is_tabbed(text: str) -> bool:
-    """Whether most of the first lines have a tab between two cells."""
+def is_split_by(text: str, separator: str) -> bool:
+    """Whether most of the first lines have `separator` between two cells."""
     lines = list(islice(filter(None, map(str.strip, lines_of(text))), _SAMPLE_ROWS))
-    return sum("\t" in line for line in lines) > len(lines) / 2
+    return sum(separator in line for line in lines) > len(lines) / 2
 
 
 def find_delimiter(text: str, expected: str) -> str:
     """Choose among tab, semicolon, comma and bar. `expected` is what the file's name suggests."""
     head = text[:100_000]
-    if is_tabbed(text) and (expected == "\t" or "\t" in head.lstrip().partition("\n")[0]):
+    if is_split_by(text, "\t") and (expected == "\t" or "\t" in head.lstrip().partition("\n")[0]):
         return "\t"
     fractions = {delimiter: _regularity(head, delimiter) for delimiter in _DELIMITERS}
     best = max(fractions, key=fractions.__getitem__)

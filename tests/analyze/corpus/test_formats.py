@@ -48,6 +48,7 @@ def unit(source, target):
 
 TMX = f'<tmx><header srclang="en"/><body>{"".join(unit(*pair) for pair in PAIRS)}</body></tmx>'
 SAME = {
+    "corpus.en-de": "".join(f"{s} ||| {t}\n" for s, t in PAIRS),
     "origin.jsonl": objects("prompt", "response", source="crawl"),
     "origin-and-target.jsonl": objects("input", "target", source="crawl"),
     "origin-and-languages.jsonl": objects("en", "de", source="crawl"),
