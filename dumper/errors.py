@@ -56,6 +56,14 @@ class CannotCapture(Exception):
     """The logits or the labels of a batch are not available. The message says what to change."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether this exception means that the device or the host has no memory left."""
+    # Only a GPU has an exception class for it. The others are what torch says on a CPU.
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    said = isinstance(error, RuntimeError) and any(text in str(error) for text in words)
+    return said or isinstance(error, MemoryError)
+
+
 class Reporter:
     """Warns once about each kind of problem. `settings` are those of the run's header."""
 

@@ -8,7 +8,7 @@ from analyze.augment.examples import Replacement
 from analyze.augment.rewrite import replaced
 from analyze.augment.texts import EditableText
 from analyze.errors import RanklensError
-from analyze.models.options import ScoreOptions
+from analyze.models.options import ScoreOptions, require_transformers
 from analyze.progress import warn
 from reports.locale import tr
 
@@ -35,21 +35,19 @@ class MeaningCheck:
     def model(self) -> "EntailmentModel | None":
         """The model, or None after a warning if it cannot be loaded."""
         try:
+            require_transformers()
             from analyze.models.entailment import EntailmentModel
 
             return EntailmentModel(self._name, self._options)
-        except ImportError:
-            problem: object = tr("it needs torch and transformers: install ranklens[transformers]")
         except RanklensError as error:
-            problem = error
-        warn(
-            tr(
-                "only listed synonyms and trusted synonyms of terms are used, because the "
-                "entailment model that checks other replacements is not available: {problem}",
-                problem=problem,
+            warn(
+                tr(
+                    "only listed synonyms and trusted synonyms of terms are used, because the "
+                    "entailment model that checks other replacements is not available: {problem}",
+                    problem=error,
+                )
             )
-        )
-        return None
+            return None
 
     def __call__(self, offers: Sequence[tuple[EditableText, Replacement]]) -> list[bool]:
         """Whether each replacement keeps the meaning of its sentence."""

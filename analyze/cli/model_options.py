@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from analyze.cli.corpus_options import open_for
 from analyze.cli.options import DumpArguments
 from analyze.errors import RanklensError
 from analyze.models.memory import memory_advice
-from analyze.models.options import ScoreOptions
+from analyze.models.options import ScoreOptions, require_transformers
 from reports.locale import tr
 
 if TYPE_CHECKING:
@@ -75,10 +74,8 @@ def model_options(help: str | None = None) -> Callable[[Command], Command]:
             if model is None and given:
                 flag = "--" + given[0].replace("_", "-")
                 raise RanklensError(tr("{flag} needs --model", flag=flag))
-            if model is not None and not (find_spec("torch") and find_spec("transformers")):
-                raise RanklensError(
-                    tr("a model needs torch and transformers: install ranklens[transformers]")
-                )
+            if model is not None:
+                require_transformers()
             with memory_advice():
                 return function(model=None if model is None else Model(model, settings), **options)
 

@@ -1,7 +1,6 @@
 """`analyze score`: a dump of an existing model over a corpus."""
 
 import shlex
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import click
 from analyze.cli.corpus_options import corpus_options, show_corpus
 from analyze.cli.model_options import device_option, dtype_option
 from analyze.errors import RanklensError
-from analyze.models.options import ScoreOptions
+from analyze.models.options import ScoreOptions, require_transformers
 from analyze.progress import printable, tell, working
 from reports.locale import tr, trn
 
@@ -134,10 +133,7 @@ def command(
       analyze score google-bert/bert-base-chinese notes.txt --terms terms.txt -o dumps
       analyze score google-bert/bert-base-chinese notes.txt --mask none -o dumps
     """
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise RanklensError(
-            tr("analyze score needs torch and transformers: install ranklens[transformers]")
-        )
+    require_transformers()
     if output and Path(output).is_file():
         raise RanklensError(tr("{output} is a file, but -o must name a folder", output=output))
     from analyze.corpus import read_corpus

@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 
 from analyze.corpus import Message, Row
 from analyze.errors import RanklensError
+from analyze.text.words import common_prefix_length
 from reports.locale import tr
 
 Spans = list[tuple[int, int]]
@@ -166,8 +167,3 @@ def _with_written_arguments(turn: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(function["arguments"], str):
             function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
     return turn
-
-
-def common_prefix_length(part: Any, whole: Any) -> int:
-    """How many first items are equal. So a token across the end of a prompt is in the answer."""
-    return len(os.path.commonprefix([part, whole]))  # noqa: RUF071 (not paths)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from analyze.errors import RanklensError
+from analyze.models.options import require_transformers
 from analyze.progress import track, working
 from reports.locale import tr
 
@@ -66,10 +66,7 @@ def load_encoder(
     Raises:
         EncoderUnavailableError: torch is missing, the Hub is out of reach, or this is no model.
     """
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise EncoderUnavailableError(
-            tr("a model needs torch and transformers: install ranklens[transformers]")
-        )
+    require_transformers(EncoderUnavailableError)
     try:
         with working(tr("loading {name}", name=name)):
             return Encoder(*_load(name, device, dtype), prefix or "")

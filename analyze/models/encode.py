@@ -10,10 +10,10 @@ import numpy.typing as npt
 
 from analyze.corpus import Row
 from analyze.errors import RanklensError
-from analyze.models.chat import Spans, TemplatedChat, common_prefix_length
+from analyze.models.chat import Spans, TemplatedChat
 from analyze.models.options import ScoreOptions
 from analyze.progress import warn
-from analyze.text.words import split_words
+from analyze.text.words import common_prefix_length, split_words
 from reports.locale import tr
 
 IGNORE = -100

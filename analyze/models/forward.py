@@ -1,7 +1,6 @@
 """One batch through the model."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from analyze.models.encode import IGNORE, EncodedRow
 from analyze.models.loading import LoadedModel
+from dumper.capture.head import before_head
 from dumper.capture.logits import LazyLogits
 
 # For each model that has been run: whether its logits are just the output of its head.
@@ -41,19 +41,18 @@ def forward(loaded: LoadedModel, batch: dict[str, torch.Tensor]) -> LazyLogits:
         batch: "input_ids", "attention_mask" and "labels", as from `collate`.
     """
     model, labels = loaded.model, batch["labels"]
-    head = model.get_output_embeddings()
     inputs: dict[str, Any] = {name: batch[name] for name in ("input_ids", "attention_mask")}
     inputs |= {} if loaded.task == "masked" else {"use_cache": False}
     # A seq2seq model makes its decoder's inputs from the labels.
     inputs |= {"labels": labels} if loaded.task == "seq2seq" else {}
 
-    def stop(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> None:
-        if args[0].ndim == 3 and args[0].shape[:2] == labels.shape:
-            raise _HeadReached(args[0])
+    def stop(states: torch.Tensor) -> None:
+        if states.shape[:2] == labels.shape:
+            raise _HeadReached(states)
 
     finish: Callable[[torch.Tensor], torch.Tensor]
     try:
-        with nullcontext() if head is None else head.register_forward_pre_hook(stop):
+        with before_head(model, stop):
             # A few models, such as MobileBERT, never call their head as a module.
             states, finish = model(**inputs).logits, torch.as_tensor
     except _HeadReached as reached:
@@ -73,7 +72,7 @@ def _head_of(
         tiny["decoder_input_ids"] = tiny.pop("labels").clamp(min=0)
 
     def through_model(states: torch.Tensor) -> torch.Tensor:
-        with head.register_forward_pre_hook(lambda *_: states[None]):
+        with before_head(loaded.model, lambda _: states[None]):
             return loaded.model(**tiny).logits[0]
 
     if loaded.model not in _IS_PLAIN:
@@ -86,11 +85,10 @@ def logits_at(model: Any, where: torch.Tensor, **inputs: Any) -> tuple[torch.Ten
     """The logits at these positions, a row for each, and all of the model's outputs."""
 
     # Few positions are wanted, and the head is up to half of the work: give it those alone.
-    def select(_: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> torch.Tensor | None:
-        return args[0][where][None] if args[0].shape[:2] == where.shape else None
+    def select(states: torch.Tensor) -> torch.Tensor | None:
+        return states[where][None] if states.shape[:2] == where.shape else None
 
-    head = model.get_output_embeddings()
-    with nullcontext() if head is None else head.register_forward_pre_hook(select):
+    with before_head(model, select):
         outputs = model(**inputs)
     logits = outputs.logits
     return logits[where] if logits.shape[:2] == where.shape else logits[0], outputs

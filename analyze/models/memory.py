@@ -4,16 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from analyze.errors import RanklensError
+from dumper.errors import is_out_of_memory
 from reports.locale import Phrase, tr
-
-# What torch says on a GPU and on the CPU. Only CUDA has an exception class for it.
-_MESSAGES = ("out of memory", "can't allocate memory")
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Whether this exception means that the device or the host has no memory left."""
-    said = isinstance(error, RuntimeError) and any(text in str(error) for text in _MESSAGES)
-    return said or isinstance(error, MemoryError)
 
 
 @contextmanager

@@ -1,11 +1,23 @@
-"""The options of `analyze score`."""
+"""The options of a command that runs a model, and what it needs installed. Loads no torch."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
+
+from analyze.errors import RanklensError
+from reports.locale import tr
+
+
+def require_transformers(error: type[RanklensError] = RanklensError) -> None:
+    """Raise `error` unless torch and transformers are installed."""
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise error(
+            tr("a model needs torch and transformers: pip install 'ranklens[transformers]'")
+        )
 
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """The command's options, under the same names. None leaves the choice to the model."""
+    """The options of `analyze score`, under the same names. None lets the model decide."""
 
     task: str | None = None
     prefix: str | None = None

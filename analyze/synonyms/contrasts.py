@@ -8,6 +8,7 @@ from analyze.text import chinese, function_words
 from analyze.text.language import Language
 from analyze.text.relations import are_opposites, relation
 from analyze.text.terms import is_abbreviation
+from analyze.text.words import common_prefix_length
 
 # Ways to write the labels of types and stages, in order: "type II", "second", 二型 and 乙型.
 _SERIES = (
@@ -29,8 +30,8 @@ _IGNORED = ("of", "the", "的")
 def differing_parts(key: str, other: str) -> tuple[str, str]:
     """What is left of two terms' keys without their shared words, or their shared characters."""
     if _has_chinese(key) or _has_chinese(other):
-        start = _shared_length(key, other)
-        end = _shared_length(key[start:][::-1], other[start:][::-1])
+        start = common_prefix_length(key, other)
+        end = common_prefix_length(key[start:][::-1], other[start:][::-1])
         return key[start : len(key) - end], other[start : len(other) - end]
     ours, theirs = key.split(), other.split()
     return (
@@ -110,11 +111,6 @@ def _is_clause(key: str) -> bool:
     # One character that can be a verb is mostly a part of a noun: 咽 in 咽痛.
     opens_with_verb = len(words[0]) > 1 and chinese.part_of_speech(words[0]) == "v"
     return len(words) > 1 and (opens_with_verb or "于" in key)
-
-
-def _shared_length(text: str, other: str) -> int:
-    differs = (at for at, (a, b) in enumerate(zip(text, other, strict=False)) if a != b)
-    return next(differs, min(len(text), len(other)))
 
 
 def _has_own_label(parts: tuple[str, str]) -> bool:

@@ -18,6 +18,12 @@ _CHUNK = 20_000  # texts
 _FOUND = pl.Schema({"line": pl.Int64, "start": pl.Int64, "end": pl.Int64, "word": pl.String})
 
 
+def common_prefix_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many items, such as characters or token ids, two sequences share at their start."""
+    differs = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differs, min(len(one), len(other)))
+
+
 def find_terms(texts: Sequence[str], terms: Sequence[str]) -> pl.DataFrame:
     """Find terms as whole words, in any case or script. The longest match wins.
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from analyze.models.engines.base import Engine, ScoreRequest, TemplateError
+from analyze.text.words import common_prefix_length
 from analyze.verify.findings import STOP_TOKENS_DIFFER, WEIGHTS_DIFFER, Mismatch
-from analyze.verify.prompts import encode_prompt, shared_length
+from analyze.verify.prompts import encode_prompt
 from analyze.verify.recording import Probe, Recording
 from analyze.verify.weights import LIMITS, WeightComparison
 from dumper.format import GENERAL
@@ -118,7 +119,7 @@ def _other_choice(
     clear_lead: float,
 ) -> Mismatch | None:
     """A finding if, where two answers part, the recorded token was well ahead of the export's."""
-    at = shared_length(expected, answer)
+    at = common_prefix_length(expected, answer)
     # A generation config may force a translator's first token, and the last one within the limit.
     if at >= min(len(expected) - 1, len(answer)) or (at == 0 and recording.dump.task == "seq2seq"):
         return None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from analyze.errors import RanklensError
 from analyze.models.engines.chat_server import ChatServer, Reply
 from analyze.progress import track
+from analyze.text.words import common_prefix_length
 from analyze.verify.answers import MAX_TOKENS, SHOWN_ANSWERS, AnswerPair, shown_prompt
 from analyze.verify.causes import finetune_missing
 from analyze.verify.findings import (
@@ -15,7 +16,6 @@ from analyze.verify.findings import (
     Mismatch,
     Outcome,
 )
-from analyze.verify.prompts import shared_length
 from analyze.verify.recording import Probe, Recording, Weights
 from reports.locale import tr
 
@@ -149,7 +149,7 @@ def _count_votes(replies: Replies, weights: Weights, recording: Recording) -> _V
     votes = []
     for probe, reply in replies:
         starts = [_text(_greedy_start(probe, w), recording) for w in (weights, recording.base)]
-        shared = shared_length(*starts)
+        shared = common_prefix_length(*starts)
         if shared < min(map(len, starts)):
             votes.append([_bare(reply.text).startswith(text[: shared + 1]) for text in starts])
     return _Votes(sum(vote[0] for vote in votes), sum(vote[1] for vote in votes), len(votes))

@@ -6,6 +6,7 @@ from itertools import takewhile
 from analyze.dump.vocabulary import Vocabulary
 from analyze.models.engines.base import Engine, TemplateError
 from analyze.models.engines.local import LocalEngine
+from analyze.text.words import common_prefix_length
 from analyze.verify.findings import PROMPT_DIFFERS, Mismatch, Outcome
 from analyze.verify.recording import Probe, Recording, marker_ids
 from dumper.format import CLASS_TASKS
@@ -56,11 +57,6 @@ def encode_prompt(engine: Engine, probe: Probe) -> list[int] | None:
     if probe.chat:
         return engine.encode_chat(probe.chat)
     return None if probe.text is None else engine.encode(probe.text)
-
-
-def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
-    """How many items two sequences have in common at their start."""
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))))
 
 
 def _no_template(reason: str) -> Mismatch:
@@ -194,8 +190,8 @@ def _other_decoder_start(engine: Engine, recording: Recording) -> Mismatch | Non
 
 def _first_difference(vocabulary: Vocabulary, trained: list[int], made: list[int]) -> list[Block]:
     """Both prompts around the place where they part, with the tokens that differ marked."""
-    start = shared_length(trained, made)
-    shared_end = shared_length(trained[start:][::-1], made[start:][::-1])
+    start = common_prefix_length(trained, made)
+    shared_end = common_prefix_length(trained[start:][::-1], made[start:][::-1])
     # Token boundaries are hard to read. They are shown only if the text would look the same.
     one, other = ("".join(vocabulary.decode(ids, True).split()) for ids in (trained, made))
 

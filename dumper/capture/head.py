@@ -6,8 +6,8 @@ back the given states. The real model is not touched, and none of its hooks fire
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -56,6 +56,25 @@ def backbones(model: Any) -> list[nn.Module]:
         return []
     decoder = getattr(backbone, "decoder", None)
     return [backbone, decoder] if isinstance(decoder, nn.Module) else [backbone]
+
+
+@contextmanager
+def before_head(model: Any, change: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
+    """Within the block, show `change` the hidden states that reach the model's output head.
+
+    Args:
+        model: A transformers model. If it has no output head, `change` is never called.
+        change: Gets `[batch, length, hidden]` states. It returns what the head is given in their
+            place, or None to leave them. It may raise to end the forward pass.
+    """
+
+    def hook(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+        changed = change(args[0]) if args and args[0].ndim == 3 else None
+        return None if changed is None else (changed, *args[1:])
+
+    head = model.get_output_embeddings() if hasattr(model, "can_generate") else None
+    with nullcontext() if head is None else head.register_forward_pre_hook(hook):
+        yield
 
 
 class _States:

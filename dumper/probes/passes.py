@@ -3,7 +3,7 @@
 import inspect
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from dumper.capture.head import before_head
 from dumper.capture.host_batch import IGNORE_INDEX, HostBatch, LabelSpec
 from dumper.capture.logits import Batch, LazyLogits, logits_of
 from dumper.capture.model import special_ids, unwrap
@@ -117,7 +118,7 @@ class Passes:
         if limit < 1:
             return [[] for _ in prompts]
         # Only the last position is needed, and some models compute the logits of all.
-        with self._head_input(lambda hidden: hidden[:, -1:]):
+        with before_head(self._inner, lambda hidden: hidden[:, -1:]):
             return greedy(self._model, inputs, limit, self._pad_id, stops)
 
     def _logits(self, inputs: Mapping[str, Any], wanted: Tensor) -> LazyLogits:
@@ -132,7 +133,8 @@ class Passes:
             # Prompt tuning puts positions of its own first.
             return hidden[rows, positions + hidden.shape[1] - length][None]
 
-        with self._head_input(select), self._noting_precision(), _quiet():
+        with_head = None if self._spec.task in CLASS_TASKS else self._inner
+        with before_head(with_head, select), self._noting_precision(), _quiet():
             found = logits_of(self._model(**inputs))
         if found is None:
             raise ValueError("the model returned no logits")
@@ -143,19 +145,6 @@ class Passes:
         lines = (wanted.flatten().cumsum(0) - 1).view(size, length).to(table.device)
         shape = size, length, table.shape[1]
         return LazyLogits(shape, lambda *where: table[lines[where]], device=table.device)
-
-    @contextmanager
-    def _head_input(self, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
-        """Change the hidden states that reach the output head."""
-
-        def hook(module: nn.Module, args: Any) -> Any:
-            return (change(args[0]), *args[1:]) if args and args[0].ndim == 3 else None
-
-        head = None if self._spec.task in CLASS_TASKS else self._inner.get_output_embeddings()
-        with ExitStack() as stack:
-            if head is not None:
-                stack.enter_context(head.register_forward_pre_hook(hook))
-            yield
 
     @contextmanager
     def _noting_precision(self) -> Iterator[None]:

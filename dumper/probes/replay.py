@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dumper.capture.head import backbones
+from dumper.capture.head import backbones, before_head
 from dumper.capture.logits import logits_of
 from dumper.capture.model import unwrap, virtual_tokens
 from dumper.probes.isolation import isolated
@@ -86,12 +87,11 @@ class _Sampled(Exception):
     """Ends a forward pass at the output head. Its argument is some of each position's logits."""
 
 
-def _sample_logits(head: nn.Module, args: tuple[Tensor, ...]) -> None:
+def _sample_logits(model: Any, states: Tensor) -> None:
     """Run the head on a few positions at a time, since whole logits may not fit in memory."""
-    if args and args[0].ndim == 3:
-        chunks = args[0].flatten(0, 1).split(_POSITIONS)
-        logits = torch.cat([_features(head.forward(chunk[None])[0]) for chunk in chunks])
-        raise _Sampled(logits.unflatten(0, args[0].shape[:2]))
+    head, chunks = model.get_output_embeddings(), states.flatten(0, 1).split(_POSITIONS)
+    logits = torch.cat([_features(head.forward(chunk[None])[0]) for chunk in chunks])
+    raise _Sampled(logits.unflatten(0, states.shape[:2]))
 
 
 def _features(output: Tensor) -> Tensor:
@@ -154,13 +154,12 @@ class Replayer:
             part.register_forward_hook(lambda _, __, output: states.append(output))
             for part in backbones(inner)
         ]
-        head = inner.get_output_embeddings() if hasattr(inner, "can_generate") else None
-        hooks += [] if head is None else [head.register_forward_pre_hook(_sample_logits)]
+        sampling = before_head(inner, partial(_sample_logits, inner))
         precision = torch.autocast(
             device, call.autocast, enabled=call.autocast is not None, cache_enabled=False
         )
         try:
-            with isolated(self.model, dropout=training), precision:
+            with isolated(self.model, dropout=training), precision, sampling:
                 output = logits_of(self.model(*args, **kwargs))
         except _Sampled as sampled:
             output = sampled.args[0]

@@ -13,7 +13,7 @@ from dumper import format as fmt
 from dumper.capture.host_batch import LabelSpec
 from dumper.capture.model import has_task
 from dumper.capture.snapshot import Measurement
-from dumper.errors import Reporter
+from dumper.errors import Reporter, is_out_of_memory
 from dumper.probes import processes
 from dumper.probes.access import ModelAccess
 from dumper.probes.custom import CustomProbes
@@ -268,7 +268,7 @@ class ProbeRunner:
                 with self._access.running():
                     return work(self._access.device)
             except Exception as error:
-                if self._access.is_sharded or not (_is_out_of_memory(error) and defaults.shrink()):
+                if self._access.is_sharded or not (is_out_of_memory(error) and defaults.shrink()):
                     raise
 
     @contextmanager
@@ -280,7 +280,7 @@ class ProbeRunner:
             self._note("sharded")
             self._defaults = None
         except Exception as error:
-            self._note("memory" if _is_out_of_memory(error) else "failed")
+            self._note("memory" if is_out_of_memory(error) else "failed")
             self._defaults = None
             cause = str(error).partition("\n")[0].removesuffix(".") or type(error).__name__
             self._reporter.warn(
@@ -322,10 +322,3 @@ class ProbeRunner:
     def _write(self, table: str, step: int, rows: list[Row]) -> None:
         if rows:
             self._writer.add(Measurement(table, step, None, lambda: rows))
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        word in str(error) for word in words
-    )

@@ -4,7 +4,6 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from analyze.models.engines.ctranslate import CTranslate2Engine, is_ctranslate2
 from analyze.models.engines.llama_cpp import LlamaCppEngine, serve
 from analyze.models.engines.sglang import SglangEngine
 from analyze.models.engines.vllm import VllmEngine
-from analyze.models.options import ScoreOptions
+from analyze.models.options import ScoreOptions, require_transformers
 from reports.locale import tr
 
 # Each server gives its own name as the owner of its models.
@@ -103,7 +102,7 @@ def _open_local(model: Any, dump: Dump, tokenizer: Any, options: ScoreOptions) -
             tokenizer = _load_tokenizer(model)
         vocabularies = dump.source_vocabulary, dump.vocabulary
         return CTranslate2Engine(folder, tokenizer, dump.task, *vocabularies)
-    _require_transformers()
+    require_transformers()
     from analyze.models.engines.pytorch import PyTorchEngine
 
     if isinstance(model, str):
@@ -112,14 +111,7 @@ def _open_local(model: Any, dump: Dump, tokenizer: Any, options: ScoreOptions) -
 
 
 def _load_tokenizer(name: str) -> Any:
-    _require_transformers()
+    require_transformers()
     from analyze.models.loading import load_tokenizer
 
     return load_tokenizer(name)
-
-
-def _require_transformers() -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise RanklensError(
-            tr("a model needs torch and transformers: install ranklens[transformers]")
-        )

@@ -16,6 +16,7 @@ from analyze.models.memory import memory_advice
 from analyze.models.options import ScoreOptions
 from dumper.format import CLASS_TASKS, CLASSIFICATION
 from dumper.probes.isolation import isolated
+from dumper.probes.passes import greedy
 from reports.locale import tr
 
 _SAMPLED_VALUES = 4096  # of each weight matrix, to see which dtype they fit in
@@ -96,22 +97,10 @@ class PyTorchEngine(LocalEngine):
         if self._generation is None:
             return None
         ids = self._batch(prompt)
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        stops = sorted(self.stop_tokens(prompt, ()) or ())
         with self._running():
-            output = self.model.generate(
-                input_ids=ids,
-                attention_mask=torch.ones_like(ids),
-                max_new_tokens=limit,
-                do_sample=False,
-                num_beams=1,
-                num_return_sequences=1,
-                repetition_penalty=1.0,
-                no_repeat_ngram_size=0,
-                min_length=0,
-                use_cache=True,
-                pad_token_id=0,  # one row needs no padding, and transformers warns without an id
-                return_dict_in_generate=False,
-            )
-        return output[0, 1 if self.task == "seq2seq" else len(prompt) :].tolist()
+            return greedy(self.model, inputs, limit, 0, stops)[0]  # one row needs no padding
 
     def _logits(self, request: ScoreRequest) -> torch.Tensor:
         """A row of logits for each target."""
@@ -139,10 +128,7 @@ class PyTorchEngine(LocalEngine):
     @contextmanager
     def _running(self) -> Iterator[None]:
         try:
-            with memory_advice(), isolated(self.model, dropout=False), warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore"
-                )  # about sampling settings that greedy search ignores
+            with memory_advice(), isolated(self.model, dropout=False):
                 yield
         except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
             raise RanklensError(

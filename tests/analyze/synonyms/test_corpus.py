@@ -103,7 +103,7 @@ def test_without_a_network_the_corpus_alone_is_used(corpus, tmp_path, monkeypatc
 
 
 def test_without_torch_only_a_named_model_is_an_error(corpus, monkeypatch):
-    monkeypatch.setattr(embeddings, "find_spec", lambda name: None)
+    monkeypatch.setattr("analyze.models.options.find_spec", lambda name: None)
     assert "from the corpus alone" in analyze("synonyms", "--corpus", corpus).stderr
     result = analyze("synonyms", "--corpus", corpus, "--model", "some/encoder")
     assert result.exit_code == 2 and "needs torch" in result.stderr
