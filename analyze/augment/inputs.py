@@ -188,9 +188,9 @@ class _ExampleJob(Job):
         """The pairs of --synonyms, by their kind. Without that option, None for both."""
         if self.options.pairs is None:
             yield None, None
-        for trusted, kind in _KINDS.items():
+        for trusted in (None, True):
             if pairs := [pair[:2] for pair in self.options.pairs or () if pair.trusted is trusted]:
-                yield kind, pairs
+                yield _KINDS[trusted], pairs
 
     def merge(self, parts: Frames) -> Frames:
         # Where an example recurs, a replacement has the probability of its latest step.

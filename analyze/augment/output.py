@@ -141,8 +141,8 @@ def notes(
 
     if untrusted := sum(pair.trusted is False for pair in options.pairs or ()):
         yield tr(
-            "{count:,} listed pairs are not trusted, so they do not replace terms. To use one that "
-            "you have checked, set its trusted column to true",
+            "{count:,} listed pairs are not trusted, so they were not used. To use one that you "
+            "have checked, set its trusted column to true",
             count=untrusted,
         )
     used = {keys(swap.word, swap.synonym) for row in rows for swap in row.swaps}

@@ -21,7 +21,7 @@ class ThesaurusCandidates:
     """Finds the entries of a thesaurus in a text, and offers their synonyms in the right form.
 
     Args:
-        pairs: The thesaurus. Each pair is used in both directions.
+        pairs: The thesaurus. Each pair is used in both directions, unless it is not trusted.
         corpus: The words of the texts.
     """
 
@@ -29,8 +29,8 @@ class ThesaurusCandidates:
         self._corpus, self._language = corpus, corpus.language
         self._pairs: dict[str, list[ListedPair]] = defaultdict(list)  # by the key of `word`
         for pair in pairs:
-            word, synonym = map(self._as_spelled, pair[:2])
-            if pair.language in ("", self._language.code):
+            if pair.trusted is not False and pair.language in ("", self._language.code):
+                word, synonym = map(self._as_spelled, pair[:2])
                 for one, other in ((word, synonym), (synonym, word)):
                     self._pairs[self._key(one)].append(pair._replace(word=one, synonym=other))
         self._pairs = dict(self._pairs)
@@ -42,8 +42,8 @@ class ThesaurusCandidates:
             if self._is_ambiguous(pairs):
                 continue
             for pair in pairs:
-                kind = self._kind(text, start, end, pair)
-                if kind and (form := self._form(text, start, end, pair)):
+                if form := self._form(text, start, end, pair):
+                    kind = self._kind(text, start, end, pair)
                     score = 1.0 if pair.score is None else pair.score
                     yield Replacement(
                         text.part, start, text.text[start:end], form, score, kind=kind
@@ -87,8 +87,8 @@ class ThesaurusCandidates:
             for one, other in combinations(meanings, 2)
         )
 
-    def _kind(self, text: EditableText, start: int, end: int, pair: ListedPair) -> Kind | None:
-        """None for a term whose synonym is not trusted."""
+    def _kind(self, text: EditableText, start: int, end: int, pair: ListedPair) -> Kind:
+        """What speaks for replacing the entry at this place."""
         are_common = [self._corpus.is_common(entry) for entry in pair[:2]]
         is_declared = (start, end) in self._corpus.listed_terms(text.text) or (
             text.is_name(start, end) and not pair.word.islower()
@@ -96,11 +96,9 @@ class ThesaurusCandidates:
         if pair.trusted is None:
             is_term = is_declared or text.is_in_term(start, end) or not all(are_common)
             return "term" if is_term else "listed"
-        if pair.trusted:
-            # An everyday word has many senses, and mining saw one: a "lead" may be an electrode.
-            is_term = (is_declared or not are_common[0]) and not are_common[1]
-            return "term" if is_term else "trusted"
-        return "general" if all(are_common) and not is_declared else None
+        # An everyday word has many senses, and mining saw one: a "lead" may be an electrode.
+        is_term = (is_declared or not are_common[0]) and not are_common[1]
+        return "term" if is_term else "trusted"
 
     def _form(self, text: EditableText, start: int, end: int, pair: ListedPair) -> str | None:
         """The synonym as it must be written in this place. None if it does not fit there."""

@@ -64,7 +64,8 @@ def show(output: Path) -> None:
 @click.argument("work", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--rows", default=130)
 @click.option("--part", type=click.Choice(PARTS), default="report")
-def main(data: Path, name: str, work: Path, rows: int, part: str) -> None:
+@click.option("--synonyms", help="Replace terms from this thesaurus, and no everyday words.")
+def main(data: Path, name: str, work: Path, rows: int, part: str, synonyms: str | None) -> None:
     corpus, output = work / f"{name}-{part}.jsonl", work / f"{name}-{part}-new.jsonl"
     # From the end, since the substitutes' scores were fitted on rows from the start.
     every = reversed(read_rows(data, name, part))
@@ -72,8 +73,9 @@ def main(data: Path, name: str, work: Path, rows: int, part: str) -> None:
     work.mkdir(parents=True, exist_ok=True)
     corpus.write_text("".join(json.dumps(row) + "\n" for row in islice(long, rows)))
     model = CHINESE_BERT if name.endswith("zh") else DISTILROBERTA
+    source = ("--synonyms", synonyms) if synonyms else ("--model", model)
     started = time.process_time()
-    arguments = "augment", "--corpus", corpus, "--model", model, "-o", output, "--overwrite"
+    arguments = "augment", "--corpus", corpus, *source, "-o", output, "--overwrite"
     cli(list(map(str, arguments)), standalone_mode=False)
     click.echo(f"{time.process_time() - started:.0f} s of processor time")
     show(output)

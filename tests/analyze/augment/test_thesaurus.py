@@ -27,6 +27,7 @@ hepatitis\tjaundice\t0.4\t2\tfalse\ttrue
 kidney failure\trenal failure\t0.9\t9\ttrue\ttrue
 big\tlarge\t0.8\t9\ttrue\tfalse
 car\ttruck\t0.7\t9\ttrue\tfalse
+order\tcommand\t0.6\t2\tfalse\tfalse
 """
 ENGLISH = {
     "He had a heart attack in May.": "He had a myocardial infarction in May.",
@@ -87,15 +88,16 @@ def test_either_side_changes_without_torch(tmp_path, side):
     assert (b"needs torch" in done.stderr) == (side == "source")
 
 
-def test_a_mined_pair_needs_trust_for_a_term_and_entailment_for_a_word(tmp_path, entailment):
+def test_a_mined_pair_needs_trust_and_an_everyday_word_needs_entailment_too(tmp_path, entailment):
     entailment.rejected = {"truck"}
     rows = ["She has hepatitis.", "He has kidney failure.", "It is big.", "I sold the car."]
+    rows += ["They came in the wrong order."]
     made, result = augment_rows(tmp_path, rows, listed=MINED)
     assert [(row["text"], row["replacements"][0]["kind"]) for row in made] == [
         ("He has renal failure.", "term"),
         ("It is large.", "trusted"),
     ]
-    assert "1 listed pairs are not trusted" in result.stderr
+    assert "2 listed pairs are not trusted" in result.stderr
     assert "1 unchanged: the entailment model rejected" in result.stderr
 
 
