@@ -59,7 +59,7 @@ class Evidence:
     Attributes:
         top_k: The pair's row in the `Thesaurus.pairs` of a dump.
         definitions: The rows that define one by the other.
-        ambiguous: Whether the text also defines the short name in another way.
+        ambiguous: Whether the text may also use the short name for something else.
         initials: Whether one is made of the other's initials, though no row says so.
         has_translations: Whether the corpus is parallel.
         translation: The translations that they share.

@@ -60,7 +60,7 @@ def pair_row(
 def _why(evidence: Evidence, verdict: Verdict) -> Phrase:
     reasons = [_reason(evidence, kind) for kind in verdict.kinds]
     if evidence.ambiguous:
-        reasons.append(tr("but the text also gives that name to something else"))
+        reasons.append(tr("but the text may also use that name for something else"))
     if evidence.translated_apart and not evidence.definitions:
         reasons.append(tr("but their translations differ"))
     if evidence.listed_together and not evidence.definitions:

@@ -9,6 +9,7 @@ from analyze.synonyms import contrasts
 from analyze.synonyms.abbreviations import is_short_form
 from analyze.synonyms.definitions import find_definitions
 from analyze.synonyms.evidence import Evidence, Pair, Place, Term, pair_of
+from analyze.synonyms.initials import Initials
 from analyze.synonyms.lists import count_shared_rows
 from analyze.synonyms.mine import Thesaurus, field_words
 from analyze.synonyms.translations import Translations
@@ -41,6 +42,7 @@ class Candidates:
         rows = index.terms["key", "text", "count", "field", "whole", "size"].iter_rows()
         places = map(Place._make, first["line", "start", "end"].iter_rows())
         self.terms = {row[0]: Term._make((*row, at)) for row, at in zip(rows, places, strict=True)}
+        self._initials = Initials(index)
         self.long_forms = self._add_definitions()
         self._add_initials()
 
@@ -113,8 +115,9 @@ class Candidates:
         long_forms: dict[str, str] = {}
         for short, own in meanings.items():
             usual = own.most_common(1)[0][0]
+            names = (*own, *self._initials.undefined_meanings(short, usual))
             # "chronic myeloid leukemia" and "chronic myelogenous leukemia" are one meaning.
-            if all(_overlap(usual, other) > 0.5 for other in own):
+            if all(_overlap(usual, other) > 0.5 for other in names):
                 long_forms |= {short: usual} if is_short_form(short) else {}
                 continue
             for evidence in filter(None, (self.pairs.get(pair_of(short, long)) for long in own)):
@@ -131,16 +134,10 @@ class Candidates:
 
     def _add_initials(self) -> None:
         """Pair each abbreviation with the commonest field phrases that have its initials."""
-        rare = self.index.rare_words()
-        phrases: dict[str, list[str]] = defaultdict(list)
-        for key, term in self.terms.items():
-            words = [word for word in key.split() if word != "of"]
-            is_term = term.whole and term.uses > 1 and not rare.isdisjoint(words)
-            if is_term and len(words) > 1 and not any(map(is_short_form, words)):
-                phrases["".join(word[0] for word in words).upper()].append(key)
-        for short in sorted(phrases.keys() & self.terms.keys()):
-            for long in phrases[short][:_PHRASES_PER_INITIALS]:
-                if is_short_form(short) and (evidence := self._evidence(short, long)):
+        for short, phrases in sorted(self._initials.phrases.items()):
+            repeated = [key for key in phrases if self.terms[key].uses > 1]
+            for long in repeated[:_PHRASES_PER_INITIALS]:
+                if evidence := self._evidence(short, long):
                     evidence.initials = not evidence.definitions
 
     def _add_vectors(self, vectors: Vectors) -> None:

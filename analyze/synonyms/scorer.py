@@ -192,8 +192,8 @@ def _is_clearly_translated(evidence: Evidence, language: Language) -> bool:
     alike = contrasts.differing_parts(a.key, b.key) != (a.key, b.key) or _is_abbreviation(evidence)
     if repeated and shared.specific and alike:
         return similarity is None or similarity >= 0.45
-    # The vectors of short Chinese words are close for any two senses of their translation.
-    if not shared.specific and not alike and chinese.is_han(a.key[-1]):
+    # The vectors of Chinese terms are close even if one is a loose translation, or another sense.
+    if chinese.is_han(a.key[-1]) and not (repeated and shared.specific):
         return False
     least = _CLOSE + 0.2 * (not shared.specific) + 0.1 * (not repeated)
     return similarity is not None and similarity >= least

@@ -47,6 +47,13 @@ def test_terms_with_one_translation_are_trusted_in_both_languages(found):
     assert found.trust.level == "good"
 
 
+def test_a_chinese_translation_that_one_row_uses_is_not_trusted(rows):
+    loose = [row for row in rows if "喉咙痛" in row.text]
+    kept = [row for row in rows if row not in loose[1:]]
+    pairs = find_synonyms(kept, encoder=encoder).pairs
+    assert pair("咽痛", "喉咙痛") in unordered(pairs.filter(~pairs["trusted"]))
+
+
 def test_siblings_are_left_out_and_two_senses_are_not_trusted(found):
     assert not {pair("乳腺癌", "胰腺癌"), pair("乙肝", "丙肝")} & unordered(found.pairs)
     assert pair("溶液", "对策") in unordered(found.pairs.filter(~found.pairs["trusted"]))

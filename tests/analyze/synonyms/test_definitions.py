@@ -86,6 +86,18 @@ def test_a_short_name_with_two_meanings_is_not_trusted(texts):
     assert len(found) == 2 and not any(row["trusted"] for row in found.values())
 
 
+@pytest.mark.parametrize(("later", "trusted"), [("It is rare.", True), ("HSP is rare.", False)])
+def test_an_abbreviation_that_follows_another_name_with_its_initials_is_not_trusted(later, trusted):
+    between = [f"This is row {number}." for number in range(10)]
+    found = defined(
+        "It is hereditary spastic paraplegia (HSP).",
+        *between,
+        "It is Henoch Schonlein purpura.",
+        later,
+    )
+    assert found[frozenset(("hereditary spastic paraplegia", "HSP"))]["trusted"] is trusted
+
+
 @pytest.mark.parametrize(
     ("term", "other", "expected"),
     [
