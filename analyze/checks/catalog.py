@@ -107,6 +107,7 @@ SYMPTOMS: dict[str, tuple[str, ...]] = {
     "gradients-missing": (
         "weights-frozen", "token-not-learned", "predictions-collapsed", "not-learning",
     ),
+    "gradients-not-cleared": (*_POOR_LEARNING, "tokenizer-mismatch"),
     "weights-frozen": (*_POOR_LEARNING, "updates-lost", *_STANDSTILL),
     "masked-lm-targets": ("padding-in-loss", "loss-mismatch"),
     "padding-in-loss": (

@@ -78,6 +78,24 @@ def test_a_loss_that_rose_is_one_finding_that_advises_a_lower_rate(tmp_path):
     assert (finding.code, finding.symptoms) == ("loss-rising", ("not-learning",))
 
 
+def test_a_loss_that_rose_because_gradients_add_up_is_one_finding(tmp_path):
+    torch.manual_seed(0)
+    rng, size = random.Random(0), len(h.PIECES)
+    model = torch.nn.Sequential(torch.nn.Embedding(size, 16), torch.nn.Linear(16, size))
+    optimizer = torch.optim.SGD(model.parameters(), 1.0)
+    options = {"task": "causal", "special_ids": h.SPECIAL_IDS, "every": 5}
+    with Dumper(tmp_path, h.PIECES, model=model, optimizer=optimizer, **options) as dump:
+        for step in range(1, 201):
+            batch = h.causal_batch([h.sentence(rng) for _ in range(4)])
+            logits = model(batch["input_ids"])
+            loss = torch.nn.functional.cross_entropy(logits[:, :-1].mT, batch["labels"][:, 1:])
+            loss.backward()
+            optimizer.step()
+            dump.record(step, batch, logits, loss=loss)
+    (finding,) = analyze.diagnose(analyze.load(tmp_path)).problems
+    assert finding.code == "gradients-not-cleared" and "loss-rising" in finding.symptoms
+
+
 def test_the_guard_waits_until_well_after_warm_up(tmp_path):
     checker, told = LiveChecker(), []
     batch = h.causal_batch([h.sentence(random.Random(n)) for n in range(4)])
