@@ -145,6 +145,8 @@ def notes(
             "have checked, set its trusted column to true",
             count=untrusted,
         )
+    if rest is NOT_NEEDED:
+        return  # a pair may be unused only because the run had enough rows
     used = {keys(swap.word, swap.synonym) for row in rows for swap in row.swaps}
     usable = [pair[:2] for pair in options.pairs or () if pair.trusted is not False]
     if unused := [f"{word}/{other}" for word, other in usable if keys(word, other) not in used]:

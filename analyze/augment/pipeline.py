@@ -33,7 +33,7 @@ _ROWS_AT_ONCE = 32
 _WORDS_TRIED, _CANDIDATES_CHECKED = 8, 3
 _CHOICE = 2  # for --rows N, this many times N rows are enough to choose from
 
-NOT_NEEDED = tr("not needed for --rows")
+NOT_NEEDED = tr("--rows was reached without them")
 UNREADABLE = tr("the model's tokenizer does not know their words")
 _NOT_REACHED = tr("the run was stopped before they were reached")
 _ASKED_FOR = tr("their task depends on the exact words")

@@ -39,7 +39,7 @@ class ThesaurusCandidates:
     def __call__(self, text: EditableText) -> Iterator[Replacement]:
         """A candidate for each entry in `text` and each of its synonyms."""
         for start, end, pairs in self._matches(text):
-            if self._is_ambiguous(pairs):
+            if self._is_ambiguous(pairs) or _is_cut_wrongly(text, start, end):
                 continue
             for pair in pairs:
                 if form := self._form(text, start, end, pair):
@@ -169,6 +169,18 @@ class ThesaurusCandidates:
             or self._corpus.spellings[singular.lower()] > 0
             or singular.lower() in map(str.lower, listed)
         )
+
+
+def _is_cut_wrongly(text: EditableText, start: int, end: int) -> bool:
+    """Whether a lone character beside a span belongs to its edge: 传染病毒 has no 传染病."""
+    word, (left, right) = text.text[start:end], text.neighbours(start, end)
+    across = [f"{left}{word[0]}" if left else "", f"{word[-1]}{right}" if right else ""]
+    return any(
+        len(other) == 2
+        and chinese.is_han(other)
+        and chinese.frequency(other) > chinese.frequency(word)
+        for other in across
+    )
 
 
 def _has_han(text: str) -> bool:

@@ -97,6 +97,7 @@ def command(
         _warn_about(tr("No translation could be aligned with these terms"), sorted(unmatched))
     if output:
         write_atomic(output, files.render(table, extension))
+        summary = join_sentences([summary, tr("Wrote {output}.", output=output)])
     elif not sys.stdout.isatty():
         click.echo(files.render(table, extension).encode(), nl=False)
     elif table.height:

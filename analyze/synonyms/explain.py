@@ -95,7 +95,9 @@ def _places(evidence: Evidence, texts: Sequence[str]) -> list[tuple[Place, str]]
         (Place(own.line, *own.first), texts[own.line][slice(*own.second)]) for own in defined[:1]
     ]
     if evidence.translation:
-        places += zip(evidence.translation.places, (b.text, a.text), strict=True)
+        translated = zip(evidence.translation.places, (b.text, a.text), strict=True)
+        shown = {place.line for place, _ in places}
+        places += [(place, other) for place, other in translated if place.line not in shown]
     if places or evidence.top_k:
         return places
     return [(term.place, other.text) for term, other in ((a, b), (b, a)) if term.place]

@@ -38,7 +38,7 @@ class Trust:
 
     @property
     def headline(self) -> Phrase:
-        return tr("Reliability of these pairs: {level}", level=_LEVEL_NAMES[self.level])
+        return tr("Reliability of these synonyms: {level}", level=_LEVEL_NAMES[self.level])
 
 
 def judge_trust(

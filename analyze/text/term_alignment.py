@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from analyze.dump.ragged import Array, Ragged
-from analyze.progress import Phrase, track
+from analyze.progress import track
 from analyze.text.aligner import link_probabilities
 from analyze.text.terms import TermIndex
-from reports.locale import tr
+from reports.locale import Phrase, tr, trn
 
 MAX_WORDS = 150  # of each side of a row. The work grows with the square of the length
 _LEAST_CONFIDENCE = 0.4
@@ -68,10 +68,11 @@ def too_long(source: TermIndex, target: TermIndex) -> Array:
 
 def too_long_note(count: int) -> Phrase:
     """Tells the user that `count` rows were `too_long`."""
-    return tr(
-        "Rows with over {words} words were not aligned: {count:,}. Split them into sentences.",
+    return trn(
+        "{n:,} row has over {words} words, and was not aligned. Split it into sentences.",
+        "{n:,} rows have over {words} words, and were not aligned. Split them into sentences.",
+        count,
         words=MAX_WORDS,
-        count=count,
     )
 
 

@@ -130,7 +130,7 @@ def word_key(word: str, language: Language) -> str:
     if word.endswith("s") and len(word) > 3 and not word.endswith(("ss", "us", "is")):
         # Nouns sort before verbs: "analyses" is "analysis".
         lemmas = sorted(Language("en").readings(word))
-        return lemmas[0][1] if lemmas else re.sub("ies$", "ys", word)[:-1]
+        return lemmas[0][1] if lemmas else re.sub("(?<=us)es$|s$", "", re.sub("ies$", "y", word))
     return word
 
 

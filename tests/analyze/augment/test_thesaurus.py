@@ -21,6 +21,7 @@ begin\tstart
 中风\t卒中
 慢性阻塞性肺疾病\tCOPD
 头痛\theadache
+传染病\t传染性疾病
 """
 MINED = """word\tsynonym\tscore\tsupport\ttrusted\tfield
 hepatitis\tjaundice\t0.4\t2\tfalse\ttrue
@@ -58,6 +59,8 @@ CHINESE = {
     "他患有 COPD 多年。": "他患有慢性阻塞性肺疾病多年。",
     "這是慢性阻塞性肺疾病的表現。": "這是COPD的表現。",
     "其中风险最高的是老人。": None,
+    "他不会传染病毒。": None,
+    "这是一种传染病。": "这是一种传染性疾病。",
     "卒中也就是中风。": None,
     "她今天头痛。": None,
 }

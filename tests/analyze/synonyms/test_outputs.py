@@ -29,7 +29,7 @@ def test_a_pipe_gets_tsv_best_first_and_the_verdict_goes_to_stderr(translator):
     assert len(scores) > 2 and scores == sorted(scores, reverse=True)
     assert {row["dump_trust"] for row in rows} == {"fair"}
     assert "have the [car → automobile]" in result.stdout
-    assert result.stderr.startswith("Reliability of these pairs: fair.")
+    assert result.stderr.startswith("Reliability of these synonyms: fair.")
 
 
 @pytest.mark.parametrize("suffix", [".tsv", ".jsonl", ".txt"])

@@ -52,6 +52,13 @@ def test_a_listed_term_matches_in_any_form():
     }
 
 
+@pytest.mark.parametrize(
+    "forms", ["retrovirus retroviruses", "myopathy myopathies", "hemangioma hemangiomas"]
+)
+def test_a_plural_that_no_dictionary_has_is_its_singular(forms):
+    assert len({term_key(form, Language("en")) for form in forms.split()}) == 1
+
+
 def test_an_abbreviation_is_not_the_word_that_it_spells():
     assert len({term_key(text, Language("en")) for text in ("AIDS", "aids", "aid")}) == 2
 
