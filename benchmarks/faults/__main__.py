@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--set", choices=SETS, default="symptoms")
     parser.add_argument("--suite", choices=SUITES, default="report")
     parser.add_argument("--seed", type=int, help="default: 1 to report, 2 to calibrate")
-    parser.add_argument("--dumps", type=Path, default=Path("fault-dumps"))
+    parser.add_argument("--dumps", type=Path, default=Path("out/faults"))
     parser.add_argument("--only", default="", help="only runs whose name holds this")
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()

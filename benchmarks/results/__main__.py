@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of Tatoeba, TICO-19 and Dolly")
     parser.add_argument("--suite", choices=SUITES, default="report")
     parser.add_argument("--seed", type=int, help="default: 1 to report, 2 to calibrate")
-    parser.add_argument("--dumps", type=Path, default=Path("result-dumps"))
+    parser.add_argument("--dumps", type=Path, default=Path("out/results"))
     parser.add_argument("--only", default="", help="only runs whose name matches this pattern")
     parser.add_argument("--tiny", action="store_true", help="leave out the pretrained models")
     options = parser.parse_args()
