@@ -1,6 +1,6 @@
 """Train the broken and the healthy runs, check their dumps, and print the table.
 
-    python -m benchmarks.faults $DATA --suite report --dumps fault-dumps
+    python -m benchmarks.faults $DATA --suite report
 
 Dumps that are already there are kept, so the benchmark can be stopped and taken up again.
 """
