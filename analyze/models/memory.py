@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from analyze.errors import RanklensError
-from dumper.errors import is_out_of_memory
 from reports.locale import Phrase, tr
 
 
@@ -15,6 +14,8 @@ def memory_advice(advice: Phrase | None = None) -> Iterator[None]:
     Args:
         advice: What the user can do. By default, how to make the model itself fit.
     """
+    from dumper.errors import is_out_of_memory  # it loads pyarrow, which --help must not wait for
+
     try:
         yield
     except Exception as error:
