@@ -64,5 +64,5 @@ class ServerEngine(Engine):
         return stops
 
     @reads_reply
-    def generate(self, prompt: list[int], limit: int) -> list[int]:
+    def generate(self, prompt: list[int], limit: int) -> list[int] | None:
         return self.complete(prompt, limit, {})[0]

@@ -429,6 +429,24 @@ def test_a_gguf_file(gentle, tmp_path, monkeypatch, kind, scale, template, expec
 
 
 @needs_llama
+def test_a_gguf_file_whose_tokens_are_parts_of_chinese_characters(tmp_path, monkeypatch):
+    from analyze.models.engines import llama_cpp
+    from benchmarks.exports.gguf_file import write_gguf
+
+    monkeypatch.setattr(recording, "_TARGETS", 100)
+    monkeypatch.setattr(llama_cpp, "_SHORT_LIST", 20)
+    answers = itertools.cycle(["鲸鱼很大", "今天下雨", "我们回家"])
+    rows = [runs.chat_row(question, next(answers)) for question, _ in runs.pairs()]
+    run = runs.fine_tune(tmp_path / "dumps", runs.chat_base(), rows)
+    for step, expected in ((LAST, []), (0, [BASE])):
+        result = run.verify(
+            write_gguf(tmp_path / f"{step}.gguf", run.model(step), runs.tokenizer())
+        )
+        assert (causes(result), result.weights.unscored) == (expected, 0)
+        assert all(outcome.is_checked for outcome in result.outcomes.values())
+
+
+@needs_llama
 def test_a_file_that_is_not_gguf(chat, tmp_path):
     (tmp_path / "model.gguf").write_text("text")
     with pytest.raises(analyze.RanklensError, match="llama-server cannot load"):
