@@ -182,7 +182,11 @@ class _Judge:
 
         def beats(one: Weights, other: Weights) -> bool:
             found = slope(self.exported, self.scores[other], self.scores[one], where)
-            return found.value - 2 * found.error > 0.5
+            # Coarse rounding raises the loss, which alone can look like an earlier checkpoint.
+            ours, theirs = (
+                np.abs(self.exported.logprobs - self.scores[own].logprobs) for own in (one, other)
+            )
+            return found.value - 2 * found.error > 0.5 and mean((ours - theirs)[where]) < 0
 
         best, *earlier = self.checkpoints[::-1]
         for other in earlier:

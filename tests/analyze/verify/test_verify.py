@@ -19,7 +19,7 @@ from tokenizers import normalizers
 import analyze
 from analyze.cli import main
 from analyze.models.engines.pytorch import PyTorchEngine
-from analyze.verify import recording
+from analyze.verify import recording, scores
 from analyze.verify.answers import compare_answers
 from tests.analyze.verify import runs
 from tests.analyze.verify.runs import EARLIER, LAST, causes, export
@@ -55,6 +55,23 @@ def test_a_checkpoint_is_named_by_its_step(chat, tmp_path, step):
 def test_rounded_weights_are_close_even_when_saved_in_float32(chat, tmp_path):
     result = chat.verify(export(tmp_path, chat.model().bfloat16().float()))
     assert (result.verdict, result.step, result.precision) == ("close", LAST, "bfloat16")
+
+
+def test_coarse_rounding_does_not_pass_for_an_earlier_checkpoint(tmp_path, monkeypatch):
+    def rounded(engine, recorded):
+        """A third of the labels fall far, and the others keep the last checkpoint's score."""
+        engine.precision, replayed = "4-bit", scores.replay(engine, recorded)
+        (earlier,) = (own for own in recorded.trained if own.step == EARLIER)
+        logprobs = replayed.exported.logprobs
+        logprobs[::3] += 2.5 * (replayed.recorded(earlier).logprobs - logprobs)[::3]
+        logprobs.clip(max=0, out=logprobs)
+        return replayed
+
+    monkeypatch.setattr(sys.modules["analyze.verify.weights"], "replay", rounded)
+    model = runs.chat_base()
+    run = runs.fine_tune(tmp_path, model, runs.chat_rows(), rate=3e-4, steps=EARLIER + 2)
+    result = run.verify(model)
+    assert (result.verdict, result.step, result.weights.alike) == ("close", EARLIER + 2, [EARLIER])
 
 
 def test_a_template_may_be_written_differently(chat):
