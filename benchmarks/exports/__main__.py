@@ -17,7 +17,6 @@ import torch
 import transformers
 
 import analyze
-from analyze.verify import answers, recording
 from benchmarks.exports.cases import CHAT_CASES, TRANSLATOR_CASES, Case
 from benchmarks.exports.training import Run, train_chat_model, train_translator
 from benchmarks.faults.corpora import SUITES
@@ -67,12 +66,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("out/exports"))
     parser.add_argument("--suite", choices=SUITES, default="report")
     parser.add_argument("--only", default="", help="only cases whose model or name contains this")
-    parser.add_argument(
-        "--labels", type=int, help="score only so many labels and generate nothing, to save time"
-    )
     options = parser.parse_args()
-    if options.labels:
-        recording._TARGETS, answers.SHOWN_ANSWERS = options.labels, 0
     torch.set_num_threads(1)
     os.environ.update(OMP_NUM_THREADS="1", LLAMA_ARG_THREADS="1")
     transformers.logging.set_verbosity_error()
