@@ -88,12 +88,10 @@ def differ_in_kind(key: str, other: str, language: Language) -> bool:
     """Whether two terms cannot stand in one place: "lung" and "pulmonary", 生存期 and 生存率."""
     if _has_chinese(key) or _has_chinese(other):
         has_suffix = key[-1] != other[-1] and bool({key[-1], other[-1]} & _CHINESE_SUFFIXES)
-        reordered = sorted(key) == sorted(
-            other
-        )  # 风险评估 is a noun, 评估风险 a verb and its object
-        return (
-            has_suffix or reordered or (key[0] != other[0] and _is_clause(key) != _is_clause(other))
-        )
+        # 风险评估 is a noun, and 评估风险 a verb with its object.
+        is_reordered = sorted(key) == sorted(other)
+        one_is_clause = key[0] != other[0] and _is_clause(key) != _is_clause(other)
+        return has_suffix or is_reordered or one_is_clause
     # The dictionary lacks a field's words, but "prognosis" and "prognostic" share their root.
     ours, theirs = (part.lower().split() for part in differing_parts(key, other))
     heads = key.split()[-1].lower(), other.split()[-1].lower()
