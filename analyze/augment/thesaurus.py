@@ -103,12 +103,14 @@ class ThesaurusCandidates:
     def _form(self, text: EditableText, start: int, end: int, pair: ListedPair) -> str | None:
         """The synonym as it must be written in this place. None if it does not fit there."""
         word, around = text.text[start:end], grammar.nearby(text.text, start, end)
-        if _has_han(word) != _has_han(pair.synonym):
+        if chinese.has_han(word) != chinese.has_han(pair.synonym):
             # Chinese text uses Latin abbreviations, but other words would be translations.
-            latin = pair.synonym if _has_han(word) else word
-            if not (is_abbreviation(latin) and _has_han(text.before(start) + text.after(end))):
+            latin = pair.synonym if chinese.has_han(word) else word
+            if not (
+                is_abbreviation(latin) and chinese.has_han(text.before(start) + text.after(end))
+            ):
                 return None
-        if _has_han(word + pair.synonym):
+        if chinese.has_han(word + pair.synonym):
             return chinese.match_script(pair.synonym, around)
         if not (form := self._inflected(text, start, end, pair)):
             return None
@@ -181,7 +183,3 @@ def _is_cut_wrongly(text: EditableText, start: int, end: int) -> bool:
         and chinese.frequency(other) > chinese.frequency(word)
         for other in across
     )
-
-
-def _has_han(text: str) -> bool:
-    return any(map(chinese.is_han, text))

@@ -104,7 +104,7 @@ def _choose(
 
 def _is_chinese(column: Column) -> bool:
     cells = list(strings(column.sample))
-    return 2 * sum(any(map(chinese.is_han, cell)) for cell in cells) > len(cells)
+    return 2 * sum(chinese.has_han(cell) for cell in cells) > len(cells)
 
 
 def _items(cell: object) -> list[str]:

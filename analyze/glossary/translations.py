@@ -166,7 +166,7 @@ class AlignedCorpus:
 
 def _occurs(term: str, text: str, language: Language) -> bool:
     """Whether `text` has `term`, in any case, script or inflection."""
-    if any(map(chinese.is_han, term)):
+    if chinese.has_han(term):
         return term_key(term, language).casefold() in term_key(text, language).casefold()
     ours, theirs = (
         " ".join(map(language.stem, re.findall(r"[^\W\u3400-\u9fff]+", own)))

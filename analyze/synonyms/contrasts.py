@@ -29,7 +29,7 @@ _IGNORED = ("of", "the", "的")
 
 def differing_parts(key: str, other: str) -> tuple[str, str]:
     """What is left of two terms' keys without their shared words, or their shared characters."""
-    if _has_chinese(key) or _has_chinese(other):
+    if chinese.has_han(key) or chinese.has_han(other):
         start = common_prefix_length(key, other)
         end = common_prefix_length(key[start:][::-1], other[start:][::-1])
         return key[start : len(key) - end], other[start : len(other) - end]
@@ -42,7 +42,7 @@ def differing_parts(key: str, other: str) -> tuple[str, str]:
 
 def contains(key: str, other: str) -> bool:
     """Whether one term has all of the other and more, as "lung cancer" has "cancer"."""
-    if _has_chinese(key) or _has_chinese(other):
+    if chinese.has_han(key) or chinese.has_han(other):
         return key in other or other in key
     ours, theirs = _word_set(key), _word_set(other)
     return ours < theirs or theirs < ours
@@ -75,7 +75,7 @@ def conflicts(key: str, other: str, language: Language, strict: bool = True) -> 
 
 def are_forms(key: str, other: str, language: Language) -> bool:
     """Whether two terms differ only in inflection or derivation: "infected", "infection"."""
-    if _has_chinese(key) or _has_chinese(other):
+    if chinese.has_han(key) or chinese.has_han(other):
         return relation(key, other, language) == "form"
     ours, theirs = (part.split() for part in differing_parts(key, other))
     if len(ours) != len(theirs) or any(len(w) < 6 and is_abbreviation(w) for w in ours + theirs):
@@ -86,7 +86,7 @@ def are_forms(key: str, other: str, language: Language) -> bool:
 
 def differ_in_kind(key: str, other: str, language: Language) -> bool:
     """Whether two terms cannot stand in one place: "lung" and "pulmonary", 生存期 and 生存率."""
-    if _has_chinese(key) or _has_chinese(other):
+    if chinese.has_han(key) or chinese.has_han(other):
         has_suffix = key[-1] != other[-1] and bool({key[-1], other[-1]} & _CHINESE_SUFFIXES)
         # 风险评估 is a noun, and 评估风险 a verb with its object.
         is_reordered = sorted(key) == sorted(other)
@@ -155,8 +155,3 @@ def _is_negated(part: str) -> bool:
 @lru_cache(maxsize=200_000)
 def _word_set(key: str) -> frozenset[str]:
     return frozenset(key.split()).difference(_IGNORED)
-
-
-@lru_cache(maxsize=200_000)
-def _has_chinese(key: str) -> bool:
-    return any(map(chinese.is_han, key))

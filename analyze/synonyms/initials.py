@@ -38,7 +38,7 @@ class Initials:
     def undefined_meanings(self, short: str, defined: str) -> list[str]:
         """The phrases that `short` follows closely, where the name `defined` for it is not near."""
         # Beside a Chinese name, a phrase with those initials is that name in English.
-        if short not in self.phrases or any(map(chinese.is_han, defined)):
+        if short not in self.phrases or chinese.has_han(defined):
             return []
         uses = self._lines_of(short)
         uses = uses[~self._follows(uses, defined)]

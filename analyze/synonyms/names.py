@@ -72,7 +72,7 @@ class Sentence:
         return self.text[span.start : span.end]
 
     def is_chinese(self, span: Span) -> bool:
-        return any(map(chinese.is_han, self[span]))
+        return chinese.has_han(self[span])
 
     def trimmed(self, start: int, end: int) -> Span:
         """The span without the quotes and the article around it."""

@@ -66,7 +66,7 @@ def _is_abbreviation(evidence: Evidence) -> bool:
     if evidence.initials or any(own.kind == "abbreviation" for own in evidence.definitions):
         return True
     if is_short_form(short) != is_short_form(long):
-        return abbreviates(short, long) or any(map(chinese.is_han, short + long))
+        return abbreviates(short, long) or chinese.has_han(short + long)
     return chinese.is_han(short) and abbreviates(short, long)
 
 

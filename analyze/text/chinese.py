@@ -20,6 +20,11 @@ def is_han(text: str) -> bool:
     return _HAN.fullmatch(text) is not None
 
 
+def has_han(text: str) -> bool:
+    """Whether `text` has a Chinese character."""
+    return _HAN.search(text) is not None
+
+
 @lru_cache(maxsize=50_000)
 def fold_script(text: str) -> str:
     """`text` in simplified characters, one for one, so that offsets hold."""

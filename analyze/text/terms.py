@@ -86,7 +86,7 @@ def index_terms(
     Example:
         >>> index_terms(sentences).terms.filter("field", "whole")
     """
-    kept_whole = [_blanked(term) for term in listed if any(map(chinese.is_han, term))]
+    kept_whole = [_blanked(term) for term in listed if chinese.has_han(term)]
     words = _split(texts, (*kept_whole, *find_new_words(texts)))
     found = named_language(language) if language else corpus_language(texts)
     words = _described(words, words["word"].unique(), found)
@@ -119,7 +119,7 @@ def word_key(word: str, language: Language) -> str:
     """Like `Language.key`, but an abbreviation keeps its capitals: "AIDS" is no form of "aid"."""
     if chinese.is_han(word):
         return chinese.fold_script(word)
-    if any(map(chinese.is_han, word)) and len(_WORD.findall(word)) > 1:
+    if chinese.has_han(word) and len(_WORD.findall(word)) > 1:
         return term_key(word, language)  # a listed term in two scripts, such as 维生素D
     if is_abbreviation(word):
         return word.removesuffix("s")
