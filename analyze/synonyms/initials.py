@@ -1,6 +1,7 @@
 """The phrases of a corpus that an abbreviation could stand for, going by their first letters."""
 
 from collections import defaultdict
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -32,8 +33,7 @@ class Initials:
                 continue
             if not rare.isdisjoint(words) and not any(map(is_short_form, words)):
                 self.phrases[short].append(key)
-        lines = index.occurrences.group_by("term").agg(pl.col("line").sort())
-        self._lines = lines.join(index.terms["term", "key"], on="term").sort("key")
+        self._index = index
 
     def undefined_meanings(self, short: str, defined: str) -> list[str]:
         """The phrases that `short` follows closely, where the name `defined` for it is not near."""
@@ -48,6 +48,12 @@ class Initials:
         """For each of `lines`, whether the term `key` is in it or shortly before it."""
         own = self._lines_of(key)
         return np.searchsorted(own, lines, "right") > np.searchsorted(own, lines - _RECENT)
+
+    @cached_property
+    def _lines(self) -> pl.DataFrame:
+        """The lines of each term, by key. A corpus that defines no abbreviation needs none."""
+        lines = self._index.occurrences.group_by("term").agg(pl.col("line").sort())
+        return lines.join(self._index.terms["term", "key"], on="term").sort("key")
 
     def _lines_of(self, key: str) -> np.ndarray:
         keys = self._lines["key"]
